@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.22)
+project(ckptdb VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Versioned, memory-mapped checkpoints with crash-safe incremental commits")
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "ckptdb runs on Linux only.")
+endif()
+
+option(CKPTDB_CLI "Build the ckptdb command" ON)
+option(CKPTDB_PYTHON "Build the Python extension" OFF)
+option(CKPTDB_TESTS "Build the C++ tests" OFF)
+option(CKPTDB_WERROR "Treat warnings as errors" OFF)
+set(CKPTDB_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(CKPTDB_SANITIZE)
+  add_compile_options(-fsanitize=${CKPTDB_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${CKPTDB_SANITIZE})
+endif()
+
+function(ckptdb_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wconversion -Wshadow
+                         $<$<BOOL:${CKPTDB_WERROR}>:-Werror>)
+endfunction()
+
+include(GNUInstallDirs)
+include(tools/cmake/dependencies.cmake)
+
+add_subdirectory(engine)
+add_subdirectory(api)
+if(CKPTDB_CLI)
+  add_subdirectory(tools/cli)
+endif()
+if(CKPTDB_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

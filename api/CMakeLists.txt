@@ -1,0 +1,48 @@
+set(public_headers
+  ${PROJECT_SOURCE_DIR}/engine/core/include
+  ${CMAKE_CURRENT_SOURCE_DIR}/cpp/include
+  ${CMAKE_CURRENT_SOURCE_DIR}/formats/include)
+
+file(GLOB cpp_sources CONFIGURE_DEPENDS cpp/*.cpp)
+add_library(ckptdb_cpp OBJECT ${cpp_sources})
+target_include_directories(ckptdb_cpp PRIVATE cpp/include)
+target_link_libraries(ckptdb_cpp PRIVATE ckptdb_engine)
+ckptdb_warnings(ckptdb_cpp)
+
+# The engine's headers are not on this target's path: converters use the public API alone.
+file(GLOB_RECURSE format_sources CONFIGURE_DEPENDS formats/*.cpp)
+add_library(ckptdb_formats OBJECT ${format_sources})
+target_include_directories(ckptdb_formats PRIVATE formats ${public_headers})
+target_link_libraries(ckptdb_formats PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+ckptdb_warnings(ckptdb_formats)
+
+function(ckptdb_library name kind)
+  add_library(${name} ${kind})
+  target_link_libraries(${name} PRIVATE ckptdb_engine ckptdb_cpp ckptdb_formats)
+  target_include_directories(${name} INTERFACE
+    "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(${name} INTERFACE cxx_std_20)
+endfunction()
+
+# The command and the extension carry their own copy, so each works wherever it is put.
+ckptdb_library(ckptdb_static STATIC)
+
+ckptdb_library(ckptdb SHARED)
+add_library(ckptdb::ckptdb ALIAS ckptdb)
+set_target_properties(ckptdb PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ckptdb)
+write_basic_package_version_file(ckptdb-config-version.cmake COMPATIBILITY AnyNewerVersion)
+list(TRANSFORM public_headers APPEND /ckptdb OUTPUT_VARIABLE header_folders)
+install(TARGETS ckptdb EXPORT ckptdb COMPONENT cpp)
+install(DIRECTORY ${header_folders} TYPE INCLUDE COMPONENT cpp)
+install(EXPORT ckptdb NAMESPACE ckptdb:: FILE ckptdb-config.cmake DESTINATION ${package_folder}
+        COMPONENT cpp)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ckptdb-config-version.cmake DESTINATION ${package_folder}
+        COMPONENT cpp)
+
+if(CKPTDB_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "ckptdb/export.hpp"
+#include "ckptdb/tensor.hpp"
+
+namespace ckptdb {
+
+namespace engine {
+class MappedTensor;
+}
+
+/// A tensor's bytes, paged in from the store as they are touched. Copies share the same memory,
+/// which stays valid, and keeps its snapshot pinned, until the last of them is destroyed.
+class CKPTDB_API Mapping {
+ public:
+  [[nodiscard]] const TensorInfo& info() const noexcept;
+
+  /// Row-major, little-endian and aligned to 64 bytes. Writes stay private to this mapping and
+  /// never reach the store.
+  [[nodiscard]] std::span<std::byte> bytes() const noexcept;
+
+ private:
+  friend class Snapshot;
+
+  explicit Mapping(std::shared_ptr<engine::MappedTensor> tensor) : tensor_(std::move(tensor)) {}
+
+  std::shared_ptr<engine::MappedTensor> tensor_;
+};
+
+}  // namespace ckptdb

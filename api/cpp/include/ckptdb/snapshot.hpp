@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ckptdb/export.hpp"
+#include "ckptdb/mapping.hpp"
+#include "ckptdb/options.hpp"
+#include "ckptdb/snapshot_info.hpp"
+#include "ckptdb/value.hpp"
+
+namespace ckptdb {
+
+namespace engine {
+class PinnedSnapshot;
+}
+
+/// One immutable commit. Its files stay in place, whatever any process does to the store, until
+/// the last copy of this and the last Mapping from it are destroyed. Safe for many threads.
+///
+/// An unknown name throws NotFound. Every call that copies checks the pages that it touches, and
+/// throws Corruption rather than give other bytes than were saved; its destination may then be
+/// partly filled.
+class CKPTDB_API Snapshot {
+ public:
+  using Sink = std::function<void(std::span<const std::byte>)>;
+
+  /// As it was when the snapshot was opened.
+  [[nodiscard]] const SnapshotInfo& info() const noexcept;
+
+  /// The names of its tensors, sorted.
+  [[nodiscard]] std::vector<std::string> names() const;
+
+  /// Valid as long as the snapshot is pinned.
+  [[nodiscard]] const TensorInfo& tensor(std::string_view name) const;
+
+  /// The state tree, with a TensorInfo for each tensor. It reads no tensor data. Each link in it
+  /// leads to a container or tagged value that comes earlier. Throws NotFound if nothing matches.
+  [[nodiscard]] Value tree(const Selection& selection = {}) const;
+
+  /// Copies slices into the caller's memory, on all cores, reading only the pages that they need.
+  /// Throws OutOfRange or InvalidArgument, before it writes anything, if a request does not fit.
+  void read(std::span<const ReadRequest> requests, const Progress& progress = {}) const;
+
+  /// Copies one slice, row-major, into `out`, which must be exactly that long.
+  void read(std::string_view name, const Slice& slice, std::span<std::byte> out) const;
+
+  /// Gives `sink` a tensor's row-major bytes in order, in pieces of at most 32 MiB.
+  void stream(std::string_view name, const Sink& sink) const;
+
+  /// Fills the tensors of `state`, which are writable Memory, by name; its other values play no
+  /// part. Throws InvalidArgument, before it writes anything, if a dtype or shape differs or if
+  /// tensors that are tied in `state` differ in the snapshot.
+  LoadStatus load_into(const Value& state, const LoadIntoOptions& options = {}) const;
+
+  /// Maps tensors without copying them, each into memory of its own. What is mapped is not checked
+  /// unless `options` says so. Small tensors and short runs of pages are checked copies.
+  [[nodiscard]] std::vector<Mapping> map_all(std::span<const std::string> names,
+                                             const MapOptions& options = {}) const;
+  [[nodiscard]] Mapping map(std::string_view name, const MapOptions& options = {}) const;
+
+  /// The names of its attachments, sorted. Each is a relative path without "..".
+  [[nodiscard]] std::vector<std::string> attachments() const;
+  [[nodiscard]] Bytes attachment(std::string_view name) const;
+  [[nodiscard]] std::uint64_t attachment_size(std::string_view name) const;
+  void stream_attachment(std::string_view name, const Sink& sink) const;
+
+ private:
+  friend class Store;
+
+  explicit Snapshot(std::shared_ptr<const engine::PinnedSnapshot> pinned)
+      : pinned_(std::move(pinned)) {}
+
+  std::shared_ptr<const engine::PinnedSnapshot> pinned_;
+};
+
+}  // namespace ckptdb

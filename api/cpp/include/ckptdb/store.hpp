@@ -1,0 +1,69 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ckptdb/export.hpp"
+#include "ckptdb/options.hpp"
+#include "ckptdb/snapshot.hpp"
+#include "ckptdb/snapshot_info.hpp"
+#include "ckptdb/value.hpp"
+
+namespace ckptdb {
+
+namespace engine {
+struct StoreFolder;
+}
+
+/// A folder of snapshots. Any number of threads and processes may read and write it at once, and
+/// each call sees every commit that returned before it began. It holds no descriptor between calls.
+///
+/// Every change is atomic, and durable when its call returns. On a store that is open for reading
+/// it throws InvalidArgument. An unknown ref throws NotFound. Tags and branches share one
+/// namespace, so using a tag's name for a branch, or the reverse, throws Conflict.
+class CKPTDB_API Store {
+ public:
+  /// For reading, throws Storage (ENOENT) if `path` is missing and NotFound if it is no store. For
+  /// appending, throws InvalidArgument if it is no store and holds other files. Throws Unsupported
+  /// for a store that needs a later version of ckptdb.
+  [[nodiscard]] static Store open(const std::filesystem::path& path,
+                                  const OpenOptions& options = {});
+
+  /// Absolute.
+  [[nodiscard]] const std::filesystem::path& path() const noexcept;
+
+  /// Commits `state`, writing only the pages that its parent lacks. Tensors that view the same
+  /// memory in the same way are saved as tied. Nothing may change them until this returns; a change
+  /// that is noticed throws Conflict. Throws InvalidArgument or Unsupported, before it writes
+  /// anything, for a state or options that a snapshot cannot hold.
+  SnapshotInfo save(const Value& state, const SaveOptions& options = {}) const;
+
+  /// Oldest first: all of them, or those that were saved on one branch.
+  [[nodiscard]] std::vector<SnapshotInfo> snapshots(
+      std::optional<std::string_view> branch = std::nullopt) const;
+
+  [[nodiscard]] Snapshot snapshot(const Ref& ref = {}) const;
+
+  /// Sets a tag, or moves it.
+  void tag(const std::string& name, const Ref& ref = {}) const;
+  void untag(const std::string& name) const;
+
+  /// Starts a branch at `ref`. If it exists, throws Conflict, or with `force` moves it.
+  void branch(const std::string& name, const Ref& ref = {}, bool force = false) const;
+
+  /// Each branch's head.
+  [[nodiscard]] std::map<std::string, SnapshotId> branches() const;
+
+ private:
+  explicit Store(std::shared_ptr<const engine::StoreFolder> folder) : folder_(std::move(folder)) {}
+
+  std::shared_ptr<const engine::StoreFolder> folder_;
+};
+
+}  // namespace ckptdb

@@ -1,0 +1,11 @@
+#include "ckptdb/mapping.hpp"
+
+#include "read/mapped_tensor.hpp"
+
+namespace ckptdb {
+
+const TensorInfo& Mapping::info() const noexcept { return tensor_->info(); }
+
+std::span<std::byte> Mapping::bytes() const noexcept { return tensor_->bytes(); }
+
+}  // namespace ckptdb

@@ -1,0 +1,107 @@
+#include "ckptdb/snapshot.hpp"
+
+#include <array>
+
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "core/select.hpp"
+#include "read/load_into.hpp"
+#include "read/mapped_tensor.hpp"
+#include "read/read_plan.hpp"
+#include "read/stream.hpp"
+
+namespace ckptdb {
+namespace {
+
+std::vector<std::string> names_in(const engine::TensorTable& table) {
+  std::vector<std::string> names;
+  for (const engine::TensorRecord* record : table.all()) {
+    names.push_back(record->info.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+const SnapshotInfo& Snapshot::info() const noexcept { return pinned_->info(); }
+
+std::vector<std::string> Snapshot::names() const { return names_in(pinned_->manifest().tensors()); }
+
+const TensorInfo& Snapshot::tensor(std::string_view name) const {
+  return pinned_->tensor(name).info;
+}
+
+Value Snapshot::tree(const Selection& selection) const {
+  return engine::with_context(
+      [&] { return fmt::format("snapshot {}", info().id); },
+      [&] { return engine::select(pinned_->manifest().read_tree(), selection); });
+}
+
+void Snapshot::read(std::span<const ReadRequest> requests, const Progress& progress) const {
+  engine::ReadPlan plan(*pinned_);
+  for (const ReadRequest& request : requests) {
+    plan.add(pinned_->holder_of(request.name), request.slice, request.into);
+  }
+  plan.run(progress);
+}
+
+void Snapshot::read(std::string_view name, const Slice& slice, std::span<std::byte> out) const {
+  const TensorInfo& stored = tensor(name);
+  const Tensor into = engine::with_context(
+      [&] { return pinned_->describe(name); },
+      [&] {
+        return Tensor::view(stored.dtype,
+                            engine::shape_of(engine::complete_slice(slice, stored.shape)), out);
+      });
+  read(std::array{ReadRequest{stored.name, into, slice}});
+}
+
+void Snapshot::stream(std::string_view name, const Sink& sink) const {
+  engine::stream_tensor(*pinned_, pinned_->holder_of(name), sink);
+}
+
+LoadStatus Snapshot::load_into(const Value& state, const LoadIntoOptions& options) const {
+  return engine::load_into(*pinned_, state, options);
+}
+
+std::vector<Mapping> Snapshot::map_all(std::span<const std::string> names,
+                                       const MapOptions& options) const {
+  std::vector<Mapping> mappings;
+  for (auto& tensor : engine::MappedTensor::map(pinned_, names, options)) {
+    mappings.push_back(Mapping(std::move(tensor)));
+  }
+  return mappings;
+}
+
+Mapping Snapshot::map(std::string_view name, const MapOptions& options) const {
+  return map_all(std::array{std::string(name)}, options).front();
+}
+
+std::vector<std::string> Snapshot::attachments() const {
+  auto names = names_in(pinned_->manifest().attachments());
+  // Callers make paths of these, and the manifest may come from anywhere.
+  for (const std::string& name : names) {
+    if (!engine::is_attachment_name(name)) {
+      engine::fail(ErrorCode::Corruption, "{} is not a safe name", pinned_->describe(name));
+    }
+  }
+  return names;
+}
+
+Bytes Snapshot::attachment(std::string_view name) const {
+  Bytes bytes;
+  stream_attachment(name, [&](std::span<const std::byte> piece) {
+    bytes.insert(bytes.end(), piece.begin(), piece.end());
+  });
+  return bytes;
+}
+
+std::uint64_t Snapshot::attachment_size(std::string_view name) const {
+  return pinned_->attachment(name).info.shape[0];
+}
+
+void Snapshot::stream_attachment(std::string_view name, const Sink& sink) const {
+  engine::stream_tensor(*pinned_, pinned_->attachment(name), sink);
+}
+
+}  // namespace ckptdb

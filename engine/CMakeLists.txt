@@ -1,0 +1,16 @@
+# Each folder depends only on those above it in this list.
+set(sources "")
+foreach(layer core io codec format index read write)
+  file(GLOB layer_sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  list(APPEND sources ${layer_sources})
+endforeach()
+
+add_library(ckptdb_engine OBJECT ${sources})
+target_include_directories(ckptdb_engine PUBLIC . core/include)
+target_link_libraries(ckptdb_engine
+  PUBLIC fmt::fmt
+  PRIVATE system::lmdb system::zstd system::xxhash Threads::Threads)
+if(CKPTDB_XXHASH_DISPATCH)
+  set_source_files_properties(codec/hash.cpp PROPERTIES COMPILE_DEFINITIONS CKPTDB_XXHASH_DISPATCH)
+endif()
+ckptdb_warnings(ckptdb_engine)

@@ -1,0 +1,69 @@
+#include "codec/bytes.hpp"
+
+#include "core/fail.hpp"
+
+namespace ckptdb::engine {
+
+void ByteWriter::varint(std::uint64_t value) {
+  for (; value >= 0x80; value >>= 7U) {
+    bytes_.push_back(static_cast<std::byte>(value | 0x80U));
+  }
+  bytes_.push_back(static_cast<std::byte>(value));
+}
+
+void ByteWriter::signed_varint(std::int64_t value) {
+  const std::uint64_t doubled = static_cast<std::uint64_t>(value) << 1U;
+  varint(value < 0 ? ~doubled : doubled);
+}
+
+void ByteWriter::raw(ByteView bytes) { bytes_.insert(bytes_.end(), bytes.begin(), bytes.end()); }
+
+void ByteWriter::blob(ByteView bytes) {
+  varint(bytes.size());
+  raw(bytes);
+}
+
+std::uint64_t ByteReader::varint() {
+  std::uint64_t value = 0;
+  for (unsigned shift = 0;; shift += 7) {
+    const auto byte = std::to_integer<std::uint64_t>(raw(1)[0]);
+    expect(shift < 63 || byte <= 1, "holds a number wider than 64 bits");
+    value |= (byte & 0x7fU) << shift;
+    if (byte < 0x80) {
+      return value;
+    }
+  }
+}
+
+std::uint64_t ByteReader::varint_up_to(std::uint64_t most) {
+  const std::uint64_t value = varint();
+  expect(value <= most, "holds a number that is out of range");
+  return value;
+}
+
+std::int64_t ByteReader::signed_varint() {
+  const std::uint64_t folded = varint();
+  return static_cast<std::int64_t>((folded & 1U) != 0 ? ~(folded >> 1U) : folded >> 1U);
+}
+
+ByteView ByteReader::raw(std::uint64_t size) {
+  expect(size <= rest_.size(), "ends too early");
+  const ByteView taken = rest_.first(size);
+  rest_ = rest_.subspan(size);
+  return taken;
+}
+
+std::string ByteReader::text() {
+  const ByteView bytes = blob();
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+void ByteReader::expect_end() const { expect(at_end(), "has bytes left over"); }
+
+void expect(bool condition, std::string_view problem) {
+  if (!condition) [[unlikely]] {
+    fail(ErrorCode::Corruption, "a record {}", problem);
+  }
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+#include "ckptdb/value.hpp"
+
+// The primitives that every record is made of.
+namespace ckptdb::engine {
+
+static_assert(std::endian::native == std::endian::little, "ckptdb needs a little-endian processor");
+
+using ByteView = std::span<const std::byte>;
+
+[[nodiscard]] inline ByteView bytes_of(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+/// Types that are stored as they lie in memory: little-endian and without padding.
+template <typename T>
+concept Plain = std::has_unique_object_representations_v<T> || std::is_same_v<T, double>;
+
+class ByteWriter {
+ public:
+  template <Plain T>
+  void fixed(const T& value) {
+    raw(std::as_bytes(std::span(&value, 1)));
+  }
+  void varint(std::uint64_t value);
+  void signed_varint(std::int64_t value);
+  void raw(ByteView bytes);
+  /// The length, then the bytes.
+  void blob(ByteView bytes);
+  void text(std::string_view value) { blob(bytes_of(value)); }
+
+  /// The count, then `write(item)` for each.
+  template <typename Items, typename Write>
+  void list(const Items& items, const Write& write) {
+    varint(items.size());
+    for (const auto& item : items) {
+      write(item);
+    }
+  }
+
+  [[nodiscard]] std::uint64_t size() const { return bytes_.size(); }
+  [[nodiscard]] ByteView bytes() const { return bytes_; }
+  [[nodiscard]] Bytes take() { return std::exchange(bytes_, {}); }
+
+ private:
+  Bytes bytes_;
+};
+
+/// Reads untrusted bytes. Every method throws Corruption rather than pass their end.
+class ByteReader {
+ public:
+  explicit ByteReader(ByteView bytes) : rest_(bytes) {}
+
+  template <Plain T>
+  [[nodiscard]] T fixed() {
+    T value;
+    std::memcpy(&value, raw(sizeof value).data(), sizeof value);
+    return value;
+  }
+  [[nodiscard]] std::uint64_t varint();
+  [[nodiscard]] std::uint64_t varint_up_to(std::uint64_t most);
+  [[nodiscard]] std::int64_t signed_varint();
+  [[nodiscard]] bool flag() { return varint_up_to(1) == 1; }
+  [[nodiscard]] ByteView raw(std::uint64_t size);
+  [[nodiscard]] ByteView blob() { return raw(varint()); }
+  [[nodiscard]] std::string text();
+
+  /// A count, then `read()` that many times. Each call must consume a byte at least.
+  template <typename Read>
+  void each(const Read& read) {
+    for (std::uint64_t left = varint_up_to(rest_.size()); left > 0; --left) {
+      read();
+    }
+  }
+
+  /// As each(), keeping the results. Memory grows with what is read, not with what is claimed.
+  template <typename Read>
+  [[nodiscard]] auto list(const Read& read) {
+    std::vector<std::invoke_result_t<Read>> items;
+    each([&] { items.push_back(read()); });
+    return items;
+  }
+
+  [[nodiscard]] bool at_end() const { return rest_.empty(); }
+  void expect_end() const;
+
+ private:
+  ByteView rest_;
+};
+
+/// Throws Corruption, saying that the record `problem`, unless `condition` holds.
+void expect(bool condition, std::string_view problem);
+
+}  // namespace ckptdb::engine

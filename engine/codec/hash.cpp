@@ -1,0 +1,72 @@
+#include "codec/hash.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#define XXH_STATIC_LINKING_ONLY
+#ifdef CKPTDB_XXHASH_DISPATCH
+#include <xxh_x86dispatch.h>  // Redirects the calls below to the widest vectors at hand.
+#else
+#include <xxhash.h>
+#endif
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+namespace ckptdb::engine {
+namespace {
+
+constexpr std::size_t kCacheLine = 64;
+
+#ifdef __SSE2__
+/// `to` starts a cache line and `bytes` is whole lines.
+void stream_lines(std::span<const std::byte> bytes, std::byte* to) {
+  for (std::size_t at = 0; at < bytes.size(); at += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes.data() + at)));
+  }
+}
+void finish_streaming() { _mm_sfence(); }
+#else
+void stream_lines(std::span<const std::byte> bytes, std::byte* to) {
+  std::memcpy(to, bytes.data(), bytes.size());
+}
+void finish_streaming() {}
+#endif
+
+// xxHash picks its implementation on first use, without a lock; make that before any thread starts.
+[[maybe_unused]] const Hash kDispatched = hash_of({});
+
+}  // namespace
+
+Hash hash_of(std::span<const std::byte> bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return {hash.low64, hash.high64};
+}
+
+Hash hash_and_stream(std::span<const std::byte> bytes, std::byte* to) {
+  // Short turns, so that the stores of one drain while the next is hashed.
+  constexpr std::size_t kTurn = 2048;
+  const std::size_t to_boundary = -reinterpret_cast<std::uintptr_t>(to) % kCacheLine;
+  const std::size_t head = std::min(bytes.size(), to_boundary);
+  const std::size_t tail = bytes.size() - (bytes.size() - head) % kCacheLine;
+
+  XXH3_state_t state;
+  XXH3_INITSTATE(&state);
+  XXH3_128bits_reset(&state);
+  std::size_t streamed = head;
+  for (std::size_t at = 0; at < bytes.size(); at += kTurn) {
+    XXH3_128bits_update(&state, bytes.data() + at, std::min(kTurn, bytes.size() - at));
+    const std::size_t count = std::min(kTurn, tail - streamed);
+    stream_lines(bytes.subspan(streamed, count), to + streamed);
+    streamed += count;
+  }
+  finish_streaming();
+  std::ranges::copy(bytes.first(head), to);
+  std::ranges::copy(bytes.subspan(tail), to + tail);
+  const XXH128_hash_t hash = XXH3_128bits_digest(&state);
+  return {hash.low64, hash.high64};
+}
+
+}  // namespace ckptdb::engine

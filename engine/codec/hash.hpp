@@ -1,0 +1,24 @@
+#pragma once
+
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace ckptdb::engine {
+
+/// XXH3-128 with seed 0: the checksum of every stored byte, and the identity of a page.
+struct Hash {
+  std::uint64_t low = 0;
+  std::uint64_t high = 0;
+
+  auto operator<=>(const Hash&) const = default;
+};
+
+[[nodiscard]] Hash hash_of(std::span<const std::byte> bytes);
+
+/// Hashes `bytes` while copying them to `to` past the processor's caches. For reads larger than
+/// the caches, where the stores then cost no more time than the hash does.
+[[nodiscard]] Hash hash_and_stream(std::span<const std::byte> bytes, std::byte* to);
+
+}  // namespace ckptdb::engine

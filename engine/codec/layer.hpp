@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "codec/bytes.hpp"
+
+namespace ckptdb::engine {
+
+/// How one layer of a page is stored. The numbers are part of the file format.
+enum class Codec : std::uint8_t {
+  Raw = 1,     ///< The page's own bytes.
+  Packed = 2,  ///< The page's byte planes, entropy-coded.
+  Patch = 3,   ///< The positions and differences of the words that differ from the layers below.
+  Delta = 4,   ///< The difference of every word from the layers below, packed.
+};
+
+/// Whether a layer replaces what is below it, and so can only be a page's first.
+constexpr bool is_base(Codec codec) { return codec == Codec::Raw || codec == Codec::Packed; }
+
+/// Applies a stored layer to `page`, which holds the result of the layers below it.
+/// Throws Corruption if `stored` is malformed; whether it is right, the page's hash decides.
+void apply_layer(Codec codec, ByteView stored, std::span<std::byte> page);
+
+}  // namespace ckptdb::engine

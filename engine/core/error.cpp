@@ -1,0 +1,46 @@
+#include "ckptdb/error.hpp"
+
+#include <fmt/core.h>
+
+#include <system_error>
+#include <utility>
+
+namespace ckptdb {
+
+Error::Error(ErrorCode code, const std::string& message)
+    : std::runtime_error(message), code_(code) {}
+
+Error::Error(std::string_view action, std::filesystem::path path, int system_error)
+    : std::runtime_error(fmt::format("cannot {} {}: {}", action, cite(path.native()),
+                                     std::generic_category().message(system_error))),
+      code_(ErrorCode::Storage),
+      system_error_(system_error),
+      path_(std::move(path)) {}
+
+std::string printable(std::string_view text) {
+  const auto byte_at = [&](std::size_t at) {
+    return static_cast<unsigned char>(at < text.size() ? text[at] : '\0');
+  };
+  std::string shown;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    // U+0080 to U+009F are controls too, and UTF-8 spells them C2 80 to C2 9F.
+    const bool high_control = byte_at(at) == 0xc2 && (byte_at(at + 1) & 0xe0U) == 0x80;
+    if (high_control) {
+      ++at;
+    }
+    if (high_control || byte_at(at) < 0x20 || byte_at(at) == 0x7f) {
+      shown += fmt::format("\\x{:02x}", byte_at(at));
+    } else {
+      shown += text[at];
+    }
+  }
+  return shown;
+}
+
+std::string cite(std::string_view text) {
+  constexpr std::size_t kLongest = 1000;
+  return fmt::format("'{}{}'", printable(text.substr(0, kLongest)),
+                     text.size() > kLongest ? "..." : "");
+}
+
+}  // namespace ckptdb

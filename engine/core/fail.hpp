@@ -1,0 +1,44 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "ckptdb/error.hpp"
+
+namespace ckptdb::engine {
+
+template <typename... Args>
+[[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> message, Args&&... args) {
+  throw Error(code, fmt::format(message, std::forward<Args>(args)...));
+}
+
+/// Runs `work`, and puts `describe()` in front of its error. A decoder knows what is wrong; only
+/// its caller knows where. Storage errors name their file already.
+template <typename Describe, typename Work>
+decltype(auto) with_context(const Describe& describe, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::Storage) {
+      throw;
+    }
+    fail(error.code(), "{}: {}", describe(), error.what());
+  }
+}
+
+/// Runs `work`, and returns false if it met damage. For callers that have another way forward.
+template <typename Work>
+bool succeeds_undamaged(const Work& work) {
+  try {
+    work();
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::Corruption) {
+      throw;
+    }
+    return false;
+  }
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "ckptdb/export.hpp"
+
+namespace ckptdb {
+
+enum class ErrorCode : std::uint8_t {
+  InvalidArgument,  ///< The call is wrong as written, or passes a limit in limits.hpp.
+  OutOfRange,       ///< A slice reaches outside its tensor.
+  NotFound,         ///< No such store, snapshot, ref or name.
+  Unsupported,      ///< A value, dtype or format feature that this build cannot handle.
+  Storage,          ///< The operating system refused; see system_error() and path().
+  Corruption,       ///< Bytes on disk are missing, malformed or fail their checksum.
+  Conflict,         ///< The call contradicts what the store, or another thread, has done.
+};
+
+/// The only exception that ckptdb throws, besides std::bad_alloc and what a callback throws.
+class CKPTDB_API Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message);
+
+  /// A Storage error: "cannot <action> <path>: <the system's text for errno>".
+  Error(std::string_view action, std::filesystem::path path, int system_error);
+
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+  /// The errno of a Storage error, else 0.
+  [[nodiscard]] int system_error() const noexcept { return system_error_; }
+  /// The file that a Storage error concerns, else empty.
+  [[nodiscard]] const std::filesystem::path& path() const noexcept { return path_; }
+
+ private:
+  ErrorCode code_;
+  int system_error_ = 0;
+  std::filesystem::path path_;
+};
+
+/// `text` with its control characters escaped, so that a terminal shows it and obeys none of it.
+[[nodiscard]] CKPTDB_API std::string printable(std::string_view text);
+
+/// `text` as messages cite it: printable, in single quotes, and cut short if it is very long.
+[[nodiscard]] CKPTDB_API std::string cite(std::string_view text);
+
+}  // namespace ckptdb

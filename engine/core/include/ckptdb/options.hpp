@@ -1,0 +1,93 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ckptdb/properties.hpp"
+#include "ckptdb/snapshot_info.hpp"
+#include "ckptdb/tensor.hpp"
+
+namespace ckptdb {
+
+/// Told the bytes done and the bytes in all, about twenty times a second and always on the thread
+/// that made the call. If it throws, the call stops, publishes nothing and passes the exception on.
+using Progress = std::function<void(std::uint64_t done, std::uint64_t total)>;
+
+enum class Mode : std::uint8_t {
+  Read,    ///< The store must exist. Needs no write permission and changes nothing.
+  Append,  ///< Also writes, and creates the store in a missing or empty folder.
+};
+
+struct OpenOptions {
+  Mode mode = Mode::Read;
+  unsigned threads = 0;  ///< For each save or read. 0 means every core that the process may use.
+  /// How long a change waits for the store's lock before it fails with ETIMEDOUT.
+  std::chrono::milliseconds lock_timeout = std::chrono::minutes(5);
+  /// Called often during such a wait, on the waiting thread. It may throw to give up.
+  std::function<void()> while_waiting{};
+};
+
+enum class Encoding : std::uint8_t {
+  Auto,  ///< The store chooses how to keep each page.
+  Raw,   ///< Every page can be mapped without a copy.
+};
+
+/// Files kept with a snapshot, by relative path. Each is a one-dimensional UInt8 tensor.
+using Attachments = std::map<std::string, Tensor, std::less<>>;
+
+struct SaveOptions {
+  std::optional<std::int64_t> step{};
+  Properties properties{};
+  /// If unset, the snapshot carries on those of its parent's attachments that are intact.
+  std::optional<Attachments> attachments{};
+  /// Set in the same commit. A tag that exists moves.
+  std::optional<std::string> tag{};
+  std::string branch{kMainBranch};
+  /// What to share pages with. If unset: the branch's head, or for a new branch the head of main.
+  std::optional<Ref> parent{};
+  Encoding encoding = Encoding::Auto;
+  bool full = false;  ///< Share no page, not even between equal tensors.
+  Progress progress{};
+};
+
+/// A part of a state tree.
+struct Selection {
+  /// The name of the node to start from. Empty means the whole tree.
+  std::string root{};
+  /// Globs (`*`, `?`, `[...]`; `*` crosses `/`) over names, whole or relative to `root`. A match
+  /// keeps a node and all below it. Around the matches, a list keeps its length with none in the
+  /// gaps and a tagged value loses its tag. No globs means everything.
+  std::vector<std::string> include{};
+};
+
+struct LoadIntoOptions {
+  std::string root{};  ///< The name in the snapshot that the caller's tree corresponds to.
+  bool strict = true;  ///< Refuse, with NotFound, if any name is missing or unexpected.
+  Progress progress{};
+};
+
+/// Names are relative to the root that was asked for.
+struct LoadStatus {
+  std::vector<std::string> missing{};     ///< The caller has them and the snapshot does not.
+  std::vector<std::string> unexpected{};  ///< The snapshot has them and the caller does not.
+};
+
+/// Asks for a slice of the tensor `name`. `into` is writable Memory of the tensor's dtype, whose
+/// shape is the length of each range and then the remaining dimensions.
+struct ReadRequest {
+  std::string name;
+  Tensor into;
+  Slice slice{};
+};
+
+struct MapOptions {
+  bool verify = false;  ///< Read and check every page first.
+  Progress progress{};
+};
+
+}  // namespace ckptdb

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ckptdb/dtype.hpp"
+#include "ckptdb/export.hpp"
+#include "ckptdb/properties.hpp"
+
+namespace ckptdb {
+
+using Shape = std::vector<std::uint64_t>;
+
+/// Bytes from one item to the next along each dimension. They may be zero or negative.
+using Strides = std::vector<std::int64_t>;
+
+/// Bytes in a tensor. Throws InvalidArgument past the limits on rank and size.
+[[nodiscard]] CKPTDB_API std::uint64_t byte_size(DType dtype, const Shape& shape);
+
+/// Items in the caller's memory, which must stay valid for each call that is given them.
+struct Memory {
+  const std::byte* data = nullptr;  ///< The item at index (0, ..., 0).
+  Strides strides{};                ///< Empty means row-major.
+  bool writable = false;            ///< Whether a read may fill it.
+  bool big_endian = false;
+  bool untouched = false;  ///< Just allocated, so a read may ask for huge pages under it.
+};
+
+/// Fills `out` with a tensor's row-major, little-endian bytes from `offset` on. A save calls it
+/// from several threads at once, in no fixed order, and fails with whatever it throws.
+using ByteSource = std::function<void(std::uint64_t offset, std::span<std::byte> out)>;
+
+/// A tensor that the caller holds: something to save, or somewhere to read into. It owns no data.
+struct CKPTDB_API Tensor {
+  DType dtype = DType::UInt8;
+  Shape shape{};
+  std::variant<Memory, ByteSource> data{};
+  std::string kind{};  ///< The type that a binding gives it back as, such as "torch.Tensor".
+  Properties attributes{};
+
+  /// Row-major `bytes` as a tensor. Throws InvalidArgument unless they fit `shape` exactly.
+  [[nodiscard]] static Tensor view(DType dtype, Shape shape, std::span<const std::byte> bytes);
+  /// The same, and a read may fill it.
+  [[nodiscard]] static Tensor view(DType dtype, Shape shape, std::span<std::byte> bytes);
+};
+
+/// A tensor that a snapshot holds.
+struct TensorInfo {
+  std::string name{};
+  std::string tied_to{};  ///< The name that holds this tensor's data: `name` itself unless tied.
+  DType dtype = DType::UInt8;
+  Shape shape{};
+  std::string kind{};
+  Properties attributes{};
+
+  bool operator==(const TensorInfo&) const = default;
+};
+
+/// Every `step`-th index from `start` up to, but not including, `stop`.
+struct Range {
+  std::uint64_t start = 0;
+  std::uint64_t stop = 0;
+  std::uint64_t step = 1;
+};
+
+/// One range for each leading dimension. The other dimensions are taken whole.
+using Slice = std::vector<Range>;
+
+}  // namespace ckptdb

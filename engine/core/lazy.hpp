@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+namespace ckptdb::engine {
+
+/// A value made on first use. Racing threads may each make one, and all get the first. It takes
+/// no lock, so a fork can never leave it stuck.
+template <typename T>
+class Lazy {
+ public:
+  Lazy() = default;
+  Lazy(const Lazy&) = delete;
+  Lazy& operator=(const Lazy&) = delete;
+  ~Lazy() { delete value_.load(); }
+
+  template <typename Make>
+  const T& get(const Make& make) const {
+    const T* known = value_.load();
+    if (known != nullptr) {
+      return *known;
+    }
+    auto made = std::make_unique<const T>(make());
+    return value_.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
+  }
+
+ private:
+  mutable std::atomic<const T*> value_ = nullptr;
+};
+
+}  // namespace ckptdb::engine

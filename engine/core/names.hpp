@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "ckptdb/snapshot_info.hpp"
+
+namespace ckptdb::engine {
+
+/// What follows `root` in `name`, or nothing if `name` is neither `root` nor below it.
+[[nodiscard]] std::optional<std::string_view> relative_name(std::string_view name,
+                                                            std::string_view root);
+
+/// A node's name as messages cite it.
+[[nodiscard]] std::string cite_node(std::string_view name);
+
+/// Whether `text` is a number, which as a ref means an id.
+[[nodiscard]] bool looks_like_number(std::string_view text);
+
+/// Attachments are exported as files, so their names must stay inside a folder.
+[[nodiscard]] bool is_attachment_name(std::string_view name);
+
+// Each of these throws InvalidArgument.
+void check_name_length(std::string_view name);
+void check_ref_name(std::string_view name);
+void check_attachment_name(std::string_view name);
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,199 @@
+#include "core/tree.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_set>
+#include <utility>
+
+#include "ckptdb/limits.hpp"
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "core/shape.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+void walk_from(const Value& node, const std::string& name, std::uint64_t depth,
+               const NodeVisitor& visit);
+
+void walk_dict(const Dict& dict, const std::string& name, std::uint64_t depth,
+               const NodeVisitor& visit) {
+  const auto parts = with_context([&] { return cite_node(name); }, [&] { return key_names(dict); });
+  std::unordered_set<std::string_view> seen(dict.size());
+  for (std::size_t at = 0; at < dict.size(); ++at) {
+    if (!seen.insert(parts[at]).second) {
+      fail(ErrorCode::InvalidArgument, "{} has the key {} twice", cite_node(name), cite(parts[at]));
+    }
+    if (!is_scalar(dict[at].second)) {
+      walk_from(dict[at].second, child_name(name, parts[at]), depth + 1, visit);
+    }
+  }
+}
+
+void walk_from(const Value& node, const std::string& name, std::uint64_t depth,
+               const NodeVisitor& visit) {
+  if (is_scalar(node)) {
+    return;
+  }
+  check_depth(depth);
+  check_name_length(name);
+  visit(name, node);
+  if (const auto* tagged = node.get_if<Tagged>()) {
+    if (tagged->content.is<Link>()) {
+      fail(ErrorCode::InvalidArgument, "{} is a link with a tag", cite_node(name));
+    }
+    walk_from(tagged->content, name, depth + 1, visit);
+  } else if (const auto* dict = node.get_if<Dict>()) {
+    walk_dict(*dict, name, depth, visit);
+  } else if (const List* items = items_of(node)) {
+    for (std::size_t at = 0; at < items->size(); ++at) {
+      if (!is_scalar((*items)[at])) {
+        walk_from((*items)[at], child_name(name, std::to_string(at)), depth + 1, visit);
+      }
+    }
+  }
+}
+
+/// Collects tensors, and ties each to the first that views the same memory in the same way.
+class TensorList {
+ public:
+  void add(std::string name, const Tensor& tensor) {
+    check_name_length(name);
+    if (tensors_.size() == limits::kTensors) {
+      fail(ErrorCode::InvalidArgument, "a snapshot may hold {} tensors", limits::kTensors);
+    }
+    const auto [known, is_new] = by_node_.try_emplace(&tensor, tensors_.size());
+    if (is_new) {
+      known->second = with_context([&] { return "tensor " + cite(name); },
+                                   [&] { return holder_by_memory(tensor); });
+    }
+    tensors_.push_back({std::move(name), &tensor, known->second});
+  }
+
+  std::vector<NamedTensor> take() { return std::move(tensors_); }
+
+ private:
+  using View = std::tuple<const std::byte*, DType, bool, Shape, Strides>;
+
+  std::size_t holder_by_memory(const Tensor& tensor) {
+    const bool is_empty = byte_size(tensor.dtype, tensor.shape) == 0;
+    const auto* memory = std::get_if<Memory>(&tensor.data);
+    if (memory == nullptr || is_empty) {
+      return tensors_.size();
+    }
+    Strides strides = strides_of(tensor, *memory);
+    for (std::size_t dim = 0; dim < strides.size(); ++dim) {
+      // Frameworks report any stride at all for a dimension of length one.
+      strides[dim] = tensor.shape[dim] == 1 ? 0 : strides[dim];
+    }
+    View view{memory->data, tensor.dtype, memory->big_endian, tensor.shape, std::move(strides)};
+    return by_memory_.try_emplace(std::move(view), tensors_.size()).first->second;
+  }
+
+  std::vector<NamedTensor> tensors_;
+  std::unordered_map<const Tensor*, std::size_t> by_node_;
+  std::map<View, std::size_t> by_memory_;
+};
+
+}  // namespace
+
+const Value& untagged(const Value& node) {
+  const Value* content = &node;
+  while (const auto* tagged = content->get_if<Tagged>()) {
+    content = &tagged->content;
+  }
+  return *content;
+}
+
+const List* items_of(const Value& node) {
+  const auto* tuple = node.get_if<Tuple>();
+  return tuple != nullptr ? &tuple->items : node.get_if<List>();
+}
+
+bool is_tensor(const Value& node) { return node.is<Tensor>() || node.is<TensorInfo>(); }
+
+bool is_scalar(const Value& node) {
+  return items_of(node) == nullptr && !node.is<Dict>() && !is_tensor(node) && !node.is<Tagged>() &&
+         !node.is<Link>();
+}
+
+const Value* find_child(const Value& node, std::string_view part) {
+  const Value& content = untagged(node);
+  if (const auto* dict = content.get_if<Dict>()) {
+    const auto parts = key_names(*dict);
+    const auto at = static_cast<std::size_t>(std::ranges::find(parts, part) - parts.begin());
+    return at < parts.size() ? &(*dict)[at].second : nullptr;
+  }
+  if (const List* items = items_of(content)) {
+    for (std::size_t at = 0; at < items->size(); ++at) {
+      if (std::to_string(at) == part) {
+        return &(*items)[at];
+      }
+    }
+  }
+  return nullptr;
+}
+
+void check_depth(std::uint64_t depth) {
+  if (depth > limits::kTreeDepth) {
+    fail(ErrorCode::InvalidArgument, "the state is nested past the limit of {} levels",
+         limits::kTreeDepth);
+  }
+}
+
+void walk(const Value& root, const NodeVisitor& visit) { walk_from(root, "", 0, visit); }
+
+LinkTargets::LinkTargets(const Value& root) {
+  walk(root, [&](const std::string& /*name*/, const Value& node) {
+    if (const auto* link = node.get_if<Link>()) {
+      targets_.emplace(link->target, nullptr);
+    }
+  });
+  if (targets_.empty()) {
+    return;
+  }
+  walk(root, [&](const std::string& name, const Value& node) {
+    const auto wanted = targets_.find(name);
+    if (wanted != targets_.end() && wanted->second == nullptr && !node.is<Link>()) {
+      wanted->second = &node;
+    }
+  });
+  for (const auto& [name, target] : targets_) {
+    if (target == nullptr) {
+      fail(ErrorCode::InvalidArgument, "a link leads to {}, which is no container or tensor",
+           cite(name));
+    }
+  }
+}
+
+const Value& LinkTargets::resolve(const Value& node) const {
+  const auto* link = node.get_if<Link>();
+  return link == nullptr ? node : *targets_.at(link->target);
+}
+
+std::vector<NamedTensor> list_tensors(const Value& root) {
+  const LinkTargets targets(root);
+  TensorList list;
+  const auto add_if_tensor = [&](std::string name, const Value& node) {
+    if (node.is<TensorInfo>()) {
+      fail(ErrorCode::InvalidArgument, "{} is a TensorInfo, which has no data", cite_node(name));
+    }
+    if (const auto* tensor = targets.resolve(node).get_if<Tensor>()) {
+      list.add(std::move(name), *tensor);
+    }
+  };
+  walk(root, [&](const std::string& name, const Value& node) {
+    const auto* link = node.get_if<Link>();
+    if (link == nullptr) {
+      add_if_tensor(name, node);
+    } else if (!relative_name(name, link->target)) {
+      walk(targets.resolve(node), [&](const std::string& below, const Value& inner) {
+        add_if_tensor(child_name(name, below), inner);
+      });
+    }
+  });
+  return list.take();
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "ckptdb/value.hpp"
+
+namespace ckptdb::engine {
+
+/// What `node` holds under any tags.
+[[nodiscard]] const Value& untagged(const Value& node);
+
+/// The items of a list or tuple, else null.
+[[nodiscard]] const List* items_of(const Value& node);
+
+[[nodiscard]] bool is_scalar(const Value& node);
+[[nodiscard]] bool is_tensor(const Value& node);
+
+/// The child with this part of a name, looking through tags, or null.
+[[nodiscard]] const Value* find_child(const Value& node, std::string_view part);
+
+/// Throws InvalidArgument if `depth` is past the limit.
+void check_depth(std::uint64_t depth);
+
+using NodeVisitor = std::function<void(const std::string& name, const Value& node)>;
+
+/// Visits every node but the scalars, parents first, and follows no link. A tagged value comes
+/// just before its content, under the same name. Throws for a tree that the format cannot hold.
+void walk(const Value& root, const NodeVisitor& visit);
+
+/// The nodes that a tree's links stand for. The tree must outlive it.
+class LinkTargets {
+ public:
+  /// Throws InvalidArgument for a link that leads nowhere, or to another link.
+  explicit LinkTargets(const Value& root);
+
+  [[nodiscard]] bool empty() const { return targets_.empty(); }
+
+  /// The target of `node` if it is a link, else `node`.
+  [[nodiscard]] const Value& resolve(const Value& node) const;
+
+ private:
+  std::unordered_map<std::string, const Value*> targets_;
+};
+
+struct NamedTensor {
+  std::string name;
+  const Tensor* tensor;
+  std::size_t holder;  ///< The position of the first tensor that this one is tied to, or its own.
+};
+
+/// The caller's tensors under each of their names, in tree order, with their ties. A tensor has a
+/// name for every path to it that passes at most one link to a container and closes no cycle.
+/// Throws for a tree or tensor that the format cannot hold.
+[[nodiscard]] std::vector<NamedTensor> list_tensors(const Value& root);
+
+}  // namespace ckptdb::engine

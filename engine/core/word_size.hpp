@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "ckptdb/dtype.hpp"
+
+namespace ckptdb::engine {
+
+/// Bytes in each number of an item, which is the unit of byte order: half of a complex item.
+[[nodiscard]] std::uint64_t word_size(DType dtype);
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,141 @@
+#include "core/workers.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <numeric>
+#include <system_error>
+#include <thread>
+
+#include "core/arithmetic.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+constexpr std::chrono::milliseconds kReportInterval{50};
+constexpr std::uint64_t kShortestBatch = 8 * kMiB;
+constexpr std::uint64_t kLongestBatch = 256 * kMiB;
+
+/// Unwinds a worker after another has failed.
+struct Stopped : std::exception {};
+
+unsigned usable_cores() {
+  cpu_set_t cores;
+  if (::sched_getaffinity(0, sizeof cores, &cores) != 0) {
+    return std::max(1U, std::thread::hardware_concurrency());
+  }
+  return static_cast<unsigned>(CPU_COUNT(&cores));
+}
+
+}  // namespace
+
+Workers::Workers(unsigned threads, const Progress& progress)
+    : threads_(threads == 0 ? usable_cores() : threads),
+      progress_(progress),
+      last_report_(std::chrono::steady_clock::now()) {}
+
+void Workers::run(std::span<const std::uint64_t> job_bytes,
+                  const std::function<void(Batch)>& work) {
+  total_ = std::accumulate(job_bytes.begin(), job_bytes.end(), std::uint64_t{0});
+  done_ = 0;
+  const std::vector<Batch> batches = cut(job_bytes);
+  on_calling_thread_ = threads_ == 1 || batches.size() <= 1;
+  if (on_calling_thread_) {
+    std::ranges::for_each(batches, work);
+  } else {
+    run_on_threads(batches, work);
+  }
+  report();
+}
+
+void Workers::finished(std::uint64_t bytes) {
+  done_ += bytes;
+  if (stopped_) {
+    throw Stopped();
+  }
+  if (on_calling_thread_ && std::chrono::steady_clock::now() - last_report_ >= kReportInterval) {
+    report();
+  }
+}
+
+std::vector<Batch> Workers::cut(std::span<const std::uint64_t> job_bytes) const {
+  std::vector<Batch> batches;
+  std::uint64_t left = total_;
+  for (std::size_t job = 0; job < job_bytes.size();) {
+    const std::uint64_t share = left / (std::uint64_t{4} * threads_);
+    const std::uint64_t wanted = std::clamp(share, kShortestBatch, kLongestBatch);
+    const std::size_t first = job;
+    for (std::uint64_t taken = 0; job < job_bytes.size() && taken < wanted; ++job) {
+      taken += job_bytes[job];
+      left -= job_bytes[job];
+    }
+    batches.push_back({first, job});
+  }
+  return batches;
+}
+
+void Workers::run_on_threads(std::span<const Batch> batches,
+                             const std::function<void(Batch)>& work) {
+  std::mutex mutex;
+  std::condition_variable thread_ended;
+  std::size_t ended = 0;
+  std::exception_ptr first_failure;
+  std::atomic<std::size_t> next = 0;
+
+  const auto guarded = [&](const auto& step) {
+    try {
+      step();
+    } catch (...) {
+      const std::scoped_lock lock(mutex);
+      if (!stopped_.exchange(true)) {
+        first_failure = std::current_exception();
+      }
+    }
+  };
+  const auto take_batches = [&] {
+    guarded([&] {
+      for (std::size_t at = next++; at < batches.size() && !stopped_; at = next++) {
+        work(batches[at]);
+      }
+    });
+    const std::scoped_lock lock(mutex);
+    ++ended;
+    thread_ended.notify_one();
+  };
+
+  std::vector<std::jthread> threads;
+  try {
+    while (threads.size() < std::min<std::size_t>(threads_, batches.size())) {
+      threads.emplace_back(take_batches);
+    }
+  } catch (const std::system_error&) {
+    // A process at its limit of threads still saves, only more slowly.
+    if (threads.empty()) {
+      take_batches();
+    }
+  }
+  const auto all_ended = [&] {
+    std::unique_lock lock(mutex);
+    return thread_ended.wait_for(lock, kReportInterval, [&] { return ended >= threads.size(); });
+  };
+  while (!all_ended()) {
+    if (!stopped_) {
+      guarded([&] { report(); });
+    }
+  }
+  if (first_failure) {
+    std::rethrow_exception(first_failure);
+  }
+}
+
+void Workers::report() {
+  last_report_ = std::chrono::steady_clock::now();
+  if (progress_) {
+    progress_(done_, total_);
+  }
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "ckptdb/options.hpp"
+
+namespace ckptdb::engine {
+
+/// The consecutive jobs [first, last), which one worker does in order.
+struct Batch {
+  std::size_t first;
+  std::size_t last;
+};
+
+/// Runs the jobs of one call on several threads. The threads live only as long as run(), so a
+/// process that forks between calls inherits none.
+class Workers {
+ public:
+  /// `threads` is as in OpenOptions, and `progress` must outlive this.
+  Workers(unsigned threads, const Progress& progress);
+
+  /// Cuts jobs of the given sizes into batches and runs `work` on each. Batches start long, which
+  /// keeps I/O sequential, and shorten so that the threads finish together. The first exception,
+  /// from a batch or from `progress`, stops the rest and is thrown again here.
+  void run(std::span<const std::uint64_t> job_bytes, const std::function<void(Batch)>& work);
+
+  /// For `work` to call after each job. Throws if the run has been stopped.
+  void finished(std::uint64_t bytes);
+
+ private:
+  [[nodiscard]] std::vector<Batch> cut(std::span<const std::uint64_t> job_bytes) const;
+  void run_on_threads(std::span<const Batch> batches, const std::function<void(Batch)>& work);
+  void report();
+
+  unsigned threads_;
+  const Progress& progress_;
+  std::uint64_t total_ = 0;
+  std::atomic<std::uint64_t> done_ = 0;
+  std::atomic<bool> stopped_ = false;
+  bool on_calling_thread_ = true;
+  std::chrono::steady_clock::time_point last_report_;
+};
+
+}  // namespace ckptdb::engine

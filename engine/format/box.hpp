@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "ckptdb/tensor.hpp"
+#include "format/page.hpp"
+
+namespace ckptdb::engine {
+
+/// A page table that lives in a segment, where any number of versions can share it.
+struct StoredTable {
+  Extent extent;
+  Hash checksum;  ///< Of the table's own bytes.
+  Hash digest;    ///< digest_of() its pages.
+};
+
+/// Lists a run of a box's pages. A table of one page is that page, kept in the manifest.
+using PageTable = std::variant<Page, StoredTable>;
+
+[[nodiscard]] const Hash& digest_of(const PageTable& table);
+
+struct ByteRange {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+
+  [[nodiscard]] std::uint64_t end() const { return offset + size; }
+};
+
+/// How the bytes of a box are cut into pages, and its pages into tables.
+struct Paging {
+  std::uint64_t bytes = 0;
+  std::uint64_t page_size = 0;
+  std::uint64_t pages_per_table = 0;
+
+  [[nodiscard]] std::uint64_t table_size() const { return page_size * pages_per_table; }
+  [[nodiscard]] std::uint64_t table_count() const;
+  [[nodiscard]] std::uint64_t pages_in(std::uint64_t table) const;
+  [[nodiscard]] ByteRange table_range(std::uint64_t table) const;
+  [[nodiscard]] ByteRange page_range(std::uint64_t table, std::uint64_t page) const;
+
+  bool operator==(const Paging&) const = default;
+};
+
+/// A rectangular part of a tensor, never empty, stored row-major.
+struct Box {
+  Shape offset;
+  Shape shape;
+  Paging paging;
+  std::vector<PageTable> tables{};
+};
+
+/// A box as this version cuts it, with its tables still to be filled in.
+[[nodiscard]] Box make_box(DType dtype, Shape offset, Shape shape);
+
+/// Whether the boxes cover `shape`, with no gap and no overlap.
+[[nodiscard]] bool boxes_tile(std::span<const Box> boxes, const Shape& shape);
+
+void encode_box(ExtentWriter& out, const Box& box);
+[[nodiscard]] Box decode_box(ByteReader& in, ExtentReader& extents, const TensorInfo& tensor);
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,81 @@
+#include "format/catalog.hpp"
+
+#include <utility>
+
+#include "format/properties.hpp"
+
+namespace ckptdb::engine {
+
+void encode_ref(ByteWriter& out, std::string_view name, const RefTarget& target) {
+  out.text(name);
+  out.fixed(target.kind);
+  out.varint(target.snapshot);
+}
+
+std::pair<std::string, RefTarget> decode_ref(ByteReader& in) {
+  return {in.text(), RefTarget{in.flag() ? RefKind::Tag : RefKind::Branch, in.varint()}};
+}
+
+Bytes encode_catalog(const Catalog& catalog) {
+  ByteWriter history;
+  history.list(catalog.snapshots, [&](const auto& entry) {
+    history.varint(entry.first);
+    history.varint(entry.second.generation);
+    encode_properties(history, entry.second.late_properties);
+  });
+  history.list(catalog.refs, [&](const auto& ref) { encode_ref(history, ref.first, ref.second); });
+  ExtentWriter damaged;
+  damaged.list(catalog.damaged, [&](const Extent& extent) { damaged.extent(extent); });
+
+  ByteWriter body;
+  ByteWriter fields;
+  fields.fixed(catalog.store);
+  fields.fixed(catalog.next_id);
+  fields.fixed(append_section(body, history.bytes()));
+  fields.fixed(append_section(body, damaged.finish()));
+  ByteWriter file;
+  file.raw(encode_header(FileKind::Catalog, fields.bytes()));
+  file.raw(body.bytes());
+  return file.take();
+}
+
+CatalogFile::CatalogFile(File file)
+    : file_(std::move(file)),
+      header_(read_header(file_, FileKind::Catalog)),
+      fields_(decode_record(file_, header_.fields, [](ByteReader& in) {
+        const Fields fields{in.fixed<Uuid>(), in.fixed<SnapshotId>(), decode_section(in),
+                            decode_section(in)};
+        expect(fields.next_id > 0 && std::in_range<std::int64_t>(fields.next_id),
+               "has an impossible next id");
+        return fields;
+      })) {}
+
+Catalog CatalogFile::read() const {
+  Catalog catalog = read_section(file_, header_.size, fields_.history, [&](ByteReader& in) {
+    Catalog read{.store = fields_.store, .next_id = fields_.next_id};
+    in.each([&] {
+      CatalogEntry& entry = read.snapshots[in.varint_up_to(read.next_id - 1)];
+      entry.generation = in.varint();
+      entry.late_properties = decode_properties(in);
+    });
+    in.each([&] {
+      auto ref = decode_ref(in);
+      expect(read.snapshots.contains(ref.second.snapshot), "has a ref to no snapshot");
+      read.refs.insert(std::move(ref));
+    });
+    return read;
+  });
+  catalog.damaged = read_damaged();
+  return catalog;
+}
+
+std::set<Extent> CatalogFile::read_damaged() const {
+  return read_section(file_, header_.size, fields_.damaged, [](ByteReader& in) {
+    ExtentReader extents(in);
+    std::set<Extent> damaged;
+    in.each([&] { damaged.insert(extents.extent()); });
+    return damaged;
+  });
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+
+#include "ckptdb/snapshot_info.hpp"
+#include "format/envelope.hpp"
+#include "format/page.hpp"
+
+namespace ckptdb::engine {
+
+enum class RefKind : std::uint8_t { Branch = 0, Tag = 1 };
+
+struct RefTarget {
+  RefKind kind = RefKind::Branch;
+  SnapshotId snapshot = 0;
+
+  bool operator==(const RefTarget&) const = default;
+};
+
+using Refs = std::map<std::string, RefTarget, std::less<>>;
+
+void encode_ref(ByteWriter& out, std::string_view name, const RefTarget& target);
+[[nodiscard]] std::pair<std::string, RefTarget> decode_ref(ByteReader& in);
+
+struct CatalogEntry {
+  std::uint64_t generation = 0;
+  Properties late_properties{};  ///< Added after the commit; they override the manifest's.
+
+  bool operator==(const CatalogEntry&) const = default;
+};
+
+/// Everything about a store that can change, as of the commit before `next_id`. A commit does not
+/// rewrite it: the manifests from `next_id` on are a log of what has happened since.
+struct Catalog {
+  Uuid store{};
+  SnapshotId next_id = 1;
+  std::map<SnapshotId, CatalogEntry> snapshots{};
+  Refs refs{};
+  std::set<Extent> damaged{};  ///< No new snapshot may share these.
+
+  bool operator==(const Catalog&) const = default;
+};
+
+[[nodiscard]] Bytes encode_catalog(const Catalog& catalog);
+
+/// An open catalog. Only its header is read at once, whose size does not grow with the history.
+class CatalogFile {
+ public:
+  explicit CatalogFile(File file);
+
+  [[nodiscard]] const Uuid& store() const { return fields_.store; }
+  /// Differs between any two catalogs that differ.
+  [[nodiscard]] const Hash& fingerprint() const { return header_.checksum; }
+  [[nodiscard]] bool is_current() const { return file_.still_has_its_name(); }
+
+  [[nodiscard]] Catalog read() const;
+  [[nodiscard]] std::set<Extent> read_damaged() const;
+
+ private:
+  struct Fields {
+    Uuid store;
+    SnapshotId next_id;
+    Section history;
+    Section damaged;
+  };
+
+  File file_;
+  Header header_;
+  Fields fields_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+
+#include "codec/bytes.hpp"
+#include "codec/hash.hpp"
+#include "core/fail.hpp"
+#include "io/file.hpp"
+
+// What every file shares: a checksummed header, and sections that it vouches for.
+namespace ckptdb::engine {
+
+inline constexpr std::uint32_t kFormatVersion = 1;
+
+enum class FileKind : std::uint8_t { Catalog, Manifest, Segment };
+
+/// A header around `fields`, which are particular to the kind of file.
+[[nodiscard]] Bytes encode_header(FileKind kind, ByteView fields);
+
+struct Header {
+  Bytes fields;
+  std::uint64_t size = 0;
+  Hash checksum;
+};
+
+/// Throws Corruption, or Unsupported for a later version or a required feature that is unknown.
+[[nodiscard]] Header read_header(const File& file, FileKind kind);
+
+/// A record in a file, at an offset from the end of its header.
+struct Section {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+  Hash checksum;
+};
+
+/// Adds `record` to what follows a header. Throws InvalidArgument past the limit for a record.
+Section append_section(ByteWriter& body, ByteView record);
+
+[[nodiscard]] Section decode_section(ByteReader& in);
+
+/// Throws Corruption unless the bytes are there and have this checksum.
+[[nodiscard]] Bytes read_checked(const File& file, std::uint64_t offset, std::uint64_t size,
+                                 const Hash& checksum);
+
+/// Gives `decode` a reader over `record`, which it must use up. Errors name the file.
+template <typename Decode>
+auto decode_record(const File& file, ByteView record, const Decode& decode) {
+  try {
+    ByteReader in(record);
+    auto decoded = decode(in);
+    in.expect_end();
+    return decoded;
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::Storage) {
+      throw;
+    }
+    // What would be a wrong argument from a caller is damage when it comes from a file.
+    fail(error.code() == ErrorCode::Unsupported ? error.code() : ErrorCode::Corruption, "{}: {}",
+         cite(file.path().native()), error.what());
+  }
+}
+
+template <typename Decode>
+auto read_section(const File& file, std::uint64_t header_size, const Section& section,
+                  const Decode& decode) {
+  return decode_record(
+      file, read_checked(file, header_size + section.offset, section.size, section.checksum),
+      decode);
+}
+
+}  // namespace ckptdb::engine

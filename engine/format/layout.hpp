@@ -1,0 +1,59 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "ckptdb/snapshot_info.hpp"
+#include "io/file.hpp"
+
+namespace ckptdb::engine {
+
+using LeaseId = std::uint64_t;
+
+/// Both halves are random, so segments from different stores never clash.
+struct SegmentId {
+  LeaseId lease = 0;
+  std::uint64_t serial = 0;
+
+  auto operator<=>(const SegmentId&) const = default;
+};
+
+struct ManifestId {
+  SnapshotId snapshot = 0;
+  std::uint64_t generation = 0;  ///< Rises when a snapshot's manifest is written anew.
+
+  auto operator<=>(const ManifestId&) const = default;
+};
+
+/// The name of every file in a store.
+class Layout {
+ public:
+  explicit Layout(Path root) : root_(std::move(root)) {}
+
+  [[nodiscard]] const Path& root() const { return root_; }
+  [[nodiscard]] Path catalog() const { return root_ / "catalog"; }
+  [[nodiscard]] Path new_catalog() const { return root_ / "catalog.new"; }
+  [[nodiscard]] Path index() const { return root_ / "index.mdb"; }
+  [[nodiscard]] Path new_index() const { return root_ / "index.new"; }
+  [[nodiscard]] Path lock() const { return root_ / "lock"; }
+  [[nodiscard]] Path snapshots() const { return root_ / "snapshots"; }
+  [[nodiscard]] Path segments() const { return root_ / "segments"; }
+  [[nodiscard]] Path leases() const { return root_ / "leases"; }
+
+  [[nodiscard]] Path manifest(ManifestId id) const;
+  /// A manifest that has been written but not yet published.
+  [[nodiscard]] Path new_manifest(LeaseId lease) const;
+  [[nodiscard]] Path segment(SegmentId id) const;
+  [[nodiscard]] Path lease(LeaseId id) const;
+
+ private:
+  Path root_;
+};
+
+/// Nothing unless `name` is exactly what Layout would call the file.
+[[nodiscard]] std::optional<ManifestId> parse_manifest_name(std::string_view name);
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,77 @@
+#include "format/manifest.hpp"
+
+#include <utility>
+
+#include "format/state_tree.hpp"
+#include "format/summary.hpp"
+
+namespace ckptdb::engine {
+
+ManifestBody encode_manifest_body(ByteView tree, std::span<const TensorRecord> tensors,
+                                  std::span<const TensorRecord> attachments,
+                                  const SegmentUses& segments) {
+  ByteWriter uses;
+  uses.list(segments, [&](const auto& entry) {
+    uses.fixed(entry.first);
+    uses.varint(entry.second.size);
+    uses.varint(entry.second.used);
+  });
+  ByteWriter body;
+  const ManifestSections sections{append_section(body, tree), append_tensor_table(body, tensors),
+                                  append_tensor_table(body, attachments),
+                                  append_section(body, uses.bytes())};
+  return {body.take(), sections};
+}
+
+Bytes encode_manifest_header(const Uuid& store, const SnapshotInfo& summary,
+                             const ManifestSections& sections) {
+  ByteWriter fields;
+  fields.fixed(store);
+  fields.fixed(sections);
+  encode_summary(fields, summary);
+  return encode_header(FileKind::Manifest, fields.bytes());
+}
+
+Manifest::Manifest(File file)
+    : file_(std::move(file)),
+      fields_(read_fields(file_)),
+      tensors_(file_, fields_.header_size, fields_.sections.tensors),
+      attachments_(file_, fields_.header_size, fields_.sections.attachments) {}
+
+Manifest::Fields Manifest::read_fields(const File& file) {
+  const Header header = read_header(file, FileKind::Manifest);
+  return decode_record(file, header.fields, [&](ByteReader& in) {
+    return Fields{header.size,
+                  in.fixed<Uuid>(),
+                  {decode_section(in), decode_section(in), decode_section(in), decode_section(in)},
+                  decode_summary(in)};
+  });
+}
+
+Value Manifest::read_tree() const {
+  const auto records = tensors_.all();
+  return read_section(file_, fields_.header_size, fields_.sections.tree, [&](ByteReader& in) {
+    std::vector<Value> nodes(records.size());
+    return decode_tree(in, [&](std::uint64_t position) {
+      expect(position < records.size(), "points to a tensor that the table lacks");
+      if (nodes[position].is<None>()) {
+        nodes[position] = records[position]->info;
+      }
+      return nodes[position];
+    });
+  });
+}
+
+SegmentUses Manifest::read_segments() const {
+  return read_section(file_, fields_.header_size, fields_.sections.segments, [](ByteReader& in) {
+    SegmentUses segments;
+    in.each([&] {
+      SegmentUse& use = segments[in.fixed<SegmentId>()];
+      use.size = in.varint();
+      use.used = in.varint_up_to(use.size);
+    });
+    return segments;
+  });
+}
+
+}  // namespace ckptdb::engine

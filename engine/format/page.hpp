@@ -1,0 +1,78 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "codec/bytes.hpp"
+#include "codec/hash.hpp"
+#include "codec/layer.hpp"
+#include "format/layout.hpp"
+
+namespace ckptdb::engine {
+
+/// A run of bytes in a segment.
+struct Extent {
+  SegmentId segment;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+
+  auto operator<=>(const Extent&) const = default;
+};
+
+struct Layer {
+  Codec codec = Codec::Raw;
+  Extent extent;
+
+  bool operator==(const Layer&) const = default;
+};
+
+/// A page is zeros with its layers applied in order. It lists its whole chain itself, so a snapshot
+/// depends on segments and never on another snapshot.
+struct Page {
+  Hash hash;  ///< Of its plain bytes.
+  std::vector<Layer> layers{};
+
+  [[nodiscard]] bool is_zero() const { return layers.empty(); }
+  [[nodiscard]] bool is_raw() const { return layers.size() == 1 && layers[0].codec == Codec::Raw; }
+
+  bool operator==(const Page&) const = default;
+};
+
+/// Identifies the plain bytes of consecutive pages, however and wherever they are stored.
+[[nodiscard]] Hash digest_of(std::span<const Page> pages);
+
+/// Writes a record that mentions segments. It starts with a list of them, and refers to each by its
+/// position there, so it means the same in every snapshot that shares it.
+class ExtentWriter : public ByteWriter {
+ public:
+  void extent(const Extent& extent);
+  void page(const Page& page);
+
+  /// The list of segments and then all that was written. The writer starts afresh.
+  [[nodiscard]] Bytes finish();
+
+ private:
+  std::map<SegmentId, std::uint64_t> positions_;
+  std::vector<SegmentId> segments_;
+};
+
+class ExtentReader {
+ public:
+  /// Reads the list of segments at the start of `in`.
+  explicit ExtentReader(ByteReader& in);
+
+  [[nodiscard]] Extent extent();
+  [[nodiscard]] Page page();
+
+ private:
+  ByteReader& in_;
+  std::vector<SegmentId> segments_;
+};
+
+[[nodiscard]] Bytes encode_page_table(std::span<const Page> pages);
+[[nodiscard]] std::vector<Page> decode_page_table(ByteReader& in);
+
+}  // namespace ckptdb::engine

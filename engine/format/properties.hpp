@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ckptdb/properties.hpp"
+#include "codec/bytes.hpp"
+
+namespace ckptdb::engine {
+
+/// Throws InvalidArgument past the limits on names and size.
+void encode_properties(ByteWriter& out, const Properties& properties);
+void check_properties(const Properties& properties);
+
+[[nodiscard]] Properties decode_properties(ByteReader& in);
+
+}  // namespace ckptdb::engine

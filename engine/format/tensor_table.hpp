@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/lazy.hpp"
+#include "format/box.hpp"
+#include "format/envelope.hpp"
+
+namespace ckptdb::engine {
+
+struct TensorRecord {
+  TensorInfo info;
+  std::vector<Box> boxes{};  ///< None for an empty tensor, or one that is tied to another.
+
+  [[nodiscard]] bool is_tied() const { return info.tied_to != info.name; }
+};
+
+/// Appends the records, which are sorted by name, in blocks. Returns the directory of the blocks.
+[[nodiscard]] Section append_tensor_table(ByteWriter& body, std::span<const TensorRecord> records);
+
+[[nodiscard]] std::vector<TensorRecord> decode_tensor_block(ByteReader& in);
+
+/// A manifest's tensors, or its attachments. Finding one reads the directory and a single block.
+/// Blocks are kept once read, so records stay valid as long as the table. Safe for many threads.
+class TensorTable {
+ public:
+  TensorTable(const File& file, std::uint64_t header_size, const Section& directory)
+      : file_(file), header_size_(header_size), section_(directory) {}
+
+  /// Null if there is none.
+  [[nodiscard]] const TensorRecord* find(std::string_view name) const;
+
+  /// The record that has the boxes of `record`: itself, unless it is tied.
+  [[nodiscard]] const TensorRecord& holder_of(const TensorRecord& record) const;
+
+  /// In order of name.
+  [[nodiscard]] std::vector<const TensorRecord*> all() const;
+
+ private:
+  struct Block {
+    std::string first_name;
+    Section section;
+  };
+  struct Directory {
+    std::vector<Block> blocks;
+    std::vector<Lazy<std::vector<TensorRecord>>> records;
+  };
+
+  [[nodiscard]] const Directory& directory() const;
+  [[nodiscard]] const std::vector<TensorRecord>& records_in(std::size_t block) const;
+
+  const File& file_;
+  std::uint64_t header_size_;
+  Section section_;
+  Lazy<Directory> directory_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,112 @@
+#include "index/file_history.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "format/manifest.hpp"
+#include "io/folder.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+void replay_log(const StoreFolder& store, Catalog& catalog, SnapshotId known_next_id) {
+  SnapshotId end = known_next_id;
+  for (const std::string& name : list_folder(store.layout.snapshots())) {
+    if (const auto id = parse_manifest_name(name)) {
+      end = std::max(end, id->snapshot + 1);
+    }
+  }
+  while (catalog.next_id < end) {
+    const ManifestId id{catalog.next_id, 0};
+    apply_commit(catalog, id, Manifest(open_manifest_file(store, id)).summary());
+  }
+}
+
+}  // namespace
+
+File open_manifest_file(const StoreFolder& store, ManifestId id) {
+  auto file = File::try_open(store.layout.manifest(id), File::Access::Read);
+  if (!file) {
+    fail(ErrorCode::Corruption, "{} is missing", cite(store.layout.manifest(id).native()));
+  }
+  return std::move(*file);
+}
+
+void apply_commit(Catalog& catalog, ManifestId id, const SnapshotInfo& summary) {
+  catalog.snapshots[id.snapshot] = {.generation = id.generation};
+  catalog.refs[summary.branch] = {RefKind::Branch, id.snapshot};
+  for (const std::string& tag : summary.tags) {
+    catalog.refs[tag] = {RefKind::Tag, id.snapshot};
+  }
+  catalog.next_id = id.snapshot + 1;
+}
+
+Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id) {
+  while (true) {
+    const CatalogFile file = store.open_catalog();
+    Catalog catalog = file.read();
+    try {
+      replay_log(store, catalog, known_next_id);
+      if (file.is_current()) {
+        return catalog;
+      }
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Corruption) {
+        throw;
+      }
+      if (file.is_current()) {
+        fail(error.code(), "{}; {}", error.what(), store.advise_repair());
+      }
+    }
+    // A writer has replaced the catalog meanwhile, and may have removed manifests of the old log.
+  }
+}
+
+FileHistory::FileHistory(const StoreFolder& store, Catalog catalog)
+    : store_(store), catalog_(std::move(catalog)) {
+  for (const auto& [name, target] : catalog_.refs) {
+    if (target.kind == RefKind::Tag) {
+      tags_[target.snapshot].push_back(name);
+    }
+  }
+}
+
+std::vector<std::string> FileHistory::tags_of(SnapshotId id) const {
+  const auto found = tags_.find(id);
+  return found == tags_.end() ? std::vector<std::string>() : found->second;
+}
+
+std::optional<RefTarget> FileHistory::find_ref(std::string_view name) const {
+  const auto found = catalog_.refs.find(name);
+  return found == catalog_.refs.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<HistoryEntry> FileHistory::find_snapshot(SnapshotId id) const {
+  const auto found = catalog_.snapshots.find(id);
+  return found == catalog_.snapshots.end() ? std::nullopt
+                                           : std::optional(describe(id, found->second));
+}
+
+std::vector<HistoryEntry> FileHistory::snapshots() const {
+  std::vector<HistoryEntry> entries;
+  for (const auto& [id, listed] : catalog_.snapshots) {
+    entries.push_back(describe(id, listed));
+  }
+  return entries;
+}
+
+HistoryEntry FileHistory::describe(SnapshotId id, const CatalogEntry& listed) const {
+  HistoryEntry entry{.info = {}, .generation = listed.generation};
+  entry.is_described = succeeds_undamaged([&] {
+    entry.info = Manifest(open_manifest_file(store_, {id, listed.generation})).summary();
+  });
+  entry.info.id = id;
+  entry.info.tags = tags_of(id);
+  for (const auto& [name, value] : listed.late_properties) {
+    entry.info.properties[name] = value;
+  }
+  return entry;
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "index/history.hpp"
+#include "index/store_folder.hpp"
+
+namespace ckptdb::engine {
+
+/// Opens a manifest that the history lists. Throws Corruption if it is missing.
+[[nodiscard]] File open_manifest_file(const StoreFolder& store, ManifestId id);
+
+/// Brings `catalog` past one commit: the snapshot exists, and its branch and tags point to it.
+void apply_commit(Catalog& catalog, ManifestId id, const SnapshotInfo& summary);
+
+/// The catalog with every later commit applied. It needs no lock. Throws Corruption if the manifest
+/// of such a commit is damaged, or is missing though a later one exists or `known_next_id` says so.
+[[nodiscard]] Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id = 0);
+
+/// The history that a catalog and its manifests tell. Manifests are read as they are asked for.
+class FileHistory final : public History {
+ public:
+  FileHistory(const StoreFolder& store, Catalog catalog);
+
+  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+  [[nodiscard]] std::vector<std::string> tags_of(SnapshotId id) const;
+
+  [[nodiscard]] SnapshotId next_id() const override { return catalog_.next_id; }
+  [[nodiscard]] std::optional<RefTarget> find_ref(std::string_view name) const override;
+  [[nodiscard]] std::optional<HistoryEntry> find_snapshot(SnapshotId id) const override;
+  [[nodiscard]] Refs refs() const override { return catalog_.refs; }
+  [[nodiscard]] std::vector<HistoryEntry> snapshots() const override;
+
+  [[nodiscard]] HistoryEntry describe(SnapshotId id, const CatalogEntry& listed) const;
+
+ private:
+  const StoreFolder& store_;
+  Catalog catalog_;
+  std::map<SnapshotId, std::vector<std::string>> tags_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,44 @@
+#include "index/history.hpp"
+
+#include <charconv>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/names.hpp"
+
+namespace ckptdb::engine {
+
+HistoryEntry History::resolve(const Ref& ref) const {
+  const std::string& text = ref.text();
+  SnapshotId id = 0;
+  if (looks_like_number(text)) {
+    const char* end = text.data() + text.size();
+    id = std::from_chars(text.data(), end, id).ptr == end ? id : 0;
+  } else if (const auto target = find_ref(text)) {
+    id = target->snapshot;
+  } else if (next_id() == 1) {
+    fail(ErrorCode::NotFound, "there is no {}: the store has no snapshots yet", cite(text));
+  } else {
+    fail(ErrorCode::NotFound, "the store has no tag or branch named {}", cite(text));
+  }
+  auto entry = find_snapshot(id);
+  if (!entry) {
+    fail(ErrorCode::NotFound, "the store has no snapshot {}", cite(text));
+  }
+  return std::move(*entry);
+}
+
+std::optional<SnapshotId> History::target_of(std::string_view name, RefKind kind) const {
+  const auto target = find_ref(name);
+  // The default branch is one even before its first commit.
+  const bool is_branch = target ? target->kind == RefKind::Branch : name == kMainBranch;
+  if ((target || is_branch) && is_branch != (kind == RefKind::Branch)) {
+    fail(ErrorCode::Conflict, "{} is a {}, so it cannot also be a {}", cite(name),
+         noun_for(is_branch ? RefKind::Branch : RefKind::Tag), noun_for(kind));
+  }
+  return target ? std::optional(target->snapshot) : std::nullopt;
+}
+
+std::string_view noun_for(RefKind kind) { return kind == RefKind::Branch ? "branch" : "tag"; }
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "index/store_folder.hpp"
+
+// Changes to tags and branches. Each is atomic, and durable when it returns.
+namespace ckptdb::engine {
+
+/// Throws Conflict if the ref exists and `may_move` is false.
+void set_ref(const StoreFolder& store, RefKind kind, const std::string& name, const Ref& target,
+             bool may_move);
+
+void remove_ref(const StoreFolder& store, RefKind kind, const std::string& name);
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+
+#include "ckptdb/options.hpp"
+#include "format/catalog.hpp"
+#include "format/layout.hpp"
+
+namespace ckptdb::engine {
+
+/// An open store. It holds no descriptor and no lock between calls, which is why a store can be
+/// opened twice, shared by threads, or carried across a fork.
+struct StoreFolder {
+  Layout layout;
+  Uuid uuid{};
+  OpenOptions options{};
+
+  /// Throws Corruption if it is missing, and Conflict if another store has taken the folder.
+  [[nodiscard]] CatalogFile open_catalog() const;
+
+  /// Replaces the catalog, atomically and durably. The caller holds the exclusive lock.
+  void write_catalog(const Catalog& catalog) const;
+
+  /// Throws InvalidArgument if the store was opened for reading.
+  void check_writable() const;
+
+  /// The end of a message about damage that repair cures.
+  [[nodiscard]] std::string advise_repair() const;
+};
+
+}  // namespace ckptdb::engine

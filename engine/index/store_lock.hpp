@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+
+#include "index/store_folder.hpp"
+#include "io/fork.hpp"
+
+namespace ckptdb::engine {
+
+/// Whether `error` says that the file system has no locks at all.
+[[nodiscard]] bool means_no_locks(const Error& error);
+
+/// Guards one short transaction on the index and the catalog. Each has a descriptor of its own, so
+/// threads exclude one another just as processes do.
+class StoreLock {
+ public:
+  /// Waits as the store's options say.
+  [[nodiscard]] static StoreLock exclusive(const StoreFolder& store);
+
+  /// Nothing if the lock file is missing, locks do not work, or a writer is taking very long.
+  [[nodiscard]] static std::optional<StoreLock> try_shared(const StoreFolder& store);
+
+ private:
+  explicit StoreLock(UninheritedFile file) : file_(std::move(file)) {}
+
+  UninheritedFile file_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+
+#include "index/file_history.hpp"
+#include "index/lmdb.hpp"
+#include "index/lookup.hpp"
+#include "index/store_lock.hpp"
+
+namespace ckptdb::engine {
+
+/// Writes a new index from `history`, without opening the old one. The caller holds the exclusive
+/// lock. Throws IndexUnusable if it cannot.
+void rebuild_index(const StoreFolder& store, const FileHistory& history);
+
+/// The right to change a store's history: the exclusive lock, with the index brought up to date.
+///
+/// A change is made when it reaches the files. The index follows; if it cannot, the change stands,
+/// and everyone sees that the index is behind.
+class Update {
+ public:
+  explicit Update(const StoreFolder& store);
+
+  /// As query_history().
+  void query(const HistoryQuery& query);
+
+  /// Publishes a synced manifest as the next snapshot, durably, and sets `info.id`.
+  void publish(const Path& new_manifest, SnapshotInfo& info);
+
+  /// Lets `change` edit the catalog, and replaces it durably if it did.
+  void amend(const std::function<void(const FileHistory& before, Catalog& after)>& change);
+
+ private:
+  /// Returns the history that the files tell.
+  Catalog roll_forward();
+  void write_index(const std::function<void(LmdbTransaction&, const Hash& catalog)>& change);
+
+  const StoreFolder& store_;
+  StoreLock lock_;
+  SnapshotId next_id_ = 0;
+  bool index_is_current_ = false;
+};
+
+}  // namespace ckptdb::engine

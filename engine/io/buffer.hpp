@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "io/region.hpp"
+
+namespace ckptdb::engine {
+
+/// Scratch memory with arbitrary contents, borrowed from a process-wide pool. Copying into memory
+/// that has been touched before is many times faster than into fresh memory.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer();
+
+  /// The first `size` bytes. They are kept from call to call unless the buffer has to grow.
+  [[nodiscard]] std::span<std::byte> take(std::uint64_t size);
+
+ private:
+  void give_back() noexcept;
+
+  Region region_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,184 @@
+#include "io/file.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "core/fail.hpp"
+#include "io/kernel.hpp"
+#include "io/retry.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+int open_descriptor(const Path& path, File::Access access) {
+  const int flags = access == File::Access::Read     ? O_RDONLY
+                    : access == File::Access::Update ? O_RDWR
+                                                     : O_RDWR | O_CREAT | O_EXCL;
+  return uninterrupted([&] { return kernel().open(path.c_str(), flags); });
+}
+
+[[noreturn]] void fail_to_open(const Path& path, File::Access access) {
+  const int cause = errno;
+  throw Error(access == File::Access::Create ? "create" : "open", path, cause);
+}
+
+struct stat status_of(const File& file) {
+  struct stat status {};
+  if (::fstat(file.descriptor(), &status) != 0) {
+    throw Error("examine", file.path(), errno);
+  }
+  return status;
+}
+
+int set_lock(int descriptor, std::uint64_t offset, int type) {
+  struct flock range {};
+  range.l_type = static_cast<short>(type);
+  range.l_whence = SEEK_SET;
+  range.l_start = static_cast<off_t>(offset);
+  range.l_len = 1;
+  return uninterrupted([&] { return kernel().lock(descriptor, range); });
+}
+
+[[noreturn]] void fail_cut_short(const Path& path) {
+  fail(ErrorCode::Corruption, "{} is cut short", cite(path.native()));
+}
+
+}  // namespace
+
+File File::open(Path path, Access access) {
+  const int descriptor = open_descriptor(path, access);
+  if (descriptor < 0) {
+    fail_to_open(path, access);
+  }
+  return {std::move(path), descriptor};
+}
+
+std::optional<File> File::try_open(Path path, Access access) {
+  const int descriptor = open_descriptor(path, access);
+  if (descriptor >= 0) {
+    return File(std::move(path), descriptor);
+  }
+  if (errno != (access == Access::Create ? EEXIST : ENOENT)) {
+    fail_to_open(path, access);
+  }
+  return std::nullopt;
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() { close(); }
+
+void File::close() noexcept {
+  // What matters was synced first, so an error from close has nothing to add.
+  if (descriptor_ >= 0) {
+    kernel().close(std::exchange(descriptor_, -1));
+  }
+}
+
+std::uint64_t File::size() const { return static_cast<std::uint64_t>(status_of(*this).st_size); }
+
+bool File::still_has_its_name() const {
+  const struct stat opened = status_of(*this);
+  struct stat named {};
+  return ::stat(path_.c_str(), &named) == 0 && named.st_dev == opened.st_dev &&
+         named.st_ino == opened.st_ino;
+}
+
+std::size_t File::read_up_to(std::uint64_t offset, std::span<std::byte> out) const {
+  std::size_t done = 0;
+  while (done < out.size()) {
+    const ssize_t count = uninterrupted([&] {
+      return kernel().read(descriptor_, out.data() + done, out.size() - done,
+                           static_cast<off_t>(offset + done));
+    });
+    if (count < 0) {
+      throw Error("read", path_, errno);
+    }
+    if (count == 0) {
+      break;
+    }
+    done += static_cast<std::size_t>(count);
+  }
+  return done;
+}
+
+void File::read(std::uint64_t offset, std::span<std::byte> out) const {
+  if (read_up_to(offset, out) < out.size()) {
+    fail_cut_short(path_);
+  }
+}
+
+std::vector<std::byte> File::read_bytes(std::uint64_t offset, std::uint64_t size) const {
+  check_holds(offset, size);
+  std::vector<std::byte> bytes(size);
+  read(offset, bytes);
+  return bytes;
+}
+
+void File::check_holds(std::uint64_t offset, std::uint64_t size) const {
+  if (!fits_within(offset, size, this->size())) {
+    fail_cut_short(path_);
+  }
+}
+
+void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t count = uninterrupted([&] {
+      return kernel().write(descriptor_, bytes.data() + done, bytes.size() - done,
+                            static_cast<off_t>(offset + done));
+    });
+    if (count <= 0) {
+      throw Error("write", path_, count < 0 ? errno : EIO);
+    }
+    done += static_cast<std::size_t>(count);
+  }
+}
+
+void File::sync() const {
+  if (uninterrupted([&] { return kernel().sync_file(descriptor_); }) != 0) {
+    throw Error("sync", path_, errno);
+  }
+}
+
+void File::start_write_back(std::uint64_t offset, std::uint64_t size) const {
+  // Without a WAIT flag this consumes no write error, so sync() still sees each one.
+  ::sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size),
+                    SYNC_FILE_RANGE_WRITE);
+}
+
+void File::start_read_ahead(std::uint64_t offset, std::uint64_t size) const {
+  ::posix_fadvise(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size),
+                  POSIX_FADV_WILLNEED);
+}
+
+void File::expect_sequential_reads() const {
+  ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_SEQUENTIAL);
+}
+
+bool File::try_lock(std::uint64_t offset, LockMode mode) const {
+  if (set_lock(descriptor_, offset, mode == LockMode::Shared ? F_RDLCK : F_WRLCK) == 0) {
+    return true;
+  }
+  if (errno != EAGAIN && errno != EACCES) {
+    throw Error("lock", path_, errno);
+  }
+  return false;
+}
+
+void File::unlock(std::uint64_t offset) const {
+  if (set_lock(descriptor_, offset, F_UNLCK) != 0) {
+    throw Error("unlock", path_, errno);
+  }
+}
+
+}  // namespace ckptdb::engine

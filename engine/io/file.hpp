@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace ckptdb::engine {
+
+using Path = std::filesystem::path;
+
+enum class LockMode : std::uint8_t { Shared, Exclusive };
+
+/// An open file. Failures are Storage errors unless stated. Threads may share the const methods.
+class File {
+ public:
+  enum class Access : std::uint8_t {
+    Read,
+    Update,  ///< Read and write a file that exists.
+    Create,  ///< Read and write a file that must not exist yet.
+  };
+
+  [[nodiscard]] static File open(Path path, Access access);
+  /// Nothing if the file is missing, or for Access::Create if it is there already.
+  [[nodiscard]] static std::optional<File> try_open(Path path, Access access);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  [[nodiscard]] const Path& path() const { return path_; }
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] std::uint64_t size() const;
+
+  /// Whether path() still leads to this file.
+  [[nodiscard]] bool still_has_its_name() const;
+
+  /// Fills `out`, or as much of it as the file has, and returns how much that was.
+  [[nodiscard]] std::size_t read_up_to(std::uint64_t offset, std::span<std::byte> out) const;
+  /// Fills `out`. Throws Corruption if the file ends first.
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+  /// As read(), but checks `size` against the file before it allocates.
+  [[nodiscard]] std::vector<std::byte> read_bytes(std::uint64_t offset, std::uint64_t size) const;
+  /// Throws Corruption if the file ends before this range does.
+  void check_holds(std::uint64_t offset, std::uint64_t size) const;
+
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
+
+  /// After this fails the file must be abandoned: a second sync can succeed with the data lost.
+  void sync() const;
+
+  // Hints, which cannot fail.
+  void start_write_back(std::uint64_t offset, std::uint64_t size) const;
+  void start_read_ahead(std::uint64_t offset, std::uint64_t size) const;
+  void expect_sequential_reads() const;
+
+  /// Locks one byte for this open file, unless another holds it. Closing the file unlocks it.
+  [[nodiscard]] bool try_lock(std::uint64_t offset, LockMode mode) const;
+  void unlock(std::uint64_t offset) const;
+
+  /// Closes the file at once. Safe in the child of a fork.
+  void close() noexcept;
+
+ private:
+  File(Path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+
+  Path path_;
+  int descriptor_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,106 @@
+#include "io/folder.hpp"
+
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <system_error>
+
+#include "ckptdb/error.hpp"
+#include "io/kernel.hpp"
+#include "io/retry.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+int rename_with(const Path& from, const Path& to, unsigned flags) {
+  return uninterrupted([&] { return kernel().rename(from.c_str(), to.c_str(), flags); });
+}
+
+}  // namespace
+
+std::optional<std::uint64_t> size_if_present(const Path& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) == 0) {
+    return static_cast<std::uint64_t>(status.st_size);
+  }
+  if (errno != ENOENT) {
+    throw Error("examine", path, errno);
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> list_folder(const Path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    throw Error("list", folder, error.value());
+  }
+  return names;
+}
+
+void make_folders(const Path& folder) {
+  if (size_if_present(folder)) {
+    return;
+  }
+  make_folders(folder.parent_path());
+  if (uninterrupted([&] { return kernel().make_folder(folder.c_str()); }) != 0 && errno != EEXIST) {
+    throw Error("create", folder, errno);
+  }
+  sync_folder(folder.parent_path());
+}
+
+void sync_folder(const Path& folder) {
+  const File opened = File::open(folder, File::Access::Read);
+  // EINVAL: the file system has no such call, as SMB has not, and commits each name as it goes.
+  if (uninterrupted([&] { return kernel().sync_folder(opened.descriptor()); }) != 0 &&
+      errno != EINVAL) {
+    throw Error("sync", folder, errno);
+  }
+}
+
+void write_file(const Path& path, std::initializer_list<std::span<const std::byte>> parts) {
+  remove_file(path);
+  const File file = File::open(path, File::Access::Create);
+  std::uint64_t offset = 0;
+  for (const auto part : parts) {
+    file.write(offset, part);
+    offset += part.size();
+  }
+  file.sync();
+}
+
+void rename_over(const Path& from, const Path& to) {
+  if (rename_with(from, to, 0) != 0) {
+    throw Error("rename a file to", to, errno);
+  }
+}
+
+void rename_without_replacing(const Path& from, const Path& to) {
+  if (rename_with(from, to, RENAME_NOREPLACE) == 0) {
+    return;
+  }
+  if (errno != EINVAL && errno != ENOSYS) {
+    throw Error("rename a file to", to, errno);
+  }
+  // NFS lacks the flag. Callers hold the exclusive lock, so looking first is as good.
+  if (size_if_present(to)) {
+    throw Error("rename a file to", to, EEXIST);
+  }
+  rename_over(from, to);
+}
+
+void remove_file(const Path& path) {
+  if (!try_remove_file(path)) {
+    throw Error("remove", path, errno);
+  }
+}
+
+bool try_remove_file(const Path& path) noexcept {
+  return uninterrupted([&] { return kernel().unlink(path.c_str()); }) == 0 || errno == ENOENT;
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "io/file.hpp"
+
+// Operations on names. Failures are Storage errors. No new, changed or removed name is durable
+// until its folder has been synced.
+namespace ckptdb::engine {
+
+[[nodiscard]] std::optional<std::uint64_t> size_if_present(const Path& path);
+
+/// The names in a folder, in no order. A missing folder has none.
+[[nodiscard]] std::vector<std::string> list_folder(const Path& folder);
+
+/// Creates the folder and any missing parents, durably.
+void make_folders(const Path& folder);
+
+void sync_folder(const Path& folder);
+
+/// Writes and syncs a file, in place of any that has the name.
+void write_file(const Path& path, std::initializer_list<std::span<const std::byte>> parts);
+
+void rename_over(const Path& from, const Path& to);
+
+/// Fails with EEXIST if `to` exists.
+void rename_without_replacing(const Path& from, const Path& to);
+
+/// Succeeds if the file is missing already.
+void remove_file(const Path& path);
+
+/// For tidying up, where a file that stays does no harm. Returns whether it is gone.
+bool try_remove_file(const Path& path) noexcept;
+
+}  // namespace ckptdb::engine

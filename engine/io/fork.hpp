@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "io/file.hpp"
+
+namespace ckptdb::engine {
+
+/// The one process-wide mutex. A fork waits for it, so a child never inherits it locked, or what it
+/// guards half changed. Hold it briefly.
+[[nodiscard]] std::unique_lock<std::mutex> hold_off_forks();
+
+/// A file that a forked child closes at once. A lock belongs to the open file and not the process,
+/// so a child that kept the file would keep its parent's lock for as long as it lived.
+class UninheritedFile {
+ public:
+  /// As File::try_open().
+  [[nodiscard]] static std::optional<UninheritedFile> try_open(Path path, File::Access access);
+
+  /// False in a child.
+  [[nodiscard]] bool is_open() const { return file_->descriptor() >= 0; }
+
+  const File* operator->() const { return file_.get(); }
+
+ private:
+  struct Close {
+    void operator()(File* file) const noexcept;
+  };
+
+  explicit UninheritedFile(File* registered) : file_(registered) {}
+
+  std::unique_ptr<File, Close> file_;
+};
+
+}  // namespace ckptdb::engine

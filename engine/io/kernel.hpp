@@ -1,0 +1,48 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/types.h>
+
+#include <cstddef>
+
+namespace ckptdb::engine {
+
+/// The seam between the engine and the file system: every call that reads, changes, syncs or locks
+/// a file of the store, but for LMDB's. Each is one system call, and returns -1 with errno set, so
+/// a test that overrides it can fail a call, cut it short, or forget what was not synced.
+class Kernel {
+ public:
+  Kernel() = default;
+  Kernel(const Kernel&) = delete;
+  Kernel& operator=(const Kernel&) = delete;
+  virtual ~Kernel() = default;
+
+  virtual int open(const char* path, int flags);
+  virtual int close(int descriptor);
+  virtual ssize_t read(int descriptor, void* data, std::size_t size, off_t offset);
+  virtual ssize_t write(int descriptor, const void* data, std::size_t size, off_t offset);
+  virtual int sync_file(int descriptor);
+  virtual int sync_folder(int descriptor);
+  virtual int rename(const char* from, const char* to, unsigned flags);
+  virtual int unlink(const char* path);
+  virtual int make_folder(const char* path);
+  /// Sets or clears an open-file-description lock, without waiting.
+  virtual int lock(int descriptor, const struct flock& range);
+};
+
+[[nodiscard]] Kernel& kernel();
+
+/// Puts `replacement` in place for the whole process. No other thread may be in the engine when
+/// this is created or destroyed.
+class ScopedKernel {
+ public:
+  explicit ScopedKernel(Kernel& replacement);
+  ScopedKernel(const ScopedKernel&) = delete;
+  ScopedKernel& operator=(const ScopedKernel&) = delete;
+  ~ScopedKernel();
+
+ private:
+  Kernel* previous_;
+};
+
+}  // namespace ckptdb::engine

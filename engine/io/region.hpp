@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "io/file.hpp"
+
+namespace ckptdb::engine {
+
+[[nodiscard]] std::uint64_t system_page_size();
+
+/// Asks for huge pages under memory that is about to be filled for the first time, which makes
+/// that several times faster. A hint, which cannot fail.
+void prefer_huge_pages(std::span<std::byte> memory);
+
+/// A range of address space: private, writable and zero until written. Writes never reach a file.
+class Region {
+ public:
+  Region() = default;
+  /// `size` must not be zero. Throws std::bad_alloc.
+  explicit Region(std::uint64_t size);
+  /// A range of `file`, from any offset. Throws as overlay() does.
+  Region(const File& file, std::uint64_t offset, std::uint64_t size);
+
+  Region(Region&& other) noexcept;
+  Region& operator=(Region&& other) noexcept;
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+  ~Region();
+
+  [[nodiscard]] std::span<std::byte> bytes() const { return mapped_.subspan(lead_); }
+
+  /// Shows a range of `file` at `position`. Both it and `offset` are multiples of the system's page
+  /// size. Throws Corruption if the file is too short, which would otherwise be SIGBUS later.
+  void overlay(std::uint64_t position, const File& file, std::uint64_t offset, std::uint64_t size);
+
+ private:
+  std::span<std::byte> mapped_;
+  std::uint64_t lead_ = 0;  ///< Bytes mapped only because a mapping starts on a page boundary.
+};
+
+}  // namespace ckptdb::engine

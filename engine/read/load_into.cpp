@@ -1,0 +1,97 @@
+#include "read/load_into.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "core/select.hpp"
+#include "core/tree.hpp"
+#include "read/read_plan.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+bool hold_the_same(const TensorRecord& a, const TensorRecord& b) {
+  const auto same_box = [](const Box& x, const Box& y) {
+    const auto digest = [](const PageTable& table) { return digest_of(table); };
+    return x.offset == y.offset && x.shape == y.shape &&
+           std::ranges::equal(x.tables, y.tables, {}, digest, digest);
+  };
+  return a.info.dtype == b.info.dtype && a.info.shape == b.info.shape &&
+         std::ranges::equal(a.boxes, b.boxes, same_box);
+}
+
+std::string list_some(const std::vector<std::string>& names) {
+  constexpr std::size_t kShown = 5;
+  std::string text;
+  for (std::size_t at = 0; at < std::min(names.size(), kShown); ++at) {
+    text += (at == 0 ? "" : ", ") + cite(names[at]);
+  }
+  return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
+}
+
+void check_all_matched(const PinnedSnapshot& snapshot, const LoadStatus& status) {
+  std::string problems;
+  if (!status.missing.empty()) {
+    problems += "; it lacks " + list_some(status.missing);
+  }
+  if (!status.unexpected.empty()) {
+    problems += "; nothing is there to receive " + list_some(status.unexpected);
+  }
+  if (!problems.empty()) {
+    fail(ErrorCode::NotFound, "snapshot {} does not match the state{}", snapshot.info().id,
+         problems);
+  }
+}
+
+}  // namespace
+
+LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
+                     const LoadIntoOptions& options) {
+  const TensorTable& table = snapshot.manifest().tensors();
+  const std::vector<NamedTensor> targets = list_tensors(state);
+  ReadPlan plan(snapshot);
+  // For each piece of the caller's memory, by the position of its first name: what fills it.
+  std::vector<const TensorRecord*> sources(targets.size());
+  std::unordered_set<const TensorRecord*> matched;
+  for (const NamedTensor& target : targets) {
+    const TensorRecord* record = table.find(child_name(options.root, target.name));
+    if (record == nullptr) {
+      continue;
+    }
+    matched.insert(record);
+    const TensorRecord& holder = table.holder_of(*record);
+    const TensorRecord*& source = sources[target.holder];
+    if (source == nullptr) {
+      source = &holder;
+      plan.add(holder, {}, *target.tensor);
+    } else if (!hold_the_same(*source, holder)) {
+      fail(ErrorCode::InvalidArgument, "{} and {} differ, but are tied in the state",
+           cite(source->info.name), snapshot.describe(record->info.name));
+    }
+  }
+
+  LoadStatus status;
+  for (const NamedTensor& target : targets) {
+    if (sources[target.holder] == nullptr) {
+      status.missing.push_back(target.name);
+    }
+  }
+  for (const TensorRecord* record : table.all()) {
+    const auto name = relative_name(record->info.name, options.root);
+    if (name && !matched.contains(record)) {
+      status.unexpected.emplace_back(*name);
+    }
+  }
+  if (matched.empty() && status.unexpected.empty()) {
+    (void)select(snapshot.manifest().read_tree(), {.root = options.root});  // Names a wrong root.
+  }
+  if (options.strict) {
+    check_all_matched(snapshot, status);
+  }
+  plan.run(options.progress);
+  return status;
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,78 @@
+#include "read/pinned_snapshot.hpp"
+
+#include <optional>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "index/lookup.hpp"
+#include "index/store_lock.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+/// A manifest is renamed before it is removed, and removed only under an exclusive lock. So one
+/// that still has its name once it is locked is safe. The pin is released only by closing: an
+/// unlock in a forked child would drop the parent's pin too.
+bool pin(const File& manifest) {
+  try {
+    return manifest.try_lock(0, LockMode::Shared) && manifest.still_has_its_name();
+  } catch (const Error& error) {
+    // Without locks there are no writers, and so nothing to guard against.
+    if (!means_no_locks(error)) {
+      throw;
+    }
+    return true;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open(const StoreFolder& store,
+                                                           const Ref& ref) {
+  for (std::optional<ManifestId> missed;;) {
+    HistoryEntry entry;
+    query_history(store, [&](const History& history) { entry = history.resolve(ref); });
+    const Path path = store.layout.manifest(entry.manifest());
+    if (auto file = File::try_open(path, File::Access::Read); file && pin(*file)) {
+      return std::make_shared<const PinnedSnapshot>(store, std::move(entry.info), std::move(*file));
+    }
+    // It may have been removed since the lookup, in which case the next lookup differs.
+    if (std::exchange(missed, entry.manifest()) == entry.manifest()) {
+      fail(ErrorCode::Corruption, "{} is missing; {}", cite(path.native()), store.advise_repair());
+    }
+  }
+}
+
+PinnedSnapshot::PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned)
+    : store_(std::move(store)), info_(std::move(info)), manifest_(std::move(pinned)) {
+  if (manifest_.store() != store_.uuid || manifest_.summary().uuid != info_.uuid) {
+    fail(ErrorCode::Corruption, "{} is not the snapshot that the store lists; {}",
+         cite(manifest_.file().path().native()), store_.advise_repair());
+  }
+}
+
+const TensorRecord& PinnedSnapshot::tensor(std::string_view name) const {
+  const TensorRecord* record = manifest_.tensors().find(name);
+  if (record == nullptr) {
+    fail(ErrorCode::NotFound, "snapshot {} has no tensor named {}", info_.id, cite(name));
+  }
+  return *record;
+}
+
+const TensorRecord& PinnedSnapshot::attachment(std::string_view name) const {
+  const TensorRecord* record = manifest_.attachments().find(name);
+  if (record == nullptr) {
+    fail(ErrorCode::NotFound, "snapshot {} has no attachment named {}", info_.id, cite(name));
+  }
+  if (record->is_tied() || record->info.dtype != DType::UInt8 || record->info.shape.size() != 1) {
+    fail(ErrorCode::Corruption, "{} is not a string of bytes", describe(name));
+  }
+  return *record;
+}
+
+std::string PinnedSnapshot::describe(std::string_view name) const {
+  return fmt::format("{} in snapshot {}", cite_node(name), info_.id);
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "format/manifest.hpp"
+#include "index/store_folder.hpp"
+
+namespace ckptdb::engine {
+
+/// A snapshot with a shared lock on its manifest. While the lock is held, by this process or a
+/// child that inherited it, none of the snapshot's files is removed. Safe for many threads.
+class PinnedSnapshot {
+ public:
+  /// Throws NotFound, or Corruption if its manifest is missing or damaged.
+  [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> open(const StoreFolder& store,
+                                                                  const Ref& ref);
+
+  PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned);
+
+  [[nodiscard]] const StoreFolder& store() const { return store_; }
+  [[nodiscard]] const SnapshotInfo& info() const { return info_; }
+  [[nodiscard]] const Manifest& manifest() const { return manifest_; }
+
+  // These throw NotFound.
+  [[nodiscard]] const TensorRecord& tensor(std::string_view name) const;
+  [[nodiscard]] const TensorRecord& attachment(std::string_view name) const;
+
+  /// The record that has the pages of the tensor `name`.
+  [[nodiscard]] const TensorRecord& holder_of(std::string_view name) const {
+    return manifest_.tensors().holder_of(tensor(name));
+  }
+
+  /// As messages name one of its tensors or attachments.
+  [[nodiscard]] std::string describe(std::string_view name) const;
+
+ private:
+  StoreFolder store_;
+  SnapshotInfo info_;
+  Manifest manifest_;
+};
+
+}  // namespace ckptdb::engine

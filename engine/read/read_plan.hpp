@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "ckptdb/options.hpp"
+#include "core/strided_copy.hpp"
+#include "read/box_slice.hpp"
+#include "read/page_reader.hpp"
+#include "read/pinned_snapshot.hpp"
+
+namespace ckptdb::engine {
+
+/// Checked reads of any number of slices. Adding them checks the requests and touches no data, so
+/// one that is wrong leaves every destination as it was. Running reads only the pages they need.
+class ReadPlan {
+ public:
+  explicit ReadPlan(const PinnedSnapshot& snapshot) : snapshot_(snapshot) {}
+
+  /// `holder` is a record with boxes. Throws OutOfRange, or InvalidArgument if `into` does not fit.
+  void add(const TensorRecord& holder, const Slice& slice, const Tensor& into);
+
+  /// Reads and checks every page of `holder`, and keeps none.
+  void add_check(const TensorRecord& holder);
+
+  void run(const Progress& progress) const;
+
+ private:
+  /// One box's share of a request.
+  struct Part {
+    const TensorRecord* tensor;
+    const Box* box;
+    BoxSlice slice;
+    StridedCopy copy;
+    std::byte* destination;  ///< Of its first item. Null to check only.
+  };
+
+  /// One table's share of a part.
+  struct Job {
+    std::size_t part;
+    std::uint64_t table;
+  };
+
+  void add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory);
+  void read(const Job& job, PageReader& reader, bool is_large) const;
+
+  const PinnedSnapshot& snapshot_;
+  std::vector<Part> parts_;
+  std::vector<Job> jobs_;
+  std::vector<std::uint64_t> job_bytes_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <set>
+#include <string_view>
+#include <unordered_map>
+
+#include "format/manifest.hpp"
+#include "read/pinned_snapshot.hpp"
+
+namespace ckptdb::engine {
+
+/// Identifies the plain bytes under one page table.
+struct Content {
+  Hash digest;
+  std::uint64_t size = 0;
+
+  bool operator==(const Content&) const = default;
+
+  struct Hasher {
+    std::size_t operator()(const Content& content) const { return content.digest.low; }
+  };
+};
+
+/// What a commit may share with its parent. Damage to the parent makes less of it shareable, and
+/// never fails the commit. Safe for many threads.
+class Base {
+ public:
+  struct TableIn {
+    const Box* box;
+    std::uint64_t table;
+  };
+
+  /// Shares nothing.
+  Base() = default;
+  /// `parent` must outlive this.
+  Base(const PinnedSnapshot& parent, Encoding encoding);
+
+  /// A table of the parent, in any tensor, that has this content. Null if there is none.
+  [[nodiscard]] const TableIn* find_table(const Content& content) const;
+
+  /// The parent's box of this name that starts where `box` does and has its page size, or null.
+  [[nodiscard]] const Box* find_box(std::string_view name, const Box& box) const;
+
+  [[nodiscard]] bool can_share(const Extent& extent) const;
+  [[nodiscard]] bool can_share(const Page& page) const;
+
+  /// The size of a segment that can_share() has accepted.
+  [[nodiscard]] std::uint64_t size_of(SegmentId segment) const {
+    return segments_.at(segment).size;
+  }
+
+ private:
+  void learn(const PinnedSnapshot& parent);
+
+  bool only_mappable_ = false;
+  SegmentUses segments_;
+  std::set<Extent> damaged_;
+  std::unordered_map<Content, TableIn, Content::Hasher> tables_;
+  std::unordered_multimap<std::string_view, const TensorRecord*> holders_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,65 @@
+#include "write/commit.hpp"
+
+#include <chrono>
+
+#include "core/fail.hpp"
+#include "index/update.hpp"
+#include "io/folder.hpp"
+#include "io/random.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+/// Returns the head of the branch.
+std::optional<SnapshotId> check_refs(const History& history, const SaveOptions& options) {
+  if (options.tag) {
+    (void)history.target_of(*options.tag, RefKind::Tag);
+    if (*options.tag == options.branch) {
+      fail(ErrorCode::Conflict, "{} cannot be both a branch and a tag", cite(options.branch));
+    }
+  }
+  return history.target_of(options.branch, RefKind::Branch);
+}
+
+}  // namespace
+
+std::optional<SnapshotId> parent_for(const History& history, const SaveOptions& options) {
+  const auto head = check_refs(history, options);
+  if (options.parent) {
+    return history.resolve(*options.parent).info.id;
+  }
+  return head ? head : history.target_of(kMainBranch, RefKind::Branch);
+}
+
+SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
+                    const SaveOptions& options) {
+  SnapshotInfo info{.uuid = random_uuid(),
+                    .parent = draft.parent,
+                    .branch = options.branch,
+                    .step = options.step,
+                    .time = std::chrono::system_clock::now(),
+                    .properties = options.properties};
+  if (options.tag) {
+    info.tags = {*options.tag};
+  }
+  const auto header = [&] {
+    return encode_manifest_header(store.uuid, info, draft.manifest.sections);
+  };
+  info.bytes_written = draft.segment_bytes + header().size() + draft.manifest.bytes.size();
+  const Path path = store.layout.new_manifest(lease.id());
+  write_file(path, {header(), draft.manifest.bytes});
+
+  Update update(store);
+  std::optional<SnapshotId> head;
+  update.query([&](const History& history) { head = check_refs(history, options); });
+  // Another writer got there first. A snapshot needs only its segments, so this one can follow.
+  if (!options.parent && head && head != info.parent) {
+    info.parent = head;
+    write_file(path, {header(), draft.manifest.bytes});
+  }
+  lease.keep_segments();
+  update.publish(path, info);
+  return info;
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "format/page.hpp"
+#include "format/segment.hpp"
+#include "io/buffer.hpp"
+#include "write/lease.hpp"
+
+namespace ckptdb::engine {
+
+/// Appends to a new segment, for one thread at a time. Write-back starts as each buffer fills, so
+/// the disk works while the next pages are hashed, and the final sync has little left to do.
+class SegmentWriter {
+ public:
+  struct Appended {
+    Extent extent;
+    Hash checksum;  ///< Of the very bytes that go to disk, even if the source changes meanwhile.
+  };
+
+  explicit SegmentWriter(Lease& lease);
+
+  [[nodiscard]] SegmentId id() const { return id_; }
+  [[nodiscard]] std::uint64_t size() const { return written_ + buffered_; }
+
+  /// `content` is as in FooterEntry.
+  Appended append(std::uint8_t content, ByteView bytes, std::uint64_t alignment);
+
+  /// Writes the footer and everything before it. Nothing may be appended after.
+  void seal();
+  void sync() const { file_.sync(); }
+
+ private:
+  /// Returns where in the buffer `bytes` now lie.
+  ByteView add_to_buffer(std::uint64_t padding, ByteView bytes);
+  void flush(std::uint64_t size);
+
+  SegmentId id_;
+  File file_;
+  Buffer buffer_;
+  std::uint64_t written_ = 0;
+  std::uint64_t buffered_ = 0;
+  std::vector<FooterEntry> footer_;
+};
+
+}  // namespace ckptdb::engine
