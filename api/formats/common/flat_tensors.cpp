@@ -1,0 +1,94 @@
+#include "common/flat_tensors.hpp"
+
+#include <fmt/core.h>
+
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+namespace ckptdb::formats {
+namespace {
+
+class Flattener {
+ public:
+  explicit Flattener(const std::string& root) : root_(root) {}
+
+  void add(const Value& node, const std::string& name, const std::string& key) {
+    if (++visited_ > limits::kTensors || open_.size() > limits::kTreeDepth) {
+      refuse(name, "is reached by too many paths");
+    }
+    if (const auto* link = node.get_if<Link>()) {
+      add(*containers_.at(link->target), name, key);
+    } else if (const auto* tensor = node.get_if<TensorInfo>()) {
+      add_tensor(*tensor, name, key);
+    } else if (!node.is<None>()) {
+      containers_.emplace(name, &node);
+      if (!open_.insert(&node).second) {
+        refuse(name, "closes a cycle");
+      }
+      add_content(node, name, key);
+      open_.erase(&node);
+    }
+  }
+
+  std::vector<FlatTensor> take() { return std::move(tensors_); }
+
+ private:
+  [[noreturn]] void refuse(const std::string& name, std::string_view problem) const {
+    throw Error(
+        ErrorCode::Unsupported,
+        fmt::format("{} {}, which this format cannot hold; choose tensors with root or include",
+                    cite(child_name(root_, name)), problem));
+  }
+
+  void add_tensor(const TensorInfo& tensor, const std::string& name, const std::string& key) {
+    const auto [first, is_new] = name_by_key_.try_emplace(key, name);
+    if (!is_new) {
+      refuse(name,
+             fmt::format("has the same flat name as {}", cite(child_name(root_, first->second))));
+    }
+    // A root that is itself a tensor has no path to be named by.
+    tensors_.push_back({name.empty() ? root_.substr(root_.rfind('/') + 1) : key, tensor});
+  }
+
+  void add_content(const Value& node, const std::string& name, const std::string& key) {
+    const auto add_child = [&](const Value& child, const std::string& part,
+                               const std::string& typed) {
+      add(child, child_name(name, part), name.empty() ? typed : key + "." + typed);
+    };
+    const auto* tuple = node.get_if<Tuple>();
+    if (const auto* tagged = node.get_if<Tagged>()) {
+      add(tagged->content, name, key);
+    } else if (const auto* dict = node.get_if<Dict>()) {
+      const auto parts = key_names(*dict);
+      for (std::size_t at = 0; at < parts.size(); ++at) {
+        const auto* text = (*dict)[at].first.get_if<std::string>();
+        add_child((*dict)[at].second, parts[at], text != nullptr ? *text : parts[at]);
+      }
+    } else if (const List* items = tuple != nullptr ? &tuple->items : node.get_if<List>()) {
+      for (std::size_t at = 0; at < items->size(); ++at) {
+        add_child((*items)[at], std::to_string(at), std::to_string(at));
+      }
+    } else {
+      refuse(name, "is a value other than a tensor");
+    }
+  }
+
+  const std::string& root_;
+  std::unordered_map<std::string, const Value*> containers_;
+  std::unordered_set<const Value*> open_;
+  std::unordered_map<std::string, std::string> name_by_key_;
+  std::vector<FlatTensor> tensors_;
+  std::uint64_t visited_ = 0;
+};
+
+}  // namespace
+
+std::vector<FlatTensor> flatten(const Snapshot& snapshot, const Selection& selection) {
+  const Value tree = snapshot.tree(selection);
+  Flattener flattener(selection.root);
+  flattener.add(tree, "", "");
+  return flattener.take();
+}
+
+}  // namespace ckptdb::formats

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ckptdb/formats.hpp"
+
+namespace ckptdb::formats {
+
+struct FlatTensor {
+  std::string key;  ///< The keys on its path as they were typed, joined by dots.
+  TensorInfo info;
+};
+
+/// The selected tensors, for a format that holds nothing but a flat map of them. A tied tensor is
+/// there under each of its names. Throws Unsupported for any other value but none, for a cycle,
+/// and for two paths with one key.
+[[nodiscard]] std::vector<FlatTensor> flatten(const Snapshot& snapshot, const Selection& selection);
+
+}  // namespace ckptdb::formats

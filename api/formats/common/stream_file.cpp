@@ -1,0 +1,75 @@
+#include "common/stream_file.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+namespace ckptdb::formats {
+
+StreamFile::StreamFile(Path path, const char* mode)
+    : path_(std::move(path)), stream_(std::fopen(path_.c_str(), mode)) {
+  if (!stream_) {
+    throw Error("open", path_, errno);
+  }
+}
+
+void StreamFile::seek(std::uint64_t offset) {
+  if (::fseeko(stream_.get(), static_cast<off_t>(offset), SEEK_SET) != 0) {
+    throw Error("read", path_, errno);
+  }
+}
+
+void StreamFile::read(std::span<std::byte> out) {
+  if (std::fread(out.data(), 1, out.size(), stream_.get()) == out.size()) {
+    return;
+  }
+  if (std::ferror(stream_.get()) != 0) {
+    throw Error("read", path_, errno);
+  }
+  refuse(ErrorCode::Corruption, path_, "is truncated");
+}
+
+std::string StreamFile::read_text(std::uint64_t size) {
+  std::string text(size, '\0');
+  read(std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+void StreamFile::write(std::span<const std::byte> bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), stream_.get()) != bytes.size()) {
+    throw Error("write", path_, errno);
+  }
+  // Starts write-back behind large writes, so that the disk works while the next piece is read.
+  if (bytes.size() >= (1U << 20U)) {
+    ::sync_file_range(::fileno(stream_.get()), 0, 0, SYNC_FILE_RANGE_WRITE);
+  }
+}
+
+void StreamFile::sync() {
+  if (std::fflush(stream_.get()) != 0 ||
+      (::fsync(::fileno(stream_.get())) != 0 && errno != EINVAL)) {
+    throw Error("write", path_, errno);
+  }
+}
+
+std::uint64_t size_of_file(const Path& path) {
+  std::error_code error;
+  const std::uint64_t size = std::filesystem::file_size(path, error);
+  if (error) {
+    throw Error("read", path, error.value());
+  }
+  return size;
+}
+
+ByteSource bytes_in_file(const Path& path, std::uint64_t start) {
+  return [name = path.native(), start](std::uint64_t offset, std::span<std::byte> out) {
+    StreamFile file = StreamFile::open(name);
+    file.seek(start + offset);
+    file.read(out);
+  };
+}
+
+}  // namespace ckptdb::formats

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "common/converter.hpp"
+
+namespace ckptdb::formats {
+
+/// A file outside any store, read or written in sequence. Failures are Storage errors.
+class StreamFile {
+ public:
+  [[nodiscard]] static StreamFile open(const Path& path) { return {path, "rbe"}; }
+  [[nodiscard]] static StreamFile create(const Path& path) { return {path, "wbxe"}; }
+
+  void seek(std::uint64_t offset);
+  /// Throws Corruption if the file ends first.
+  void read(std::span<std::byte> out);
+  [[nodiscard]] std::string read_text(std::uint64_t size);
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Makes what was written durable. It works on a folder too.
+  void sync();
+
+ private:
+  struct Close {
+    void operator()(std::FILE* stream) const noexcept { (void)std::fclose(stream); }
+  };
+
+  StreamFile(Path path, const char* mode);
+
+  Path path_;
+  std::unique_ptr<std::FILE, Close> stream_;
+};
+
+/// The size of a regular file, through any symlink.
+[[nodiscard]] std::uint64_t size_of_file(const Path& path);
+
+/// The bytes of a file from `start` on. It holds no descriptor, so there can be any number.
+[[nodiscard]] ByteSource bytes_in_file(const Path& path, std::uint64_t start);
+
+}  // namespace ckptdb::formats

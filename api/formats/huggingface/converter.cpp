@@ -1,0 +1,121 @@
+#include "huggingface/converter.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "safetensors/reader.hpp"
+#include "safetensors/writer.hpp"
+
+namespace ckptdb::formats::huggingface {
+namespace {
+
+namespace fs = std::filesystem;
+using safetensors::WeightsWriter;
+
+constexpr std::uint64_t kLargestAttachment = std::uint64_t{64} << 20U;
+
+/// Other copies of the same weights. Exported beside weights that have changed, they would be
+/// stale.
+constexpr auto kOtherWeights = std::to_array({
+    "model*.safetensors*",
+    "pytorch_model*.bin*",
+    "adapter_model.bin",
+    "diffusion_pytorch_model*",
+    "tf_model*.h5*",
+    "flax_model*.msgpack*",
+    "rust_model.ot",
+    "*.gguf",
+    "*.onnx",
+    "*.onnx_data",
+    "*.tflite",
+    "onnx/*",
+    "openvino/*",
+    "coreml/*",
+});
+
+bool is_store(const Path& folder) {
+  return fs::exists(folder / "catalog") && fs::exists(folder / "segments");
+}
+
+std::optional<std::string_view> reason_to_skip(const fs::directory_entry& entry, const Path& name) {
+  if (entry.is_symlink() && !entry.exists()) {
+    refuse(ErrorCode::NotFound, entry.path(), "is a link to a file that is missing");
+  }
+  if (!entry.is_regular_file()) {
+    return "it is not a regular file";
+  }
+  if (std::ranges::any_of(
+          kOtherWeights, [&](const char* glob) { return ::fnmatch(glob, name.c_str(), 0) == 0; })) {
+    return "it is another copy of the weights";
+  }
+  if (entry.file_size() > kLargestAttachment) {
+    return "it is larger than 64 MiB";
+  }
+  return std::nullopt;
+}
+
+Checkpoint read(const Path& folder, const ImportOptions& options) {
+  safetensors::Weights weights = safetensors::read_weights(safetensors::find_weights(folder));
+  for (fs::recursive_directory_iterator entry(folder), end; entry != end; ++entry) {
+    const Path& path = entry->path();
+    if (path.filename().native().starts_with('.') || (entry->is_directory() && is_store(path))) {
+      entry.disable_recursion_pending();
+      continue;
+    }
+    if ((entry->is_directory() && !entry->is_symlink()) ||
+        std::ranges::find(weights.files, path) != weights.files.end()) {
+      continue;
+    }
+    const Path name = path.lexically_relative(folder);
+    if (const auto reason = reason_to_skip(*entry, name); !reason) {
+      weights.checkpoint.attachments[name] = {.shape = {entry->file_size()},
+                                              .data = bytes_in_file(path, 0)};
+    } else if (options.on_skip) {
+      options.on_skip(path, *reason);
+    }
+  }
+  return std::move(weights.checkpoint);
+}
+
+/// Each library looks for its weights under a name of its own.
+std::string weights_name(const Snapshot& snapshot, const std::vector<std::string>& attachments) {
+  if (std::ranges::binary_search(attachments, "config.json")) {
+    const Bytes config = snapshot.attachment("config.json");
+    const auto mark = std::as_bytes(std::span(std::string_view("\"_diffusers_version\"")));
+    return std::ranges::search(config, mark).empty() ? "model.safetensors"
+                                                     : "diffusion_pytorch_model.safetensors";
+  }
+  return std::ranges::binary_search(attachments, "adapter_config.json")
+             ? "adapter_model.safetensors"
+             : "model.safetensors";
+}
+
+void write(const Snapshot& snapshot, const Path& destination, const ExportOptions& options) {
+  const std::vector<std::string> attachments = snapshot.attachments();
+  const WeightsWriter weights(snapshot, options, weights_name(snapshot, attachments),
+                              WeightsWriter::Layout::ShardsIfLarge);
+  for (const std::string& name : weights.file_names()) {
+    if (std::ranges::binary_search(attachments, name)) {
+      refuse(ErrorCode::Unsupported, name, "is both an attachment and the name of the weights");
+    }
+  }
+  Staging staging(destination, Staging::Target::Folder);
+  for (const std::string& name : attachments) {
+    StreamFile file = staging.create(name);
+    snapshot.stream_attachment(name, [&](std::span<const std::byte> piece) { file.write(piece); });
+    file.sync();
+  }
+  weights.write(staging);
+  staging.publish();
+}
+
+}  // namespace
+
+const Converter kConverter{"huggingface",
+                           [](const Path& source) { return fs::is_directory(source); },
+                           [](const Path& /*destination*/) { return true; }, read, write};
+
+}  // namespace ckptdb::formats::huggingface

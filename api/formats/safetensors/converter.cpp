@@ -1,0 +1,47 @@
+#include "safetensors/converter.hpp"
+
+#include "safetensors/reader.hpp"
+#include "safetensors/writer.hpp"
+
+namespace ckptdb::formats::safetensors {
+namespace {
+
+namespace fs = std::filesystem;
+using Layout = WeightsWriter::Layout;
+
+bool has_usual_name(const Path& path) {
+  return path.native().ends_with(kFileSuffix) || path.native().ends_with(kIndexSuffix);
+}
+
+bool recognises(const Path& source) {
+  return fs::is_regular_file(source) && (has_header(source) || has_usual_name(source));
+}
+
+Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
+  return read_weights(fs::is_directory(source) ? find_weights(source) : source).checkpoint;
+}
+
+void write(const Snapshot& snapshot, const Path& destination, const ExportOptions& options) {
+  const std::string name = destination.filename();
+  const Layout layout = fs::is_directory(destination)  ? Layout::ShardsIfLarge
+                        : name.ends_with(kIndexSuffix) ? Layout::Shards
+                                                       : Layout::OneFile;
+  const bool is_folder = layout == Layout::ShardsIfLarge;
+  const WeightsWriter weights(snapshot, options, is_folder ? "model.safetensors" : name, layout);
+  const Path folder = is_folder ? destination : destination.parent_path();
+  // Several files cannot be replaced at once, and half of a new set beside an old index is wrong.
+  for (const std::string& file : weights.file_names()) {
+    if (layout == Layout::Shards && fs::exists(folder / file)) {
+      refuse(ErrorCode::Conflict, folder / file, "exists; remove it or choose another name");
+    }
+  }
+  Staging staging(folder, is_folder ? Staging::Target::Folder : Staging::Target::Files);
+  weights.write(staging);
+  staging.publish();
+}
+
+}  // namespace
+
+const Converter kConverter{"safetensors", recognises, has_usual_name, read, write};
+
+}  // namespace ckptdb::formats::safetensors

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "common/converter.hpp"
+
+namespace ckptdb::formats::safetensors {
+
+inline constexpr std::string_view kFileSuffix = ".safetensors";
+inline constexpr std::string_view kIndexSuffix = ".safetensors.index.json";
+/// A file's metadata is kept as properties with this in front of each key.
+inline constexpr std::string_view kPropertyPrefix = "safetensors.";
+
+/// Whether the file starts as a safetensors file does.
+[[nodiscard]] bool has_header(const Path& file);
+
+/// The one file or index in `folder` that holds its weights. Throws NotFound if there is none, and
+/// InvalidArgument if there are several and none has the usual name.
+[[nodiscard]] Path find_weights(const Path& folder);
+
+struct Weights {
+  Checkpoint checkpoint;
+  std::vector<Path> files;  ///< All that were read.
+};
+
+/// Reads the headers of one file, or of an index and all its shards.
+[[nodiscard]] Weights read_weights(const Path& file_or_index);
+
+}  // namespace ckptdb::formats::safetensors

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/flat_tensors.hpp"
+#include "common/staging.hpp"
+
+namespace ckptdb::formats::safetensors {
+
+/// The files that a snapshot's weights will become. Making it refuses whatever they cannot hold.
+class WeightsWriter {
+ public:
+  enum class Layout : std::uint8_t {
+    OneFile,       ///< `name` is the file's.
+    Shards,        ///< `name` is the index's, <stem>.safetensors.index.json.
+    ShardsIfLarge  ///< `name` is <stem>.safetensors, which becomes shards past `shard_bytes`.
+  };
+
+  WeightsWriter(const Snapshot& snapshot, const ExportOptions& options, const std::string& name,
+                Layout layout);
+
+  /// In the order that they are written, which has the index last.
+  [[nodiscard]] std::vector<std::string> file_names() const;
+
+  void write(Staging& staging) const;
+
+ private:
+  struct Shard {
+    std::string file_name;
+    std::string header;
+    std::vector<FlatTensor> tensors;
+  };
+
+  [[nodiscard]] std::string encode_index() const;
+
+  const Snapshot& snapshot_;
+  const Progress& progress_;
+  std::vector<Shard> shards_;
+  std::string index_name_;  ///< Empty if there is no index.
+  std::uint64_t total_bytes_ = 0;
+};
+
+}  // namespace ckptdb::formats::safetensors

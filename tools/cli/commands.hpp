@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ckptdb::cli {
+
+/// The arguments of every command, as parsed. Each command reads those that it declares.
+struct Arguments {
+  std::string store;
+  std::string file;
+  std::string at = "main";
+  std::optional<std::string> format;
+  std::optional<std::string> branch;
+  std::optional<std::string> tag;
+  std::optional<std::int64_t> step;
+  std::optional<std::string> root;
+  std::vector<std::string> include;
+  std::optional<std::uint64_t> shard_bytes;
+  unsigned threads = 0;
+  bool json = false;
+};
+
+// Each returns the exit status, or throws.
+int run_import(const Arguments& arguments);
+int run_export(const Arguments& arguments);
+int run_log(const Arguments& arguments);
+int run_ls(const Arguments& arguments);
+
+}  // namespace ckptdb::cli

@@ -1,0 +1,59 @@
+// import and export
+
+#include <fmt/core.h>
+
+#include "ckptdb/formats.hpp"
+#include "commands.hpp"
+#include "json.hpp"
+#include "progress_bar.hpp"
+#include "text.hpp"
+
+namespace ckptdb::cli {
+namespace {
+
+SnapshotInfo import_with_progress(const Arguments& arguments) {
+  ProgressBar bar("importing");
+  const ImportOptions options{
+      .format = arguments.format,
+      .save = {.step = arguments.step,
+               .tag = arguments.tag,
+               .branch = arguments.branch.value_or(std::string(kMainBranch)),
+               .progress = bar.callback()},
+      .on_skip = [](const std::filesystem::path& file, std::string_view reason) {
+        fmt::print(stderr, "left out {}: {}\n", cite(file.native()), reason);
+      }};
+  return import_file(arguments.file, arguments.store, options, {.threads = arguments.threads});
+}
+
+void export_with_progress(const Snapshot& snapshot, const Arguments& arguments) {
+  ProgressBar bar("exporting");
+  ExportOptions options{.format = arguments.format,
+                        .root = arguments.root,
+                        .include = arguments.include,
+                        .progress = bar.callback()};
+  options.shard_bytes = arguments.shard_bytes.value_or(options.shard_bytes);
+  export_file(snapshot, arguments.file, options);
+}
+
+}  // namespace
+
+int run_import(const Arguments& arguments) {
+  const SnapshotInfo info = import_with_progress(arguments);
+  if (arguments.json) {
+    print_json(json_of(info));
+  } else {
+    fmt::print("imported as snapshot {} on {}; wrote {}\n", info.id, printable(info.branch),
+               readable_size(info.bytes_written));
+  }
+  return 0;
+}
+
+int run_export(const Arguments& arguments) {
+  const Snapshot snapshot =
+      Store::open(arguments.store, {.threads = arguments.threads}).snapshot(arguments.at);
+  export_with_progress(snapshot, arguments);
+  fmt::print("exported snapshot {} to {}\n", snapshot.info().id, printable(arguments.file));
+  return 0;
+}
+
+}  // namespace ckptdb::cli

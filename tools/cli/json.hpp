@@ -1,0 +1,19 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "ckptdb/snapshot_info.hpp"
+
+// Output for programs.
+namespace ckptdb::cli {
+
+using Json = nlohmann::json;
+
+/// NaN and the infinities, which JSON lacks, become the strings "nan", "inf" and "-inf".
+[[nodiscard]] Json json_of(const Properties& properties);
+[[nodiscard]] Json json_of(const SnapshotInfo& info);
+
+/// In ASCII, so that it is as safe on a terminal as in a pipe.
+void print_json(const Json& json);
+
+}  // namespace ckptdb::cli

@@ -1,0 +1,151 @@
+// The command line: what it accepts, and how failures become an exit status.
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+
+#include "ckptdb/formats.hpp"
+#include "commands.hpp"
+#include "progress_bar.hpp"
+
+namespace ckptdb::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "ckptdb " CKPTDB_VERSION);
+    app_.require_subcommand(0, 1);
+    declare_import();
+    declare_export();
+    declare_log();
+    declare_ls();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& success) {
+      return app_.exit(success);
+    } catch (const CLI::ParseError& error) {
+      fmt::print(stderr, "ckptdb: {}\nRun with --help for more information.\n",
+                 printable(error.what()));
+      return kWrongUsage;
+    }
+    if (chosen_ == nullptr) {
+      fmt::print(stderr, "{}", app_.help());
+      return kWrongUsage;
+    }
+    return chosen_(arguments_);
+  }
+
+ private:
+  using Run = int (*)(const Arguments&);
+
+  CLI::App& command(const char* name, const char* summary, const std::string& examples,
+                    Run action) {
+    return *app_.add_subcommand(name, summary)
+                ->footer("Examples:\n" + examples)
+                ->callback([this, action] { chosen_ = action; });
+  }
+
+  void add_store(CLI::App& to) {
+    to.add_option("STORE", arguments_.store, "The store's folder")->required();
+  }
+  void add_at(CLI::App& to) {
+    to.add_option("--at", arguments_.at, "A snapshot id, tag or branch (default: main)")
+        ->type_name("REF");
+  }
+  void add_json(CLI::App& to) { to.add_flag("--json", arguments_.json, "Print JSON"); }
+  void add_threads(CLI::App& to) {
+    to.add_option("--threads", arguments_.threads, "Threads to use (default: one for each core)")
+        ->check(CLI::Range(1, 4096));
+  }
+  void add_format(CLI::App& to) {
+    to.add_option("--format", arguments_.format, "The format, if the path does not tell it")
+        ->check(CLI::IsMember(format_names()));
+  }
+
+  void declare_import() {
+    CLI::App& app = command("import", "Add another system's checkpoint to a store",
+                            "  ckptdb import model.safetensors run\n"
+                            "  ckptdb import ./gpt2 run --tag base",
+                            run_import);
+    app.add_option("SOURCE", arguments_.file, "A file, an index of shards, or a model's folder")
+        ->required();
+    add_store(app);
+    add_format(app);
+    app.add_option("--branch", arguments_.branch, "The branch to commit to (default: main)");
+    app.add_option("--tag", arguments_.tag, "A tag for the new snapshot");
+    app.add_option("--step", arguments_.step, "Its training step");
+    add_threads(app);
+    add_json(app);
+  }
+
+  void declare_export() {
+    CLI::App& app = command("export", "Write a snapshot in another system's format",
+                            "  ckptdb export run ./tuned-gpt2\n"
+                            "  ckptdb export run best.safetensors --at best",
+                            run_export);
+    add_store(app);
+    app.add_option("DEST", arguments_.file, "A .safetensors file, its .index.json, or a new folder")
+        ->required();
+    add_at(app);
+    add_format(app);
+    app.add_option("--root", arguments_.root, "The subtree to export (default: model, if any)");
+    app.add_option("--include", arguments_.include, "Only names that match; may be repeated")
+        ->type_name("GLOB")
+        ->allow_extra_args(false);
+    app.add_option("--shard-size", arguments_.shard_bytes, "The largest shard (default: 5GB)")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+    add_threads(app);
+  }
+
+  void declare_log() {
+    CLI::App& app = command("log", "List snapshots, oldest first",
+                            "  ckptdb log run\n"
+                            "  ckptdb log run --branch main --json",
+                            run_log);
+    add_store(app);
+    app.add_option("--branch", arguments_.branch, "Only those saved on this branch");
+    add_json(app);
+  }
+
+  void declare_ls() {
+    CLI::App& app = command("ls", "List the tensors and attachments of a snapshot",
+                            "  ckptdb ls run\n"
+                            "  ckptdb ls run --at 3 --json",
+                            run_ls);
+    add_store(app);
+    add_at(app);
+    add_json(app);
+  }
+
+  CLI::App app_{"Versioned, memory-mapped checkpoints.", "ckptdb"};
+  Arguments arguments_;
+  Run chosen_ = nullptr;
+};
+
+}  // namespace
+}  // namespace ckptdb::cli
+
+int main(int argc, char** argv) {
+  try {
+    const int status = ckptdb::cli::CommandLine().run(argc, argv);
+    if (std::fflush(stdout) != 0) {
+      throw ckptdb::Error("write to", "standard output", errno);
+    }
+    return status;
+  } catch (const ckptdb::cli::Interrupted& interrupted) {
+    // Partial output has been removed on the way here. Now die as the shell expects.
+    (void)std::raise(interrupted.signal());
+  } catch (const std::exception& error) {
+    (void)std::fprintf(stderr, "ckptdb: %s\n", error.what());
+  }
+  return ckptdb::cli::kFailed;
+}

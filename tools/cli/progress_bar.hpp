@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <string>
+
+#include "ckptdb/options.hpp"
+
+namespace ckptdb::cli {
+
+class Interrupted : public std::exception {
+ public:
+  explicit Interrupted(int signal) : signal_(signal) {}
+  [[nodiscard]] int signal() const { return signal_; }
+
+ private:
+  int signal_;
+};
+
+/// Follows long work. It draws on standard error if that is a terminal, and turns the first SIGINT
+/// or SIGTERM into Interrupted, so that the work can remove what it has half written.
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::string label);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  /// Valid as long as this is.
+  [[nodiscard]] Progress callback();
+
+ private:
+  void update(std::uint64_t done, std::uint64_t total);
+
+  std::string label_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  bool is_drawn_ = false;
+};
+
+}  // namespace ckptdb::cli
