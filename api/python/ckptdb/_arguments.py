@@ -1,0 +1,151 @@
+"""Turns what callers pass into what the extension takes."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from . import _core
+from ._errors import InvalidArgumentError, UnsupportedError, storage_error
+from ._records import Property, Ref, SnapshotInfo
+
+PathArgument: TypeAlias = str | os.PathLike[str]
+Attachment: TypeAlias = bytes | bytearray | memoryview | str | os.PathLike[str]
+Encoding: TypeAlias = Literal["auto", "raw"]
+Globs: TypeAlias = str | Iterable[str] | None
+
+MAIN = "main"
+
+
+def path_text(path: PathArgument) -> str:
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise InvalidArgumentError(f"{text!r} is not a path")
+    return text
+
+
+def one_of(what: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        listed = " or ".join(map(repr, choices))
+        raise InvalidArgumentError(f"{what} must be {listed}, not {value!r}")
+
+
+def integer(what: str, value: Any, lowest: int = -(2**63), highest: int = 2**63 - 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise UnsupportedError(f"{what} must be an integer, not {value!r}") from None
+    if not lowest <= number <= highest:
+        raise InvalidArgumentError(f"{what} must be from {lowest} to {highest}")
+    return number
+
+
+def ref_text(ref: Ref | None) -> str:
+    if ref is None:
+        return MAIN
+    if isinstance(ref, str):
+        return ref
+    if isinstance(ref, SnapshotInfo):
+        return str(ref.id)
+    if isinstance(ref, bool) or not hasattr(ref, "__index__"):
+        raise UnsupportedError(f"a ref is an id, a name or a SnapshotInfo, not {ref!r}")
+    return str(integer("a snapshot id", ref))
+
+
+def globs(include: Globs) -> list[str]:
+    if include is None:
+        return []
+    listed = [include] if isinstance(include, str) else list(include)
+    if not listed:
+        raise InvalidArgumentError("include is empty; pass None to take everything")
+    return listed
+
+
+def _scalar_property(name: str, value: Any) -> bool | int | float | str:
+    # A metric often arrives as a NumPy scalar, or as a tensor of no dimensions.
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, bool | float | str):
+        return value
+    if isinstance(value, int):
+        return integer(f"the property {name!r}", value)
+    raise UnsupportedError(
+        f"the property {name!r} holds a {type(value).__name__}; "
+        "a property is a number, a string, or a list of one of those"
+    )
+
+
+def _property(name: str, value: Any) -> Property:
+    if not isinstance(value, list | tuple):
+        return _scalar_property(name, value)
+    items: list[Any] = [_scalar_property(name, item) for item in value]
+    if all(isinstance(item, str) for item in items) or all(type(item) is int for item in items):
+        return items
+    if any(isinstance(item, str | bool) for item in items):
+        raise UnsupportedError(f"the property {name!r} must list only numbers or only strings")
+    return [float(item) for item in items]
+
+
+def _items(what: str, mapping: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+    if not isinstance(mapping, Mapping) or not all(isinstance(name, str) for name in mapping):
+        raise UnsupportedError(f"{what} must be a dict with string keys")
+    return mapping.items()
+
+
+def properties_of(given: Mapping[str, Any]) -> dict[str, Property]:
+    return {name: _property(name, value) for name, value in _items("properties", given)}
+
+
+def _attachment_bytes(name: str, content: Attachment) -> bytes:
+    if isinstance(content, os.PathLike):
+        try:
+            return Path(content).read_bytes()
+        except OSError as error:
+            message = f"cannot attach {os.fspath(content)!r}: {error.strerror}"
+            raise storage_error(error.errno, message, os.fspath(content)) from None
+    if isinstance(content, str):
+        return content.encode()
+    if isinstance(content, bytes | bytearray | memoryview):
+        return bytes(content)
+    raise UnsupportedError(
+        f"the attachment {name!r} is a {type(content).__name__}, not bytes, text or a Path"
+    )
+
+
+class SaveOptions:
+    """The extension's options, together with the memory that they point into."""
+
+    def __init__(
+        self,
+        *,
+        step: int | None = None,
+        properties: Mapping[str, Any] | None = None,
+        attachments: Mapping[str, Attachment] | None = None,
+        tag: str | None = None,
+        branch: str = MAIN,
+        parent: Ref | None = None,
+        encoding: Encoding = "auto",
+        full: bool = False,
+    ) -> None:
+        one_of("encoding", encoding, ("auto", "raw"))
+        self._files = {
+            os.fsencode(name): np.frombuffer(_attachment_bytes(name, content), np.uint8)
+            for name, content in _items("attachments", {} if attachments is None else attachments)
+        }
+        files = {
+            name: _core.Tensor("uint8", data.shape, data.ctypes.data, ())
+            for name, data in self._files.items()
+        }
+        self.native = _core.SaveOptions(
+            step=None if step is None else integer("step", step),
+            properties={} if properties is None else properties_of(properties),
+            attachments=None if attachments is None else files,
+            tag=tag,
+            branch=branch,
+            parent=None if parent is None else ref_text(parent),
+            raw=encoding == "raw",
+            full=bool(full),
+        )

@@ -1,0 +1,50 @@
+"""Other systems' files."""
+
+import warnings
+from typing import Any
+
+from . import _core
+from ._arguments import Globs, PathArgument, SaveOptions, globs, path_text
+from ._errors import UnsupportedError
+from ._records import SnapshotInfo
+from ._snapshot import Snapshot
+from ._store import Store
+
+
+def import_file(
+    source: PathArgument,
+    store: Store | PathArgument,
+    *,
+    format: str | None = None,
+    **save_options: Any,
+) -> SnapshotInfo:
+    """Commit a safetensors file, an index of shards or a Hugging Face folder.
+
+    Its weights land under `model/`, and a folder's other small files become attachments; each file
+    that is left out gives a warning. `store` is an open store, or the path of one to open or
+    create. `save_options` are those of `Store.save`.
+    """
+    options = SaveOptions(**save_options)
+    target = store._open() if isinstance(store, Store) else path_text(store)
+    fields, left_out = _core.import_file(path_text(source), target, format, options.native)
+    for file, reason in left_out:
+        warnings.warn(f"left out {str(file)!r}: {reason}", stacklevel=2)
+    return SnapshotInfo(*fields)
+
+
+def export_file(
+    snap: Snapshot,
+    destination: PathArgument,
+    *,
+    format: str | None = None,
+    root: str | None = None,
+    include: Globs = None,
+) -> None:
+    """Write a snapshot's tensors as a .safetensors file, as shards, or as a Hugging Face folder.
+
+    The name decides: `x.safetensors`, `x.safetensors.index.json`, or else a new folder. `root`
+    defaults to "model" where there is one. Nothing appears until everything has been written.
+    """
+    if not isinstance(snap, Snapshot):
+        raise UnsupportedError(f"export_file takes store.snapshot(...), not {snap!r}")
+    _core.export_file(snap._open(), path_text(destination), format, root, globs(include))

@@ -1,0 +1,84 @@
+"""Each error derives from `Error`, and from the built-in that a caller would expect."""
+
+import errno
+import os
+
+
+class Error(Exception):
+    """Anything that ckptdb raises."""
+
+
+class InvalidArgumentError(Error, ValueError):
+    """The call is wrong as written, or passes a stated limit."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An index or slice lies outside its tensor."""
+
+
+class NotFoundError(Error, KeyError):
+    """There is no such store, snapshot, ref or name."""
+
+    # KeyError would show the repr of the message.
+    __str__ = Exception.__str__
+
+
+class UnsupportedError(Error, TypeError):
+    """A value, dtype or format feature cannot be stored, or cannot be given back here."""
+
+
+class StorageError(Error, OSError):
+    """The operating system refused. `errno` says why, and `filename` and `path` say where."""
+
+    @property
+    def path(self) -> str | None:
+        return None if self.filename is None else str(self.filename)
+
+    def __str__(self) -> str:
+        # The message names the file already.
+        return f"[Errno {self.errno}] {self.strerror}" if self.errno else super().__str__()
+
+
+class CorruptionError(Error):
+    """Bytes on disk are missing, malformed or fail their checksum."""
+
+
+class ConflictError(Error):
+    """The call contradicts what the store, or another thread, has done."""
+
+
+class MissingPathError(StorageError, FileNotFoundError, NotFoundError):
+    """A path does not exist."""
+
+
+class NoPermissionError(StorageError, PermissionError):
+    """A path may not be read or written."""
+
+
+# In the order of ckptdb::ErrorCode.
+_BY_CODE: tuple[type[Error], ...] = (
+    InvalidArgumentError,
+    OutOfRangeError,
+    NotFoundError,
+    UnsupportedError,
+    StorageError,
+    CorruptionError,
+    ConflictError,
+)
+_BY_ERRNO: dict[int | None, type[StorageError]] = {
+    errno.ENOENT: MissingPathError,
+    errno.EACCES: NoPermissionError,
+    errno.EPERM: NoPermissionError,
+}
+
+
+def storage_error(number: int | None, message: str, path: str) -> StorageError:
+    return _BY_ERRNO.get(number, StorageError)(number, message, path)
+
+
+def from_native(code: int, message: bytes, number: int, path: bytes) -> Error:
+    """Called by the extension for each ckptdb::Error."""
+    text = message.decode(errors="backslashreplace")
+    if _BY_CODE[code] is StorageError:
+        return storage_error(number, text, os.fsdecode(path))
+    return _BY_CODE[code](text)

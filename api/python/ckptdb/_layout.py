@@ -1,0 +1,49 @@
+"""Where the items of a tensor lie in memory, whatever the framework."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+
+class TensorInfo(NamedTuple):
+    name: str
+    tied_to: str
+    dtype: str
+    item_size: int
+    shape: tuple[int, ...]
+    kind: str
+    attributes: dict[str, Any]
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> list[int]:
+    """Strides in items, with the dimensions in `order` from outermost to innermost."""
+    strides = [1] * len(shape)
+    step = 1
+    for dim in reversed(range(len(shape)) if order is None else order):
+        strides[dim] = step
+        step *= shape[dim] or 1
+    return strides
+
+
+def dim_order_attribute(shape: Sequence[int], strides: Sequence[int]) -> dict[str, Any]:
+    """Records the order of a permuted tensor's dimensions. A broadcast one has no order."""
+    dims = range(len(shape))
+    if 0 in shape or any(strides[dim] == 0 for dim in dims):
+        return {}
+    order = sorted(dims, key=lambda dim: (-abs(strides[dim]), shape[dim] == 1))
+    return {} if order == list(dims) else {"dim_order": order}
+
+
+def saved_dim_order(info: TensorInfo) -> list[int] | None:
+    order = info.attributes.get("dim_order")
+    is_valid = (
+        isinstance(order, list)
+        and all(type(dim) is int for dim in order)
+        and sorted(order) == list(range(len(info.shape)))
+    )
+    return order if is_valid else None
+
+
+def is_row_major(info: TensorInfo) -> bool:
+    """Whether the stored bytes can serve as they are. Dimensions of length one lie anywhere."""
+    order = [dim for dim in saved_dim_order(info) or () if info.shape[dim] != 1]
+    return order == sorted(order)

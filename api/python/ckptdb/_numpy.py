@@ -1,0 +1,95 @@
+"""NumPy's arrays and scalars."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._errors import UnsupportedError
+from ._layout import TensorInfo, dim_order_attribute
+
+SCALAR_TAG = "numpy.scalar."
+
+# Any other subclass means more than its items do, as a masked array does.
+ARRAY_TYPES = (np.ndarray, np.memmap)
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    # A structured dtype's name, such as void96, would not tell the user what is wrong.
+    return dtype.name if dtype.names is None else str(dtype)
+
+
+@functools.cache
+def _find_dtype(name: str) -> np.dtype[Any] | None:
+    scalar_type = np.bool_ if name == "bool" else np.sctypeDict.get(name)
+    if scalar_type is None:
+        try:
+            import ml_dtypes
+        except ModuleNotFoundError:
+            return None
+        scalar_type = getattr(ml_dtypes, name, None)
+    is_dtype = isinstance(scalar_type, type) and issubclass(scalar_type, np.generic)
+    return np.dtype(scalar_type) if is_dtype else None
+
+
+def describe(array: NDArray[Any]) -> _core.Tensor:
+    flags = array.flags
+    return _core.Tensor(
+        _name_of(array.dtype),
+        array.shape,
+        array.__array_interface__["data"][0],
+        array.strides,
+        writable=flags.writeable,
+        big_endian=array.dtype.byteorder == ">",
+        kind="numpy.ndarray",
+        attributes={} if flags.c_contiguous else dim_order_attribute(array.shape, array.strides),
+    )
+
+
+def encode_scalar(scalar: np.generic) -> tuple[str, Any, None]:
+    if isinstance(scalar, np.str_ | np.bytes_):
+        plain = str(scalar) if isinstance(scalar, str) else scalar.tobytes()[: len(scalar)]
+        return SCALAR_TAG + type(scalar).__name__, plain, None
+    describe(np.asarray(scalar))  # Refuses what no tensor could hold either.
+    return SCALAR_TAG + scalar.dtype.name, scalar.tobytes(), None
+
+
+def decode_scalar(tag: str, content: Any) -> Any:
+    name = tag.removeprefix(SCALAR_TAG)
+    if name in ("str_", "bytes_"):
+        return np.str_(content) if name == "str_" else np.bytes_(content)
+    dtype = _find_dtype(name)
+    if dtype is None:
+        raise UnsupportedError(f"NumPy has no scalar of dtype {name!r}; ml_dtypes may add it")
+    return np.frombuffer(content, dtype)[0]
+
+
+def dtype_of(info: TensorInfo) -> np.dtype[Any]:
+    dtype = _find_dtype(info.dtype)
+    if dtype is None:
+        raise UnsupportedError(
+            f"{info.name!r} is {info.dtype}, which NumPy lacks; "
+            'open the store with framework="torch", or pip install ml_dtypes'
+        )
+    return dtype
+
+
+def allocate(info: TensorInfo, shape: Sequence[int], strides: Sequence[int]) -> tuple[Any, int]:
+    outermost_first = sorted(range(len(shape)), key=lambda dim: -strides[dim])
+    array = np.empty([shape[dim] for dim in outermost_first], dtype_of(info))
+    if outermost_first != sorted(outermost_first):
+        array = array.transpose(np.argsort(outermost_first))
+    return array, array.__array_interface__["data"][0]
+
+
+def wrap(buffer: Any, info: TensorInfo, strides: Sequence[int]) -> Any:
+    in_bytes = [stride * info.item_size for stride in strides]
+    return np.ndarray(info.shape, dtype_of(info), buffer, strides=in_bytes)
+
+
+def dress(tensor: Any, info: TensorInfo) -> Any:
+    return tensor

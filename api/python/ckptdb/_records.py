@@ -1,0 +1,38 @@
+"""Plain records that calls return."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+Property: TypeAlias = bool | int | float | str | list[int] | list[float] | list[str]
+
+
+@dataclass(frozen=True)
+class SnapshotInfo:
+    """One snapshot. It pins nothing, and serves as a ref."""
+
+    id: int
+    parent: int | None
+    branch: str
+    step: int | None
+    time: float
+    """Seconds since the epoch, as from `time.time()`."""
+    properties: dict[str, Property]
+    tags: list[str]
+    bytes_written: int
+    """The size of the files that its commit added."""
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+
+Ref: TypeAlias = int | str | SnapshotInfo
+
+
+@dataclass(frozen=True)
+class LoadStatus:
+    """The names, relative to the root, that `load_into` could not pair."""
+
+    missing: list[str]
+    """The state has them, and the snapshot does not."""
+    unexpected: list[str]
+    """The snapshot has them, and the state does not."""

@@ -1,0 +1,120 @@
+"""Reading one snapshot."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from . import _core, _frameworks, _tags
+from ._adapter import Adapter
+from ._arguments import Globs, globs
+from ._errors import InvalidArgumentError, NotFoundError
+from ._frameworks import FrameworkName
+from ._layout import TensorInfo
+from ._loader import load_tensors
+from ._records import LoadStatus, SnapshotInfo
+from ._stored_tensor import StoredTensor
+
+
+class _Attachments(Mapping[str, bytes]):
+    def __init__(self, snapshot: Callable[[], _core.Snapshot]) -> None:
+        self._snapshot = snapshot
+        self._names = [os.fsdecode(name) for name in snapshot().attachments()]
+
+    def __getitem__(self, name: str) -> bytes:
+        if not isinstance(name, str):
+            raise NotFoundError(f"there is no attachment named {name!r}")
+        return self._snapshot().attachment(os.fsencode(name))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<attachments {self._names}>"
+
+
+class Snapshot:
+    """One immutable commit, from `Store.snapshot`.
+
+    Its files stay in place until it is closed or dropped and no tensor mapped from it is left.
+    Any number of threads may read it at once.
+    """
+
+    def __init__(self, native: _core.Snapshot, framework: FrameworkName) -> None:
+        self._native: _core.Snapshot | None = native
+        self._framework = framework
+        self._info = SnapshotInfo(*native.info())
+
+    @property
+    def info(self) -> SnapshotInfo:
+        return self._info
+
+    @property
+    def attachments(self) -> Mapping[str, bytes]:
+        """The files kept with it, each read when it is asked for."""
+        return _Attachments(self._open)
+
+    def names(self) -> list[str]:
+        """The names of its tensors, sorted."""
+        return self._open().names()
+
+    def tensor(self, name: str) -> StoredTensor:
+        """One tensor, unread. Index it to read a slice."""
+        info = TensorInfo._make(self._open().tensor(name))
+        return StoredTensor(self._open, info, _frameworks.choose(self._framework, info.kind))
+
+    def load(
+        self,
+        *,
+        root: str = "",
+        include: Globs = None,
+        mmap: bool = False,
+        verify: bool | None = None,
+    ) -> Any:
+        """The state, or the part of it under `root`, with its tensors on the CPU.
+
+        `include` keeps only what matches one of its globs, in which `*` crosses `/`.
+
+        Copies are always checked. With `mmap`, tensors are paged in as they are touched, and are
+        checked only if `verify` is true. Writing to them never changes the store.
+        """
+        native = self._open()
+        tree = native.tree(root, globs(include))
+        tensors = load_tensors(native, tree, self._framework, bool(mmap), bool(verify))
+        return tree.build(tensors, functools.partial(_tags.decode, self._framework))
+
+    def load_into(self, state: Any, *, root: str = "", strict: bool = True) -> LoadStatus:
+        """Fill the tensors of `state` in place. Its other values are left alone.
+
+        Every name, shape, dtype and tie is checked before any tensor is written. If `strict`, a
+        name that only one side has raises NotFoundError.
+        """
+        adapter = Adapter(to_fill=True)
+        status = LoadStatus(*self._open().load_into(state, adapter, root, bool(strict)))
+        adapter.finish_filling()
+        return status
+
+    def close(self) -> None:
+        """Release the snapshot. Tensors that were mapped from it stay valid."""
+        self._native = None
+
+    def __enter__(self) -> "Snapshot":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<ckptdb.Snapshot {self._info.id} on {self._info.branch!r}>"
+
+    def _open(self) -> _core.Snapshot:
+        native = self._native
+        if native is None:
+            raise InvalidArgumentError(f"snapshot {self._info.id} is closed")
+        return native

@@ -1,0 +1,136 @@
+"""Opening a store, saving to it, and naming its snapshots."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from . import _core
+from ._adapter import Adapter
+from ._arguments import (
+    Attachment,
+    Encoding,
+    PathArgument,
+    SaveOptions,
+    integer,
+    one_of,
+    path_text,
+    ref_text,
+)
+from ._errors import InvalidArgumentError
+from ._frameworks import FrameworkName
+from ._records import Ref, SnapshotInfo
+from ._snapshot import Snapshot
+
+
+def open(
+    path: PathArgument,
+    mode: Literal["r", "a"] = "r",
+    *,
+    framework: FrameworkName = None,
+    threads: int | None = None,
+) -> "Store":
+    """Open the store in the folder `path`.
+
+    Mode "r" reads a store that exists. Mode "a" also writes, and creates the store if the folder
+    is missing or empty. `framework` is the kind of tensor to give back; by default, the kind that
+    each was saved from, else NumPy. `threads` is for each save or read; by default, every core.
+    """
+    one_of("mode", mode, ("r", "a"))
+    one_of("framework", framework, ("torch", "numpy", None))
+    count = 0 if threads is None else integer("threads", threads, 1, 4096)
+    return Store(_core.Store.open(path_text(path), mode == "a", count), framework)
+
+
+class Store:
+    """A folder of snapshots, from `ckptdb.open`.
+
+    Any number of threads and processes may use it at once, and each call sees the commits before
+    it. Every change is atomic, and durable when its call returns. A ref is an id, a tag, a branch
+    or a SnapshotInfo; None is the head of main.
+    """
+
+    def __init__(self, native: _core.Store, framework: FrameworkName) -> None:
+        self._native = native
+        self._framework = framework
+        self._closed = False
+
+    @property
+    def path(self) -> Path:
+        return self._native.path()
+
+    def save(
+        self,
+        state: Any,
+        *,
+        step: int | None = None,
+        properties: Mapping[str, Any] | None = None,
+        attachments: Mapping[str, Attachment] | None = None,
+        tag: str | None = None,
+        branch: str = "main",
+        parent: Ref | None = None,
+        encoding: Encoding = "auto",
+        full: bool = False,
+    ) -> SnapshotInfo:
+        """Commit `state`, writing only the pages that `parent` lacks.
+
+        `attachments` maps file names to bytes, text or a Path to read; by default the parent's are
+        carried on. `tag` is set, or moved, in the same commit. `parent` defaults to the branch's
+        head, or for a new branch the head of main. `full` shares no page with anything.
+        """
+        options = SaveOptions(
+            step=step,
+            properties=properties,
+            attachments=attachments,
+            tag=tag,
+            branch=branch,
+            parent=parent,
+            encoding=encoding,
+            full=full,
+        )
+        return SnapshotInfo(*self._open().save(state, Adapter(to_fill=False), options.native))
+
+    def snapshots(self, branch: str | None = None) -> list[SnapshotInfo]:
+        """All snapshots, or those that were saved on `branch`, oldest first."""
+        return [SnapshotInfo(*fields) for fields in self._open().snapshots(branch)]
+
+    def snapshot(self, ref: Ref | None = None) -> Snapshot:
+        """Open a snapshot, which stays pinned until it is closed or dropped."""
+        return Snapshot(self._open().snapshot(ref_text(ref)), self._framework)
+
+    def load(self, ref: Ref | None = None, **options: Any) -> Any:
+        """Short for `store.snapshot(ref).load(**options)`."""
+        with self.snapshot(ref) as snapshot:
+            return snapshot.load(**options)
+
+    def tag(self, name: str, ref: Ref | None = None) -> None:
+        """Set a tag, or move it."""
+        self._open().tag(name, ref_text(ref))
+
+    def untag(self, name: str) -> None:
+        self._open().untag(name)
+
+    def branch(self, name: str, ref: Ref | None = None, *, force: bool = False) -> None:
+        """Start a branch at `ref`. If it exists, raise ConflictError, or with `force` move it."""
+        self._open().branch(name, ref_text(ref), bool(force))
+
+    def branches(self) -> dict[str, int]:
+        """The id of each branch's head."""
+        return self._open().branches()
+
+    def close(self) -> None:
+        """Refuse further calls. Its open snapshots and mapped tensors stay valid."""
+        self._closed = True
+
+    def __enter__(self) -> "Store":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<ckptdb.Store {str(self.path)!r}>"
+
+    def _open(self) -> _core.Store:
+        if self._closed:
+            raise InvalidArgumentError(f"the store {str(self.path)!r} is closed")
+        return self._native

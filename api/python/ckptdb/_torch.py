@@ -1,0 +1,124 @@
+"""PyTorch's dense tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from . import _core, _torch_values
+from ._errors import InvalidArgumentError, UnsupportedError
+from ._layout import TensorInfo, dense_strides, dim_order_attribute
+
+# Any other subclass, such as DTensor, means more than the items in its memory do.
+KINDS: dict[type, str] = {torch.Tensor: "torch.Tensor", torch.nn.Parameter: "torch.nn.Parameter"}
+
+
+def _check_has_data(tensor: torch.Tensor) -> None:
+    if tensor.is_meta:
+        raise UnsupportedError("it is on the meta device, and so has no data")
+    if getattr(tensor, "ds_numel", 0) > tensor.numel():
+        raise UnsupportedError("it is partitioned across ranks, and empty on this one")
+    if tensor.numel() == 0:
+        return
+    # FSDP, for one, frees a parameter's storage and leaves its shape.
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    needed = (int(tensor.storage_offset()) + last + 1) * tensor.element_size()
+    if tensor.untyped_storage().nbytes() < needed:
+        raise UnsupportedError("its storage has been freed, or is held by another rank")
+
+
+def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
+    attributes: dict[str, Any] = {}
+    shape, strides = tensor.shape, tensor.stride()
+    # A channels-last weight of 1x1 kernels is contiguous both ways, and its strides tell which.
+    if not tensor.is_contiguous() or (len(shape) >= 4 and list(strides) != dense_strides(shape)):
+        attributes = dim_order_attribute(shape, strides)
+    if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
+        attributes["requires_grad"] = tensor.requires_grad
+    return attributes
+
+
+class Describer:
+    """Points the engine at tensors, and keeps their memory alive for as long as it lives.
+
+    A tensor that is on a device, or lazily negated or conjugated, gets a stand-in on the host.
+    """
+
+    def __init__(self, *, to_fill: bool) -> None:
+        self._to_fill = to_fill
+        self._storages: list[torch.UntypedStorage] = []
+        self._stand_ins: dict[tuple[Any, ...], torch.Tensor] = {}
+        self._described: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def adapt(self, value: Any) -> _core.Tensor | tuple[str, Any, None] | None:
+        """None if `value` is of no type that is known here."""
+        if type(value) not in KINDS:
+            return _torch_values.encode(value)
+        if value.layout == torch.strided and not value.is_quantized and not value.is_nested:
+            return self._describe(value)
+        if self._to_fill:
+            raise UnsupportedError("a sparse or quantized tensor has to be loaded, not filled")
+        return _torch_values.encode_tensor(value)
+
+    def _describe(self, tensor: torch.Tensor) -> _core.Tensor:
+        _check_has_data(tensor)
+        is_plain = tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg()
+        host = tensor if is_plain else self._stand_in(tensor)
+        self._storages.append(host.untyped_storage())
+        self._described.append((tensor, host))
+        item_size = host.element_size()
+        return _core.Tensor(
+            _torch_values.name_of(host.dtype),
+            host.shape,
+            host.data_ptr(),
+            [stride * item_size for stride in host.stride()],
+            writable=self._to_fill,
+            kind=KINDS[type(tensor)],
+            attributes=_attributes_of(tensor),
+        )
+
+    def finish_filling(self) -> None:
+        with torch.no_grad():
+            for tensor, host in self._described:
+                if host is tensor:
+                    # As after any change in place, a pending backward pass must notice.
+                    torch.autograd.graph.increment_version(tensor)
+                else:
+                    tensor.copy_(host)
+
+    def _stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
+        # Tensors that are tied get one stand-in, and so stay tied.
+        view = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        key = (*view, tensor.is_conj(), tensor.is_neg())
+        if key not in self._stand_ins:
+            # A copy even to fill: a name that the snapshot lacks must keep its values.
+            self._stand_ins[key] = tensor.detach().resolve_conj().resolve_neg().cpu()
+        return self._stand_ins[key]
+
+
+def dtype_of(info: TensorInfo) -> torch.dtype:
+    dtype = _torch_values.find_dtype(info.dtype)
+    if dtype is None or info.dtype.startswith("q"):
+        raise UnsupportedError(
+            f"{info.name!r} is {info.dtype}, and this PyTorch has no plain tensor of that dtype"
+        )
+    return dtype
+
+
+def allocate(info: TensorInfo, shape: Sequence[int], strides: Sequence[int]) -> tuple[Any, int]:
+    # On the host even under `with torch.device(...)`, since the engine writes to the address.
+    tensor = torch.empty_strided(shape, strides, dtype=dtype_of(info), device="cpu")
+    if type(tensor) is not torch.Tensor:
+        raise InvalidArgumentError(f"cannot load {info.name!r} while tensors are being faked")
+    return tensor, tensor.data_ptr()
+
+
+def wrap(buffer: Any, info: TensorInfo, strides: Sequence[int]) -> Any:
+    return torch.frombuffer(buffer, dtype=dtype_of(info)).as_strided_(info.shape, strides)
+
+
+def dress(tensor: Any, info: TensorInfo) -> Any:
+    requires_grad = info.attributes.get("requires_grad") is True
+    if info.kind == KINDS[torch.nn.Parameter]:
+        return torch.nn.Parameter(tensor, requires_grad)
+    return tensor.detach().requires_grad_() if requires_grad else tensor

@@ -1,0 +1,50 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings.hpp"
+#include "ckptdb/formats.hpp"
+
+namespace ckptdb::python {
+namespace {
+
+using namespace nb::literals;
+using Path = std::filesystem::path;
+
+/// `store` is a Store or a path. Returns the new snapshot's info, and what was left out.
+template <typename Target>
+nb::tuple import_to(const Path& source, const Target& store,
+                    const std::optional<std::string>& format, const SaveOptions& save) {
+  std::vector<std::pair<Path, std::string>> skipped;
+  const ImportOptions options{format, save, [&](const Path& file, std::string_view reason) {
+                                skipped.emplace_back(file, reason);
+                              }};
+  const SnapshotInfo info = without_gil([&] { return import_file(source, store, options); });
+  nb::list left_out;
+  for (const auto& [file, reason] : skipped) {
+    left_out.append(nb::make_tuple(file, reason));
+  }
+  return nb::make_tuple(from_info(info), left_out);
+}
+
+void export_to(const Snapshot& snapshot, const Path& destination,
+               const std::optional<std::string>& format, nb::handle root, nb::handle include) {
+  ExportOptions options{
+      .format = format, .include = to_texts(include), .progress = interruptible()};
+  if (!root.is_none()) {
+    options.root = to_text(root);
+  }
+  without_gil([&] { export_file(snapshot, destination, options); });
+}
+
+}  // namespace
+
+void bind_formats(nb::module_& module) {
+  module.def("import_file", import_to<Store>, "source"_a, "store"_a, "format"_a.none(),
+             "options"_a);
+  module.def("import_file", import_to<Path>, "source"_a, "store"_a, "format"_a.none(), "options"_a);
+  module.def("export_file", export_to, "snapshot"_a, "destination"_a, "format"_a.none(),
+             "root"_a.none(), "include"_a);
+}
+
+}  // namespace ckptdb::python

@@ -1,0 +1,86 @@
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+
+#include "bindings.hpp"
+#include "to_value.hpp"
+
+namespace ckptdb::python {
+namespace {
+
+using namespace nb::literals;
+
+std::vector<ReadRequest> to_requests(const nb::list& requests) {
+  std::vector<ReadRequest> converted;
+  for (const nb::handle request : requests) {
+    Slice slice;
+    for (const nb::handle range : request[2]) {
+      const auto [start, stop, step] = nb::cast<std::array<std::uint64_t, 3>>(range);
+      slice.push_back({start, stop, step});
+    }
+    converted.push_back({to_text(request[0]), nb::cast<const Tensor&>(request[1]), slice});
+  }
+  return converted;
+}
+
+nb::tuple tensor(const Snapshot& self, nb::handle name) {
+  const std::string wanted = to_text(name);
+  return from_info(without_gil([&] { return self.tensor(wanted); }));
+}
+
+Value tree(const Snapshot& self, nb::handle root, nb::handle include) {
+  const Selection selection{to_text(root), to_texts(include)};
+  return without_gil([&] { return self.tree(selection); });
+}
+
+void read(const Snapshot& self, const nb::list& requests) {
+  const auto converted = to_requests(requests);
+  without_gil([&] { self.read(converted, interruptible()); });
+}
+
+std::vector<Mapping> map(const Snapshot& self, nb::handle names, bool verify) {
+  const auto wanted = to_texts(names);
+  return without_gil([&] { return self.map_all(wanted, {verify, interruptible()}); });
+}
+
+nb::tuple load_into(const Snapshot& self, nb::handle state, nb::handle adapt, nb::handle root,
+                    bool strict) {
+  const Value targets = to_value(state, adapt);
+  const LoadIntoOptions options{to_text(root), strict, interruptible()};
+  const LoadStatus status = without_gil([&] { return self.load_into(targets, options); });
+  return nb::make_tuple(from_texts(status.missing), from_texts(status.unexpected));
+}
+
+nb::list attachments(const Snapshot& self) {
+  nb::list names;
+  for (const std::string& name : without_gil([&] { return self.attachments(); })) {
+    names.append(nb::bytes(name.data(), name.size()));
+  }
+  return names;
+}
+
+nb::bytes attachment(const Snapshot& self, const nb::bytes& name) {
+  const std::string wanted(name.c_str(), name.size());
+  return from_bytes(without_gil([&] { return self.attachment(wanted); }));
+}
+
+}  // namespace
+
+void bind_snapshot(nb::module_& module) {
+  nb::class_<Snapshot>(module, "Snapshot")
+      .def("info", [](const Snapshot& self) { return from_info(self.info()); })
+      .def("names",
+           [](const Snapshot& self) {
+             return from_texts(without_gil([&] { return self.names(); }));
+           })
+      .def("tensor", tensor, "name"_a.none())
+      .def("tree", tree, "root"_a.none(), "include"_a)
+      .def("read", read)
+      .def("map", map)
+      .def("load_into", load_into, "state"_a.none(), "adapt"_a, "root"_a.none(), "strict"_a)
+      .def("attachments", attachments)
+      .def("attachment", attachment);
+}
+
+}  // namespace ckptdb::python

@@ -1,0 +1,49 @@
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <bit>
+#include <utility>
+
+#include "bindings.hpp"
+#include "from_value.hpp"
+
+namespace ckptdb::python {
+namespace {
+
+using namespace nb::literals;
+
+void make_tensor(Tensor* self, std::string_view dtype, Shape shape, std::uintptr_t address,
+                 Strides strides, bool writable, bool big_endian, bool untouched,
+                 std::string_view kind, const nb::dict& attributes) {
+  const auto known = find_dtype(dtype);
+  if (!known) {
+    throw Error(ErrorCode::Unsupported, "the dtype " + cite(dtype) + " cannot be stored");
+  }
+  const Memory memory{std::bit_cast<const std::byte*>(address), std::move(strides), writable,
+                      big_endian, untouched};
+  new (self) Tensor{*known, std::move(shape), memory, std::string(kind), to_properties(attributes)};
+}
+
+int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+  const auto bytes = nb::inst_ptr<Mapping>(self)->bytes();
+  return PyBuffer_FillInfo(view, self, bytes.data(), static_cast<Py_ssize_t>(bytes.size()),
+                           /*readonly=*/0, flags);
+}
+
+}  // namespace
+
+void bind_tensors(nb::module_& module) {
+  nb::class_<Tensor>(module, "Tensor")
+      .def("__init__", make_tensor, "dtype"_a, "shape"_a, "address"_a, "strides"_a,
+           "writable"_a = false, "big_endian"_a = false, "untouched"_a = false, "kind"_a = "",
+           "attributes"_a = nb::dict());
+
+  static const std::array<PyType_Slot, 2> kBufferSlots{
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}}};
+  const nb::class_<Mapping> mapping(module, "Mapping", nb::type_slots(kBufferSlots.data()));
+
+  nb::class_<Value>(module, "Tree").def("tensors", tensors_in).def("build", from_value);
+}
+
+}  // namespace ckptdb::python

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckptdb/ckptdb.hpp"
+
+// Text, properties and plain records, between Python and C++. All need the GIL.
+namespace ckptdb::python {
+
+namespace nb = nanobind;
+
+/// Takes a new reference from the C API, or throws the exception that it set.
+[[nodiscard]] nb::object checked(PyObject* result);
+
+// UTF-8, with lone surrogates passed through so that every str survives.
+[[nodiscard]] std::string to_text(nb::handle text);
+[[nodiscard]] nb::object from_text(std::string_view text);
+[[nodiscard]] std::vector<std::string> to_texts(nb::handle texts);
+[[nodiscard]] nb::list from_texts(const std::vector<std::string>& texts);
+
+[[nodiscard]] Bytes to_bytes(nb::handle bytes);
+[[nodiscard]] nb::bytes from_bytes(const Bytes& bytes);
+
+/// The values are already of the built-in types that a Property can hold.
+[[nodiscard]] Properties to_properties(const nb::dict& properties);
+[[nodiscard]] nb::dict from_properties(const Properties& properties);
+
+// Tuples of the fields of ckptdb.SnapshotInfo and ckptdb._layout.TensorInfo.
+[[nodiscard]] nb::tuple from_info(const SnapshotInfo& info);
+[[nodiscard]] nb::tuple from_info(const TensorInfo& info);
+
+}  // namespace ckptdb::python

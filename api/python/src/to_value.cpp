@@ -1,0 +1,169 @@
+#include "to_value.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+namespace ckptdb::python {
+namespace {
+
+using namespace nb::literals;
+
+Value to_integer(nb::handle number) {
+  if (std::int64_t small = 0; nb::try_cast(number, small)) {
+    return small;
+  }
+  const auto size = nb::cast<std::size_t>(number.attr("bit_length")()) / 8 + 1;
+  return BigInt{to_bytes(number.attr("to_bytes")(size, "little", "signed"_a = true))};
+}
+
+bool is_scalar(nb::handle object) {
+  const PyTypeObject* type = Py_TYPE(object.ptr());
+  return object.is_none() || type == &PyBool_Type || type == &PyLong_Type ||
+         type == &PyFloat_Type || type == &PyUnicode_Type || type == &PyBytes_Type;
+}
+
+/// Python shares constants at will, so it means nothing that a tuple of scalars is seen twice.
+bool holds_objects(nb::handle tuple) { return !std::all_of(tuple.begin(), tuple.end(), is_scalar); }
+
+Value to_scalar(nb::handle object) {
+  if (nb::isinstance<nb::bool_>(object)) {
+    return nb::cast<bool>(object);
+  }
+  if (nb::isinstance<nb::int_>(object)) {
+    return to_integer(object);
+  }
+  if (nb::isinstance<nb::float_>(object)) {
+    return nb::cast<double>(object);
+  }
+  if (nb::isinstance<nb::str>(object)) {
+    return to_text(object);
+  }
+  return object.is_none() ? Value() : Value(to_bytes(object));
+}
+
+struct Place {
+  std::string name;
+  std::uint64_t depth = 0;
+  bool can_link = true;  ///< False in a key or a tag's detail, which have no names.
+
+  [[nodiscard]] Place child(std::string_view part) const {
+    return {can_link ? child_name(name, part) : name, depth + 1, can_link};
+  }
+  [[nodiscard]] Place nameless() const { return {name, depth + 1, false}; }
+  [[nodiscard]] std::string cited() const { return name.empty() ? "the state" : cite(name); }
+};
+
+class Converter {
+ public:
+  explicit Converter(nb::handle adapt) : adapt_(adapt) {}
+
+  Value convert(nb::handle object, const Place& place) {
+    if (is_scalar(object)) {
+      return to_scalar(object);
+    }
+    const auto seen = place.can_link ? seen_.find(object.ptr()) : seen_.end();
+    if (seen == seen_.end()) {
+      return convert_new(object, place, place.can_link);
+    }
+    if (seen->second.is_open_tag) {
+      throw Error(ErrorCode::Unsupported, place.cited() + " closes a cycle on a " +
+                                              nb::inst_name(object).c_str() +
+                                              ", and only a dict or a list can contain itself");
+    }
+    return Link{seen->second.name};
+  }
+
+ private:
+  struct Seen {
+    nb::object object;  ///< Held, so that no other object gets its address.
+    std::string name;
+    bool is_open_tag = false;
+  };
+
+  Value convert_new(nb::handle object, const Place& place, bool is_link_target) {
+    if (place.depth > limits::kTreeDepth) {
+      throw Error(ErrorCode::InvalidArgument, "the state is nested past the limit of " +
+                                                  std::to_string(limits::kTreeDepth) + " levels");
+    }
+    const auto remember = [&](bool is_open_tag) {
+      if (is_link_target) {
+        seen_.insert_or_assign(object.ptr(), Seen{nb::borrow(object), place.name, is_open_tag});
+      }
+    };
+    if (PyDict_CheckExact(object.ptr())) {
+      remember(false);
+      return convert_dict(object, place);
+    }
+    if (PyList_CheckExact(object.ptr())) {
+      remember(false);
+      return convert_items(object, place);
+    }
+    if (PyTuple_CheckExact(object.ptr())) {
+      // A tuple cannot be built before its items, so it is a target only once they are done.
+      Tuple tuple{convert_items(object, place)};
+      if (holds_objects(object)) {
+        remember(false);
+      }
+      return tuple;
+    }
+    const nb::object adapted = adapt_(object, from_text(place.name));
+    if (nb::isinstance<Tensor>(adapted)) {
+      return nb::cast<const Tensor&>(adapted);
+    }
+    remember(true);
+    Tagged tagged{to_text(adapted[0]), convert_content(adapted[1], place),
+                  convert(adapted[2], place.nameless())};
+    remember(false);
+    if (is_link_target && is_scalar(adapted[1])) {
+      seen_.erase(object.ptr());
+    }
+    return tagged;
+  }
+
+  /// Content shares its tag's name, so a link could not tell the two apart.
+  Value convert_content(nb::handle content, const Place& place) {
+    return is_scalar(content) ? to_scalar(content) : convert_new(content, place.child(""), false);
+  }
+
+  // Both work on a copy, because adapt() runs code that could change the container.
+  List convert_items(nb::handle sequence, const Place& place) {
+    List items;
+    for (const nb::handle item : nb::tuple(sequence)) {
+      items.push_back(is_scalar(item) ? to_scalar(item)
+                                      : convert(item, place.child(std::to_string(items.size()))));
+    }
+    return items;
+  }
+
+  Dict convert_dict(nb::handle dict, const Place& place) {
+    const nb::list pairs = nb::borrow<nb::dict>(dict).items();
+    const Place for_keys = place.nameless();
+    Dict entries;
+    for (const nb::handle pair : pairs) {
+      entries.emplace_back(convert(pair[0], for_keys), None());
+    }
+    const std::vector<std::string> parts = names_of_keys(entries, place);
+    for (std::size_t at = 0; at < entries.size(); ++at) {
+      entries[at].second = convert(pairs[at][1], place.child(parts[at]));
+    }
+    return entries;
+  }
+
+  static std::vector<std::string> names_of_keys(const Dict& entries, const Place& place) {
+    try {
+      return key_names(entries);
+    } catch (const Error& error) {
+      throw Error(error.code(), place.cited() + ": " + error.what());
+    }
+  }
+
+  nb::handle adapt_;
+  std::unordered_map<PyObject*, Seen> seen_;
+};
+
+}  // namespace
+
+Value to_value(nb::handle state, nb::handle adapt) { return Converter(adapt).convert(state, {}); }
+
+}  // namespace ckptdb::python
