@@ -4,8 +4,8 @@
 
 namespace ckptdb {
 
-const TensorInfo& Mapping::info() const noexcept { return tensor_->info(); }
+const TensorInfo& Mapping::info() const noexcept { return *tensor_->info; }
 
-std::span<std::byte> Mapping::bytes() const noexcept { return tensor_->bytes(); }
+std::span<std::byte> Mapping::bytes() const noexcept { return tensor_->bytes; }
 
 }  // namespace ckptdb

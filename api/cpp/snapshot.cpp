@@ -67,7 +67,7 @@ LoadStatus Snapshot::load_into(const Value& state, const LoadIntoOptions& option
 std::vector<Mapping> Snapshot::map_all(std::span<const std::string> names,
                                        const MapOptions& options) const {
   std::vector<Mapping> mappings;
-  for (auto& tensor : engine::MappedTensor::map(pinned_, names, options)) {
+  for (auto& tensor : engine::map_tensors(pinned_, names, options)) {
     mappings.push_back(Mapping(std::move(tensor)));
   }
   return mappings;

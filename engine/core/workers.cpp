@@ -32,8 +32,8 @@ unsigned usable_cores() {
 
 }  // namespace
 
-Workers::Workers(unsigned threads, const Progress& progress)
-    : threads_(threads == 0 ? usable_cores() : threads),
+Workers::Workers(unsigned threads, const Progress& progress, unsigned at_least)
+    : threads_(threads == 0 ? std::max(usable_cores(), at_least) : threads),
       progress_(progress),
       last_report_(std::chrono::steady_clock::now()) {}
 

@@ -19,6 +19,8 @@ struct Extent {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
 
+  [[nodiscard]] std::uint64_t end() const { return offset + size; }
+
   auto operator<=>(const Extent&) const = default;
 };
 

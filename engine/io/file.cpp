@@ -119,7 +119,9 @@ void File::read(std::uint64_t offset, std::span<std::byte> out) const {
 }
 
 std::vector<std::byte> File::read_bytes(std::uint64_t offset, std::uint64_t size) const {
-  check_holds(offset, size);
+  if (size > 64 * kKiB) {
+    check_holds(offset, size);
+  }
   std::vector<std::byte> bytes(size);
   read(offset, bytes);
   return bytes;

@@ -43,7 +43,7 @@ class File {
   [[nodiscard]] std::size_t read_up_to(std::uint64_t offset, std::span<std::byte> out) const;
   /// Fills `out`. Throws Corruption if the file ends first.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
-  /// As read(), but checks `size` against the file before it allocates.
+  /// As read(), but checks a large `size` against the file before it allocates.
   [[nodiscard]] std::vector<std::byte> read_bytes(std::uint64_t offset, std::uint64_t size) const;
   /// Throws Corruption if the file ends before this range does.
   void check_holds(std::uint64_t offset, std::uint64_t size) const;

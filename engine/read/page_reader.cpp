@@ -38,8 +38,8 @@ void PageReader::read_ahead(std::span<const Page* const> pages) {
   std::vector<Extent> runs;
   for (const Extent& extent : extents) {
     if (!runs.empty() && runs.back().segment == extent.segment &&
-        extent.offset <= runs.back().offset + runs.back().size + kLargestGap) {
-      runs.back().size = extent.offset + extent.size - runs.back().offset;
+        extent.offset <= runs.back().end() + kLargestGap) {
+      runs.back().size = extent.end() - runs.back().offset;
     } else {
       runs.push_back(extent);
     }

@@ -15,6 +15,8 @@ namespace {
 
 /// Past this, what is read will not stay in the processor's caches anyway.
 constexpr std::uint64_t kLargeRead = 8 * kMiB;
+/// Each reader has one window of read-ahead in flight, and a disk needs several to reach its speed.
+constexpr unsigned kFewestReaders = 8;
 
 Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
   if (into.dtype != dtype || into.shape != shape) {
@@ -84,7 +86,7 @@ void ReadPlan::run(const Progress& progress) const {
   const bool is_large = std::reduce(job_bytes_.begin(), job_bytes_.end()) > kLargeRead;
   SegmentFiles files(snapshot_.store().layout, is_large ? SegmentFiles::Pattern::Sequential
                                                         : SegmentFiles::Pattern::Scattered);
-  Workers workers(snapshot_.store().options.threads, progress);
+  Workers workers(snapshot_.store().options.threads, progress, kFewestReaders);
   workers.run(job_bytes_, [&](Batch batch) {
     PageReader reader(files);
     for (std::size_t at = batch.first; at < batch.last; ++at) {

@@ -40,6 +40,7 @@ def torch_if_installed() -> Framework | None:
     return _torch
 
 
+@functools.cache
 def choose(framework: FrameworkName, kind: str) -> Framework:
     if framework == "numpy" or (framework is None and not kind.startswith("torch.")):
         return _numpy

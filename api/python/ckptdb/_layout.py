@@ -1,5 +1,6 @@
 """Where the items of a tensor lie in memory, whatever the framework."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,12 @@ class TensorInfo(NamedTuple):
     shape: tuple[int, ...]
     kind: str
     attributes: dict[str, Any]
+
+
+@functools.lru_cache(maxsize=1024)
+def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Remembered, because a model repeats a few shapes many times."""
+    return tuple(dense_strides(shape))
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> list[int]:
@@ -33,7 +40,7 @@ def dim_order_attribute(shape: Sequence[int], strides: Sequence[int]) -> dict[st
     return {} if order == list(dims) else {"dim_order": order}
 
 
-def saved_dim_order(info: TensorInfo) -> list[int] | None:
+def _saved_dim_order(info: TensorInfo) -> list[int] | None:
     order = info.attributes.get("dim_order")
     is_valid = (
         isinstance(order, list)
@@ -43,7 +50,16 @@ def saved_dim_order(info: TensorInfo) -> list[int] | None:
     return order if is_valid else None
 
 
+def saved_strides(info: TensorInfo) -> Sequence[int]:
+    """The strides that a tensor comes back with."""
+    if "dim_order" not in info.attributes:
+        return row_major_strides(info.shape)
+    return dense_strides(info.shape, _saved_dim_order(info))
+
+
 def is_row_major(info: TensorInfo) -> bool:
     """Whether the stored bytes can serve as they are. Dimensions of length one lie anywhere."""
-    order = [dim for dim in saved_dim_order(info) or () if info.shape[dim] != 1]
+    if "dim_order" not in info.attributes:
+        return True
+    order = [dim for dim in _saved_dim_order(info) or () if info.shape[dim] != 1]
     return order == sorted(order)

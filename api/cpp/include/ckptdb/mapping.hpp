@@ -11,7 +11,7 @@
 namespace ckptdb {
 
 namespace engine {
-class MappedTensor;
+struct MappedTensor;
 }
 
 /// A tensor's bytes, paged in from the store as they are touched. Copies share the same memory,

@@ -60,8 +60,8 @@ class CKPTDB_API Snapshot {
   /// tensors that are tied in `state` differ in the snapshot.
   LoadStatus load_into(const Value& state, const LoadIntoOptions& options = {}) const;
 
-  /// Maps tensors without copying them, each into memory of its own. What is mapped is not checked
-  /// unless `options` says so. Small tensors and short runs of pages are checked copies.
+  /// Maps tensors without copying them, and no two overlap. What is mapped is not checked unless
+  /// `options` says so. Where a tensor's pages are scattered, the short runs are checked copies.
   [[nodiscard]] std::vector<Mapping> map_all(std::span<const std::string> names,
                                              const MapOptions& options = {}) const;
   [[nodiscard]] Mapping map(std::string_view name, const MapOptions& options = {}) const;

@@ -25,7 +25,8 @@ enum class Mode : std::uint8_t {
 
 struct OpenOptions {
   Mode mode = Mode::Read;
-  unsigned threads = 0;  ///< For each save or read. 0 means every core that the process may use.
+  /// For each save or read. 0 means one for each usable core, and for a read at least eight.
+  unsigned threads = 0;
   /// How long a change waits for the store's lock before it fails with ETIMEDOUT.
   std::chrono::milliseconds lock_timeout = std::chrono::minutes(5);
   /// Called often during such a wait, on the waiting thread. It may throw to give up.
