@@ -1,0 +1,25 @@
+file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp cpp/support/*.cpp)
+add_executable(ckptdb_tests ${sources})
+# Some tests go below the public API, to the format and to the file-system seam.
+target_include_directories(ckptdb_tests PRIVATE cpp ${PROJECT_SOURCE_DIR}/engine)
+target_link_libraries(ckptdb_tests PRIVATE ckptdb_static Catch2::Catch2 fmt::fmt system::zstd
+                      Threads::Threads)
+# The time goes into the engine, and optimising Catch2's macros would only slow the build.
+target_compile_options(ckptdb_tests PRIVATE -O0)
+ckptdb_warnings(ckptdb_tests)
+
+# One CTest test for each file, whose name is a tag.
+file(GLOB suites CONFIGURE_DEPENDS cpp/*_test.cpp)
+foreach(suite ${suites})
+  get_filename_component(name ${suite} NAME_WE)
+  add_test(NAME ${name} COMMAND ckptdb_tests --filenames-as-tags --warn NoAssertions "[#${name}]")
+endforeach()
+
+# Compiled here so that the linters see it; the test builds it again against an installed copy.
+add_executable(ckptdb_example ${PROJECT_SOURCE_DIR}/docs/examples/cpp/save_and_load.cpp)
+target_link_libraries(ckptdb_example PRIVATE ckptdb::ckptdb)
+ckptdb_warnings(ckptdb_example)
+if(NOT CKPTDB_SANITIZE)
+  add_test(NAME installed_package
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.sh ${PROJECT_BINARY_DIR})
+endif()

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Installs the C++ library from the given build, and builds and runs the example against that alone.
+set -euo pipefail
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+cmake --install "$1" --component cpp --prefix "$scratch/prefix"
+if grep -rE '#include <(fmt/|lmdb|zstd|xxh|nlohmann)' "$scratch/prefix/include"; then
+  echo "A public header includes a dependency's."
+  exit 1
+fi
+
+cmake -S "$(dirname "$0")/../docs/examples/cpp" -B "$scratch/build" -DCMAKE_PREFIX_PATH="$scratch/prefix"
+cmake --build "$scratch/build"
+output=$("$scratch/build/save_and_load" "$scratch/store")
+echo "$output"
+[[ $output == *"snapshot 2: row 100 starts with 42, row 0 with 0.5"* ]]

@@ -1,0 +1,80 @@
+import struct
+import subprocess
+import sys
+import sysconfig
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = Path(sysconfig.get_path("scripts")) / "ckptdb"
+
+
+def bits(tensor):
+    """The row-major, little-endian bytes of a tensor or array."""
+    if isinstance(tensor, np.ndarray):
+        return tensor.astype(tensor.dtype.newbyteorder("=")).tobytes()
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    as_integers = {1: torch.uint8, 2: torch.int16, 4: torch.int32}.get(plain.element_size())
+    return (plain.view(as_integers) if as_integers else plain).numpy().tobytes()
+
+
+def assert_same(found, expected):
+    """The same types, order and bits, all the way down."""
+    assert type(found) is type(expected)
+    if isinstance(expected, torch.Tensor | np.ndarray):
+        is_array = isinstance(expected, np.ndarray)
+        assert found.dtype == (expected.dtype.newbyteorder("=") if is_array else expected.dtype)
+        assert found.shape == expected.shape
+        has_same_bits = bits(found) == bits(expected)
+        assert has_same_bits
+    elif isinstance(expected, dict):
+        assert_same(list(found.items()), list(expected.items()))
+    elif isinstance(expected, list | tuple):
+        for found_item, expected_item in zip(found, expected, strict=True):
+            assert_same(found_item, expected_item)
+    elif isinstance(expected, np.generic):
+        assert found.tobytes() == expected.tobytes()
+    elif isinstance(expected, float | complex):
+        assert struct.pack("dd", found.real, found.imag) == struct.pack(
+            "dd", expected.real, expected.imag
+        )
+    else:
+        assert found == expected
+
+
+def files_of(folder):
+    """Every file below `folder`, with its content."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def python_command(script, *arguments):
+    return [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+
+
+def run_python(script, *arguments, **options):
+    """Runs a script in a new process, which must succeed, and returns what it printed."""
+    done = subprocess.run(
+        python_command(script, *arguments), capture_output=True, text=True, timeout=300, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run_command(*arguments, status=0):
+    done = subprocess.run(
+        [COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def public_file(name):
+    """A file that another project published, if a copy lies beside this checkout."""
+    path = ROOT.parent / "shared" / "fixtures" / name
+    if not path.exists():
+        pytest.skip(f"the public test file {name} is not here")
+    return path
