@@ -1,0 +1,241 @@
+"""ckptdb and its peers behind one interface, each with its fastest documented settings.
+
+A peer's import is inside the method that needs it, so one that is missing only drops out.
+"""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from states import State
+
+import ckptdb
+
+CORES = len(os.sched_getaffinity(0))
+ROWS = slice(4, 12)
+
+
+class Contender:
+    """A method that a contender does not define is a workload that it sits out."""
+
+    name: str
+
+    def __init__(self, parent: Path) -> None:
+        self.folder = parent / self.name.replace(" ", "-")
+        self.folder.mkdir()
+        self.file = self.folder / "state"
+
+    def write(self, state: State) -> None:
+        raise NotImplementedError
+
+    def restore(self, target: State) -> None:
+        raise NotImplementedError
+
+    def read_rows(self, name: str) -> torch.Tensor:
+        """Opens the checkpoint and copies out ROWS of one tensor."""
+        raise NotImplementedError
+
+    def map_all(self) -> Any:
+        raise NotImplementedError
+
+    def save(self, state: State) -> None:
+        """A save counts until it is durable."""
+        self.write(state)
+        for path in (*self.folder.rglob("*"), self.folder):
+            descriptor = os.open(path, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+
+    def prepare_to_save(self) -> None:
+        """Not timed: no one pays for deleting the last checkpoint."""
+        shutil.rmtree(self.folder)
+        self.folder.mkdir()
+
+    def drop_cached_pages(self) -> None:
+        for path in self.folder.rglob("*"):
+            descriptor = os.open(path, os.O_RDONLY)
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            os.close(descriptor)
+
+
+class Incremental(Contender):
+    """Keeps its earlier checkpoints, and syncs for itself."""
+
+    def save(self, state: State) -> None:
+        self.write(state)
+
+    def prepare_to_save(self) -> None:
+        pass
+
+
+class Ckptdb(Incremental):
+    name = "ckptdb"
+
+    def write(self, state: State) -> None:
+        self.last_save = ckptdb.open(self.folder, "a").save(state)
+
+    def restore(self, target: State) -> None:
+        ckptdb.open(self.folder).snapshot().load_into(target)
+
+    def read_rows(self, name: str) -> torch.Tensor:
+        rows: torch.Tensor = ckptdb.open(self.folder).snapshot().tensor(name)[ROWS]
+        return rows
+
+    def map_all(self) -> Any:
+        return ckptdb.open(self.folder).load(mmap=True)
+
+
+class PlainWrite(Contender):
+    """No format at all: write every tensor, then sync."""
+
+    name = "plain write"
+
+    def write(self, state: State) -> None:
+        with self.file.open("wb") as file:
+            for tensor in state.values():
+                file.write(tensor.view(torch.uint8).numpy().data)
+
+
+class Safetensors(Contender):
+    name = "safetensors"
+
+    def write(self, state: State) -> None:
+        from safetensors.torch import save_file
+
+        save_file(state, self.file)
+
+    def restore(self, target: State) -> None:
+        for name, tensor in self.map_all().items():
+            target[name].copy_(tensor)
+
+    def read_rows(self, name: str) -> torch.Tensor:
+        from safetensors import safe_open
+
+        with safe_open(self.file, "pt") as file:
+            rows: torch.Tensor = file.get_slice(name)[ROWS].clone()
+        return rows
+
+    def map_all(self) -> Any:
+        from safetensors.torch import load_file
+
+        return load_file(self.file)
+
+
+class TorchSave(Contender):
+    name = "torch.save"
+
+    def write(self, state: State) -> None:
+        torch.serialization.set_crc32_options(False)
+        torch.save(state, self.file)
+
+    def restore(self, target: State) -> None:
+        for name, tensor in self.map_all().items():
+            target[name].copy_(tensor)
+
+    def read_rows(self, name: str) -> torch.Tensor:
+        rows: torch.Tensor = self.map_all()[name][ROWS].clone()
+        return rows
+
+    def map_all(self) -> Any:
+        return torch.load(self.file, mmap=True, weights_only=True)
+
+
+class Dcp(Contender):
+    name = "DCP"
+
+    def write(self, state: State) -> None:
+        from torch.distributed.checkpoint.filesystem import FileSystemWriter
+        from torch.distributed.checkpoint.state_dict_saver import save
+
+        save(state, storage_writer=FileSystemWriter(self.file, thread_count=CORES), no_dist=True)
+
+    def restore(self, target: State) -> None:
+        from torch.distributed.checkpoint.state_dict_loader import load
+
+        load(target, checkpoint_id=self.file, no_dist=True)
+
+
+class Orbax(Contender):
+    name = "Orbax"
+
+    def _checkpointer(self) -> Any:
+        import orbax.checkpoint as ocp
+
+        return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
+
+    def write(self, state: State) -> None:
+        self._checkpointer().save(self.file, {name: t.numpy() for name, t in state.items()})
+
+    def restore(self, target: State) -> None:
+        for name, array in self._checkpointer().restore(self.file).items():
+            target[name].copy_(torch.from_numpy(array))
+
+
+class Moonclip(Incremental):
+    name = "Moonclip"
+    _manager: Any = None
+    _step = 0
+
+    def write(self, state: State) -> None:
+        import moonclip
+
+        if self._manager is None:
+            self._manager = moonclip.MoonclipManager(
+                str(self.folder), compression_level=0, async_save=False
+            )
+        self._step += 1
+        self._latest = self._manager.save_tensors(self._step, state)
+        self._manager.flush()
+
+    def restore(self, target: State) -> None:
+        for name, data in self._manager.load(self._latest).items():
+            target[name].view(-1).copy_(torch.frombuffer(data, dtype=target[name].dtype))
+
+
+class Ztensor(Contender):
+    name = "ztensor"
+
+    def write(self, state: State) -> None:
+        from ztensor.numpy import save_file
+
+        save_file({name: tensor.numpy() for name, tensor in state.items()}, str(self.file))
+
+    def restore(self, target: State) -> None:
+        for name, tensor in self.map_all().items():
+            target[name].copy_(tensor)
+
+    def read_rows(self, name: str) -> torch.Tensor:
+        import ztensor
+
+        with ztensor.open(str(self.file)) as file:
+            return torch.from_numpy(np.from_dlpack(file[name])[ROWS].copy())
+
+    def map_all(self) -> Any:
+        import ztensor
+
+        with ztensor.open(str(self.file)) as file:
+            return {tensor.name: torch.from_dlpack(tensor) for tensor in file.values()}
+
+
+class Tensorizer(Contender):
+    name = "tensorizer"
+
+    def write(self, state: State) -> None:
+        from tensorizer import TensorSerializer
+
+        serializer = TensorSerializer(self.file)
+        serializer.write_state_dict(state)
+        serializer.close()
+
+    def restore(self, target: State) -> None:
+        from tensorizer import TensorDeserializer
+
+        with TensorDeserializer(self.file, device="cpu", num_readers=CORES) as tensors:
+            for name, tensor in tensors.items():
+                target[name].copy_(tensor)
+
+
+ALL = [Ckptdb, PlainWrite, Safetensors, TorchSave, Dcp, Orbax, Moonclip, Ztensor, Tensorizer]

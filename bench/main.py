@@ -1,0 +1,61 @@
+"""Runs the benchmarks beside the peers, and prints Markdown."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import platform
+import tempfile
+from pathlib import Path
+
+import contenders
+import memory
+import speed
+from timing import in_new_process
+
+WORKLOADS = {
+    "dense-save": speed.dense_save,
+    "sparse-save": speed.sparse_save,
+    "restore": speed.restore,
+    "restore-by-copy": speed.restore_by_copy,
+    "rows": speed.rows,
+    "map": speed.lazy_map,
+    "memory": memory.memory,
+}
+PACKAGES = [
+    "ckptdb",
+    "torch",
+    "safetensors",
+    "orbax-checkpoint",
+    "moonclip",
+    "ztensor",
+    "tensorizer",
+]
+
+
+def describe_setting() -> str:
+    versions = []
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{package} {importlib.metadata.version(package)}")
+    return f"{contenders.CORES} cores, Linux {platform.release()}; {', '.join(versions)}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
+    parser.add_argument("--rounds", type=int, default=7, help="for the slowest workloads")
+    parser.add_argument(
+        "--folder", type=Path, default=Path.cwd(), help="on the disk to measure; needs 40 GB"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {unknown.pop()!r}")
+
+    print(describe_setting(), flush=True)
+    for name in arguments.workloads or WORKLOADS:
+        with tempfile.TemporaryDirectory(prefix="ckptdb-bench-", dir=arguments.folder) as folder:
+            in_new_process(WORKLOADS[name], Path(folder).resolve(), arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()

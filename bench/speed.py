@@ -1,0 +1,142 @@
+"""The timed workloads. Each takes an empty folder and the number of rounds."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import contenders
+import states
+import torch
+from contenders import Ckptdb, Contender
+from states import State
+from timing import in_new_process, race, settle
+
+
+def _saved(folder: Path, state: State, kinds: list[type[Contender]]) -> list[Contender]:
+    ready = []
+    for kind in kinds:
+        try:
+            contender = kind(folder)
+            contender.save(state)
+            ready.append(contender)
+        except ImportError as error:
+            print(f"\n{kind.name} does not run: {error!r}")
+    return ready
+
+
+def _able_to(method: str) -> list[type[Contender]]:
+    return [k for k in contenders.ALL if getattr(k, method) is not getattr(Contender, method)]
+
+
+def _require_equal(found: State, expected: State) -> None:
+    if not all(torch.equal(found[name], tensor) for name, tensor in expected.items()):
+        raise AssertionError("a contender gave back other values than it saved")
+
+
+def dense_save(folder: Path, rounds: int) -> None:
+    state = states.training_state()
+    everyone = [kind(folder) for kind in contenders.ALL]
+
+    def before(contender: Contender) -> None:
+        settle(contender)
+        for other in everyone:
+            other.drop_cached_pages()
+
+    race(
+        "Durable save, every value changed",
+        everyone,
+        lambda contender: contender.save(state),
+        rounds=rounds,
+        before_round=lambda: states.change_every_value(state),
+        before=before,
+    )
+
+
+def sparse_save(folder: Path, rounds: int) -> None:
+    state = states.training_state()
+    changing = states.one_percent_of(state)
+    ours = Ckptdb(folder)
+    ours.save(state)
+    race(
+        "Durable save, 1% of the bytes changed in whole tensors",
+        [ours, *_saved(folder, state, [contenders.Safetensors, contenders.Moonclip])],
+        lambda contender: contender.save(state),
+        rounds=rounds,
+        before_round=lambda: states.change_every_value(changing),
+        before=settle,
+    )
+    excess = ours.last_save.bytes_written - states.size_of(changing)
+    print(
+        f"\nckptdb wrote the {states.size_of(changing) / 1e6:.1f} MB that changed, "
+        f"plus {excess / states.size_of(state):.3%} of the state."
+    )
+
+
+def _race_to_restore(folder: Path, warm: int, cold: int, peers: list[type[Contender]]) -> None:
+    state = states.training_state()
+    everyone = _saved(folder, state, [Ckptdb, *peers])
+
+    def check(result: None) -> None:
+        _require_equal(target, state)
+        for tensor in target.values():
+            tensor.zero_()
+
+    def run(contender: Contender) -> None:
+        contender.restore(target)
+
+    def drop_all(contender: Contender) -> None:
+        for each in everyone:
+            each.drop_cached_pages()
+
+    # Warm comes first: a file is fastest to map in the large folios that writing it leaves.
+    target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
+    title = "Restore into existing tensors"
+    race(f"{title}, warm", everyone, run, rounds=warm, check=check)
+    race(f"{title}, cold", everyone, run, rounds=cold, before=drop_all, check=check)
+
+
+def restore(folder: Path, rounds: int) -> None:
+    _race_to_restore(folder, 3 * rounds, rounds, _able_to("map_all")[1:])
+
+
+def restore_by_copy(folder: Path, rounds: int) -> None:
+    """Peers that do not map files hold gigabytes, which would push others out of the cache."""
+    for peer in _able_to("restore"):
+        if peer not in _able_to("map_all"):
+            with tempfile.TemporaryDirectory(dir=folder) as own:
+                in_new_process(_race_to_restore, Path(own), 3, 3, [peer])
+
+
+def _race_for_rows(
+    folder: Path, rounds: int, state: State, name: str, kinds: list[type[Contender]]
+) -> None:
+    folder.mkdir()
+    race(
+        f"Open and read 8 rows, among {len(state):,} tensors",
+        _saved(folder, state, kinds),
+        lambda contender: contender.read_rows(name),
+        rounds=rounds,
+        check=lambda rows: _require_equal({name: rows}, {name: state[name][contenders.ROWS]}),
+    )
+
+
+def rows(folder: Path, rounds: int) -> None:
+    kinds = _able_to("read_rows")
+    _race_for_rows(folder / "few", 10 * rounds, states.training_state(), "model.wte.weight", kinds)
+    kinds.remove(contenders.TorchSave)  # It takes many seconds to open so many.
+    _race_for_rows(folder / "many", rounds, states.many_tensors(), "experts.54321.weight", kinds)
+
+
+def lazy_map(folder: Path, rounds: int) -> None:
+    state = states.training_state()
+
+    def check(mapped: Any) -> None:
+        _require_equal(mapped, state)
+
+    race(
+        "Map every tensor lazily",
+        _saved(folder, state, _able_to("map_all")),
+        lambda contender: contender.map_all(),
+        rounds=10 * rounds,
+        check=check,
+    )

@@ -1,0 +1,100 @@
+"""Times contenders in turn, and prints the result as a Markdown table."""
+
+import ctypes
+import gc
+import logging
+import multiprocessing
+import os
+import random
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+from contenders import Ckptdb, Contender
+
+T = TypeVar("T")
+C = TypeVar("C", bound=Contender)
+
+
+def _nothing(*arguments: Any) -> None:
+    pass
+
+
+def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
+    """So that no workload runs in the memory that another has left behind."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _silence_peers) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _silence_peers() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+
+
+def race(
+    title: str,
+    contenders: Sequence[C],
+    timed: Callable[[C], object],
+    *,
+    rounds: int,
+    before_round: Callable[[], None] = _nothing,
+    before: Callable[[C], None] = _nothing,
+    check: Callable[[Any], None] = _nothing,
+) -> None:
+    """Each round has another order. The first round warms up, and is checked."""
+    times: dict[str, list[float]] = {contender.name: [] for contender in contenders}
+    notes = []
+    for number in range(rounds + 1):
+        before_round()
+        for contender in random.Random(number).sample(contenders, len(contenders)):
+            if contender.name not in times:
+                continue
+            before(contender)
+            start = time.perf_counter()
+            try:
+                result = timed(contender)
+            except NotImplementedError:
+                del times[contender.name]
+                continue
+            except Exception as error:
+                if isinstance(contender, Ckptdb):
+                    raise
+                del times[contender.name]
+                notes.append(f"{contender.name} does not run: {error!r}")
+                continue
+            times[contender.name].append(time.perf_counter() - start)
+            if number == 0:
+                check(result)
+            del result
+            _release_freed_memory()
+    _print_table(title, {name: seconds[1:] for name, seconds in times.items()}, notes)
+
+
+def _release_freed_memory() -> None:
+    """malloc tidies up after many small frees only later, which would be on another's time."""
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+def settle(contender: Contender) -> None:
+    """Before a save: nobody inherits another's dirty pages, or gains from its own cached ones."""
+    contender.prepare_to_save()
+    contender.drop_cached_pages()
+    gc.collect()
+    os.sync()
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
+
+
+def _print_table(title: str, times: dict[str, list[float]], notes: list[str]) -> None:
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    print(f"\n### {title}\n\n| | median, ms | range, ms | time over ckptdb's |\n|---|--:|--:|--:|")
+    for name in sorted(medians, key=lambda name: medians[name]):
+        spread = f"{_milliseconds(min(times[name]))} to {_milliseconds(max(times[name]))}"
+        ratio = medians[name] / medians[Ckptdb.name]
+        print(f"| {name} | {_milliseconds(medians[name])} | {spread} | {ratio:.2f} |")
+    print("".join(f"\n{note}\n" for note in notes), end="", flush=True)
