@@ -1,0 +1,43 @@
+# Sourced by the other scripts: installs what is missing, and builds ckptdb into a Python
+# environment. The environment lives outside the checkout because PyTorch is a large download.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${CKPTDB_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/ckptdb/venv}
+build=$root/build/package
+
+need_system_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu, so the equivalents of these must be installed: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "== Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_python_packages() {
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+  [[ $PATH == "$venv/bin:"* ]] || export PATH=$venv/bin:$PATH
+  echo "== Checking for $* in $venv"
+  pip install --quiet --disable-pip-version-check "$@"
+}
+
+# The arguments are CMake options, as NAME=VALUE.
+install_ckptdb() {
+  need_system_packages g++ cmake ninja-build ccache ca-certificates python3-dev python3-venv \
+    liblmdb-dev libzstd-dev libxxhash-dev libfmt-dev libcli11-dev nlohmann-json3-dev catch2
+  need_python_packages 'scikit-build-core>=1.0' 'nanobind>=2.4' numpy
+  echo "== Building ckptdb, which takes a few minutes the first time"
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache
+  local defines=("$@" CMAKE_EXPORT_COMPILE_COMMANDS=ON "CKPTDB_WERROR=${CKPTDB_WERROR:-OFF}")
+  pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps --force-reinstall \
+    "--config-settings=build-dir=$build" "${defines[@]/#/--config-settings=cmake.define.}" "$root"
+}
