@@ -11,6 +11,6 @@ target_link_libraries(ckptdb_engine
   PUBLIC fmt::fmt
   PRIVATE system::lmdb system::zstd system::xxhash Threads::Threads)
 if(CKPTDB_XXHASH_DISPATCH)
-  set_source_files_properties(codec/hash.cpp PROPERTIES COMPILE_DEFINITIONS CKPTDB_XXHASH_DISPATCH)
+  target_compile_definitions(ckptdb_engine PRIVATE CKPTDB_XXHASH_DISPATCH)
 endif()
 ckptdb_warnings(ckptdb_engine)

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp cpp/support/*.cpp)
 add_executable(ckptdb_tests ${sources})
+set_source_files_properties(cpp/support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Some tests go below the public API, to the format and to the file-system seam.
 target_include_directories(ckptdb_tests PRIVATE cpp ${PROJECT_SOURCE_DIR}/engine)
 target_link_libraries(ckptdb_tests PRIVATE ckptdb_static Catch2::Catch2 fmt::fmt system::zstd

@@ -34,7 +34,7 @@ const Converter& choose(const std::optional<std::string>& format, const Path& pa
     throw Error(ErrorCode::InvalidArgument,
                 fmt::format("there is no format {}; there are: {}", cite(*format), known));
   }
-  formats::refuse(ErrorCode::Unsupported, path, "is in none of the known formats: {}", known);
+  formats::refuse(ErrorCode::Unsupported, path, "matches none of the known formats: {}", known);
 }
 
 /// Converters use std::filesystem freely; its failures become the library's own here.

@@ -9,7 +9,7 @@ namespace {
 
 enum class Type : std::uint8_t { Bool, Int, Float, String, Ints, Floats, Strings };
 
-struct Encoder {
+struct PropertyEncoder {
   ByteWriter& out;
 
   void item(bool flag) const { out.varint(flag ? 1 : 0); }
@@ -50,7 +50,7 @@ void encode_properties(ByteWriter& out, const Properties& properties) {
     check_name_length(property.first);
     out.text(property.first);
     out.fixed(static_cast<Type>(property.second.index()));  // Type follows the variant's order.
-    std::visit([&](const auto& value) { Encoder{out}.item(value); }, property.second);
+    std::visit([&](const auto& value) { PropertyEncoder{out}.item(value); }, property.second);
   });
   if (out.size() - start > limits::kPropertyBytes) {
     fail(ErrorCode::InvalidArgument, "properties take {} bytes, past the limit of {}",

@@ -75,6 +75,10 @@ std::vector<NamedTensor> list_attachments(const Attachments& attachments) {
       fail(ErrorCode::InvalidArgument, "the attachment {} is {}, not a string of bytes", cite(name),
            describe_type(file.dtype, file.shape));
     }
+    if (const auto below = attachments.lower_bound(name + "/");
+        below != attachments.end() && below->first.starts_with(name + "/")) {
+      fail(ErrorCode::InvalidArgument, "the attachment {} cannot also be a folder", cite(name));
+    }
     files.push_back({name, &file, files.size()});
   }
   return files;

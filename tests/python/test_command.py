@@ -76,6 +76,7 @@ def test_failure_is_status_1_and_wrong_usage_is_2(run, tmp_path):
         (["log", tmp_path], "not a ckptdb store"),
         (["ls", run, "--at", "frist"], "'frist'"),
         (["import", tmp_path / "gone.safetensors", run], "gone.safetensors"),
+        (["export", run, tmp_path / "out.pt"], "known formats"),
         (["export", run, tmp_path / "out", "--root", "modle"], "'modle'"),
     ]:
         done = run_command(*arguments, status=1)
@@ -83,6 +84,8 @@ def test_failure_is_status_1_and_wrong_usage_is_2(run, tmp_path):
     for arguments in (
         [],
         ["frob"],
+        ["export", run, "out", "--shard-size", "0"],
+        ["export", run, "out", "--shard-size=-1"],
         ["log"],
         ["ls", run, "--nope"],
         ["import", "a", "b", "--format=z"],
@@ -95,9 +98,9 @@ def test_failure_is_status_1_and_wrong_usage_is_2(run, tmp_path):
 def test_import_and_export_are_quiet_off_a_terminal(run, tmp_path):
     file = tmp_path / "w.safetensors"
     assert run_command("export", run, file, "--include", "w", "--include", "x*").stderr == ""
-    done = run_command("import", file, run, "--branch", "new", "--step", "7", "--json")
+    done = run_command("import", file, run, "--branch", "new", "--step", "010", "--json")
     assert done.stderr == ""
-    assert json.loads(done.stdout)["step"] == 7
+    assert json.loads(done.stdout)["step"] == 10
     assert ckptdb.open(run).snapshot("new").names() == ["model/w"]
 
 

@@ -27,7 +27,7 @@ import ckptdb
         {np.int64(3): 1, np.float32(3): 2, 3j: 3, torch.float16: 4},
         [{1, "a", (2, 3)}, frozenset({frozenset({1})}), Counter("abracadabra"), complex(-0.0, 2)],
         [np.float32(1.5), np.float64(2), np.uint64(2**64 - 1), np.bool_(True), np.complex64(1j)],
-        [ml_dtypes.bfloat16(1.5), np.str_("text"), np.bytes_(b"raw")],
+        [ml_dtypes.bfloat16(1.5), np.str_("text\0"), np.bytes_(b"raw\0")],
         [torch.Size([2, 3]), torch.Size([]), torch.bfloat16, torch.device("cuda:1")],
     ],
     ids=lambda value: ascii(value)[:30],
@@ -109,6 +109,12 @@ def test_root_and_include_choose_a_part(store):
         snap.load(include="*.wieght")
 
 
+def tuple_in_itself():
+    value = ([],)
+    value[0].append(value)
+    return value
+
+
 def self_containing():
     value = OrderedDict()
     value["self"] = value
@@ -126,6 +132,7 @@ def self_containing():
         (torch.nn.Linear(1, 1), "state_dict"),
         ({(1, 2): 3}, "key"),
         (self_containing(), "cycle"),
+        (tuple_in_itself(), "cycle"),
         (np.array(["text"]), "str128"),
         (np.array([None]), "object"),
         (np.zeros(1, "i4,f4"), "f0"),

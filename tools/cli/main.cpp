@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
+#include <cctype>
 #include <csignal>
 #include <cstdio>
 
@@ -15,6 +16,19 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
+
+/// CLI11 reads a leading zero as octal, and steps are often padded with zeros.
+CLI::Validator decimal() {
+  const auto unpad = [](std::string& text) {
+    const std::size_t start = text.starts_with('-') ? 1 : 0;
+    while (text.size() > start + 1 && text[start] == '0' &&
+           std::isdigit(static_cast<unsigned char>(text[start + 1])) != 0) {
+      text.erase(start, 1);
+    }
+    return std::string();
+  };
+  return {unpad, ""};
+}
 
 class CommandLine {
  public:
@@ -64,6 +78,7 @@ class CommandLine {
   void add_json(CLI::App& to) { to.add_flag("--json", arguments_.json, "Print JSON"); }
   void add_threads(CLI::App& to) {
     to.add_option("--threads", arguments_.threads, "Threads to use (default: one for each core)")
+        ->transform(decimal())
         ->check(CLI::Range(1, 4096));
   }
   void add_format(CLI::App& to) {
@@ -82,7 +97,7 @@ class CommandLine {
     add_format(app);
     app.add_option("--branch", arguments_.branch, "The branch to commit to (default: main)");
     app.add_option("--tag", arguments_.tag, "A tag for the new snapshot");
-    app.add_option("--step", arguments_.step, "Its training step");
+    app.add_option("--step", arguments_.step, "Its training step")->transform(decimal());
     add_threads(app);
     add_json(app);
   }
@@ -102,7 +117,9 @@ class CommandLine {
         ->type_name("GLOB")
         ->allow_extra_args(false);
     app.add_option("--shard-size", arguments_.shard_bytes, "The largest shard (default: 5GB)")
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+        ->transform(decimal())
+        ->check(CLI::Range(std::int64_t{1}, INT64_MAX).description(""));
     add_threads(app);
   }
 

@@ -25,7 +25,9 @@ Staging::Staging(const Path& folder, Target target)
     : folder_(folder), makes_folder_(target == Target::Folder && !fs::exists(folder)) {
   if (target == Target::Folder && !makes_folder_ &&
       !(fs::is_directory(folder) && fs::is_empty(folder))) {
-    refuse(ErrorCode::Conflict, folder, "exists; choose a new or empty folder");
+    // What it holds may be hidden, as the remains of an export that was killed are.
+    const Path found = fs::is_directory(folder) ? fs::directory_iterator(folder)->path() : folder;
+    refuse(ErrorCode::Conflict, found, "exists; choose a new or empty folder");
   }
   // A folder that exists may be a mount point or someone's working folder, so it is not replaced.
   hidden_ = make_hidden_folder(makes_folder_ ? folder.parent_path() : folder);

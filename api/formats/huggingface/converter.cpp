@@ -80,13 +80,23 @@ Checkpoint read(const Path& folder, const ImportOptions& options) {
   return std::move(weights.checkpoint);
 }
 
+/// A name that suggests a file of some other format was not meant for a folder.
+bool suits(const Path& destination) {
+  constexpr auto kFileSuffixes = std::to_array<std::string_view>(
+      {".bin", ".ckpt", ".dat", ".gguf", ".h5", ".index", ".json", ".npz", ".onnx", ".pdiparams",
+       ".pdopt", ".pdparams", ".pkl", ".pt", ".pth"});
+  return fs::is_directory(destination) ||
+         std::ranges::find(kFileSuffixes, destination.extension().native()) == kFileSuffixes.end();
+}
+
 /// Each library looks for its weights under a name of its own.
 std::string weights_name(const Snapshot& snapshot, const std::vector<std::string>& attachments) {
   if (std::ranges::binary_search(attachments, "config.json")) {
     const Bytes config = snapshot.attachment("config.json");
     const auto mark = std::as_bytes(std::span(std::string_view("\"_diffusers_version\"")));
-    return std::ranges::search(config, mark).empty() ? "model.safetensors"
-                                                     : "diffusion_pytorch_model.safetensors";
+    return std::search(config.begin(), config.end(), mark.begin(), mark.end()) == config.end()
+               ? "model.safetensors"
+               : "diffusion_pytorch_model.safetensors";
   }
   return std::ranges::binary_search(attachments, "adapter_config.json")
              ? "adapter_model.safetensors"
@@ -114,8 +124,7 @@ void write(const Snapshot& snapshot, const Path& destination, const ExportOption
 
 }  // namespace
 
-const Converter kConverter{"huggingface",
-                           [](const Path& source) { return fs::is_directory(source); },
-                           [](const Path& /*destination*/) { return true; }, read, write};
+const Converter kConverter{
+    "huggingface", [](const Path& source) { return fs::is_directory(source); }, suits, read, write};
 
 }  // namespace ckptdb::formats::huggingface

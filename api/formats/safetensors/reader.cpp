@@ -62,7 +62,7 @@ ShardByKey read_index(const Path& index) {
   }
 }
 
-class Collector {
+class WeightsCollector {
  public:
   void add(const Path& file, Header header) {
     for (Entry& entry : header.entries) {
@@ -86,7 +86,7 @@ class Collector {
   std::vector<Path> files_;
 };
 
-void add_shards(Collector& collector, const Path& index) {
+void add_shards(WeightsCollector& collector, const Path& index) {
   ShardByKey unmatched = read_index(index);
   std::set<std::string> shards;
   for (const auto& entry : unmatched) {
@@ -160,7 +160,7 @@ Path find_weights(const Path& folder) {
 }
 
 Weights read_weights(const Path& file_or_index) {
-  Collector collector;
+  WeightsCollector collector;
   if (file_or_index.extension() == ".json" && !has_header(file_or_index)) {
     add_shards(collector, file_or_index);
   } else {

@@ -21,6 +21,8 @@ MAIN = "main"
 
 
 def path_text(path: PathArgument) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise UnsupportedError(f"{path!r} is not a path")
     text = os.fsdecode(path)
     if not text or "\0" in text:
         raise InvalidArgumentError(f"{text!r} is not a path")
@@ -58,7 +60,11 @@ def ref_text(ref: Ref | None) -> str:
 def globs(include: Globs) -> list[str]:
     if include is None:
         return []
-    listed = [include] if isinstance(include, str) else list(include)
+    listed = (
+        list(include)
+        if isinstance(include, Iterable) and not isinstance(include, str)
+        else [include]
+    )
     if not listed:
         raise InvalidArgumentError("include is empty; pass None to take everything")
     return listed
@@ -66,7 +72,7 @@ def globs(include: Globs) -> list[str]:
 
 def _scalar_property(name: str, value: Any) -> bool | int | float | str:
     # A metric often arrives as a NumPy scalar, or as a tensor of no dimensions.
-    if getattr(value, "shape", None) == ():
+    if getattr(value, "shape", None) == () and not getattr(value, "is_meta", False):
         value = value.item()
     if isinstance(value, bool | float | str):
         return value
@@ -86,6 +92,10 @@ def _property(name: str, value: Any) -> Property:
         return items
     if any(isinstance(item, str | bool) for item in items):
         raise UnsupportedError(f"the property {name!r} must list only numbers or only strings")
+    if any(isinstance(item, int) and float(item) != item for item in items):
+        raise UnsupportedError(
+            f"the property {name!r} lists floats, and an integer too large for one"
+        )
     return [float(item) for item in items]
 
 
@@ -107,7 +117,7 @@ def _attachment_bytes(name: str, content: Attachment) -> bytes:
             message = f"cannot attach {os.fspath(content)!r}: {error.strerror}"
             raise storage_error(error.errno, message, os.fspath(content)) from None
     if isinstance(content, str):
-        return content.encode()
+        return content.encode(errors="surrogatepass")
     if isinstance(content, bytes | bytearray | memoryview):
         return bytes(content)
     raise UnsupportedError(

@@ -52,7 +52,8 @@ def describe(array: NDArray[Any]) -> _core.Tensor:
 
 def encode_scalar(scalar: np.generic) -> tuple[str, Any, None]:
     if isinstance(scalar, np.str_ | np.bytes_):
-        plain = str(scalar) if isinstance(scalar, str) else scalar.tobytes()[: len(scalar)]
+        # NumPy's own conversions drop trailing NULs.
+        plain = "".join([scalar]) if isinstance(scalar, str) else b"".join([scalar])
         return SCALAR_TAG + type(scalar).__name__, plain, None
     describe(np.asarray(scalar))  # Refuses what no tensor could hold either.
     return SCALAR_TAG + scalar.dtype.name, scalar.tobytes(), None

@@ -90,7 +90,7 @@ class Snapshot:
         return tree.build(tensors, functools.partial(_tags.decode, self._framework))
 
     def load_into(self, state: Any, *, root: str = "", strict: bool = True) -> LoadStatus:
-        """Fill the tensors of `state` in place. Its other values are left alone.
+        """Fill the tensors of `state` in place. It may hold whatever `save` takes.
 
         Every name, shape, dtype and tie is checked before any tensor is written. If `strict`, a
         name that only one side has raises NotFoundError.

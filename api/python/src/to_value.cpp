@@ -66,7 +66,7 @@ class Converter {
     if (seen == seen_.end()) {
       return convert_new(object, place, place.can_link);
     }
-    if (seen->second.is_open_tag) {
+    if (seen->second.is_incomplete) {
       throw Error(ErrorCode::Unsupported, place.cited() + " closes a cycle on a " +
                                               nb::inst_name(object).c_str() +
                                               ", and only a dict or a list can contain itself");
@@ -78,7 +78,7 @@ class Converter {
   struct Seen {
     nb::object object;  ///< Held, so that no other object gets its address.
     std::string name;
-    bool is_open_tag = false;
+    bool is_incomplete = false;
   };
 
   Value convert_new(nb::handle object, const Place& place, bool is_link_target) {
@@ -86,9 +86,16 @@ class Converter {
       throw Error(ErrorCode::InvalidArgument, "the state is nested past the limit of " +
                                                   std::to_string(limits::kTreeDepth) + " levels");
     }
-    const auto remember = [&](bool is_open_tag) {
+    const auto remember = [&](bool is_incomplete) {
       if (is_link_target) {
-        seen_.insert_or_assign(object.ptr(), Seen{nb::borrow(object), place.name, is_open_tag});
+        seen_.insert_or_assign(object.ptr(), Seen{nb::borrow(object), place.name, is_incomplete});
+      }
+    };
+    // Anything but a dict or list is built after its parts, so none of them can link back to it.
+    const auto complete = [&](bool is_worth_linking) {
+      remember(false);
+      if (is_link_target && !is_worth_linking) {
+        seen_.erase(object.ptr());
       }
     };
     if (PyDict_CheckExact(object.ptr())) {
@@ -100,11 +107,9 @@ class Converter {
       return convert_items(object, place);
     }
     if (PyTuple_CheckExact(object.ptr())) {
-      // A tuple cannot be built before its items, so it is a target only once they are done.
+      remember(true);
       Tuple tuple{convert_items(object, place)};
-      if (holds_objects(object)) {
-        remember(false);
-      }
+      complete(holds_objects(object));
       return tuple;
     }
     const nb::object adapted = adapt_(object, from_text(place.name));
@@ -114,10 +119,7 @@ class Converter {
     remember(true);
     Tagged tagged{to_text(adapted[0]), convert_content(adapted[1], place),
                   convert(adapted[2], place.nameless())};
-    remember(false);
-    if (is_link_target && is_scalar(adapted[1])) {
-      seen_.erase(object.ptr());
-    }
+    complete(!is_scalar(adapted[1]));
     return tagged;
   }
 
