@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from states import State
+from torch.utils.dlpack import from_dlpack
 
 import ckptdb
 
@@ -217,7 +218,7 @@ class Ztensor(Contender):
         import ztensor
 
         with ztensor.open(str(self.file)) as file:
-            return {tensor.name: torch.from_dlpack(tensor) for tensor in file.values()}
+            return {tensor.name: from_dlpack(tensor) for tensor in file.values()}
 
 
 class Tensorizer(Contender):

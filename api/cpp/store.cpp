@@ -3,6 +3,10 @@
 #include "index/lookup.hpp"
 #include "index/open.hpp"
 #include "index/refs.hpp"
+#include "maintenance/clean_up.hpp"
+#include "maintenance/removal.hpp"
+#include "maintenance/repair.hpp"
+#include "maintenance/verify.hpp"
 #include "read/pinned_snapshot.hpp"
 #include "write/save.hpp"
 
@@ -11,12 +15,18 @@ namespace ckptdb {
 using engine::RefKind;
 
 Store Store::open(const std::filesystem::path& path, const OpenOptions& options) {
-  return Store(std::make_shared<const engine::StoreFolder>(engine::open_store(path, options)));
+  auto folder = std::make_shared<const engine::StoreFolder>(engine::open_store(path, options));
+  if (options.mode == Mode::Append) {
+    engine::clean_up_if_due(*folder);
+  }
+  return Store(std::move(folder));
 }
 
 const std::filesystem::path& Store::path() const noexcept { return folder_->layout.root(); }
 
 SnapshotInfo Store::save(const Value& state, const SaveOptions& options) const {
+  folder_->check_writable();
+  engine::clean_up_if_due(*folder_);  // First, since this save may need the space.
   return engine::save(*folder_, state, options);
 }
 
@@ -42,6 +52,33 @@ void Store::branch(const std::string& name, const Ref& ref, bool force) const {
 
 std::map<std::string, SnapshotId> Store::branches() const {
   return engine::list_branches(*folder_);
+}
+
+void Store::delete_branch(const std::string& name) const {
+  engine::remove_ref(*folder_, RefKind::Branch, name);
+}
+
+void Store::annotate(const Ref& ref, const Properties& properties) const {
+  engine::annotate(*folder_, ref, properties);
+}
+
+std::vector<SnapshotId> Store::prune(const PruneOptions& options) const {
+  return engine::prune(*folder_, options);
+}
+
+void Store::delete_snapshot(const Ref& ref) const { engine::remove_snapshot(*folder_, ref); }
+
+VerifyReport Store::verify(const VerifyOptions& options) const {
+  return engine::verify(*folder_, options);
+}
+
+VerifyReport verify(const std::filesystem::path& store, const VerifyOptions& options,
+                    const OpenOptions& open) {
+  return engine::verify(engine::locate_store(store, open), options);
+}
+
+std::vector<std::string> repair(const std::filesystem::path& store, const OpenOptions& open) {
+  return engine::repair(store, open);
 }
 
 }  // namespace ckptdb

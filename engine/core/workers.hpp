@@ -12,6 +12,9 @@
 
 namespace ckptdb::engine {
 
+/// Each reader has one window of read-ahead in flight, and a disk needs several to reach its speed.
+inline constexpr unsigned kFewestReaders = 8;
+
 /// The consecutive jobs [first, last), which one worker does in order.
 struct Batch {
   std::size_t first;

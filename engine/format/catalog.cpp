@@ -31,6 +31,7 @@ Bytes encode_catalog(const Catalog& catalog) {
   ByteWriter fields;
   fields.fixed(catalog.store);
   fields.fixed(catalog.next_id);
+  fields.fixed(std::uint64_t{catalog.snapshots.size()});
   fields.fixed(append_section(body, history.bytes()));
   fields.fixed(append_section(body, damaged.finish()));
   ByteWriter file;
@@ -43,10 +44,9 @@ CatalogFile::CatalogFile(File file)
     : file_(std::move(file)),
       header_(read_header(file_, FileKind::Catalog)),
       fields_(decode_record(file_, header_.fields, [](ByteReader& in) {
-        const Fields fields{in.fixed<Uuid>(), in.fixed<SnapshotId>(), decode_section(in),
-                            decode_section(in)};
-        expect(fields.next_id > 0 && std::in_range<std::int64_t>(fields.next_id),
-               "has an impossible next id");
+        const Fields fields{in.fixed<Uuid>(), in.fixed<SnapshotId>(), in.fixed<std::uint64_t>(),
+                            decode_section(in), decode_section(in)};
+        expect(fields.next_id > 0 && fields.next_id <= kMostSnapshots, "has an impossible next id");
         return fields;
       })) {}
 

@@ -41,6 +41,11 @@ struct Catalog {
   Refs refs{};
   std::set<Extent> damaged{};  ///< No new snapshot may share these.
 
+  [[nodiscard]] bool lists(ManifestId id) const {
+    const auto found = snapshots.find(id.snapshot);
+    return found != snapshots.end() && found->second.generation == id.generation;
+  }
+
   bool operator==(const Catalog&) const = default;
 };
 
@@ -55,6 +60,8 @@ class CatalogFile {
   /// Differs between any two catalogs that differ.
   [[nodiscard]] const Hash& fingerprint() const { return header_.checksum; }
   [[nodiscard]] bool is_current() const { return file_.still_has_its_name(); }
+  /// Whether any snapshot has ever been removed.
+  [[nodiscard]] bool has_removals() const { return fields_.listed + 1 < fields_.next_id; }
 
   [[nodiscard]] Catalog read() const;
   [[nodiscard]] std::set<Extent> read_damaged() const;
@@ -63,6 +70,7 @@ class CatalogFile {
   struct Fields {
     Uuid store;
     SnapshotId next_id;
+    std::uint64_t listed;
     Section history;
     Section damaged;
   };

@@ -8,9 +8,19 @@
 namespace ckptdb::engine {
 namespace {
 
-std::string manifest_name(ManifestId id) {
-  return fmt::format("{}.{}", id.snapshot, id.generation);
+constexpr std::string_view kNew = ".new";
+constexpr std::string_view kDead = ".dead";
+constexpr std::string_view kRequest = ".clean";
+
+std::string manifest_name(ManifestId id, std::string_view suffix) {
+  return fmt::format("{}.{}{}", id.snapshot, id.generation, suffix);
 }
+
+std::string hex_name(std::uint64_t number, std::string_view suffix) {
+  return fmt::format("{:016x}{}", number, suffix);
+}
+
+std::string segment_name(SegmentId id) { return hex_name(id.lease, "-") + hex_name(id.serial, ""); }
 
 /// Zero if `text` does not start with a number. Callers spell the name again to check it.
 std::uint64_t leading_number(std::string_view text, int base) {
@@ -23,23 +33,58 @@ std::string_view after(char separator, std::string_view text) {
   return text.substr(text.find(separator) + 1);
 }
 
+std::optional<ManifestId> parse_manifest(std::string_view name, std::string_view suffix) {
+  const ManifestId id{leading_number(name, 10), leading_number(after('.', name), 10)};
+  const bool is_id = id.snapshot > 0 && id.snapshot < kMostSnapshots;
+  return is_id && manifest_name(id, suffix) == name ? std::optional(id) : std::nullopt;
+}
+
+std::optional<std::uint64_t> parse_hex(std::string_view name, std::string_view suffix) {
+  const std::uint64_t number = leading_number(name, 16);
+  return hex_name(number, suffix) == name ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
 
-Path Layout::manifest(ManifestId id) const { return snapshots() / manifest_name(id); }
+Path Layout::manifest(ManifestId id) const { return snapshots() / manifest_name(id, ""); }
 
-Path Layout::new_manifest(LeaseId lease) const {
-  return snapshots() / fmt::format("{:016x}.new", lease);
+Path Layout::new_manifest(LeaseId lease) const { return snapshots() / hex_name(lease, kNew); }
+
+Path Layout::dead_manifest(ManifestId id) const { return snapshots() / manifest_name(id, kDead); }
+
+Path Layout::segment(SegmentId id) const { return segments() / segment_name(id); }
+
+Path Layout::lease(LeaseId id) const { return leases() / hex_name(id, ""); }
+
+Path Layout::clean_up_request(std::uint64_t number) const {
+  return leases() / hex_name(number, kRequest);
 }
 
-Path Layout::segment(SegmentId id) const {
-  return segments() / fmt::format("{:016x}-{:016x}", id.lease, id.serial);
+Path Layout::damaged_catalog(std::uint64_t number) const {
+  return root_ / ("catalog." + hex_name(number, ".damaged"));
 }
-
-Path Layout::lease(LeaseId id) const { return leases() / fmt::format("{:016x}", id); }
 
 std::optional<ManifestId> parse_manifest_name(std::string_view name) {
-  const ManifestId id{leading_number(name, 10), leading_number(after('.', name), 10)};
-  return id.snapshot != 0 && manifest_name(id) == name ? std::optional(id) : std::nullopt;
+  return parse_manifest(name, "");
+}
+
+std::optional<ManifestId> parse_dead_manifest_name(std::string_view name) {
+  return parse_manifest(name, kDead);
+}
+
+std::optional<LeaseId> parse_new_manifest_name(std::string_view name) {
+  return parse_hex(name, kNew);
+}
+
+std::optional<SegmentId> parse_segment_name(std::string_view name) {
+  const SegmentId id{leading_number(name, 16), leading_number(after('-', name), 16)};
+  return segment_name(id) == name ? std::optional(id) : std::nullopt;
+}
+
+std::optional<LeaseId> parse_lease_name(std::string_view name) { return parse_hex(name, ""); }
+
+std::optional<std::uint64_t> parse_request_name(std::string_view name) {
+  return parse_hex(name, kRequest);
 }
 
 }  // namespace ckptdb::engine

@@ -11,6 +11,9 @@
 
 namespace ckptdb::engine {
 
+/// Keeps arithmetic on ids from overflowing.
+inline constexpr SnapshotId kMostSnapshots = SnapshotId{1} << 62U;
+
 using LeaseId = std::uint64_t;
 
 /// Both halves are random, so segments from different stores never clash.
@@ -39,6 +42,7 @@ class Layout {
   [[nodiscard]] Path index() const { return root_ / "index.mdb"; }
   [[nodiscard]] Path new_index() const { return root_ / "index.new"; }
   [[nodiscard]] Path lock() const { return root_ / "lock"; }
+  [[nodiscard]] Path reserve() const { return root_ / "reserve"; }
   [[nodiscard]] Path snapshots() const { return root_ / "snapshots"; }
   [[nodiscard]] Path segments() const { return root_ / "segments"; }
   [[nodiscard]] Path leases() const { return root_ / "leases"; }
@@ -46,14 +50,23 @@ class Layout {
   [[nodiscard]] Path manifest(ManifestId id) const;
   /// A manifest that has been written but not yet published.
   [[nodiscard]] Path new_manifest(LeaseId lease) const;
+  /// The manifest of a removed snapshot, which stays for as long as it is pinned.
+  [[nodiscard]] Path dead_manifest(ManifestId id) const;
   [[nodiscard]] Path segment(SegmentId id) const;
   [[nodiscard]] Path lease(LeaseId id) const;
+  [[nodiscard]] Path clean_up_request(std::uint64_t number) const;
+  [[nodiscard]] Path damaged_catalog(std::uint64_t number) const;
 
  private:
   Path root_;
 };
 
-/// Nothing unless `name` is exactly what Layout would call the file.
+// Each gives nothing unless `name` is exactly what Layout would call the file.
 [[nodiscard]] std::optional<ManifestId> parse_manifest_name(std::string_view name);
+[[nodiscard]] std::optional<ManifestId> parse_dead_manifest_name(std::string_view name);
+[[nodiscard]] std::optional<LeaseId> parse_new_manifest_name(std::string_view name);
+[[nodiscard]] std::optional<SegmentId> parse_segment_name(std::string_view name);
+[[nodiscard]] std::optional<LeaseId> parse_lease_name(std::string_view name);
+[[nodiscard]] std::optional<std::uint64_t> parse_request_name(std::string_view name);
 
 }  // namespace ckptdb::engine

@@ -19,19 +19,11 @@ void replay_log(const StoreFolder& store, Catalog& catalog, SnapshotId known_nex
   }
   while (catalog.next_id < end) {
     const ManifestId id{catalog.next_id, 0};
-    apply_commit(catalog, id, Manifest(open_manifest_file(store, id)).summary());
+    apply_commit(catalog, id, Manifest(open_listed_file(store.layout.manifest(id))).summary());
   }
 }
 
 }  // namespace
-
-File open_manifest_file(const StoreFolder& store, ManifestId id) {
-  auto file = File::try_open(store.layout.manifest(id), File::Access::Read);
-  if (!file) {
-    fail(ErrorCode::Corruption, "{} is missing", cite(store.layout.manifest(id).native()));
-  }
-  return std::move(*file);
-}
 
 void apply_commit(Catalog& catalog, ManifestId id, const SnapshotInfo& summary) {
   catalog.snapshots[id.snapshot] = {.generation = id.generation};
@@ -45,8 +37,8 @@ void apply_commit(Catalog& catalog, ManifestId id, const SnapshotInfo& summary) 
 Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id) {
   while (true) {
     const CatalogFile file = store.open_catalog();
-    Catalog catalog = file.read();
     try {
+      Catalog catalog = file.read();
       replay_log(store, catalog, known_next_id);
       if (file.is_current()) {
         return catalog;
@@ -99,7 +91,8 @@ std::vector<HistoryEntry> FileHistory::snapshots() const {
 HistoryEntry FileHistory::describe(SnapshotId id, const CatalogEntry& listed) const {
   HistoryEntry entry{.info = {}, .generation = listed.generation};
   entry.is_described = succeeds_undamaged([&] {
-    entry.info = Manifest(open_manifest_file(store_, {id, listed.generation})).summary();
+    entry.info =
+        Manifest(open_listed_file(store_.layout.manifest({id, listed.generation}))).summary();
   });
   entry.info.id = id;
   entry.info.tags = tags_of(id);

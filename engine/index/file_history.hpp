@@ -9,9 +9,6 @@
 
 namespace ckptdb::engine {
 
-/// Opens a manifest that the history lists. Throws Corruption if it is missing.
-[[nodiscard]] File open_manifest_file(const StoreFolder& store, ManifestId id);
-
 /// Brings `catalog` past one commit: the snapshot exists, and its branch and tags point to it.
 void apply_commit(Catalog& catalog, ManifestId id, const SnapshotInfo& summary);
 

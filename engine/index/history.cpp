@@ -8,6 +8,22 @@
 
 namespace ckptdb::engine {
 
+std::vector<SnapshotInfo> History::described(std::optional<std::string_view> branch) const {
+  std::vector<SnapshotInfo> infos;
+  for (HistoryEntry& entry : snapshots()) {
+    if (entry.is_described && (!branch || entry.info.branch == *branch)) {
+      infos.push_back(std::move(entry.info));
+    }
+  }
+  if (branch && *branch != kMainBranch && infos.empty()) {
+    const auto ref = find_ref(*branch);
+    if (!ref || ref->kind != RefKind::Branch) {
+      fail(ErrorCode::NotFound, "the store has no branch named {}", cite(*branch));
+    }
+  }
+  return infos;
+}
+
 HistoryEntry History::resolve(const Ref& ref) const {
   const std::string& text = ref.text();
   SnapshotId id = 0;

@@ -35,6 +35,10 @@ class History {
   /// Oldest first.
   [[nodiscard]] virtual std::vector<HistoryEntry> snapshots() const = 0;
 
+  /// All snapshots, or those saved on one branch, but for any whose manifest is too damaged to
+  /// describe it. Oldest first. Throws NotFound for an unknown branch.
+  [[nodiscard]] std::vector<SnapshotInfo> described(std::optional<std::string_view> branch) const;
+
   /// Throws NotFound.
   [[nodiscard]] HistoryEntry resolve(const Ref& ref) const;
 

@@ -79,10 +79,9 @@ IndexStamp read_stamp(const LmdbTransaction& transaction) {
 IndexHistory::IndexHistory(const LmdbTransaction& transaction)
     : transaction_(transaction), stamp_(read_stamp(transaction)) {}
 
-void IndexHistory::check_current(const Layout& layout, const CatalogFile& catalog) const {
-  if (stamp_.catalog != catalog.fingerprint() || size_if_present(layout.manifest({next_id(), 0}))) {
-    throw IndexUnusable("it is behind the files");
-  }
+bool IndexHistory::is_current(const Layout& layout, const CatalogFile& catalog) const {
+  return stamp_.catalog == catalog.fingerprint() &&
+         !size_if_present(layout.manifest({next_id(), 0}));
 }
 
 std::optional<RefTarget> IndexHistory::find_ref(std::string_view name) const {

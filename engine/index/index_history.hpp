@@ -17,8 +17,8 @@ class IndexHistory final : public History {
  public:
   explicit IndexHistory(const LmdbTransaction& transaction);
 
-  /// Throws IndexUnusable if the catalog has been replaced, or a commit made, since it was written.
-  void check_current(const Layout& layout, const CatalogFile& catalog) const;
+  /// False if the catalog has been replaced, or a commit made, since it was written.
+  [[nodiscard]] bool is_current(const Layout& layout, const CatalogFile& catalog) const;
 
   [[nodiscard]] SnapshotId next_id() const override { return stamp_.next_id; }
   [[nodiscard]] std::optional<RefTarget> find_ref(std::string_view name) const override;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cerrno>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -14,11 +15,17 @@ struct MDB_txn;
 
 namespace ckptdb::engine {
 
-/// The index is missing, stale, damaged or cannot be written. It never leaves this layer, because
+/// The index is missing, stale, damaged or cannot be written. It never leaves the engine, because
 /// the files can answer whatever the index can.
 class IndexUnusable : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
+  explicit IndexUnusable(const char* reason, int system_error = EIO)
+      : std::runtime_error(reason), system_error_(system_error) {}
+
+  [[nodiscard]] int system_error() const { return system_error_; }
+
+ private:
+  int system_error_;
 };
 
 /// One LMDB transaction in an environment of its own, with a checksum on every record. The caller

@@ -14,7 +14,9 @@ bool try_query_index(const StoreFolder& store, const HistoryQuery& query) {
   try {
     LmdbTransaction::read(store.layout.index(), [&](const LmdbTransaction& transaction) {
       const IndexHistory index(transaction);
-      index.check_current(store.layout, catalog);
+      if (!index.is_current(store.layout, catalog)) {
+        throw IndexUnusable("it is behind the files");
+      }
       query(index);
     });
     return true;
@@ -41,20 +43,7 @@ void query_history(const StoreFolder& store, const HistoryQuery& query) {
 std::vector<SnapshotInfo> list_snapshots(const StoreFolder& store,
                                          std::optional<std::string_view> branch) {
   std::vector<SnapshotInfo> infos;
-  query_history(store, [&](const History& history) {
-    infos.clear();
-    for (HistoryEntry& entry : history.snapshots()) {
-      if (entry.is_described && (!branch || entry.info.branch == *branch)) {
-        infos.push_back(std::move(entry.info));
-      }
-    }
-    if (branch && *branch != kMainBranch && infos.empty()) {
-      const auto ref = history.find_ref(*branch);
-      if (!ref || ref->kind != RefKind::Branch) {
-        fail(ErrorCode::NotFound, "the store has no branch named {}", cite(*branch));
-      }
-    }
-  });
+  query_history(store, [&](const History& history) { infos = history.described(branch); });
   return infos;
 }
 

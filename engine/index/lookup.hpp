@@ -21,7 +21,7 @@ using HistoryQuery = std::function<void(const History&)>;
 /// Runs `query` on the index, or else on the files. It may run twice; the second run counts.
 void query_history(const StoreFolder& store, const HistoryQuery& query);
 
-/// Oldest first, without those whose manifest is too damaged to describe them.
+/// As History::described().
 [[nodiscard]] std::vector<SnapshotInfo> list_snapshots(const StoreFolder& store,
                                                        std::optional<std::string_view> branch);
 

@@ -25,36 +25,45 @@ bool is_part_of_empty_store(const Layout& layout, const std::string& name) {
          (path == layout.lock() && size_if_present(path) == 0);
 }
 
-bool has_manifests(const Layout& layout) {
+bool is_folder(const Path& path) {
   std::error_code ignored;
-  return std::filesystem::is_directory(layout.segments(), ignored) &&
-         std::filesystem::is_directory(layout.snapshots(), ignored) &&
+  return std::filesystem::is_directory(path, ignored);
+}
+
+bool has_catalog(const Layout& layout) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(layout.catalog(), ignored)) {
+    return false;
+  }
+  // With nothing else of a store around it, the name alone proves nothing.
+  return is_folder(layout.snapshots()) || succeeds_undamaged([&] {
+           (void)read_header(File::open(layout.catalog(), File::Access::Read), FileKind::Catalog);
+         });
+}
+
+bool has_manifests(const Layout& layout) {
+  return is_folder(layout.segments()) && is_folder(layout.snapshots()) &&
          std::ranges::any_of(list_folder(layout.snapshots()), [](const std::string& name) {
            return parse_manifest_name(name).has_value();
          });
 }
 
-/// Whether there is a store here, even a damaged one. If not, throws unless one may be created.
-bool find_store(const StoreFolder& store) {
-  const Layout& layout = store.layout;
-  std::error_code error;
-  const auto has_catalog = [&] {
-    return std::filesystem::is_regular_file(layout.catalog(), error);
-  };
-  if (has_catalog()) {
+/// Whether there is a store here, even a damaged one. If not, throws unless one can be created.
+bool find_store(const Layout& layout, bool may_create) {
+  if (has_catalog(layout)) {
     return true;
   }
   const auto names = list_folder(layout.root());
   const auto foreign = std::ranges::find_if_not(
       names, [&](const std::string& name) { return is_part_of_empty_store(layout, name); });
   // Another process may have finished creating it while this one was looking.
-  if (has_catalog() || has_manifests(layout)) {
+  if (has_catalog(layout) || has_manifests(layout)) {
     return true;
   }
-  if (store.options.mode == Mode::Read && !size_if_present(layout.root())) {
+  if (!may_create && !size_if_present(layout.root())) {
     throw Error("find the store", layout.root(), ENOENT);
   }
-  if (store.options.mode == Mode::Read) {
+  if (!may_create) {
     fail(ErrorCode::NotFound, "{} is not a ckptdb store", cite(layout.root().native()));
   }
   if (foreign != names.end()) {
@@ -67,40 +76,59 @@ bool find_store(const StoreFolder& store) {
 
 /// The catalog is what makes a folder a store, so creation is atomic.
 void create(const StoreFolder& store) {
-  make_folders(store.layout.root());
+  const Path parent = store.layout.root().parent_path();
+  make_folders(parent);
+  make_folder(store.layout.root());
   const auto lock = StoreLock::exclusive(store);
-  if (!size_if_present(store.layout.catalog())) {
-    // Whoever made the folder may not have synced its name.
-    if (const Path parent = store.layout.root().parent_path();
-        ::access(parent.c_str(), R_OK) == 0) {
-      sync_folder(parent);
-    }
-    store.write_catalog({.store = random_uuid()});
+  if (size_if_present(store.layout.catalog())) {
+    return;
   }
+  // Even if the folder was there: whoever made it may not have synced its name.
+  if (::access(parent.c_str(), R_OK) == 0) {
+    sync_folder(parent);
+  }
+  make_subfolders(store.layout);
+  const Catalog empty{.store = random_uuid()};
+  store.write_catalog(empty);
+  try_rebuild_index(store, FileHistory(store, empty));
+}
+
+/// Absolute, so that a store stays put when the process changes its folder.
+Layout layout_at(const Path& path) {
+  std::error_code error;
+  const Path absolute = std::filesystem::absolute(path, error);
+  if (error) {
+    throw Error("find the store", path, error.value());
+  }
+  return Layout(absolute.has_filename() ? absolute : absolute.parent_path());
 }
 
 }  // namespace
 
-Path absolute_folder(const Path& path) {
-  std::error_code error;
-  Path absolute = std::filesystem::absolute(path, error);
-  if (error) {
-    throw Error("find the store", path, error.value());
+StoreFolder locate_store(const Path& path, OpenOptions options) {
+  StoreFolder store{.layout = layout_at(path), .options = std::move(options)};
+  find_store(store.layout, /*may_create=*/false);
+  return store;
+}
+
+bool make_subfolders(const Layout& layout) {
+  bool made_any = false;
+  for (const Path& folder : {layout.snapshots(), layout.segments(), layout.leases()}) {
+    made_any = make_folder(folder) || made_any;
   }
-  return absolute.has_filename() ? absolute : absolute.parent_path();
+  return made_any;
 }
 
 StoreFolder open_store(const Path& path, const OpenOptions& options) {
-  StoreFolder store{.layout = Layout(absolute_folder(path)), .options = options};
-  if (!find_store(store)) {
+  StoreFolder store{.layout = layout_at(path), .options = options};
+  if (!find_store(store.layout, options.mode == Mode::Append)) {
     create(store);
   }
   store.uuid = store.open_catalog().store();
   if (options.mode == Mode::Append) {
-    // Also after a copy by a tool that leaves empty folders out.
-    for (const Path& folder :
-         {store.layout.snapshots(), store.layout.segments(), store.layout.leases()}) {
-      make_folders(folder);
+    // Some ways of copying leave empty folders out.
+    if (make_subfolders(store.layout)) {
+      sync_folder(store.layout.root());
     }
     const Update rolled_forward(store);
   }

@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
+#include "format/properties.hpp"
 #include "index/update.hpp"
 
 namespace ckptdb::engine {
@@ -25,6 +26,17 @@ void remove_ref(const StoreFolder& store, RefKind kind, const std::string& name)
       fail(ErrorCode::NotFound, "the store has no {} named {}", noun_for(kind), cite(name));
     }
     after.refs.erase(name);
+  });
+}
+
+void annotate(const StoreFolder& store, const Ref& ref, const Properties& properties) {
+  Update(store).amend([&](const FileHistory& before, Catalog& after) {
+    SnapshotInfo info = before.resolve(ref).info;
+    for (const auto& [name, value] : properties) {
+      after.snapshots.at(info.id).late_properties[name] = value;
+      info.properties[name] = value;
+    }
+    check_properties(info.properties);
   });
 }
 

@@ -4,7 +4,7 @@
 
 #include "index/store_folder.hpp"
 
-// Changes to tags and branches. Each is atomic, and durable when it returns.
+// Changes to tags, branches and properties. Each is atomic, and durable when it returns.
 namespace ckptdb::engine {
 
 /// Throws Conflict if the ref exists and `may_move` is false.
@@ -12,5 +12,7 @@ void set_ref(const StoreFolder& store, RefKind kind, const std::string& name, co
              bool may_move);
 
 void remove_ref(const StoreFolder& store, RefKind kind, const std::string& name);
+
+void annotate(const StoreFolder& store, const Ref& ref, const Properties& properties);
 
 }  // namespace ckptdb::engine

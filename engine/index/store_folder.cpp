@@ -17,7 +17,7 @@ CatalogFile StoreFolder::open_catalog() const {
     fail(ErrorCode::Corruption, "{} is missing; {}", cite(layout.catalog().native()),
          advise_repair());
   }
-  CatalogFile catalog(std::move(*file));
+  CatalogFile catalog = advising_repair([&] { return CatalogFile(std::move(*file)); });
   if (uuid != Uuid{} && catalog.store() != uuid) {
     fail(ErrorCode::Conflict, "another store has replaced {} since it was opened",
          cite(layout.root().native()));

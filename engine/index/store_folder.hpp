@@ -26,6 +26,19 @@ struct StoreFolder {
 
   /// The end of a message about damage that repair cures.
   [[nodiscard]] std::string advise_repair() const;
+
+  /// Runs `work`, and adds that advice to any damage that it meets.
+  template <typename Work>
+  auto advising_repair(const Work& work) const {
+    try {
+      return work();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Corruption) {
+        throw;
+      }
+      throw Error(error.code(), error.what() + ("; " + advise_repair()));
+    }
+  }
 };
 
 }  // namespace ckptdb::engine

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "index/index_history.hpp"
+#include "index/reserve.hpp"
 #include "io/folder.hpp"
 
 namespace ckptdb::engine {
@@ -39,6 +40,14 @@ void rebuild_index(const StoreFolder& store, const FileHistory& history) {
   rename_over(layout.new_index(), layout.index());
 }
 
+bool try_rebuild_index(const StoreFolder& store, const FileHistory& history) {
+  if (attempt([&] { rebuild_index(store, history); })) {
+    return true;
+  }
+  try_remove_file(store.layout.new_index());
+  return false;
+}
+
 Update::Update(const StoreFolder& store)
     : store_(writable(store)),
       lock_(StoreLock::exclusive(store)),
@@ -47,6 +56,7 @@ Update::Update(const StoreFolder& store)
   if (!index_is_current_) {
     roll_forward();
   }
+  restore_reserve(store.layout);
 }
 
 void Update::query(const HistoryQuery& query) {
@@ -72,13 +82,22 @@ void Update::publish(const Path& new_manifest, SnapshotInfo& info) {
 }
 
 void Update::amend(const std::function<void(const FileHistory&, Catalog&)>& change) {
-  const FileHistory before(store_, replay_catalog(store_, next_id_));
+  const FileHistory before(store_, read_catalog());
   Catalog changed = before.catalog();
   change(before, changed);
   if (changed == before.catalog()) {
     return;
   }
-  store_.write_catalog(changed);
+  try {
+    store_.write_catalog(changed);
+  } catch (const Error& error) {
+    if (!means_disk_is_full(error)) {
+      throw;
+    }
+    index_is_current_ = false;
+    release_reserve(store_.layout);
+    store_.write_catalog(changed);
+  }
   const FileHistory after(store_, std::move(changed));
   write_index([&](LmdbTransaction& transaction, const Hash& catalog) {
     index_difference(transaction, before, after, catalog);
@@ -89,9 +108,9 @@ Catalog Update::roll_forward() {
   // A writer may have died between a rename and its sync. Nothing may build on that until synced.
   sync_folder(store_.layout.snapshots());
   sync_folder(store_.layout.root());
-  const FileHistory files(store_, replay_catalog(store_, next_id_));
+  const FileHistory files(store_, read_catalog());
   next_id_ = files.next_id();
-  index_is_current_ = attempt([&] { rebuild_index(store_, files); });
+  index_is_current_ = try_rebuild_index(store_, files);
   return files.catalog();
 }
 

@@ -13,6 +13,9 @@ namespace ckptdb::engine {
 /// lock. Throws IndexUnusable if it cannot.
 void rebuild_index(const StoreFolder& store, const FileHistory& history);
 
+/// As rebuild_index(), but returns whether it could.
+bool try_rebuild_index(const StoreFolder& store, const FileHistory& history);
+
 /// The right to change a store's history: the exclusive lock, with the index brought up to date.
 ///
 /// A change is made when it reaches the files. The index follows; if it cannot, the change stands,
@@ -24,10 +27,13 @@ class Update {
   /// As query_history().
   void query(const HistoryQuery& query);
 
+  /// The history as the files tell it.
+  [[nodiscard]] Catalog read_catalog() const { return replay_catalog(store_, next_id_); }
+
   /// Publishes a synced manifest as the next snapshot, durably, and sets `info.id`.
   void publish(const Path& new_manifest, SnapshotInfo& info);
 
-  /// Lets `change` edit the catalog, and replaces it durably if it did.
+  /// Lets `change` edit the catalog, and replaces it durably if it did, even on a full disk.
   void amend(const std::function<void(const FileHistory& before, Catalog& after)>& change);
 
  private:

@@ -33,13 +33,18 @@ struct stat status_of(const File& file) {
   return status;
 }
 
-int set_lock(int descriptor, std::uint64_t offset, int type) {
+struct flock one_byte(std::uint64_t offset, int type) {
   struct flock range {};
   range.l_type = static_cast<short>(type);
   range.l_whence = SEEK_SET;
   range.l_start = static_cast<off_t>(offset);
   range.l_len = 1;
-  return uninterrupted([&] { return kernel().lock(descriptor, range); });
+  return range;
+}
+
+int set_lock(int descriptor, std::uint64_t offset, int type) {
+  struct flock range = one_byte(offset, type);
+  return uninterrupted([&] { return kernel().lock(descriptor, F_OFD_SETLK, range); });
 }
 
 [[noreturn]] void fail_cut_short(const Path& path) {
@@ -175,6 +180,14 @@ bool File::try_lock(std::uint64_t offset, LockMode mode) const {
     throw Error("lock", path_, errno);
   }
   return false;
+}
+
+bool File::is_locked_by_another(std::uint64_t offset) const {
+  struct flock range = one_byte(offset, F_WRLCK);
+  if (uninterrupted([&] { return kernel().lock(descriptor_, F_OFD_GETLK, range); }) != 0) {
+    throw Error("test the lock of", path_, errno);
+  }
+  return range.l_type != F_UNLCK;
 }
 
 void File::unlock(std::uint64_t offset) const {

@@ -60,6 +60,7 @@ class File {
 
   /// Locks one byte for this open file, unless another holds it. Closing the file unlocks it.
   [[nodiscard]] bool try_lock(std::uint64_t offset, LockMode mode) const;
+  [[nodiscard]] bool is_locked_by_another(std::uint64_t offset) const;
   void unlock(std::uint64_t offset) const;
 
   /// Closes the file at once. Safe in the child of a fork.

@@ -42,15 +42,30 @@ std::vector<std::string> list_folder(const Path& folder) {
   return names;
 }
 
-void make_folders(const Path& folder) {
-  if (size_if_present(folder)) {
-    return;
+File open_listed_file(const Path& path) {
+  auto file = File::try_open(path, File::Access::Read);
+  if (!file) {
+    throw Error(ErrorCode::Corruption, cite(path.native()) + " is missing");
   }
-  make_folders(folder.parent_path());
+  return std::move(*file);
+}
+
+bool make_folder(const Path& folder) {
+  if (size_if_present(folder)) {
+    return false;
+  }
   if (uninterrupted([&] { return kernel().make_folder(folder.c_str()); }) != 0 && errno != EEXIST) {
     throw Error("create", folder, errno);
   }
-  sync_folder(folder.parent_path());
+  return true;
+}
+
+void make_folders(const Path& folder) {
+  if (!size_if_present(folder)) {
+    make_folders(folder.parent_path());
+    make_folder(folder);
+    sync_folder(folder.parent_path());
+  }
 }
 
 void sync_folder(const Path& folder) {

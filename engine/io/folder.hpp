@@ -19,6 +19,12 @@ namespace ckptdb::engine {
 /// The names in a folder, in no order. A missing folder has none.
 [[nodiscard]] std::vector<std::string> list_folder(const Path& folder);
 
+/// A file that a store's own records point to. Throws Corruption if it is missing.
+[[nodiscard]] File open_listed_file(const Path& path);
+
+/// Returns false if it was there already.
+bool make_folder(const Path& folder);
+
 /// Creates the folder and any missing parents, durably.
 void make_folders(const Path& folder);
 

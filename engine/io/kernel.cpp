@@ -41,8 +41,8 @@ int Kernel::unlink(const char* path) { return ::unlink(path); }
 
 int Kernel::make_folder(const char* path) { return ::mkdir(path, 0777); }
 
-int Kernel::lock(int descriptor, const struct flock& range) {
-  return ::fcntl(descriptor, F_OFD_SETLK, &range);
+int Kernel::lock(int descriptor, int command, struct flock& range) {
+  return ::fcntl(descriptor, command, &range);
 }
 
 Kernel& kernel() { return *current(); }

@@ -26,8 +26,8 @@ class Kernel {
   virtual int rename(const char* from, const char* to, unsigned flags);
   virtual int unlink(const char* path);
   virtual int make_folder(const char* path);
-  /// Sets or clears an open-file-description lock, without waiting.
-  virtual int lock(int descriptor, const struct flock& range);
+  /// `command` is F_OFD_SETLK or F_OFD_GETLK.
+  virtual int lock(int descriptor, int command, struct flock& range);
 };
 
 [[nodiscard]] Kernel& kernel();

@@ -11,9 +11,9 @@
 namespace ckptdb::engine {
 namespace {
 
-/// A manifest is renamed before it is removed, and removed only under an exclusive lock. So one
-/// that still has its name once it is locked is safe. The pin is released only by closing: an
-/// unlock in a forked child would drop the parent's pin too.
+/// A manifest is renamed before it is removed, and removed only if it is found unlocked after
+/// that. So one that still has its name once it is locked is safe. The pin is released only by
+/// closing: an unlock in a forked child would drop the parent's pin too.
 bool pin(const File& manifest) {
   try {
     return manifest.try_lock(0, LockMode::Shared) && manifest.still_has_its_name();
@@ -44,9 +44,23 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open(const StoreFolder& st
   }
 }
 
+std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::try_open(const StoreFolder& store,
+                                                               ManifestId id) {
+  auto file = File::try_open(store.layout.manifest(id), File::Access::Read);
+  if (!file || !pin(*file)) {
+    return nullptr;
+  }
+  return std::make_shared<const PinnedSnapshot>(store, SnapshotInfo{.id = id.snapshot},
+                                                std::move(*file));
+}
+
 PinnedSnapshot::PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned)
     : store_(std::move(store)), info_(std::move(info)), manifest_(std::move(pinned)) {
-  if (manifest_.store() != store_.uuid || manifest_.summary().uuid != info_.uuid) {
+  const auto contradicts = [](const Uuid& known, const Uuid& found) {
+    return known != Uuid{} && known != found;
+  };
+  if (contradicts(store_.uuid, manifest_.store()) ||
+      contradicts(info_.uuid, manifest_.summary().uuid)) {
     fail(ErrorCode::Corruption, "{} is not the snapshot that the store lists; {}",
          cite(manifest_.file().path().native()), store_.advise_repair());
   }

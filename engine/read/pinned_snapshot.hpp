@@ -17,6 +17,10 @@ class PinnedSnapshot {
   [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> open(const StoreFolder& store,
                                                                   const Ref& ref);
 
+  /// Without the history, so its info has only the id. Null if the manifest is not there.
+  [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> try_open(const StoreFolder& store,
+                                                                      ManifestId id);
+
   PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned);
 
   [[nodiscard]] const StoreFolder& store() const { return store_; }

@@ -15,8 +15,6 @@ namespace {
 
 /// Past this, what is read will not stay in the processor's caches anyway.
 constexpr std::uint64_t kLargeRead = 8 * kMiB;
-/// Each reader has one window of read-ahead in flight, and a disk needs several to reach its speed.
-constexpr unsigned kFewestReaders = 8;
 
 Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
   if (into.dtype != dtype || into.shape != shape) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/fail.hpp"
+#include "io/folder.hpp"
 
 namespace ckptdb::engine {
 
@@ -16,14 +16,11 @@ std::shared_ptr<const File> SegmentFiles::open(SegmentId id) {
       open_.erase(std::ranges::min_element(open_, {},
                                            [](const auto& each) { return each.second.last_use; }));
     }
-    auto file = File::try_open(layout_.segment(id), File::Access::Read);
-    if (!file) {
-      fail(ErrorCode::Corruption, "{} is missing", cite(layout_.segment(id).native()));
-    }
+    File file = open_listed_file(layout_.segment(id));
     if (pattern_ == Pattern::Sequential) {
-      file->expect_sequential_reads();
+      file.expect_sequential_reads();
     }
-    known = open_.emplace(id, Open{std::make_shared<const File>(std::move(*file))}).first;
+    known = open_.emplace(id, Open{std::make_shared<const File>(std::move(file))}).first;
   }
   known->second.last_use = ++uses_;
   return known->second.file;

@@ -1,17 +1,51 @@
 #include "write/base.hpp"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
+#include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "io/folder.hpp"
 
 namespace ckptdb::engine {
 
 Base::Base(const PinnedSnapshot& parent, Encoding encoding)
-    : only_mappable_(encoding == Encoding::Raw),
-      damaged_(parent.store().open_catalog().read_damaged()) {
+    : only_mappable_(encoding == Encoding::Raw) {
+  const CatalogFile catalog = parent.store().open_catalog();
+  damaged_ = parent.store().advising_repair([&] { return catalog.read_damaged(); });
   // Whatever was learned before any damage is still sound.
   succeeds_undamaged([&] { learn(parent); });
+  // Until snapshots are removed, older ones need all that the parent does not.
+  if (catalog.has_removals()) {
+    vacate_sparse_segments();
+  }
+}
+
+/// A segment goes only when none of it is needed, so a few pages could keep it for ever. Refusing
+/// to share from it makes this commit write them afresh, from the caller's memory.
+void Base::vacate_sparse_segments() {
+  constexpr double kSparse = 0.6;
+  // More than the header and the padding before a first page, which a new segment has as well.
+  constexpr std::uint64_t kWorthwhileBytes = 96 * kKiB;
+  std::vector<std::pair<double, SegmentId>> sparse;
+  std::uint64_t budget = 0;
+  for (const auto& [segment, use] : segments_) {
+    budget += use.used / 4;
+    const double share = static_cast<double>(use.used) / static_cast<double>(use.size + 1);
+    if (share < kSparse && use.size - use.used >= kWorthwhileBytes) {
+      sparse.emplace_back(share, segment);
+    }
+  }
+  std::ranges::sort(sparse);
+  std::uint64_t spent = 0;
+  for (const auto& candidate : sparse) {
+    const std::uint64_t cost = segments_.at(candidate.second).used;
+    if (spent == 0 || spent + cost <= budget) {
+      spent += cost;
+      segments_.erase(candidate.second);
+    }
+  }
 }
 
 void Base::learn(const PinnedSnapshot& parent) {

@@ -53,6 +53,7 @@ class Base {
 
  private:
   void learn(const PinnedSnapshot& parent);
+  void vacate_sparse_segments();
 
   bool only_mappable_ = false;
   SegmentUses segments_;

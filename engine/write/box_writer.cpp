@@ -138,7 +138,7 @@ class BatchWriter {
     for (const UnwrittenTable& table : unwritten_tables_) {
       const auto stored = lane().segment().append(kPageTableContent, table.bytes, 1);
       *table.result = StoredTable{stored.extent, stored.checksum, table.digest};
-      used_[stored.extent.segment] += stored.extent.size;
+      count(stored.extent);
     }
     ledger_.add(used_);
   }
@@ -200,7 +200,7 @@ class BatchWriter {
       return false;
     }
     if (stored != nullptr) {
-      used_[stored->extent.segment] += stored->extent.size;
+      count(stored->extent);
     }
     count(pages);
     result = table;
@@ -228,10 +228,16 @@ class BatchWriter {
     return {Codec::Raw, stored.extent};
   }
 
+  /// With its padding and its entry in the footer, or a segment of tiny tensors would look sparse.
+  void count(const Extent& extent) {
+    constexpr std::uint64_t kFooterEntryBytes = 20;
+    used_[extent.segment] += round_up(extent.size, kVectorAlignment) + kFooterEntryBytes;
+  }
+
   void count(std::span<const Page> pages) {
     for (const Page& page : pages) {
       for (const Layer& layer : page.layers) {
-        used_[layer.extent.segment] += layer.extent.size;
+        count(layer.extent);
       }
     }
   }

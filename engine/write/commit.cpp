@@ -59,6 +59,7 @@ SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
   }
   lease.keep_segments();
   update.publish(path, info);
+  lease.settle();
   return info;
 }
 

@@ -2,22 +2,25 @@
 
 #include <utility>
 
+#include "index/store_lock.hpp"
 #include "io/folder.hpp"
 #include "io/random.hpp"
 
 namespace ckptdb::engine {
 
-Lease::Lease(const Layout& layout) : layout_(layout), file_(acquire()) {}
+Lease::Lease(const StoreFolder& store) : layout_(store.layout), file_(acquire(store)) {}
 
 Lease::~Lease() {
   if (!file_.is_open()) {
     return;  // A forked child: the files are its parent's.
   }
-  try_remove_file(layout_.new_manifest(id_));
+  bool is_tidy = try_remove_file(layout_.new_manifest(id_));
   for (const SegmentId& segment : segments_) {
-    try_remove_file(layout_.segment(segment));
+    is_tidy = try_remove_file(layout_.segment(segment)) && is_tidy;
   }
-  try_remove_file(file_->path());
+  if (is_tidy && !is_in_doubt_) {
+    try_remove_file(file_->path());
+  }
 }
 
 SegmentId Lease::name_segment() {
@@ -25,12 +28,14 @@ SegmentId Lease::name_segment() {
   return segments_.emplace_back(SegmentId{id_, random_number()});
 }
 
-UninheritedFile Lease::acquire() {
+UninheritedFile Lease::acquire(const StoreFolder& store) {
+  // Under the store's lock, which clean-up holds when it looks: a lease that it saw between being
+  // created and being locked would pass for a dead writer's.
+  const auto lock = StoreLock::exclusive(store);
   while (true) {
     id_ = random_number();
     auto file = UninheritedFile::try_open(layout_.lease(id_), File::Access::Create);
-    // Until it is locked, clean-up may take it for a dead writer's and remove it.
-    if (file && (*file)->try_lock(0, LockMode::Exclusive) && (*file)->still_has_its_name()) {
+    if (file && (*file)->try_lock(0, LockMode::Exclusive)) {
       return std::move(*file);
     }
   }

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <vector>
 
-#include "format/layout.hpp"
+#include "index/store_folder.hpp"
 #include "io/fork.hpp"
 
 namespace ckptdb::engine {
@@ -12,7 +12,7 @@ namespace ckptdb::engine {
 /// it. Unless keep_segments() is called, those files are removed when the lease ends.
 class Lease {
  public:
-  explicit Lease(const Layout& layout);
+  explicit Lease(const StoreFolder& store);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease();
@@ -24,16 +24,22 @@ class Lease {
   [[nodiscard]] SegmentId name_segment();
 
   /// To be called before the manifest gets its name, after which it may be on disk whatever fails.
-  void keep_segments() { segments_.clear(); }
+  /// Unless settle() follows, the lease stays behind, and clean-up decides about them.
+  void keep_segments() {
+    segments_.clear();
+    is_in_doubt_ = true;
+  }
+  void settle() { is_in_doubt_ = false; }
 
  private:
-  UninheritedFile acquire();
+  UninheritedFile acquire(const StoreFolder& store);
 
   const Layout& layout_;
   LeaseId id_ = 0;
   UninheritedFile file_;
   std::mutex mutex_;
   std::vector<SegmentId> segments_;
+  bool is_in_doubt_ = false;
 };
 
 }  // namespace ckptdb::engine

@@ -144,7 +144,6 @@ void check_options(const SaveOptions& options) {
 }  // namespace
 
 SnapshotInfo save(const StoreFolder& store, const Value& state, const SaveOptions& options) {
-  store.check_writable();
   check_options(options);
   const std::vector<NamedTensor> named_tensors = list_tensors(state);
   NewTable tensors(named_tensors);
@@ -163,7 +162,7 @@ SnapshotInfo save(const StoreFolder& store, const Value& state, const SaveOption
   attachments.list_boxes(boxes);
   const Base base =
       parent.snapshot && !options.full ? Base(*parent.snapshot, options.encoding) : Base();
-  Lease lease(store.layout);
+  Lease lease(store);
   const WrittenBoxes written =
       write_boxes(boxes, lease, {store, base, !options.full, options.progress});
   const Draft draft{

@@ -29,7 +29,7 @@ TEST_CASE("opening refuses what is not a store, and leaves it alone") {
   CHECK(
       fails(ErrorCode::NotFound, "not a ckptdb store", [&] { (void)Store::open(scratch.path()); }));
 
-  const std::string name = GENERATE("notes.txt", "lock", "snapshots", "index.mdb");
+  const std::string name = GENERATE("notes.txt", "lock", "snapshots", "index.mdb", "catalog");
   overwrite_file(scratch / name, random_bytes(100, 1));
   CHECK(fails(ErrorCode::InvalidArgument, name, [&] { (void)open_to_append(scratch.path()); }));
   CHECK(fails(ErrorCode::Storage, name, [&] { (void)open_to_append(scratch / name); }));

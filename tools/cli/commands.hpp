@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "ckptdb/maintenance.hpp"
+
 namespace ckptdb::cli {
 
 /// The arguments of every command, as parsed. Each command reads those that it declares.
@@ -19,6 +21,9 @@ struct Arguments {
   std::optional<std::string> root;
   std::vector<std::string> include;
   std::optional<std::uint64_t> shard_bytes;
+  std::string name;
+  bool remove = false;
+  PruneOptions prune;
   unsigned threads = 0;
   bool json = false;
 };
@@ -28,5 +33,9 @@ int run_import(const Arguments& arguments);
 int run_export(const Arguments& arguments);
 int run_log(const Arguments& arguments);
 int run_ls(const Arguments& arguments);
+int run_tag(const Arguments& arguments);
+int run_prune(const Arguments& arguments);
+int run_verify(const Arguments& arguments);
+int run_repair(const Arguments& arguments);
 
 }  // namespace ckptdb::cli

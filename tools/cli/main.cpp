@@ -4,8 +4,11 @@
 
 #include <CLI/CLI.hpp>
 #include <cctype>
+#include <charconv>
+#include <climits>
 #include <csignal>
 #include <cstdio>
+#include <cstring>
 
 #include "ckptdb/formats.hpp"
 #include "commands.hpp"
@@ -30,6 +33,20 @@ CLI::Validator decimal() {
   return {unpad, ""};
 }
 
+/// From the right, since a property's name may have colons of its own.
+KeepBest parse_keep_best(const std::string& rule) {
+  for (const auto& [word, goal] : {std::pair(":min:", Goal::Min), std::pair(":max:", Goal::Max)}) {
+    const std::size_t at = rule.rfind(word);
+    std::uint64_t count = 0;
+    const char* end = rule.data() + rule.size();
+    if (at != std::string::npos &&
+        std::from_chars(rule.data() + at + std::strlen(word), end, count).ptr == end && count > 0) {
+      return {rule.substr(0, at), goal, count};
+    }
+  }
+  throw CLI::ValidationError("--keep-best", "it takes NAME:min:N or NAME:max:N, not " + rule);
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -39,6 +56,10 @@ class CommandLine {
     declare_export();
     declare_log();
     declare_ls();
+    declare_tag();
+    declare_prune();
+    declare_verify();
+    declare_repair();
   }
 
   int run(int argc, char** argv) {
@@ -140,6 +161,57 @@ class CommandLine {
                             run_ls);
     add_store(app);
     add_at(app);
+    add_json(app);
+  }
+
+  void declare_tag() {
+    CLI::App& app = command("tag", "Set, move or remove a tag",
+                            "  ckptdb tag run best --at 12\n"
+                            "  ckptdb tag run best --delete",
+                            run_tag);
+    add_store(app);
+    app.add_option("NAME", arguments_.name, "The tag")->required();
+    add_at(app);
+    app.add_flag("--delete", arguments_.remove, "Remove the tag")->excludes("--at");
+  }
+
+  void declare_prune() {
+    CLI::App& app = command("prune", "Remove the snapshots that no rule, branch or tag keeps",
+                            "  ckptdb prune run --keep-last 3 --dry-run\n"
+                            "  ckptdb prune run --keep-every 1000 --keep-best loss:min:2",
+                            run_prune);
+    add_store(app);
+    PruneOptions& options = arguments_.prune;
+    CLI::App& rules = *app.add_option_group("Rules")->require_option();
+    rules.add_option("--keep-last", options.keep_last, "The last N of each branch")
+        ->transform(decimal())
+        ->check(CLI::Range(0, INT_MAX).description(""));
+    rules.add_option("--keep-every", options.keep_every, "Those whose step is a multiple of N")
+        ->transform(decimal())
+        ->check(CLI::Range(1, INT_MAX).description(""));
+    rules
+        .add_option_function<std::string>(
+            "--keep-best",
+            [&options](const std::string& rule) { options.keep_best = parse_keep_best(rule); },
+            "The best N of each branch by a property")
+        ->type_name("NAME:min|max:N");
+    app.add_option("--branch", arguments_.branch, "Only those saved on this branch");
+    app.add_flag("--dry-run", options.dry_run, "Only say what would be removed");
+    add_json(app);
+  }
+
+  void declare_verify() {
+    CLI::App& app = command("verify", "Check every page, manifest and the index",
+                            "  ckptdb verify run", run_verify);
+    add_store(app);
+    add_threads(app);
+    add_json(app);
+  }
+
+  void declare_repair() {
+    CLI::App& app = command("repair", "Rebuild the index from the store's files",
+                            "  ckptdb repair run", run_repair);
+    add_store(app);
     add_json(app);
   }
 

@@ -17,15 +17,16 @@ from ._errors import (
     StorageError,
     UnsupportedError,
 )
-from ._records import LoadStatus, SnapshotInfo
+from ._records import DamagedTensor, LoadStatus, SnapshotInfo, VerifyReport
 from ._snapshot import Snapshot
-from ._store import Store, open
+from ._store import Store, open, repair
 from ._stored_tensor import StoredTensor
 from ._tags import register_type
 
 __all__ = [
     "ConflictError",
     "CorruptionError",
+    "DamagedTensor",
     "Error",
     "InvalidArgumentError",
     "LoadStatus",
@@ -37,11 +38,13 @@ __all__ = [
     "Store",
     "StoredTensor",
     "UnsupportedError",
+    "VerifyReport",
     "__version__",
     "export_file",
     "import_file",
     "open",
     "register_type",
+    "repair",
 ]
 
 # Tracebacks and pickles then use the public names, which outlast the private modules.

@@ -57,6 +57,13 @@ def ref_text(ref: Ref | None) -> str:
     return str(integer("a snapshot id", ref))
 
 
+def keep_best_rule(rule: Any) -> tuple[str, str, int]:
+    if not isinstance(rule, tuple | list) or len(rule) != 3:
+        raise InvalidArgumentError(f'keep_best is like ("loss", "min", 2), not {rule!r}')
+    one_of("the goal of keep_best", rule[1], ("min", "max"))
+    return rule[0], rule[1], integer("the count of keep_best", rule[2], 1)
+
+
 def globs(include: Globs) -> list[str]:
     if include is None:
         return []

@@ -76,9 +76,8 @@ def storage_error(number: int | None, message: str, path: str) -> StorageError:
     return _BY_ERRNO.get(number, StorageError)(number, message, path)
 
 
-def from_native(code: int, message: bytes, number: int, path: bytes) -> Error:
+def from_native(code: int, message: str, number: int, path: bytes) -> Error:
     """Called by the extension for each ckptdb::Error."""
-    text = message.decode(errors="backslashreplace")
     if _BY_CODE[code] is StorageError:
-        return storage_error(number, text, os.fsdecode(path))
-    return _BY_CODE[code](text)
+        return storage_error(number, message, os.fsdecode(path))
+    return _BY_CODE[code](message)

@@ -36,3 +36,29 @@ class LoadStatus:
     """The state has them, and the snapshot does not."""
     unexpected: list[str]
     """The snapshot has them, and the state does not."""
+
+
+@dataclass(frozen=True)
+class DamagedTensor:
+    """A tensor or attachment that cannot be read whole."""
+
+    name: str
+    snapshots: list[int]
+    """Those in which it is damaged, oldest first."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """What `Store.verify` found. It is true if all is well."""
+
+    damaged: list[DamagedTensor]
+    problems: list[str]
+    """With the index, the catalog, manifests or whole files."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.damaged and not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok

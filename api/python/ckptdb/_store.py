@@ -1,4 +1,4 @@
-"""Opening a store, saving to it, and naming its snapshots."""
+"""A store: opening it, saving to it, and looking after its history."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,13 +12,15 @@ from ._arguments import (
     PathArgument,
     SaveOptions,
     integer,
+    keep_best_rule,
     one_of,
     path_text,
+    properties_of,
     ref_text,
 )
 from ._errors import InvalidArgumentError
 from ._frameworks import FrameworkName
-from ._records import Ref, SnapshotInfo
+from ._records import DamagedTensor, Ref, SnapshotInfo, VerifyReport
 from ._snapshot import Snapshot
 
 
@@ -39,6 +41,14 @@ def open(
     one_of("framework", framework, ("torch", "numpy", None))
     count = 0 if threads is None else integer("threads", threads, 1, 4096)
     return Store(_core.Store.open(path_text(path), mode == "a", count), framework)
+
+
+def repair(path: PathArgument) -> list[str]:
+    """Rebuild the store's index from its files, and mend its catalog if need be.
+
+    It removes nothing but the old index. Returns what it could not bring back, if anything.
+    """
+    return _core.repair(path_text(path))
 
 
 class Store:
@@ -116,6 +126,49 @@ class Store:
     def branches(self) -> dict[str, int]:
         """The id of each branch's head."""
         return self._open().branches()
+
+    def delete_branch(self, name: str) -> None:
+        """Remove the name. Its snapshots stay until they are pruned or deleted."""
+        self._open().delete_branch(name)
+
+    def annotate(self, ref: Ref | None, properties: Mapping[str, Any]) -> None:
+        """Add properties to a snapshot, in place of any of the same names."""
+        self._open().annotate(ref_text(ref), properties_of(properties))
+
+    def delete(self, ref: Ref) -> None:
+        """Remove one snapshot. Raises ConflictError if a branch or tag points to it."""
+        self._open().delete(ref_text(ref))
+
+    def prune(
+        self,
+        *,
+        keep_last: int | None = None,
+        keep_every: int | None = None,
+        keep_best: tuple[str, Literal["min", "max"], int] | None = None,
+        branch: str | None = None,
+        dry_run: bool = False,
+    ) -> list[int]:
+        """Remove the snapshots that no rule keeps, reclaim their space, and return their ids.
+
+        Rules count each branch apart, in commit order. `keep_every` keeps steps that are multiples
+        of it, and `keep_best=("loss", "min", 2)` the two best; NaN is never best. Heads and tagged
+        snapshots always stay. A snapshot that is open anywhere stays readable there.
+        """
+        return self._open().prune(
+            None if keep_last is None else integer("keep_last", keep_last, 0),
+            None if keep_every is None else integer("keep_every", keep_every, 1),
+            None if keep_best is None else keep_best_rule(keep_best),
+            branch,
+            bool(dry_run),
+        )
+
+    def verify(self) -> VerifyReport:
+        """Check every page and manifest, and the index against the files.
+
+        In mode "a" it also records the damaged pages, so that the next save writes them afresh.
+        """
+        damaged, problems = self._open().verify()
+        return VerifyReport([DamagedTensor(*fields) for fields in damaged], problems)
 
     def close(self) -> None:
         """Refuse further calls. Its open snapshots and mapped tensors stay valid."""

@@ -1,5 +1,6 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
 #include "to_value.hpp"
@@ -81,6 +82,47 @@ nb::dict branches(const Store& self) {
   return heads;
 }
 
+void delete_branch(const Store& self, nb::handle name) {
+  without_gil([&, text = to_text(name)] { self.delete_branch(text); });
+}
+
+void delete_snapshot(const Store& self, nb::handle ref) {
+  without_gil([&, target = to_text(ref)] { self.delete_snapshot(target); });
+}
+
+void annotate(const Store& self, nb::handle ref, const nb::dict& properties) {
+  without_gil([&, target = to_text(ref), added = to_properties(properties)] {
+    self.annotate(target, added);
+  });
+}
+
+std::vector<SnapshotId> prune(const Store& self, std::optional<std::uint64_t> keep_last,
+                              std::optional<std::int64_t> keep_every, nb::handle keep_best,
+                              nb::handle branch, bool dry_run) {
+  PruneOptions options{keep_last, keep_every, std::nullopt, to_optional_text(branch), dry_run};
+  if (!keep_best.is_none()) {
+    options.keep_best = {to_text(keep_best[0]),
+                         to_text(keep_best[1]) == "min" ? Goal::Min : Goal::Max,
+                         nb::cast<std::uint64_t>(keep_best[2])};
+  }
+  return without_gil([&] { return self.prune(options); });
+}
+
+nb::tuple verify_store(const Store& self) {
+  const VerifyReport report =
+      without_gil([&] { return self.verify({.progress = interruptible()}); });
+  nb::list damaged;
+  for (const DamagedTensor& tensor : report.damaged) {
+    damaged.append(
+        nb::make_tuple(from_text(tensor.name), tensor.snapshots, from_message(tensor.reason)));
+  }
+  return nb::make_tuple(damaged, from_messages(report.problems));
+}
+
+nb::list repair_store(const std::filesystem::path& path) {
+  return from_messages(without_gil([&] { return repair(path, {.while_waiting = check_signals}); }));
+}
+
 }  // namespace
 
 void bind_store(nb::module_& module) {
@@ -97,7 +139,15 @@ void bind_store(nb::module_& module) {
       .def("tag", tag, "name"_a.none(), "ref"_a)
       .def("untag", untag, "name"_a.none())
       .def("branch", branch, "name"_a.none(), "ref"_a, "force"_a)
-      .def("branches", branches);
+      .def("branches", branches)
+      .def("delete_branch", delete_branch, "name"_a.none())
+      .def("delete", delete_snapshot)
+      .def("annotate", annotate)
+      .def("prune", prune, "keep_last"_a.none(), "keep_every"_a.none(), "keep_best"_a.none(),
+           "branch"_a.none(), "dry_run"_a)
+      .def("verify", verify_store);
+
+  module.def("repair", repair_store);
 }
 
 }  // namespace ckptdb::python

@@ -9,7 +9,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const nb::bytes message(error.what());
+    const nb::object message = from_message(error.what());
     const nb::bytes path(error.path().c_str());
     const nb::object raised = nb::module_::import_("ckptdb._errors")
                                   .attr("from_native")(static_cast<int>(error.code()), message,

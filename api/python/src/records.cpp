@@ -76,6 +76,19 @@ nb::list from_texts(const std::vector<std::string>& texts) {
   return converted;
 }
 
+nb::object from_message(std::string_view message) {
+  return checked(PyUnicode_DecodeUTF8(message.data(), static_cast<Py_ssize_t>(message.size()),
+                                      "backslashreplace"));
+}
+
+nb::list from_messages(const std::vector<std::string>& messages) {
+  nb::list converted;
+  for (const std::string& message : messages) {
+    converted.append(from_message(message));
+  }
+  return converted;
+}
+
 Bytes to_bytes(nb::handle bytes) {
   const auto given = nb::borrow<nb::bytes>(bytes);
   const auto* data = static_cast<const std::byte*>(given.data());

@@ -22,6 +22,10 @@ namespace nb = nanobind;
 [[nodiscard]] std::vector<std::string> to_texts(nb::handle texts);
 [[nodiscard]] nb::list from_texts(const std::vector<std::string>& texts);
 
+// A message may quote a path, which need not be UTF-8.
+[[nodiscard]] nb::object from_message(std::string_view message);
+[[nodiscard]] nb::list from_messages(const std::vector<std::string>& messages);
+
 [[nodiscard]] Bytes to_bytes(nb::handle bytes);
 [[nodiscard]] nb::bytes from_bytes(const Bytes& bytes);
 

@@ -18,7 +18,7 @@ inline Snapshot commit_crafted(
     const std::function<engine::SegmentUses(const engine::StoreFolder&, engine::Lease&,
                                             std::vector<engine::Box>&)>& write) {
   const engine::StoreFolder store = engine::open_store(path, {.mode = Mode::Append});
-  engine::Lease lease(store.layout);
+  engine::Lease lease(store);
   engine::TensorRecord record{{"w", "w", dtype, shape}};
   const engine::SegmentUses segments = write(store, lease, record.boxes);
   const Bytes tree = engine::encode_tree(Dict{{"w", record.info}}, [](const Value&) { return 0U; });

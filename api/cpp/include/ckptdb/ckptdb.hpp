@@ -8,6 +8,7 @@
 //   many threads at once, and be carried across fork().
 // - A store's files belong to ckptdb. Truncating one under a Mapping raises SIGBUS, as it would
 //   under any mapping.
+// - LMDB trusts its file, so some damage to index.mdb crashes the process. repair() cures that.
 
 #include "ckptdb/error.hpp"
 #include "ckptdb/limits.hpp"

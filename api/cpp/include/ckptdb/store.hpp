@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ckptdb/export.hpp"
+#include "ckptdb/maintenance.hpp"
 #include "ckptdb/options.hpp"
 #include "ckptdb/snapshot.hpp"
 #include "ckptdb/snapshot_info.hpp"
@@ -60,10 +61,41 @@ class CKPTDB_API Store {
   /// Each branch's head.
   [[nodiscard]] std::map<std::string, SnapshotId> branches() const;
 
+  /// Removes the name. The snapshots that were saved on it stay until they are pruned or deleted.
+  void delete_branch(const std::string& name) const;
+
+  /// Adds properties to a snapshot, in place of any of the same names.
+  void annotate(const Ref& ref, const Properties& properties) const;
+
+  /// Removes the snapshots that no rule keeps, and returns their ids. Their space comes back at
+  /// once, or for one that is pinned, at the first save or prune after it is released. It works on
+  /// a full disk. Throws InvalidArgument if there is no rule, NotFound if no snapshot has the
+  /// property to rank by, and Corruption, after the removal, if damage keeps space from coming
+  /// back.
+  std::vector<SnapshotId> prune(const PruneOptions& options) const;
+
+  /// Removes one snapshot, as prune() does. Throws Conflict if a branch or tag points to it.
+  void delete_snapshot(const Ref& ref) const;
+
+  /// Checks every page and manifest, and the index against the files. If the store is open for
+  /// appending, it records the damaged pages, so that the next save writes them afresh.
+  [[nodiscard]] VerifyReport verify(const VerifyOptions& options = {}) const;
+
  private:
   explicit Store(std::shared_ptr<const engine::StoreFolder> folder) : folder_(std::move(folder)) {}
 
   std::shared_ptr<const engine::StoreFolder> folder_;
 };
+
+/// As Store::verify(), but it first mends nothing, creates nothing, and needs no sound catalog.
+[[nodiscard]] CKPTDB_API VerifyReport verify(const std::filesystem::path& store,
+                                             const VerifyOptions& options = {},
+                                             const OpenOptions& open = {});
+
+/// Rebuilds the index from the files without opening it, and mends the catalog if that is damaged
+/// or lists manifests that are gone. It removes no other file, and is safe beside readers and
+/// writers. Returns what it could not bring back. Throws NotFound if the folder is no store.
+CKPTDB_API std::vector<std::string> repair(const std::filesystem::path& store,
+                                           const OpenOptions& open = {});
 
 }  // namespace ckptdb

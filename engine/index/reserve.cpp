@@ -1,0 +1,38 @@
+#include "index/reserve.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <random>
+#include <vector>
+
+#include "core/arithmetic.hpp"
+#include "io/folder.hpp"
+
+namespace ckptdb::engine {
+
+bool means_disk_is_full(const Error& error) {
+  return error.system_error() == ENOSPC || error.system_error() == EDQUOT;
+}
+
+void restore_reserve(const Layout& layout) {
+  constexpr std::uint64_t kReserveBytes = 64 * kKiB;
+  try {
+    if (size_if_present(layout.reserve()) == kReserveBytes) {
+      return;
+    }
+    // Noise, because a compressing file system would keep no space for zeros.
+    std::vector<std::uint64_t> noise(kReserveBytes / sizeof(std::uint64_t));
+    std::generate(noise.begin(), noise.end(), std::mt19937_64());
+    remove_file(layout.reserve());
+    File::open(layout.reserve(), File::Access::Create).write(0, std::as_bytes(std::span(noise)));
+  } catch (const Error&) {
+    return;
+  }
+}
+
+void release_reserve(const Layout& layout) {
+  remove_file(layout.reserve());
+  remove_file(layout.index());
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,162 @@
+#include "maintenance/clean_up.hpp"
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "format/manifest.hpp"
+#include "index/reserve.hpp"
+#include "index/update.hpp"
+#include "io/folder.hpp"
+#include "io/random.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+/// Whether a process holds a lock on the file. One that is gone is held by nobody.
+bool is_held(const Path& path) {
+  const auto file = File::try_open(path, File::Access::Read);
+  return file && file->is_locked_by_another(0);
+}
+
+struct Leases {
+  std::set<LeaseId> live;
+  std::vector<LeaseId> dead;
+  std::vector<Path> requests;
+};
+
+Leases list_leases(const Layout& layout) {
+  Leases leases;
+  for (const std::string& name : list_folder(layout.leases())) {
+    if (const auto request = parse_request_name(name)) {
+      leases.requests.push_back(layout.clean_up_request(*request));
+    } else if (const auto id = parse_lease_name(name); id && is_held(layout.lease(*id))) {
+      leases.live.insert(*id);
+    } else if (id) {
+      leases.dead.push_back(*id);
+    }
+  }
+  std::ranges::sort(leases.requests);
+  return leases;
+}
+
+/// Finds garbage under the exclusive lock. Nothing can be published meanwhile, and a commit shares
+/// only from a manifest that it has pinned, so what is garbage now is garbage for good.
+class Survey {
+ public:
+  Survey(const StoreFolder& store, Update& update, bool is_thorough) : layout_(store.layout) {
+    // Segments come before leases: a lease is locked before its first segment exists.
+    const std::vector<std::string> segments = list_folder(layout_.segments());
+    leases_ = list_leases(layout_);
+    const Catalog catalog = update.read_catalog();
+    for (const auto& [id, entry] : catalog.snapshots) {
+      roots_.push_back(layout_.manifest({id, entry.generation}));
+    }
+    for (const std::string& name : list_folder(layout_.snapshots())) {
+      consider_manifest(name, catalog);
+    }
+    // Reading every manifest is the costly part, and pointless while only pins are awaited.
+    if (is_thorough || !has_pinned_ || !manifests_.empty() || !leases_.dead.empty()) {
+      find_unused(segments);
+    }
+    if (!leases_.dead.empty()) {
+      // A failed commit takes back its manifest's name. That must last before its segments go.
+      sync_folder(layout_.snapshots());
+    }
+  }
+
+  /// The files that show that there is work to do go last.
+  void remove_garbage() const {
+    std::ranges::for_each(segments_, remove_file);
+    std::ranges::for_each(manifests_, remove_file);
+    for (const LeaseId lease : leases_.dead) {
+      remove_file(layout_.lease(lease));
+    }
+    // One request stays for as long as a pin keeps a removed snapshot's files.
+    for (std::size_t at = has_pinned_ ? 1 : 0; at < leases_.requests.size(); ++at) {
+      remove_file(leases_.requests[at]);
+    }
+  }
+
+ private:
+  void consider_manifest(const std::string& name, const Catalog& catalog) {
+    if (const auto lease = parse_new_manifest_name(name); lease && !leases_.live.contains(*lease)) {
+      manifests_.push_back(layout_.new_manifest(*lease));
+    } else if (const auto dead = parse_dead_manifest_name(name)) {
+      consider_dead(*dead);
+    } else if (const auto id = parse_manifest_name(name); id && !catalog.lists(*id)) {
+      // Once it is renamed, no new pin can be taken.
+      rename_over(layout_.manifest(*id), layout_.dead_manifest(*id));
+      consider_dead(*id);
+    }
+  }
+
+  void consider_dead(ManifestId id) {
+    const Path path = layout_.dead_manifest(id);
+    const bool is_pinned = is_held(path);
+    (is_pinned ? roots_ : manifests_).push_back(path);
+    has_pinned_ = has_pinned_ || is_pinned;
+  }
+
+  void find_unused(const std::vector<std::string>& segments) {
+    std::set<SegmentId> unused;
+    for (const std::string& name : segments) {
+      if (const auto id = parse_segment_name(name); id && !leases_.live.contains(id->lease)) {
+        unused.insert(*id);
+      }
+    }
+    for (const Path& root : roots_) {
+      for (const auto& use : Manifest(open_listed_file(root)).read_segments()) {
+        unused.erase(use.first);
+      }
+    }
+    for (const SegmentId& id : unused) {
+      segments_.push_back(layout_.segment(id));
+    }
+  }
+
+  const Layout& layout_;
+  Leases leases_;
+  std::vector<Path> roots_;
+  std::vector<Path> manifests_;
+  std::vector<Path> segments_;
+  bool has_pinned_ = false;
+};
+
+void collect(const StoreFolder& store, bool is_thorough) {
+  const Layout& layout = store.layout;
+  const Survey survey = [&] {
+    Update update(store);
+    return Survey(store, update, is_thorough);
+  }();
+  // Unlinking large files is slow, so it happens outside the lock.
+  survey.remove_garbage();
+  restore_reserve(layout);
+}
+
+}  // namespace
+
+void request_clean_up(const Layout& layout) {
+  try {
+    (void)File::try_open(layout.clean_up_request(random_number()), File::Access::Create);
+  } catch (const Error& error) {
+    if (!means_disk_is_full(error)) {
+      throw;
+    }
+  }
+}
+
+void clean_up(const StoreFolder& store) { collect(store, /*is_thorough=*/true); }
+
+void clean_up_if_due(const StoreFolder& store) {
+  try {
+    const Leases leases = list_leases(store.layout);
+    if (!leases.requests.empty() || !leases.dead.empty()) {
+      collect(store, /*is_thorough=*/false);
+    }
+  } catch (const Error&) {
+    return;
+  }
+}
+
+}  // namespace ckptdb::engine

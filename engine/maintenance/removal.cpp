@@ -1,0 +1,57 @@
+#include "maintenance/removal.hpp"
+
+#include "core/fail.hpp"
+#include "index/update.hpp"
+#include "maintenance/clean_up.hpp"
+#include "maintenance/retention.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+using Choose = std::function<std::vector<SnapshotId>(const History&)>;
+
+std::vector<SnapshotId> remove_chosen(const StoreFolder& store, const Choose& choose) {
+  std::vector<SnapshotId> ids;
+  Update(store).amend([&](const FileHistory& before, Catalog& after) {
+    ids = choose(before);
+    for (const SnapshotId id : ids) {
+      after.snapshots.erase(id);
+    }
+    if (!ids.empty()) {
+      request_clean_up(store.layout);
+    }
+  });
+  with_context(
+      [] {
+        return "the removal is done, but no space can be reclaimed until a damaged snapshot is "
+               "deleted (ckptdb verify lists them)";
+      },
+      [&] { clean_up(store); });
+  return ids;
+}
+
+}  // namespace
+
+std::vector<SnapshotId> prune(const StoreFolder& store, const PruneOptions& options) {
+  check_rules(options);
+  const Choose choose = [&](const History& history) { return unretained(history, options); };
+  if (!options.dry_run) {
+    return remove_chosen(store, choose);
+  }
+  return choose(FileHistory(store, replay_catalog(store)));
+}
+
+void remove_snapshot(const StoreFolder& store, const Ref& ref) {
+  remove_chosen(store, [&](const History& history) {
+    const SnapshotId id = history.resolve(ref).info.id;
+    for (const auto& [name, target] : history.refs()) {
+      if (target.snapshot == id) {
+        fail(ErrorCode::Conflict, "the {} {} points to snapshot {}; move or remove it first",
+             noun_for(target.kind), cite(name), id);
+      }
+    }
+    return std::vector{id};
+  });
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,96 @@
+#include "maintenance/retention.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+using Line = std::vector<SnapshotInfo>;
+
+/// Wide enough to order any two 64-bit integers.
+std::optional<long double> metric_of(const SnapshotInfo& info, const std::string& property) {
+  const auto found = info.properties.find(property);
+  if (found == info.properties.end()) {
+    return std::nullopt;
+  }
+  if (const auto* integer = std::get_if<std::int64_t>(&found->second)) {
+    return *integer;
+  }
+  const auto* real = std::get_if<double>(&found->second);
+  return real != nullptr ? std::optional<long double>(*real) : std::nullopt;
+}
+
+void keep_best(const Line& line, const KeepBest& rule, std::set<SnapshotId>& kept) {
+  std::vector<std::pair<long double, SnapshotId>> ranked;
+  for (const SnapshotInfo& info : line) {
+    if (const auto metric = metric_of(info, rule.property); metric && !std::isnan(*metric)) {
+      ranked.emplace_back(rule.goal == Goal::Min ? *metric : -*metric, info.id);
+    }
+  }
+  std::ranges::sort(ranked);
+  for (std::size_t at = 0; at < std::min(rule.count, ranked.size()); ++at) {
+    kept.insert(ranked[at].second);
+  }
+}
+
+void apply_rules(const Line& line, const PruneOptions& options, std::set<SnapshotId>& kept) {
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    // Not by position, which shifts with each prune and would lose what the last one kept.
+    const std::int64_t step = line[at].step.value_or(static_cast<std::int64_t>(line[at].id));
+    if (line.size() - at <= options.keep_last.value_or(0) ||
+        (options.keep_every && step % *options.keep_every == 0)) {
+      kept.insert(line[at].id);
+    }
+  }
+  if (options.keep_best) {
+    keep_best(line, *options.keep_best, kept);
+  }
+}
+
+}  // namespace
+
+void check_rules(const PruneOptions& options) {
+  if (!options.keep_last && !options.keep_every && !options.keep_best) {
+    fail(ErrorCode::InvalidArgument, "prune needs a rule: keep_last, keep_every or keep_best");
+  }
+  if (options.keep_every.value_or(1) < 1 || (options.keep_best && options.keep_best->count < 1)) {
+    fail(ErrorCode::InvalidArgument, "keep_every and the count of keep_best must be at least 1");
+  }
+}
+
+std::vector<SnapshotId> unretained(const History& history, const PruneOptions& options) {
+  std::map<std::string, Line> lines;
+  bool has_metric = false;
+  for (SnapshotInfo& info : history.described(options.branch)) {
+    has_metric = has_metric || (options.keep_best && metric_of(info, options.keep_best->property));
+    lines[info.branch].push_back(std::move(info));
+  }
+  std::set<SnapshotId> kept;
+  for (const auto& ref : history.refs()) {
+    kept.insert(ref.second.snapshot);
+  }
+  std::vector<SnapshotId> removed;
+  for (const auto& line : lines) {
+    apply_rules(line.second, options, kept);
+    for (const SnapshotInfo& info : line.second) {
+      if (!kept.contains(info.id)) {
+        removed.push_back(info.id);
+      }
+    }
+  }
+  // Most likely a slip of the hand, which would cost the very snapshots that it meant to keep.
+  if (options.keep_best && !has_metric && !removed.empty()) {
+    fail(ErrorCode::NotFound, "no snapshot has a number named {} to be ranked by",
+         cite(options.keep_best->property));
+  }
+  std::ranges::sort(removed);
+  return removed;
+}
+
+}  // namespace ckptdb::engine

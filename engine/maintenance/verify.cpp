@@ -1,0 +1,165 @@
+#include "maintenance/verify.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "format/segment.hpp"
+#include "index/index_history.hpp"
+#include "index/update.hpp"
+#include "io/folder.hpp"
+#include "maintenance/page_checker.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+/// An index that is merely behind is no damage: a crash leaves one, and the next writer mends it.
+void compare_index(const StoreFolder& store, const LmdbTransaction& transaction) {
+  const IndexHistory index(transaction);
+  const Refs refs = index.refs();
+  if (!index.is_current(store.layout, store.open_catalog())) {
+    return;
+  }
+  const FileHistory files(store, replay_catalog(store, index.next_id()));
+  const auto agrees = [&](const HistoryEntry& entry) {
+    return !entry.is_described || index.find_snapshot(entry.info.id) == entry;
+  };
+  const auto finds = [&](const auto& ref) { return index.find_ref(ref.first) == ref.second; };
+  if (refs != files.refs() || index.snapshots().size() != files.catalog().snapshots.size() ||
+      !std::ranges::all_of(refs, finds) || !std::ranges::all_of(files.snapshots(), agrees)) {
+    throw IndexUnusable("it disagrees with the files");
+  }
+}
+
+class Verifier {
+ public:
+  Verifier(const StoreFolder& store, const VerifyOptions& options)
+      : store_(store), options_(options) {}
+
+  VerifyReport run() {
+    if (options_.check_index) {
+      check_index();
+    }
+    const std::vector<ManifestId> manifests = list_manifests();
+    for (const ManifestId id : manifests) {
+      note(damage_in([&] { check_snapshot(id, manifests.size()); }), id.snapshot);
+      ++report_.snapshots;
+    }
+    if (store_.options.mode == Mode::Append && !pages_.damaged().empty()) {
+      note(damage_in([&] { record_damage(); }));
+    }
+    for (auto& entry : damaged_) {
+      report_.damaged.push_back(std::move(entry.second));
+    }
+    return std::move(report_);
+  }
+
+ private:
+  void note(const std::optional<std::string>& damage, SnapshotId snapshot = 0) {
+    if (damage && std::ranges::find(report_.problems, *damage) == report_.problems.end()) {
+      report_.problems.push_back(snapshot == 0 ? *damage
+                                               : fmt::format("snapshot {}: {}", snapshot, *damage));
+    }
+  }
+
+  void check_index() {
+    // Without the lock the index cannot be read safely, and no reader here is using it.
+    const auto lock = StoreLock::try_shared(store_);
+    try {
+      note(!lock ? std::nullopt : damage_in([&] {
+        LmdbTransaction::read(store_.layout.index(), [&](const LmdbTransaction& transaction) {
+          compare_index(store_, transaction);
+        });
+      }));
+    } catch (const IndexUnusable& error) {
+      note(fmt::format("the index cannot be used ({}); {}", error.what(), store_.advise_repair()));
+    }
+  }
+
+  /// If the history cannot be told, whatever manifests there are still get checked.
+  std::vector<ManifestId> list_manifests() {
+    std::vector<ManifestId> ids;
+    const auto damage = damage_in([&] {
+      for (const auto& [id, entry] : replay_catalog(store_).snapshots) {
+        ids.push_back({id, entry.generation});
+      }
+    });
+    note(damage);
+    for (const std::string& name :
+         damage ? list_folder(store_.layout.snapshots()) : std::vector<std::string>()) {
+      if (const auto id = parse_manifest_name(name)) {
+        ids.push_back(*id);
+      }
+    }
+    std::ranges::sort(ids);
+    return ids;
+  }
+
+  void check_snapshot(ManifestId id, std::uint64_t count) {
+    const auto snapshot = PinnedSnapshot::try_open(store_, id);
+    if (!snapshot) {
+      if (replay_catalog(store_).lists(id)) {  // Otherwise it has been removed meanwhile.
+        fail(ErrorCode::Corruption, "its manifest is missing; {}", store_.advise_repair());
+      }
+      return;
+    }
+    const Manifest& manifest = snapshot->manifest();
+    // Progress counts snapshots in bytes of this one, since what they share is not known ahead.
+    const Progress progress = [&](std::uint64_t done, std::uint64_t total) {
+      if (options_.progress) {
+        options_.progress(report_.snapshots * total + done, count * total);
+      }
+    };
+    for (const TensorTable* table : {&manifest.tensors(), &manifest.attachments()}) {
+      const auto records = table->all();
+      const auto findings = pages_.check(*snapshot, records, progress);
+      for (const TensorRecord* record : records) {
+        if (const auto found = findings.find(&table->holder_of(*record)); found != findings.end()) {
+          const std::string& name = record->info.name;
+          damaged_.try_emplace(name, DamagedTensor{name, {}, found->second})
+              .first->second.snapshots.push_back(id.snapshot);
+        }
+      }
+    }
+    for (const auto& use : manifest.read_segments()) {
+      if (segments_.insert(use.first).second) {
+        note(damage_in([&] { check_segment(use.first, use.second.size); }));
+      }
+    }
+    (void)manifest.read_tree();
+  }
+
+  void check_segment(SegmentId id, std::uint64_t size) const {
+    const File file = open_listed_file(store_.layout.segment(id));
+    if (file.size() != size) {
+      fail(ErrorCode::Corruption, "{} has {} bytes, and was written with {}",
+           cite(file.path().native()), file.size(), size);
+    }
+    (void)read_segment_footer(file, id);
+  }
+
+  void record_damage() const {
+    Update(store_).amend([&](const FileHistory& /*before*/, Catalog& after) {
+      after.damaged.insert(pages_.damaged().begin(), pages_.damaged().end());
+      // No save shares from a segment that is gone.
+      std::erase_if(after.damaged, [&](const Extent& extent) {
+        return !size_if_present(store_.layout.segment(extent.segment));
+      });
+    });
+  }
+
+  const StoreFolder& store_;
+  const VerifyOptions& options_;
+  PageChecker pages_;
+  std::set<SegmentId> segments_;
+  std::map<std::string, DamagedTensor> damaged_;
+  VerifyReport report_;
+};
+
+}  // namespace
+
+VerifyReport verify(const StoreFolder& store, const VerifyOptions& options) {
+  return Verifier(store, options).run();
+}
+
+}  // namespace ckptdb::engine

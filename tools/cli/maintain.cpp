@@ -1,0 +1,60 @@
+// tag, prune and repair
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "ckptdb/ckptdb.hpp"
+#include "commands.hpp"
+#include "json.hpp"
+#include "text.hpp"
+
+namespace ckptdb::cli {
+namespace {
+
+/// Opening to append would create a store at a mistyped path.
+Store open_existing(const std::string& path, Mode mode) {
+  const Store existing = Store::open(path);
+  return mode == Mode::Read ? existing : Store::open(path, {.mode = mode});
+}
+
+}  // namespace
+
+int run_tag(const Arguments& arguments) {
+  const Store store = open_existing(arguments.store, Mode::Append);
+  if (arguments.remove) {
+    store.untag(arguments.name);
+  } else {
+    store.tag(arguments.name, arguments.at);
+  }
+  return 0;
+}
+
+int run_prune(const Arguments& arguments) {
+  PruneOptions options = arguments.prune;
+  options.branch = arguments.branch;
+  const auto ids =
+      open_existing(arguments.store, options.dry_run ? Mode::Read : Mode::Append).prune(options);
+  if (arguments.json) {
+    print_json({{"removed", ids}, {"dry_run", options.dry_run}});
+  } else {
+    fmt::print("{} {}{}{}\n", options.dry_run ? "would remove" : "removed",
+               counted(ids.size(), "snapshot"), ids.empty() ? "" : ": ", fmt::join(ids, ", "));
+  }
+  return 0;
+}
+
+int run_repair(const Arguments& arguments) {
+  const std::vector<std::string> notes = repair(arguments.store);
+  const std::size_t snapshots = Store::open(arguments.store).snapshots().size();
+  if (arguments.json) {
+    print_json({{"notes", notes}, {"snapshots", snapshots}});
+    return 0;
+  }
+  for (const std::string& note : notes) {
+    fmt::print("{}\n", note);
+  }
+  fmt::print("rebuilt the index of {}\n", counted(snapshots, "snapshot"));
+  return 0;
+}
+
+}  // namespace ckptdb::cli
