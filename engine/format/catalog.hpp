@@ -8,6 +8,7 @@
 #include "ckptdb/snapshot_info.hpp"
 #include "format/envelope.hpp"
 #include "format/page.hpp"
+#include "format/properties.hpp"
 
 namespace ckptdb::engine {
 
@@ -29,7 +30,9 @@ struct CatalogEntry {
   std::uint64_t generation = 0;
   Properties late_properties{};  ///< Added after the commit; they override the manifest's.
 
-  bool operator==(const CatalogEntry&) const = default;
+  bool operator==(const CatalogEntry& other) const {
+    return generation == other.generation && same_bits(late_properties, other.late_properties);
+  }
 };
 
 /// Everything about a store that can change, as of the commit before `next_id`. A commit does not

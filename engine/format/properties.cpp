@@ -63,6 +63,14 @@ void check_properties(const Properties& properties) {
   encode_properties(discarded, properties);
 }
 
+bool same_bits(const Properties& a, const Properties& b) {
+  ByteWriter first;
+  ByteWriter second;
+  encode_properties(first, a);
+  encode_properties(second, b);
+  return first.take() == second.take();
+}
+
 Properties decode_properties(ByteReader& in) {
   Properties properties;
   in.each([&] {

@@ -9,6 +9,9 @@ namespace ckptdb::engine {
 void encode_properties(ByteWriter& out, const Properties& properties);
 void check_properties(const Properties& properties);
 
+/// Unlike ==, it holds NaN equal to itself, and 0.0 apart from -0.0.
+[[nodiscard]] bool same_bits(const Properties& a, const Properties& b);
+
 [[nodiscard]] Properties decode_properties(ByteReader& in);
 
 }  // namespace ckptdb::engine

@@ -8,6 +8,16 @@
 
 namespace ckptdb::engine {
 
+bool HistoryEntry::operator==(const HistoryEntry& other) const {
+  const auto without_properties = [](SnapshotInfo copy) {
+    copy.properties.clear();
+    return copy;
+  };
+  return generation == other.generation && is_described == other.is_described &&
+         without_properties(info) == without_properties(other.info) &&
+         same_bits(info.properties, other.info.properties);
+}
+
 std::vector<SnapshotInfo> History::described(std::optional<std::string_view> branch) const {
   std::vector<SnapshotInfo> infos;
   for (HistoryEntry& entry : snapshots()) {

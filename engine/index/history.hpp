@@ -16,7 +16,7 @@ struct HistoryEntry {
 
   [[nodiscard]] ManifestId manifest() const { return {info.id, generation}; }
 
-  bool operator==(const HistoryEntry&) const = default;
+  bool operator==(const HistoryEntry& other) const;
 };
 
 /// A store's snapshots and refs at one moment. The files are the truth (FileHistory), and the index

@@ -36,10 +36,16 @@ Value to_scalar(nb::handle object) {
   if (nb::isinstance<nb::float_>(object)) {
     return nb::cast<double>(object);
   }
-  if (nb::isinstance<nb::str>(object)) {
-    return to_text(object);
+  if (object.is_none()) {
+    return {};
   }
-  return object.is_none() ? Value() : Value(to_bytes(object));
+  // The engine would refuse it too, but only after it had been copied.
+  if (nb::len(object) > limits::kRecordBytes) {
+    throw Error(ErrorCode::InvalidArgument, "a string is past the limit of " +
+                                                std::to_string(limits::kRecordBytes) +
+                                                " bytes; keep bulk data in tensors");
+  }
+  return nb::isinstance<nb::str>(object) ? Value(to_text(object)) : Value(to_bytes(object));
 }
 
 struct Place {
