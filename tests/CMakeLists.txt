@@ -1,13 +1,27 @@
-file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp cpp/support/*.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS cpp/support/*.cpp)
+add_library(ckptdb_test_support STATIC ${support_sources} fuzz/targets.cpp)
+# Some tests go below the public API: to the parsers, and to the file-system seam.
+target_include_directories(ckptdb_test_support PUBLIC cpp ${PROJECT_SOURCE_DIR}/engine
+                           ${PROJECT_SOURCE_DIR}/api/formats)
+target_link_libraries(ckptdb_test_support PUBLIC ckptdb_static fmt::fmt system::zstd Threads::Threads)
+ckptdb_warnings(ckptdb_test_support)
+
+file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(ckptdb_tests ${sources})
-set_source_files_properties(cpp/support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-# Some tests go below the public API, to the format and to the file-system seam.
-target_include_directories(ckptdb_tests PRIVATE cpp ${PROJECT_SOURCE_DIR}/engine)
-target_link_libraries(ckptdb_tests PRIVATE ckptdb_static Catch2::Catch2 fmt::fmt system::zstd
-                      Threads::Threads)
+set_source_files_properties(cpp/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(ckptdb_tests PRIVATE ckptdb_test_support Catch2::Catch2)
 # The time goes into the engine, and optimising Catch2's macros would only slow the build.
 target_compile_options(ckptdb_tests PRIVATE -O0)
 ckptdb_warnings(ckptdb_tests)
+
+if(CKPTDB_SANITIZE MATCHES fuzzer)
+  add_executable(ckptdb_fuzzer fuzz/fuzzer.cpp)
+  target_link_options(ckptdb_fuzzer PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(ckptdb_fuzzer OBJECT fuzz/fuzzer.cpp)  # So that it is still compiled and linted.
+endif()
+target_link_libraries(ckptdb_fuzzer PRIVATE ckptdb_test_support)
+ckptdb_warnings(ckptdb_fuzzer)
 
 # One CTest test for each file, whose name is a tag.
 file(GLOB suites CONFIGURE_DEPENDS cpp/*_test.cpp)

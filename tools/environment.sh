@@ -4,6 +4,9 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${CKPTDB_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/ckptdb/venv}
 build=$root/build/package
+build_packages=(g++ cmake ninja-build ccache liblmdb-dev libzstd-dev libxxhash-dev libfmt-dev
+  libcli11-dev nlohmann-json3-dev catch2)
+export CMAKE_CXX_COMPILER_LAUNCHER=ccache
 
 need_system_packages() {
   if ! command -v dpkg-query >/dev/null; then
@@ -32,11 +35,9 @@ need_python_packages() {
 
 # The arguments are CMake options, as NAME=VALUE.
 install_ckptdb() {
-  need_system_packages g++ cmake ninja-build ccache ca-certificates python3-dev python3-venv \
-    liblmdb-dev libzstd-dev libxxhash-dev libfmt-dev libcli11-dev nlohmann-json3-dev catch2
+  need_system_packages "${build_packages[@]}" ca-certificates python3-dev python3-venv
   need_python_packages 'scikit-build-core>=1.0' 'nanobind>=2.4' numpy
   echo "== Building ckptdb, which takes a few minutes the first time"
-  export CMAKE_CXX_COMPILER_LAUNCHER=ccache
   local defines=("$@" CMAKE_EXPORT_COMPILE_COMMANDS=ON "CKPTDB_WERROR=${CKPTDB_WERROR:-OFF}")
   pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps --force-reinstall \
     "--config-settings=build-dir=$build" "${defines[@]/#/--config-settings=cmake.define.}" "$root"

@@ -11,8 +11,12 @@
 
 namespace ckptdb::test {
 
-Scratch::Scratch() {
-  std::string name = fs::temp_directory_path() / "ckptdb-test-XXXXXX";
+bool is_long_run() {
+  return std::getenv("CKPTDB_LONG") != nullptr;  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+}
+
+Scratch::Scratch(const fs::path& parent) {
+  std::string name = parent / "ckptdb-test-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) {
     throw Error("create", name, errno);
   }

@@ -17,10 +17,16 @@ namespace fs = std::filesystem;
 
 inline constexpr std::uint64_t kPage = 256 * 1024;
 
+/// Whether CKPTDB_LONG is set, which makes the random tests go on for much longer.
+[[nodiscard]] bool is_long_run();
+
 /// A new folder, removed with all that it holds.
 class Scratch {
  public:
-  Scratch();
+  /// For tests that go through thousands of stores, and do not depend on real syncs.
+  static constexpr const char* kInMemory = "/dev/shm";
+
+  explicit Scratch(const fs::path& parent = fs::temp_directory_path());
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch();

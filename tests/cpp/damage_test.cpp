@@ -1,0 +1,209 @@
+// Flipped bits and lost files: what reads do, what verify says, and what repair brings back.
+
+#include <algorithm>
+
+#include "support/catch.hpp"
+#include "support/scenario.hpp"
+
+namespace ckptdb::test {
+namespace {
+
+using Ids = std::vector<SnapshotId>;
+
+bool mentions(const std::vector<std::string>& lines, std::string_view text) {
+  return std::ranges::any_of(
+      lines, [&](const std::string& line) { return line.find(text) != std::string::npos; });
+}
+
+/// Whether everything reads back right. Throws if it cannot be read.
+bool reads_right(const fs::path& path, const std::vector<SnapshotInfo>& infos) {
+  const Store store = Store::open(path);
+  return std::ranges::all_of(infos, [&](const SnapshotInfo& info) {
+    const Snapshot snapshot = store.snapshot(info.branch);
+    const Blobs expected = blobs_at(info.step.value_or(0));
+    return snapshot.info() == info && holds(snapshot, expected) &&
+           snapshot.tree().at("w").get_if<TensorInfo>()->shape == Shape{90} &&
+           same_bytes(snapshot.map("table", {.verify = true}).bytes(), expected.at("table")) &&
+           same_bytes(snapshot.attachment("note"), expected.at("frozen"));
+  });
+}
+
+/// Whether a byte is padding in a segment, which has no meaning.
+bool is_padding(const Bytes& content, std::size_t at) {
+  const auto is_zero = [](std::byte byte) { return byte == std::byte{0}; };
+  return at > 128 && at + 64 < content.size() &&
+         std::all_of(&content[at - 8], &content[at + 8], is_zero);
+}
+
+TEST_CASE("a bit flipped anywhere gives the right data or a Corruption error") {
+  const Scratch scratch(Scratch::kInMemory);
+  const fs::path path = scratch / "store";
+  const Store store = open_to_append(path);
+  const Bytes note = blobs_at(1).at("frozen");
+  save_step(store, 1, {.attachments = Attachments{{"note", tensor_over(note)}}});
+  store.tag("kept");
+  store.annotate(1, {{"loss", 0.5}});
+  save_step(store, 2, {.tag = "late", .branch = "side"});
+  const auto infos = store.snapshots();
+  // Without the index, every byte of the catalog matters to a reader as well.
+  fs::remove(path / "index.mdb");
+  fs::remove(path / "reserve");
+
+  int noticed = 0;
+  for (const fs::path& file : files_in(path)) {
+    const Bytes content = read_file(file);
+    for (std::size_t at = 0; at < content.size(); at += is_padding(content, at) ? 8 : 1) {
+      if (is_padding(content, at) && at % 4096 >= 8) {
+        continue;
+      }
+      for (unsigned bit = is_long_run() ? 0 : at % 8; bit < 8; bit += is_long_run() ? 1 : 8) {
+        INFO(file << " byte " << at << " bit " << bit);
+        flip_bit(file, at, bit);
+        bool is_right = false;
+        const auto error = error_of([&] { is_right = reads_right(path, infos); });
+        INFO((error ? error->what() : "no error"));
+        REQUIRE((error ? error->code() == ErrorCode::Corruption : is_right));
+        const bool is_reported = !verify(path, {.check_index = false}).ok();
+        const bool has_meaning = file.parent_path().filename() != "segments";
+        REQUIRE((is_reported || (!error && !has_meaning)));
+        noticed += error ? 1 : 0;
+        flip_bit(file, at, bit);
+      }
+    }
+  }
+  CHECK(noticed > 1000);
+  CHECK(reads_right(path, infos));
+}
+
+TEST_CASE("verify names each damaged tensor, and the next save writes it afresh") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path(), 3);
+  const Blobs blobs{{"a", random_bytes(70 * kPage, 1)}};
+  const Value state = Dict{{"a", tensor_over(blobs.at("a"))}, {"tied", Link{"a"}}};
+  store.save(state);
+  const auto segments = files_in(scratch / "segments");
+  store.save(1, {.branch = "other"});
+  store.save(state);
+  CHECK(store.verify().ok());
+  for (const fs::path& segment : segments) {
+    flip_bit(segment, kPage);
+    flip_bit(segment, 3 * kPage);
+  }
+
+  const Bytes catalog = read_file(scratch / "catalog");
+  const VerifyReport report = Store::open(scratch.path()).verify();
+  CHECK(same_bytes(read_file(scratch / "catalog"), catalog));
+  REQUIRE(report.damaged.size() == 2);
+  CHECK(report.damaged[1].name == "tied");
+  CHECK(report.damaged[1].snapshots == Ids{1, 3});
+  CHECK(report.snapshots == 3);
+
+  CHECK(!store.verify().ok());
+  CHECK(store.save(state_of(blobs)).bytes_written < (2 * segments.size() + 1) * kPage);
+  CHECK(holds(store.snapshot(), blobs));
+  store.prune({.keep_last = 1});
+  CHECK(store.verify().ok());
+}
+
+TEST_CASE("a damaged parent does not cost the next checkpoint") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  save_step(store, 1);
+  const fs::path manifest = scratch / "snapshots/1.0";
+  flip_bit(manifest, GENERATE(true, false) ? 40 : fs::file_size(manifest) - 1);
+  CHECK(holds(store.snapshot(save_step(store, 2)), blobs_at(2)));
+}
+
+TEST_CASE("repair rebuilds a lost index with every snapshot, ref and property") {
+  const Scratch scratch;
+  const fs::path path = scratch / "store";
+  for (const Step& step : std::span(scenario()).first(11)) {
+    step.prepare(path);
+    step.run(path);
+  }
+  save_step(open_to_append(path), 8, {.tag = "late"});
+  const auto expected = Store::open(path).snapshots();
+  const std::string seen = observe(path);
+  Bytes garbled = read_file(path / "index.mdb");
+  const Bytes truncated(garbled.begin(), garbled.begin() + 8192);
+  std::ranges::replace(garbled, std::byte{'l'}, std::byte{'k'});
+
+  for (const Bytes& index : {Bytes(), truncated, garbled, random_bytes(50'000, 1)}) {
+    overwrite_file(path / "index.mdb", index);
+    if (index.empty()) {
+      fs::remove(path / "index.mdb");
+    }
+    CHECK(mentions(verify(path).problems, "ckptdb repair"));
+    CHECK(repair(path).empty());
+    CHECK(verify(path).ok());
+    CHECK(Store::open(path).snapshots() == expected);
+    CHECK(observe(path) == seen);
+  }
+}
+
+TEST_CASE("repair rebuilds a catalog from the manifests, and says what is lost") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  save_step(store, 1, {.tag = "base"});
+  save_step(store, 2, {.branch = "side"});
+  const std::string seen = observe(scratch.path());
+  const bool is_missing = GENERATE(false, true);
+  flip_bit(scratch / "catalog", 30);
+  if (is_missing) {
+    fs::remove(scratch / "catalog");
+  }
+  CHECK(observe(scratch.path()) == kNeedsRepair);
+  CHECK(
+      fails(ErrorCode::Corruption, "ckptdb repair", [&] { (void)open_to_append(scratch.path()); }));
+  CHECK(mentions(repair(scratch.path()), is_missing ? "was missing" : ".damaged"));
+  CHECK(observe(scratch.path()) == seen);
+  CHECK(save_step(store, 3).id == 3);
+}
+
+TEST_CASE("nothing that is not understood is ever deleted") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  for (const std::int64_t step : {1, 3, 5}) {
+    save_step(store, step);
+  }
+  flip_bit(scratch / "snapshots/2.0", 40);
+  const std::vector<fs::path> strangers{"notes.txt", "segments/0123", "snapshots/1.0.bak",
+                                        "snapshots/01.0", "leases/.nfs0001"};
+  for (const fs::path& name : strangers) {
+    overwrite_file(scratch / name, {});
+  }
+  const auto segments = files_in(scratch / "segments");
+  CHECK(fails(ErrorCode::Corruption, "ckptdb repair", [&] { store.tag("t"); }));
+  CHECK(mentions(repair(scratch.path()), "snapshot 2 cannot be read"));
+  CHECK(mentions(store.verify().problems, "snapshot 2"));
+  CHECK(fails(ErrorCode::Corruption, "no space", [&] { store.prune({.keep_last = 1}); }));
+  CHECK(files_in(scratch / "segments") == segments);
+
+  store.delete_snapshot(2);
+  CHECK(files_in(scratch / "segments").size() == segments.size() - 1);
+  CHECK(store.verify().ok());
+  for (const fs::path& name : strangers) {
+    CHECK(fs::exists(scratch / name));
+  }
+}
+
+TEST_CASE("repair moves refs off a manifest that is gone, and never takes over a folder") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch / "store");
+  save_step(store, 1);
+  save_step(store, 2);
+  store.tag("best");
+  fs::remove(scratch / "store/snapshots/2.0");
+  CHECK(mentions(store.verify().problems, "ckptdb repair"));
+  const auto notes = repair(scratch / "store");
+  CHECK(mentions(notes, "the branch 'main' is back at snapshot 1"));
+  CHECK(mentions(notes, "the tag 'best' is gone"));
+  CHECK(save_step(store, 3).id == 3);
+
+  overwrite_file(scratch / "catalog", random_bytes(100, 1));
+  CHECK(fails(ErrorCode::NotFound, "not a ckptdb store", [&] { repair(scratch.path()); }));
+  CHECK(!fs::exists(scratch / "lock"));
+}
+
+}  // namespace
+}  // namespace ckptdb::test

@@ -1,0 +1,171 @@
+#include "support/scenario.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "format/manifest.hpp"
+#include "io/folder.hpp"
+#include "support/intercepting_kernel.hpp"
+
+namespace ckptdb::test {
+namespace {
+
+/// Runs `work` until the first sync of a folder after a rename, which fails. If the writer `dies`
+/// there, so does every later call.
+void interrupt_after_rename(bool dies, const std::function<void()>& work) {
+  bool has_renamed = false;
+  bool has_failed = false;
+  const InterceptingKernel kernel([&](Call call) {
+    has_renamed = has_renamed || call == Call::Rename;
+    const bool fails_now = has_failed ? dies : has_renamed && call == Call::SyncFolder;
+    has_failed = has_failed || fails_now;
+    return fails_now ? EIO : 0;
+  });
+  if (!error_of(work)) {
+    throw std::logic_error("the interruption never came");
+  }
+}
+
+std::function<void(const fs::path&)> saving(std::int64_t step, const SaveOptions& options = {}) {
+  return [=](const fs::path& path) { save_step(open_to_append(path), step, options); };
+}
+
+std::function<void(const fs::path&)> dying_in_save(std::int64_t step) {
+  return [=](const fs::path& path) {
+    interrupt_after_rename(true, [&] { saving(step)(path); });
+    // Nothing makes a lease durable, so recovery must not count on finding it.
+    fs::remove(files_in(path / "leases").at(0));
+  };
+}
+
+void open_and_close(const fs::path& path) { (void)open_to_append(path); }
+
+void prune_to_one(const fs::path& path) { open_to_append(path).prune({.keep_last = 1}); }
+
+void repair_store(const fs::path& path) { repair(path); }
+
+std::vector<Step> make_scenario() {
+  return {
+      {"create", open_and_close},
+      {"save", saving(1)},
+      {"save with a tag", saving(2, {.tag = "early"})},
+      {"save to a branch", saving(3, {.branch = "side"})},
+      {"tag", [](const fs::path& path) { open_to_append(path).tag("kept", 2); }},
+      {"untag", [](const fs::path& path) { open_to_append(path).untag("kept"); }},
+      {"save", saving(4)},
+      {"save", saving(5)},
+      {"annotate",
+       [](const fs::path& path) {
+         open_to_append(path).annotate(2, {{"loss", 0.5}});
+       }},
+      {"prune", prune_to_one},
+      {"branch", [](const fs::path& path) { open_to_append(path).branch("side", 2, true); }},
+      {"delete", [](const fs::path& path) { open_to_append(path).delete_snapshot(3); }},
+      {"delete a branch", [](const fs::path& path) { open_to_append(path).delete_branch("side"); }},
+      {"save", saving(7)},
+      {"recover", open_and_close,
+       [](const fs::path& path) { interrupt_after_rename(true, [&] { prune_to_one(path); }); }},
+      {"recover", open_and_close, dying_in_save(9)},
+      {"tidy after a failed save", open_and_close,
+       [](const fs::path& path) { interrupt_after_rename(false, [&] { saving(11)(path); }); },
+       saving(11)},
+      {"repair", repair_store, dying_in_save(13)},
+      {"repair", repair_store,
+       [](const fs::path& path) {
+         engine::remove_file(path / "snapshots/8.0");
+         engine::sync_folder(path / "snapshots");
+       }},
+  };
+}
+
+}  // namespace
+
+const std::vector<Step>& scenario() {
+  static const std::vector<Step> steps = make_scenario();
+  return steps;
+}
+
+Blobs blobs_at(std::int64_t step) {
+  const auto seed = static_cast<std::uint64_t>(step);
+  // Two pages, so that it has a page table; one is zero, so that the store stays small.
+  Bytes table(kPage + 50);
+  std::ranges::copy(random_bytes(50, 1000 + (seed + 1) / 2), table.begin() + kPage);
+  return {{"frozen", random_bytes(70, 0)}, {"table", table}, {"w", random_bytes(90, seed)}};
+}
+
+SnapshotInfo save_step(const Store& store, std::int64_t step, SaveOptions options) {
+  options.step = step;
+  return store.save(state_of(blobs_at(step)), options);
+}
+
+std::string observe(const fs::path& path) {
+  if (!fs::exists(path / "catalog") && !fs::exists(path / "snapshots/1.0")) {
+    return "";
+  }
+  try {
+    const Store store = Store::open(path);
+    std::string seen;
+    for (const SnapshotInfo& info : store.snapshots()) {
+      const bool is_right = holds(store.snapshot(info), blobs_at(info.step.value_or(0)));
+      seen += fmt::format("{} after {} on {} at step {}, tags {}, {} properties, {}\n", info.id,
+                          info.parent.value_or(0), info.branch, info.step.value_or(0), info.tags,
+                          info.properties.size(), is_right ? "right" : "WRONG DATA");
+    }
+    for (const auto& [name, head] : store.branches()) {
+      seen += fmt::format("{} at {}\n", name, store.snapshot(head).info().id);
+    }
+    return seen;
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    return message.find("ckptdb repair") != std::string::npos ? std::string(kNeedsRepair) : message;
+  }
+}
+
+std::string trouble_carrying_on(const fs::path& path) {
+  try {
+    const std::string before = observe(path);
+    const Store store = open_to_append(path);
+    if (observe(path) != before) {
+      return "a writer sees another history than a reader did";
+    }
+    if (const VerifyReport report = store.verify(); !report.ok()) {
+      return fmt::format("verify finds damage: {}", report.problems);
+    }
+    if (!holds(store.snapshot(save_step(store, 99)), blobs_at(99))) {
+      return "a new save is wrong";
+    }
+    store.prune({.keep_last = 1000});
+    return garbage_in(path).empty() ? "" : "garbage stays: " + garbage_in(path)[0].string();
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+std::vector<fs::path> garbage_in(const fs::path& path) {
+  const engine::Layout layout(path);
+  std::set<fs::path> needed;
+  for (const SnapshotInfo& info : Store::open(path).snapshots()) {
+    const engine::Manifest manifest(engine::open_listed_file(layout.manifest({info.id, 0})));
+    needed.insert(manifest.file().path());
+    for (const auto& use : manifest.read_segments()) {
+      needed.insert(layout.segment(use.first));
+    }
+  }
+  std::vector<fs::path> garbage = files_in(path);
+  std::erase_if(garbage, [&](const fs::path& file) {
+    return file.parent_path() == path || needed.contains(file);
+  });
+  return garbage;
+}
+
+void copy_store(const fs::path& from, const fs::path& to) {
+  fs::remove_all(to);
+  if (fs::exists(from)) {
+    fs::copy(from, to, fs::copy_options::recursive);
+  }
+}
+
+}  // namespace ckptdb::test
