@@ -19,7 +19,7 @@ void check(int status) {
     throw MapFull(mdb_strerror(status));
   }
   if (status != MDB_SUCCESS) {
-    throw IndexUnusable(mdb_strerror(status), status > 0 ? status : EIO);
+    throw IndexUnusable(mdb_strerror(status));
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cerrno>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -19,13 +18,7 @@ namespace ckptdb::engine {
 /// the files can answer whatever the index can.
 class IndexUnusable : public std::runtime_error {
  public:
-  explicit IndexUnusable(const char* reason, int system_error = EIO)
-      : std::runtime_error(reason), system_error_(system_error) {}
-
-  [[nodiscard]] int system_error() const { return system_error_; }
-
- private:
-  int system_error_;
+  using std::runtime_error::runtime_error;
 };
 
 /// One LMDB transaction in an environment of its own, with a checksum on every record. The caller

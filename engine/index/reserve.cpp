@@ -30,9 +30,20 @@ void restore_reserve(const Layout& layout) {
   }
 }
 
-void release_reserve(const Layout& layout) {
-  remove_file(layout.reserve());
-  remove_file(layout.index());
+bool write_catalog_from_reserve(const StoreFolder& store, const Catalog& catalog) {
+  try {
+    store.write_catalog(catalog);
+    return true;
+  } catch (const Error& error) {
+    if (!means_disk_is_full(error)) {
+      throw;
+    }
+  }
+  remove_file(store.layout.reserve());
+  remove_file(store.layout.index());
+  store.write_catalog(catalog);
+  restore_reserve(store.layout);  // Before anyone else can take the space.
+  return false;
 }
 
 }  // namespace ckptdb::engine

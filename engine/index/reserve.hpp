@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ckptdb/error.hpp"
-#include "format/layout.hpp"
+#include "index/store_folder.hpp"
 
 // Removing a snapshot takes a new catalog, and so some space. A small file keeps that in hand.
 namespace ckptdb::engine {
@@ -11,8 +11,9 @@ namespace ckptdb::engine {
 /// Makes the reserve if it is not there and there is room. It never fails.
 void restore_reserve(const Layout& layout);
 
-/// Gives up the reserve, and also the index, which is larger than any catalog that it describes.
+/// Replaces the catalog. On a full disk it gives up the reserve for that, and also the index, which
+/// is larger than any catalog that it describes. Returns whether the index is still there.
 /// The caller holds the exclusive lock.
-void release_reserve(const Layout& layout);
+bool write_catalog_from_reserve(const StoreFolder& store, const Catalog& catalog);
 
 }  // namespace ckptdb::engine

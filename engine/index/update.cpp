@@ -27,8 +27,6 @@ const StoreFolder& writable(const StoreFolder& store) {
   return store;
 }
 
-}  // namespace
-
 void rebuild_index(const StoreFolder& store, const FileHistory& history) {
   const Layout& layout = store.layout;
   const Hash catalog = store.open_catalog().fingerprint();
@@ -39,6 +37,8 @@ void rebuild_index(const StoreFolder& store, const FileHistory& history) {
   });
   rename_over(layout.new_index(), layout.index());
 }
+
+}  // namespace
 
 bool try_rebuild_index(const StoreFolder& store, const FileHistory& history) {
   if (attempt([&] { rebuild_index(store, history); })) {
@@ -88,16 +88,7 @@ void Update::amend(const std::function<void(const FileHistory&, Catalog&)>& chan
   if (changed == before.catalog()) {
     return;
   }
-  try {
-    store_.write_catalog(changed);
-  } catch (const Error& error) {
-    if (!means_disk_is_full(error)) {
-      throw;
-    }
-    index_is_current_ = false;
-    release_reserve(store_.layout);
-    store_.write_catalog(changed);
-  }
+  index_is_current_ = write_catalog_from_reserve(store_, changed) && index_is_current_;
   const FileHistory after(store_, std::move(changed));
   write_index([&](LmdbTransaction& transaction, const Hash& catalog) {
     index_difference(transaction, before, after, catalog);

@@ -10,10 +10,7 @@
 namespace ckptdb::engine {
 
 /// Writes a new index from `history`, without opening the old one. The caller holds the exclusive
-/// lock. Throws IndexUnusable if it cannot.
-void rebuild_index(const StoreFolder& store, const FileHistory& history);
-
-/// As rebuild_index(), but returns whether it could.
+/// lock. Returns whether it could.
 bool try_rebuild_index(const StoreFolder& store, const FileHistory& history);
 
 /// The right to change a store's history: the exclusive lock, with the index brought up to date.

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "format/manifest.hpp"
 #include "index/open.hpp"
+#include "index/reserve.hpp"
 #include "index/update.hpp"
 #include "io/folder.hpp"
 #include "io/random.hpp"
@@ -23,18 +24,19 @@ class Repairer {
       set_catalog_aside();
     }
     adopt_unlisted();
-    drop_missing();
+    steer_around_unreadable();
     if (catalog_.store == Uuid{}) {
       catalog_.store = random_uuid();
     }
     store_.uuid = catalog_.store;
     // The catalog is about to list manifests whose writer may have died before syncing their names.
     sync_folder(layout_.snapshots());
-    store_.write_catalog(catalog_);
-    try {
-      rebuild_index(store_, FileHistory(store_, catalog_));
-    } catch (const IndexUnusable& error) {
-      throw Error("write", layout_.index(), error.system_error());
+    write_catalog_from_reserve(store_, catalog_);
+    if (!try_rebuild_index(store_, FileHistory(store_, catalog_))) {
+      remove_file(layout_.index());
+      notes_.emplace_back(
+          "no new index could be written; the store works without, and the next writer tries "
+          "again");
     }
     return std::move(notes_);
   }
@@ -48,8 +50,8 @@ class Repairer {
       File::open(aside, File::Access::Create).write(0, damaged.read_bytes(0, damaged.size()));
       note = "the catalog was damaged, and is kept as " + cite(aside.filename().native());
     }
-    notes_.push_back(note + "; refs are now as saves set them, and other changes to refs, and " +
-                     "annotations, are lost");
+    notes_.push_back(note + "; refs are now as saves set them, and other changes to refs, " +
+                     "annotations and the record of damaged pages are lost, so verify next");
   }
 
   /// The log of commits since the catalog was written, which may have gaps or damage.
@@ -66,9 +68,11 @@ class Repairer {
     }
     const bool has_log = catalog_.store != Uuid{};
     for (const auto& [snapshot, generation] : generations) {
-      if (has_log && snapshot > catalog_.next_id) {
-        notes_.push_back(
-            fmt::format("the manifests from {} to {} are missing", catalog_.next_id, snapshot - 1));
+      // A gap is a lost manifest, unless it is so wide that the file after it is more likely a
+      // stray.
+      constexpr SnapshotId kWidestGap = 100'000;
+      while (has_log && catalog_.next_id < snapshot && snapshot - catalog_.next_id <= kWidestGap) {
+        adopt({catalog_.next_id, 0});
       }
       adopt({snapshot, generation});
     }
@@ -85,44 +89,33 @@ class Repairer {
       apply_commit(catalog_, id, manifest.summary());
     });
     if (!is_readable) {
-      // It stays listed, so that clean-up spares whatever it may need.
       catalog_.snapshots[id.snapshot] = {.generation = id.generation};
       catalog_.next_id = id.snapshot + 1;
-      notes_.push_back(fmt::format(
-          "the manifest of snapshot {} cannot be read; it is kept, but no ref points to it",
-          id.snapshot));
     }
   }
 
-  void drop_missing() {
-    std::erase_if(catalog_.snapshots, [&](const auto& entry) {
-      if (size_if_present(layout_.manifest({entry.first, entry.second.generation}))) {
-        return false;
+  /// A snapshot whose manifest is damaged or missing stays listed. That keeps clean-up from
+  /// removing anything, so putting the file back brings all of it back.
+  void steer_around_unreadable() {
+    std::map<std::string, SnapshotId> last_saved_on;
+    for (const HistoryEntry& entry : FileHistory(store_, catalog_).snapshots()) {
+      const SnapshotId id = entry.info.id;
+      if (entry.is_described) {
+        last_saved_on[entry.info.branch] = id;
+        continue;
       }
-      notes_.push_back(fmt::format("the manifest of snapshot {} is missing", entry.first));
-      return true;
-    });
-    for (const auto& [name, target] : Refs(catalog_.refs)) {
-      if (!catalog_.snapshots.contains(target.snapshot)) {
-        move_back(name, target.kind);
-      }
-    }
-  }
-
-  void move_back(const std::string& name, RefKind kind) {
-    catalog_.refs.erase(name);
-    if (kind == RefKind::Branch) {
-      for (const SnapshotInfo& info : FileHistory(store_, catalog_).described(std::nullopt)) {
-        if (info.branch == name) {
-          catalog_.refs[name] = {kind, info.id};
+      notes_.push_back(
+          fmt::format("the manifest of snapshot {} cannot be read; restore {} and repair again, or "
+                      "delete the snapshot",
+                      id, cite(layout_.manifest(entry.manifest()).native())));
+      for (auto& [name, target] : catalog_.refs) {
+        if (target == RefTarget{RefKind::Branch, id} && last_saved_on.contains(name)) {
+          target.snapshot = last_saved_on.at(name);
+          notes_.push_back(
+              fmt::format("the branch {} is back at snapshot {}", cite(name), target.snapshot));
         }
       }
     }
-    const auto moved = catalog_.refs.find(name);
-    notes_.push_back(fmt::format("the {} {} is {}", noun_for(kind), cite(name),
-                                 moved == catalog_.refs.end()
-                                     ? std::string("gone")
-                                     : fmt::format("back at snapshot {}", moved->second.snapshot)));
   }
 
   StoreFolder& store_;

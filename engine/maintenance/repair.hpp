@@ -8,7 +8,7 @@
 
 namespace ckptdb::engine {
 
-/// Makes the catalog agree with the manifests, and writes a new index without opening the old.
+/// Mends the catalog, and writes a new index without opening the old.
 /// It removes no file but that index. Returns what it found wrong and could not bring back.
 std::vector<std::string> repair(const Path& path, OpenOptions options);
 

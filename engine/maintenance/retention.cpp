@@ -26,7 +26,7 @@ std::optional<long double> metric_of(const SnapshotInfo& info, const std::string
   return real != nullptr ? std::optional<long double>(*real) : std::nullopt;
 }
 
-void keep_best(const Line& line, const KeepBest& rule, std::set<SnapshotId>& kept) {
+std::vector<SnapshotId> best_first(const Line& line, const KeepBest& rule) {
   std::vector<std::pair<long double, SnapshotId>> ranked;
   for (const SnapshotInfo& info : line) {
     if (const auto metric = metric_of(info, rule.property); metric && !std::isnan(*metric)) {
@@ -34,22 +34,31 @@ void keep_best(const Line& line, const KeepBest& rule, std::set<SnapshotId>& kep
     }
   }
   std::ranges::sort(ranked);
-  for (std::size_t at = 0; at < std::min(rule.count, ranked.size()); ++at) {
-    kept.insert(ranked[at].second);
-  }
+  std::vector<SnapshotId> ids(ranked.size());
+  std::ranges::transform(ranked, ids.begin(), [](const auto& entry) { return entry.second; });
+  return ids;
 }
 
-void apply_rules(const Line& line, const PruneOptions& options, std::set<SnapshotId>& kept) {
-  for (std::size_t at = 0; at < line.size(); ++at) {
+void apply_rules(const Line& line, const PruneOptions& options, const IsDamaged& is_damaged,
+                 std::set<SnapshotId>& kept) {
+  const auto keep_first = [&](std::uint64_t places, const std::vector<SnapshotId>& ids) {
+    for (auto id = ids.begin(); id != ids.end() && places > 0; ++id) {
+      kept.insert(*id);
+      places -= is_damaged(*id) ? 0U : 1U;
+    }
+  };
+  std::vector<SnapshotId> newest_first;
+  for (auto info = line.rbegin(); info != line.rend(); ++info) {
+    newest_first.push_back(info->id);
     // Not by position, which shifts with each prune and would lose what the last one kept.
-    const std::int64_t step = line[at].step.value_or(static_cast<std::int64_t>(line[at].id));
-    if (line.size() - at <= options.keep_last.value_or(0) ||
-        (options.keep_every && step % *options.keep_every == 0)) {
-      kept.insert(line[at].id);
+    const std::int64_t step = info->step.value_or(static_cast<std::int64_t>(info->id));
+    if (options.keep_every && step % *options.keep_every == 0) {
+      kept.insert(info->id);
     }
   }
+  keep_first(options.keep_last.value_or(0), newest_first);
   if (options.keep_best) {
-    keep_best(line, *options.keep_best, kept);
+    keep_first(options.keep_best->count, best_first(line, *options.keep_best));
   }
 }
 
@@ -64,7 +73,8 @@ void check_rules(const PruneOptions& options) {
   }
 }
 
-std::vector<SnapshotId> unretained(const History& history, const PruneOptions& options) {
+std::vector<SnapshotId> unretained(const History& history, const PruneOptions& options,
+                                   const IsDamaged& is_damaged) {
   std::map<std::string, Line> lines;
   bool has_metric = false;
   for (SnapshotInfo& info : history.described(options.branch)) {
@@ -77,7 +87,7 @@ std::vector<SnapshotId> unretained(const History& history, const PruneOptions& o
   }
   std::vector<SnapshotId> removed;
   for (const auto& line : lines) {
-    apply_rules(line.second, options, kept);
+    apply_rules(line.second, options, is_damaged, kept);
     for (const SnapshotInfo& info : line.second) {
       if (!kept.contains(info.id)) {
         removed.push_back(info.id);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "ckptdb/maintenance.hpp"
@@ -10,8 +11,12 @@ namespace ckptdb::engine {
 /// Throws InvalidArgument if there is no rule, or one that makes no sense.
 void check_rules(const PruneOptions& options);
 
-/// The snapshots that no rule and no ref keeps, oldest first.
+using IsDamaged = std::function<bool(SnapshotId)>;
+
+/// The snapshots that no rule and no ref keeps, oldest first. One that is damaged takes none of the
+/// places that keep_last and keep_best give, so that it never crowds out a sound one.
 [[nodiscard]] std::vector<SnapshotId> unretained(const History& history,
-                                                 const PruneOptions& options);
+                                                 const PruneOptions& options,
+                                                 const IsDamaged& is_damaged);
 
 }  // namespace ckptdb::engine

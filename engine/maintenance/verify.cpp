@@ -46,7 +46,10 @@ class Verifier {
       ++report_.snapshots;
     }
     if (store_.options.mode == Mode::Append && !pages_.damaged().empty()) {
-      note(damage_in([&] { record_damage(); }));
+      if (damage_in([&] { record_damage(); })) {
+        note("the damaged pages could not be recorded, so saves may still share them; " +
+             store_.advise_repair() + ", and then verify again");
+      }
     }
     for (auto& entry : damaged_) {
       report_.damaged.push_back(std::move(entry.second));
@@ -141,9 +144,10 @@ class Verifier {
   void record_damage() const {
     Update(store_).amend([&](const FileHistory& /*before*/, Catalog& after) {
       after.damaged.insert(pages_.damaged().begin(), pages_.damaged().end());
-      // No save shares from a segment that is gone.
+      // What is in a segment that is gone matters only while a snapshot still needs it.
       std::erase_if(after.damaged, [&](const Extent& extent) {
-        return !size_if_present(store_.layout.segment(extent.segment));
+        return !pages_.damaged().contains(extent) &&
+               !size_if_present(store_.layout.segment(extent.segment));
       });
     });
   }

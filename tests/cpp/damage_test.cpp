@@ -187,19 +187,46 @@ TEST_CASE("nothing that is not understood is ever deleted") {
   }
 }
 
-TEST_CASE("repair moves refs off a manifest that is gone, and never takes over a folder") {
+TEST_CASE("prune never keeps a damaged snapshot in place of a sound one") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  save_step(store, 1, {.properties = {{"loss", 0.3}}});
+  save_step(store, 3, {.properties = {{"loss", 0.2}}});
+  const auto sound = files_in(scratch / "segments");
+  save_step(store, 5, {.properties = {{"loss", 0.1}}});
+  for (const fs::path& segment : files_in(scratch / "segments")) {
+    if (std::ranges::find(sound, segment) == sound.end()) {
+      flip_bit(segment, 64 * 1024);
+    }
+  }
+  CHECK(store.verify().damaged.at(0).snapshots == Ids{3});
+  CHECK(store.prune({.keep_best = KeepBest{"loss"}, .dry_run = true}) == Ids{1});
+  CHECK(store.prune({.keep_last = 1}) == Ids{1});
+  save_step(store, 5);
+  CHECK(store.prune({.keep_last = 1}) == Ids{2, 3});
+  CHECK(store.verify().ok());
+}
+
+TEST_CASE("a manifest that is put back after a repair brings its snapshot back") {
   const Scratch scratch;
   const Store store = open_to_append(scratch / "store");
   save_step(store, 1);
-  save_step(store, 2);
+  save_step(store, 3);
   store.tag("best");
-  fs::remove(scratch / "store/snapshots/2.0");
+  fs::rename(scratch / "store/snapshots/2.0", scratch / "away");
   CHECK(mentions(store.verify().problems, "ckptdb repair"));
-  const auto notes = repair(scratch / "store");
-  CHECK(mentions(notes, "the branch 'main' is back at snapshot 1"));
-  CHECK(mentions(notes, "the tag 'best' is gone"));
-  CHECK(save_step(store, 3).id == 3);
+  CHECK(mentions(repair(scratch / "store"), "the branch 'main' is back at snapshot 1"));
+  CHECK(save_step(store, 5).id == 3);
+  CHECK(fails(ErrorCode::Corruption, "no space", [&] { store.prune({.keep_last = 9}); }));
 
+  fs::rename(scratch / "away", scratch / "store/snapshots/2.0");
+  CHECK(repair(scratch / "store").empty());
+  CHECK(holds(store.snapshot("best"), blobs_at(3)));
+  CHECK(store.verify().ok());
+}
+
+TEST_CASE("repair never takes over a folder") {
+  const Scratch scratch;
   overwrite_file(scratch / "catalog", random_bytes(100, 1));
   CHECK(fails(ErrorCode::NotFound, "not a ckptdb store", [&] { repair(scratch.path()); }));
   CHECK(!fs::exists(scratch / "lock"));

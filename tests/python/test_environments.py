@@ -48,13 +48,18 @@ def test_on_a_full_disk_save_fails_prune_works_and_the_next_save_succeeds(tmp_pa
                 return True
         failed = next(step for step in range(100) if refused(step))
         assert failed >= 3 and len(os.listdir(store.path / "segments")) == failed
-        with open(store.path / "filler", "wb", buffering=0) as filler:
-            for size in (65536, 1024, 1):
-                with contextlib.suppress(OSError):
-                    while True:
-                        filler.write(bytes(size))
-                with contextlib.suppress(OSError):
-                    os.fsync(filler.fileno())
+        def fill():
+            with open(store.path / "filler", "ab", buffering=0) as filler:
+                for size in (65536, 1024, 1):
+                    with contextlib.suppress(OSError):
+                        while True:
+                            filler.write(bytes(size))
+                    with contextlib.suppress(OSError):
+                        os.fsync(filler.fileno())
+        for change in (lambda: store.tag("head"), lambda: ckptdb.repair(store.path)):
+            fill()
+            change()
+        fill()
         assert refused(failed)
         store = ckptdb.open(sys.argv[1], "a")
         for info in store.snapshots():

@@ -77,6 +77,9 @@ def test_the_commands_tag_and_prune(run, tmp_path):
         run_command(command[0], tmp_path / "typo", *command[1:], status=1)
     assert not (tmp_path / "typo").exists()
     assert ids(run) == [2, 4, 5]
+    run_command("delete", run.path, 4)
+    assert "main" in run_command("delete", run.path, 5, status=1).stderr
+    assert ids(run) == [2, 5]
 
 
 def test_verify_names_the_damage_and_the_next_save_heals(run):
@@ -114,5 +117,5 @@ def test_the_command_survives_any_damage_to_the_index_and_repair_cures_it(store)
                 assert ckptdb.repair(store.path) == []
                 assert store.snapshots() == expected
     assert crashes > 0
-    assert run_command("repair", store.path).stdout == "rebuilt the index of 100 snapshots\n"
+    assert run_command("repair", store.path).stdout == "repaired: the store has 100 snapshots\n"
     assert store.verify().ok

@@ -35,6 +35,7 @@ int run_log(const Arguments& arguments);
 int run_ls(const Arguments& arguments);
 int run_tag(const Arguments& arguments);
 int run_prune(const Arguments& arguments);
+int run_delete(const Arguments& arguments);
 int run_verify(const Arguments& arguments);
 int run_repair(const Arguments& arguments);
 

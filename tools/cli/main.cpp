@@ -58,6 +58,7 @@ class CommandLine {
     declare_ls();
     declare_tag();
     declare_prune();
+    declare_delete();
     declare_verify();
     declare_repair();
   }
@@ -198,6 +199,13 @@ class CommandLine {
     app.add_option("--branch", arguments_.branch, "Only those saved on this branch");
     app.add_flag("--dry-run", options.dry_run, "Only say what would be removed");
     add_json(app);
+  }
+
+  void declare_delete() {
+    CLI::App& app = command("delete", "Remove one snapshot that no branch or tag points to",
+                            "  ckptdb delete run 12", run_delete);
+    add_store(app);
+    app.add_option("ID", arguments_.name, "The snapshot")->required();
   }
 
   void declare_verify() {

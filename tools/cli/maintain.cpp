@@ -1,4 +1,4 @@
-// tag, prune and repair
+// tag, prune, delete and repair
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -43,6 +43,11 @@ int run_prune(const Arguments& arguments) {
   return 0;
 }
 
+int run_delete(const Arguments& arguments) {
+  open_existing(arguments.store, Mode::Append).delete_snapshot(arguments.name);
+  return 0;
+}
+
 int run_repair(const Arguments& arguments) {
   const std::vector<std::string> notes = repair(arguments.store);
   const std::size_t snapshots = Store::open(arguments.store).snapshots().size();
@@ -53,7 +58,7 @@ int run_repair(const Arguments& arguments) {
   for (const std::string& note : notes) {
     fmt::print("{}\n", note);
   }
-  fmt::print("rebuilt the index of {}\n", counted(snapshots, "snapshot"));
+  fmt::print("repaired: the store has {}\n", counted(snapshots, "snapshot"));
   return 0;
 }
 

@@ -13,6 +13,9 @@
 namespace ckptdb::test {
 namespace {
 
+/// The head when the last step begins, which loses its manifest.
+constexpr SnapshotId kLost = 8;
+
 /// Runs `work` until the first sync of a folder after a rename, which fails. If the writer `dies`
 /// there, so does every later call.
 void interrupt_after_rename(bool dies, const std::function<void()>& work) {
@@ -75,7 +78,7 @@ std::vector<Step> make_scenario() {
       {"repair", repair_store, dying_in_save(13)},
       {"repair", repair_store,
        [](const fs::path& path) {
-         engine::remove_file(path / "snapshots/8.0");
+         engine::remove_file(engine::Layout(path).manifest({kLost, 0}));
          engine::sync_folder(path / "snapshots");
        }},
   };
@@ -130,6 +133,10 @@ std::string trouble_carrying_on(const fs::path& path) {
     const Store store = open_to_append(path);
     if (observe(path) != before) {
       return "a writer sees another history than a reader did";
+    }
+    // Repair leaves it to the user to give up a snapshot whose manifest is gone.
+    if (!fs::exists(engine::Layout(path).manifest({kLost, 0}))) {
+      (void)error_of([&] { store.delete_snapshot(kLost); });
     }
     if (const VerifyReport report = store.verify(); !report.ok()) {
       return fmt::format("verify finds damage: {}", report.problems);

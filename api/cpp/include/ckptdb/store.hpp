@@ -93,8 +93,9 @@ class CKPTDB_API Store {
                                              const OpenOptions& open = {});
 
 /// Rebuilds the index from the files without opening it, and mends the catalog if that is damaged
-/// or lists manifests that are gone. It removes no other file, and is safe beside readers and
-/// writers. Returns what it could not bring back. Throws NotFound if the folder is no store.
+/// or has a branch on a manifest that cannot be read. It removes no other file, and is safe beside
+/// readers and writers. Returns what it could not bring back. Throws NotFound if the folder is no
+/// store.
 CKPTDB_API std::vector<std::string> repair(const std::filesystem::path& store,
                                            const OpenOptions& open = {});
 
