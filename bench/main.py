@@ -43,7 +43,7 @@ def describe_setting() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
-    parser.add_argument("--rounds", type=int, default=7, help="for the slowest workloads")
+    parser.add_argument("--rounds", type=int, default=5, help="for the slowest workloads")
     parser.add_argument(
         "--folder", type=Path, default=Path.cwd(), help="on the disk to measure; needs 40 GB"
     )

@@ -18,7 +18,7 @@ STATES: dict[str, Callable[[], State]] = {
     "one transposed 4 GiB tensor": lambda: {"table": torch.rand(32, 2**25).T},
     "100,000 tensors": states.many_tensors,
 }
-OPERATIONS = ["save", "save again", "restore", "export", "import", "map and read"]
+OPERATIONS = ["save", "save again", "restore", "export", "import", "verify", "map and read"]
 
 
 def _status(field: str) -> int:
@@ -42,6 +42,8 @@ def _measure(folder: Path, state_name: str, operation: str) -> int:
     start = _status("VmRSS")
     if operation == "restore":
         store.snapshot().load_into(state)
+    elif operation == "verify":
+        store.verify()
     elif operation == "export":
         ckptdb.export_file(store.snapshot(), file)
     elif operation == "import":

@@ -96,7 +96,7 @@ def _race_to_restore(folder: Path, warm: int, cold: int, peers: list[type[Conten
 
 
 def restore(folder: Path, rounds: int) -> None:
-    _race_to_restore(folder, 3 * rounds, rounds, _able_to("map_all")[1:])
+    _race_to_restore(folder, 5 * rounds, 2 * rounds, _able_to("map_all")[1:])
 
 
 def restore_by_copy(folder: Path, rounds: int) -> None:
@@ -104,7 +104,7 @@ def restore_by_copy(folder: Path, rounds: int) -> None:
     for peer in _able_to("restore"):
         if peer not in _able_to("map_all"):
             with tempfile.TemporaryDirectory(dir=folder) as own:
-                in_new_process(_race_to_restore, Path(own), 3, 3, [peer])
+                in_new_process(_race_to_restore, Path(own), 3, 2, [peer])
 
 
 def _race_for_rows(

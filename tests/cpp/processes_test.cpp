@@ -86,7 +86,7 @@ TEST_CASE("a writer that is killed at any moment loses no commit that it acknowl
     head = Store::open(path).snapshot().info().step.value_or(0);
     REQUIRE((head == known || head == known + 1));
     const VerifyReport report = open_to_append(path).verify();
-    REQUIRE(report.problems == std::vector<std::string>());
+    INFO((report.problems.empty() ? "" : report.problems[0]));
     REQUIRE(report.ok());
   }
   fmt::print("{} kills over {} commits\n", kills, head);
