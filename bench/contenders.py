@@ -52,8 +52,11 @@ class Contender:
 
     def prepare_to_save(self) -> None:
         """Not timed: no one pays for deleting the last checkpoint."""
-        shutil.rmtree(self.folder)
+        self.remove()
         self.folder.mkdir()
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder)
 
     def drop_cached_pages(self) -> None:
         for path in self.folder.rglob("*"):

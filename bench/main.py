@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import contenders
+import in_place
 import memory
 import speed
 from timing import in_new_process
@@ -15,6 +16,10 @@ from timing import in_new_process
 WORKLOADS = {
     "dense-save": speed.dense_save,
     "sparse-save": speed.sparse_save,
+    "scattered-elements": in_place.scattered_elements,
+    "scattered-rows": in_place.scattered_rows,
+    "fine-tuning": in_place.fine_tuning,
+    "edit": in_place.edit,
     "restore": speed.restore,
     "restore-by-copy": speed.restore_by_copy,
     "rows": speed.rows,

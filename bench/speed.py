@@ -28,7 +28,7 @@ def _able_to(method: str) -> list[type[Contender]]:
     return [k for k in contenders.ALL if getattr(k, method) is not getattr(Contender, method)]
 
 
-def _require_equal(found: State, expected: State) -> None:
+def require_equal(found: State, expected: State) -> None:
     if not all(torch.equal(found[name], tensor) for name, tensor in expected.items()):
         raise AssertionError("a contender gave back other values than it saved")
 
@@ -77,7 +77,7 @@ def _race_to_restore(folder: Path, warm: int, cold: int, peers: list[type[Conten
     everyone = _saved(folder, state, [Ckptdb, *peers])
 
     def check(result: None) -> None:
-        _require_equal(target, state)
+        require_equal(target, state)
         for tensor in target.values():
             tensor.zero_()
 
@@ -116,7 +116,7 @@ def _race_for_rows(
         _saved(folder, state, kinds),
         lambda contender: contender.read_rows(name),
         rounds=rounds,
-        check=lambda rows: _require_equal({name: rows}, {name: state[name][contenders.ROWS]}),
+        check=lambda rows: require_equal({name: rows}, {name: state[name][contenders.ROWS]}),
     )
 
 
@@ -131,7 +131,7 @@ def lazy_map(folder: Path, rounds: int) -> None:
     state = states.training_state()
 
     def check(mapped: Any) -> None:
-        _require_equal(mapped, state)
+        require_equal(mapped, state)
 
     race(
         "Map every tensor lazily",

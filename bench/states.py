@@ -1,5 +1,8 @@
 """The states that the workloads save."""
 
+from pydoc_data import topics
+from typing import Any
+
 import torch
 
 State = dict[str, torch.Tensor]
@@ -54,3 +57,50 @@ def one_percent_of(state: State) -> State:
             chosen[name] = tensor
             room -= tensor.nbytes
     return chosen
+
+
+def change_one_element_in_100(state: State) -> None:
+    for tensor in state.values():
+        chosen = torch.randint(tensor.numel(), (tensor.numel() // 100,))
+        tensor.view(-1)[chosen] = (torch.randn(len(chosen)) * 0.02).to(tensor.dtype)
+
+
+def table_of(size: int) -> torch.Tensor:
+    """An embedding table with rows of 256 bytes."""
+    return torch.rand(size // 256, 64)
+
+
+def change_rows(table: torch.Tensor, count: int) -> None:
+    table[torch.randint(len(table), (count,))] += torch.randn(count, 64)
+
+
+class FineTuning:
+    """distilgpt2 from the hub, learning Python's reference manual with AdamW."""
+
+    NAME = "distilbert/distilgpt2"
+
+    def __init__(self, dtype: torch.dtype, rate: float) -> None:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        torch.manual_seed(0)
+        self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(self.NAME, dtype=dtype)
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(self.NAME)
+        tokens = tokenizer("\n".join(topics.topics.values()), return_tensors="pt").input_ids[0]
+        self._batches = iter(tokens.split(64))
+        self.optimizer = torch.optim.AdamW(self.model.train().parameters(), lr=rate)
+
+    def weights(self) -> State:
+        return {name: tensor.detach() for name, tensor in self.model.named_parameters()}
+
+    def step(self) -> None:
+        batch = next(self._batches)[None]
+        self.optimizer.zero_grad()
+        self.model(batch, labels=batch).loss.backward()
+        self.optimizer.step()
+
+
+def share_changed(before: State, after: State) -> float:
+    changed = sum(int((before[name] != tensor).sum()) for name, tensor in after.items())
+    return changed / sum(tensor.numel() for tensor in after.values())

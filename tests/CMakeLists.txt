@@ -4,6 +4,7 @@ add_library(ckptdb_test_support STATIC ${support_sources} fuzz/targets.cpp)
 target_include_directories(ckptdb_test_support PUBLIC cpp ${PROJECT_SOURCE_DIR}/engine
                            ${PROJECT_SOURCE_DIR}/api/formats)
 target_link_libraries(ckptdb_test_support PUBLIC ckptdb_static fmt::fmt system::zstd Threads::Threads)
+target_compile_definitions(ckptdb_test_support PUBLIC CKPTDB_SANITIZED=$<BOOL:${CKPTDB_SANITIZE}>)
 ckptdb_warnings(ckptdb_test_support)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)
@@ -30,11 +31,13 @@ foreach(suite ${suites})
   add_test(NAME ${name} COMMAND ckptdb_tests --filenames-as-tags --warn NoAssertions "[#${name}]")
 endforeach()
 
-# Compiled here so that the linters see it; the test builds it again against an installed copy.
-add_executable(ckptdb_example ${PROJECT_SOURCE_DIR}/docs/examples/cpp/save_and_load.cpp)
-target_link_libraries(ckptdb_example PRIVATE ckptdb::ckptdb)
-ckptdb_warnings(ckptdb_example)
 if(NOT CKPTDB_SANITIZE)
+  # Compiled here so that the linters see them; the test builds them against an installed copy.
+  file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/cpp/*.cpp)
+  add_library(ckptdb_examples OBJECT ${examples})
+  set_target_properties(ckptdb_examples PROPERTIES UNITY_BUILD OFF)
+  target_link_libraries(ckptdb_examples PRIVATE ckptdb::ckptdb)
+  ckptdb_warnings(ckptdb_examples)
   add_test(NAME installed_package
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.sh ${PROJECT_BINARY_DIR})
 endif()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the C++ library from the given build, and builds and runs the example against that alone.
+# Installs the C++ library from the given build, and builds and runs the examples against that alone.
 set -euo pipefail
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -15,3 +15,6 @@ cmake --build "$scratch/build"
 output=$("$scratch/build/save_and_load" "$scratch/store")
 echo "$output"
 [[ $output == *"snapshot 2: row 100 starts with 42, row 0 with 0.5"* ]]
+output=$("$scratch/build/update_in_place" "$scratch/table")
+echo "$output"
+[[ $output =~ "of 768 MB wrote "[0-9]{1,4}" kB in all; the last row trained reads back the same" ]]

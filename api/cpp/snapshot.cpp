@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/select.hpp"
+#include "read/diff.hpp"
 #include "read/load_into.hpp"
 #include "read/mapped_tensor.hpp"
 #include "read/read_plan.hpp"
@@ -61,7 +62,26 @@ void Snapshot::stream(std::string_view name, const Sink& sink) const {
 }
 
 LoadStatus Snapshot::load_into(const Value& state, const LoadIntoOptions& options) const {
-  return engine::load_into(*pinned_, state, options);
+  const auto since =
+      options.since ? engine::try_pin_earlier(pinned_->store(), *options.since) : nullptr;
+  return engine::load_into(*pinned_, state, since.get(), options);
+}
+
+LoadStatus Snapshot::load_into(const Value& state, const Snapshot& since,
+                               const LoadIntoOptions& options) const {
+  return engine::load_into(*pinned_, state, since.pinned_.get(), options);
+}
+
+SnapshotDiff Snapshot::diff(const Snapshot& other) const {
+  return engine::diff(*pinned_, *other.pinned_);
+}
+
+SnapshotDiff Snapshot::diff(const Ref& other) const {
+  return engine::diff(*pinned_, *engine::PinnedSnapshot::open(pinned_->store(), other));
+}
+
+bool Snapshot::hold_the_same(std::string_view name, std::string_view other) const {
+  return engine::hold_the_same(*pinned_, name, *pinned_, other);
 }
 
 std::vector<Mapping> Snapshot::map_all(std::span<const std::string> names,

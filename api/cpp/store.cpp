@@ -3,6 +3,7 @@
 #include "index/lookup.hpp"
 #include "index/open.hpp"
 #include "index/refs.hpp"
+#include "index/wait.hpp"
 #include "maintenance/clean_up.hpp"
 #include "maintenance/removal.hpp"
 #include "maintenance/repair.hpp"
@@ -28,6 +29,12 @@ SnapshotInfo Store::save(const Value& state, const SaveOptions& options) const {
   folder_->check_writable();
   engine::clean_up_if_due(*folder_);  // First, since this save may need the space.
   return engine::save(*folder_, state, options);
+}
+
+Transaction Store::edit(const EditOptions& options) const { return {folder_, options}; }
+
+std::optional<SnapshotInfo> Store::wait(const Ref& after, const WaitOptions& options) const {
+  return engine::wait_for_head(*folder_, after, options);
 }
 
 std::vector<SnapshotInfo> Store::snapshots(std::optional<std::string_view> branch) const {

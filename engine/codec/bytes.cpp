@@ -35,22 +35,9 @@ std::uint64_t ByteReader::varint() {
   }
 }
 
-std::uint64_t ByteReader::varint_up_to(std::uint64_t most) {
-  const std::uint64_t value = varint();
-  expect(value <= most, "holds a number that is out of range");
-  return value;
-}
-
 std::int64_t ByteReader::signed_varint() {
   const std::uint64_t folded = varint();
   return static_cast<std::int64_t>((folded & 1U) != 0 ? ~(folded >> 1U) : folded >> 1U);
-}
-
-ByteView ByteReader::raw(std::uint64_t size) {
-  expect(size <= rest_.size(), "ends too early");
-  const ByteView taken = rest_.first(size);
-  rest_ = rest_.subspan(size);
-  return taken;
 }
 
 std::string ByteReader::text() {
@@ -60,10 +47,6 @@ std::string ByteReader::text() {
 
 void ByteReader::expect_end() const { expect(at_end(), "has bytes left over"); }
 
-void expect(bool condition, std::string_view problem) {
-  if (!condition) [[unlikely]] {
-    fail(ErrorCode::Corruption, "a record {}", problem);
-  }
-}
+void reject(std::string_view problem) { fail(ErrorCode::Corruption, "a record {}", problem); }
 
 }  // namespace ckptdb::engine

@@ -51,11 +51,21 @@ class ByteWriter {
 
   [[nodiscard]] std::uint64_t size() const { return bytes_.size(); }
   [[nodiscard]] ByteView bytes() const { return bytes_; }
+  void clear() { bytes_.clear(); }
   [[nodiscard]] Bytes take() { return std::exchange(bytes_, {}); }
 
  private:
   Bytes bytes_;
 };
+
+/// Throws Corruption, saying that the record `problem`.
+[[noreturn]] void reject(std::string_view problem);
+
+inline void expect(bool condition, std::string_view problem) {
+  if (!condition) [[unlikely]] {
+    reject(problem);
+  }
+}
 
 /// Reads untrusted bytes. Every method throws Corruption rather than pass their end.
 class ByteReader {
@@ -69,10 +79,17 @@ class ByteReader {
     return value;
   }
   [[nodiscard]] std::uint64_t varint();
-  [[nodiscard]] std::uint64_t varint_up_to(std::uint64_t most);
+  [[nodiscard]] std::uint64_t varint_up_to(std::uint64_t most) {
+    const std::uint64_t value = varint();
+    expect(value <= most, "holds a number that is out of range");
+    return value;
+  }
   [[nodiscard]] std::int64_t signed_varint();
   [[nodiscard]] bool flag() { return varint_up_to(1) == 1; }
-  [[nodiscard]] ByteView raw(std::uint64_t size);
+  [[nodiscard]] ByteView raw(std::uint64_t size) {
+    expect(size <= rest_.size(), "ends too early");
+    return std::exchange(rest_, rest_.subspan(size)).first(size);
+  }
   [[nodiscard]] ByteView blob() { return raw(varint()); }
   [[nodiscard]] std::string text();
 
@@ -98,8 +115,5 @@ class ByteReader {
  private:
   ByteView rest_;
 };
-
-/// Throws Corruption, saying that the record `problem`, unless `condition` holds.
-void expect(bool condition, std::string_view problem);
 
 }  // namespace ckptdb::engine

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
+#include <vector>
 
 #define XXH_STATIC_LINKING_ONLY
 #ifdef CKPTDB_XXHASH_DISPATCH
@@ -43,6 +45,14 @@ void finish_streaming() {}
 Hash hash_of(std::span<const std::byte> bytes) {
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return {hash.low64, hash.high64};
+}
+
+Hash hash_of_zeros(std::size_t size) {
+  thread_local std::pair<std::size_t, Hash> last{0, hash_of({})};
+  if (last.first != size) {
+    last = {size, hash_of(std::vector<std::byte>(size))};
+  }
+  return last.second;
 }
 
 Hash hash_and_stream(std::span<const std::byte> bytes, std::byte* to) {

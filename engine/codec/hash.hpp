@@ -17,6 +17,9 @@ struct Hash {
 
 [[nodiscard]] Hash hash_of(std::span<const std::byte> bytes);
 
+/// Quick when it is asked for the same size again.
+[[nodiscard]] Hash hash_of_zeros(std::size_t size);
+
 /// Hashes `bytes` while copying them to `to` past the processor's caches. For reads larger than
 /// the caches, where the stores then cost no more time than the hash does.
 [[nodiscard]] Hash hash_and_stream(std::span<const std::byte> bytes, std::byte* to);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <filesystem>
 #include <unordered_set>
 
@@ -119,6 +120,30 @@ std::optional<std::string_view> relative_name(std::string_view name, std::string
     return rest;
   }
   return rest.starts_with('/') ? std::optional(rest.substr(1)) : std::nullopt;
+}
+
+Value key_named(std::string_view part, bool prefer_number) {
+  const char* const end = part.data() + part.size();
+  std::int64_t number = 0;
+  std::from_chars(part.data(), end, number);
+  if (prefer_number && std::to_string(number) == part) {
+    return number;
+  }
+  std::string text;
+  for (const char* next = part.data(); next != end;) {
+    auto code = static_cast<unsigned char>(*next++);
+    if (code == '%' && end - next >= 2) {
+      next = std::from_chars(next, next + 2, code, 16).ptr;
+    }
+    text += static_cast<char>(code);
+  }
+  if (text.empty() || escaped(text) != part) {
+    fail(ErrorCode::InvalidArgument,
+         "{} cannot be a new part of a name: it is empty, or has '/', '%' or a control character "
+         "that is not written as %XX",
+         cite(part));
+  }
+  return text;
 }
 
 std::string cite_node(std::string_view name) { return name.empty() ? "the state" : cite(name); }

@@ -5,12 +5,17 @@
 #include <string_view>
 
 #include "ckptdb/snapshot_info.hpp"
+#include "ckptdb/value.hpp"
 
 namespace ckptdb::engine {
 
 /// What follows `root` in `name`, or nothing if `name` is neither `root` nor below it.
 [[nodiscard]] std::optional<std::string_view> relative_name(std::string_view name,
                                                             std::string_view root);
+
+/// The string key whose part of a name is `part`; or with `prefer_number` the integer, if it is
+/// one. Throws InvalidArgument if there is no such key.
+[[nodiscard]] Value key_named(std::string_view part, bool prefer_number);
 
 /// A node's name as messages cite it.
 [[nodiscard]] std::string cite_node(std::string_view name);

@@ -60,9 +60,7 @@ class TensorList {
  public:
   void add(std::string name, const Tensor& tensor) {
     check_name_length(name);
-    if (tensors_.size() == limits::kTensors) {
-      fail(ErrorCode::InvalidArgument, "a snapshot may hold {} tensors", limits::kTensors);
-    }
+    check_tensor_count(tensors_.size() + 1);
     const auto [known, is_new] = by_node_.try_emplace(&tensor, tensors_.size());
     if (is_new) {
       known->second = with_context([&] { return "tensor " + cite(name); },
@@ -142,6 +140,33 @@ void check_depth(std::uint64_t depth) {
   }
 }
 
+void check_tensor_count(std::uint64_t count) {
+  if (count > limits::kTensors) {
+    fail(ErrorCode::InvalidArgument, "a snapshot may hold {} tensors", limits::kTensors);
+  }
+}
+
+Value replace_leaves(const Value& root, const std::function<Value(const Value&)>& replace) {
+  if (const auto* tagged = root.get_if<Tagged>()) {
+    return Tagged{tagged->tag, replace_leaves(tagged->content, replace), tagged->extra};
+  }
+  if (const auto* dict = root.get_if<Dict>()) {
+    Dict entries;
+    for (const auto& [key, value] : *dict) {
+      entries.emplace_back(key, replace_leaves(value, replace));
+    }
+    return entries;
+  }
+  if (const List* given = items_of(root)) {
+    List items;
+    for (const Value& item : *given) {
+      items.push_back(replace_leaves(item, replace));
+    }
+    return root.is<Tuple>() ? Value(Tuple{std::move(items)}) : std::move(items);
+  }
+  return replace(root);
+}
+
 void walk(const Value& root, const NodeVisitor& visit) { walk_from(root, "", 0, visit); }
 
 LinkTargets::LinkTargets(const Value& root) {
@@ -172,26 +197,32 @@ const Value& LinkTargets::resolve(const Value& node) const {
   return link == nullptr ? node : *targets_.at(link->target);
 }
 
-std::vector<NamedTensor> list_tensors(const Value& root) {
+void for_each_tensor(const Value& root, const NodeVisitor& visit) {
   const LinkTargets targets(root);
-  TensorList list;
-  const auto add_if_tensor = [&](std::string name, const Value& node) {
-    if (node.is<TensorInfo>()) {
-      fail(ErrorCode::InvalidArgument, "{} is a TensorInfo, which has no data", cite_node(name));
-    }
-    if (const auto* tensor = targets.resolve(node).get_if<Tensor>()) {
-      list.add(std::move(name), *tensor);
+  const auto visit_if_tensor = [&](const std::string& name, const Value& node) {
+    if (const Value& target = targets.resolve(node); is_tensor(target)) {
+      visit(name, target);
     }
   };
   walk(root, [&](const std::string& name, const Value& node) {
     const auto* link = node.get_if<Link>();
     if (link == nullptr) {
-      add_if_tensor(name, node);
+      visit_if_tensor(name, node);
     } else if (!relative_name(name, link->target)) {
       walk(targets.resolve(node), [&](const std::string& below, const Value& inner) {
-        add_if_tensor(child_name(name, below), inner);
+        visit_if_tensor(child_name(name, below), inner);
       });
     }
+  });
+}
+
+std::vector<NamedTensor> list_tensors(const Value& root) {
+  TensorList list;
+  for_each_tensor(root, [&](const std::string& name, const Value& node) {
+    if (node.is<TensorInfo>()) {
+      fail(ErrorCode::InvalidArgument, "{} is a TensorInfo, which has no data", cite_node(name));
+    }
+    list.add(name, *node.get_if<Tensor>());
   });
   return list.take();
 }

@@ -26,6 +26,13 @@ namespace ckptdb::engine {
 /// Throws InvalidArgument if `depth` is past the limit.
 void check_depth(std::uint64_t depth);
 
+/// Throws InvalidArgument if a snapshot may not have so many names of tensors.
+void check_tensor_count(std::uint64_t count);
+
+/// The same tree, with `replace(node)` for each node but the containers, tags and keys.
+[[nodiscard]] Value replace_leaves(const Value& root,
+                                   const std::function<Value(const Value&)>& replace);
+
 using NodeVisitor = std::function<void(const std::string& name, const Value& node)>;
 
 /// Visits every node but the scalars, parents first, and follows no link. A tagged value comes
@@ -47,14 +54,17 @@ class LinkTargets {
   std::unordered_map<std::string, const Value*> targets_;
 };
 
+/// Visits each tensor under each of its names, in tree order. A tensor has a name for every path to
+/// it that passes at most one link to a container and closes no cycle.
+void for_each_tensor(const Value& root, const NodeVisitor& visit);
+
 struct NamedTensor {
   std::string name;
   const Tensor* tensor;
   std::size_t holder;  ///< The position of the first tensor that this one is tied to, or its own.
 };
 
-/// The caller's tensors under each of their names, in tree order, with their ties. A tensor has a
-/// name for every path to it that passes at most one link to a container and closes no cycle.
+/// The caller's tensors as for_each_tensor() finds them, with their ties.
 /// Throws for a tree or tensor that the format cannot hold.
 [[nodiscard]] std::vector<NamedTensor> list_tensors(const Value& root);
 

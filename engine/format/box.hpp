@@ -15,6 +15,8 @@ struct StoredTable {
   Extent extent;
   Hash checksum;  ///< Of the table's own bytes.
   Hash digest;    ///< digest_of() its pages.
+
+  bool operator==(const StoredTable&) const = default;
 };
 
 /// Lists a run of a box's pages. A table of one page is that page, kept in the manifest.
@@ -36,6 +38,7 @@ struct Paging {
   std::uint64_t pages_per_table = 0;
 
   [[nodiscard]] std::uint64_t table_size() const { return page_size * pages_per_table; }
+  [[nodiscard]] std::uint64_t page_count() const { return divide_up(bytes, page_size); }
   [[nodiscard]] std::uint64_t table_count() const;
   [[nodiscard]] std::uint64_t pages_in(std::uint64_t table) const;
   [[nodiscard]] ByteRange table_range(std::uint64_t table) const;

@@ -1,5 +1,6 @@
 #include "format/page.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "ckptdb/limits.hpp"
@@ -13,15 +14,19 @@ constexpr std::uint64_t kMostLayers = 255;
 
 }  // namespace
 
+std::span<const Layer> Page::patches() const {
+  const auto below = std::find_if(layers.rbegin(), layers.rend(),
+                                  [](const Layer& layer) { return layer.codec != Codec::Patch; });
+  return {below.base(), layers.end()};
+}
+
 Hash digest_of(std::span<const Page> pages) {
   if (pages.size() == 1) {
     return pages[0].hash;
   }
-  ByteWriter hashes;
-  for (const Page& page : pages) {
-    hashes.fixed(page.hash);
-  }
-  return hash_of(hashes.bytes());
+  std::vector<Hash> hashes(pages.size());
+  std::ranges::transform(pages, hashes.begin(), &Page::hash);
+  return hash_of(std::as_bytes(std::span(hashes)));
 }
 
 void ExtentWriter::extent(const Extent& extent) {
@@ -36,6 +41,7 @@ void ExtentWriter::extent(const Extent& extent) {
 
 void ExtentWriter::page(const Page& page) {
   fixed(page.hash);
+  fixed(page.sample);
   list(page.layers, [&](const Layer& layer) {
     fixed(layer.codec);
     extent(layer.extent);
@@ -61,7 +67,7 @@ Extent ExtentReader::extent() {
 }
 
 Page ExtentReader::page() {
-  Page page{.hash = in_.fixed<Hash>()};
+  Page page{.hash = in_.fixed<Hash>(), .sample = in_.fixed<Sample>()};
   in_.each([&] {
     const auto codec = in_.fixed<Codec>();
     expect(codec >= Codec::Raw && codec <= Codec::Delta, "holds a page of no known codec");

@@ -9,9 +9,16 @@
 #include "codec/bytes.hpp"
 #include "codec/hash.hpp"
 #include "codec/layer.hpp"
+#include "codec/sample.hpp"
+#include "core/arithmetic.hpp"
 #include "format/layout.hpp"
 
 namespace ckptdb::engine {
+
+/// Where the raw page of a box that has only one starts.
+inline constexpr std::uint64_t kVectorAlignment = 64;
+/// Where other raw pages start, so that versions can be mapped side by side on any system.
+inline constexpr std::uint64_t kMappingAlignment = 64 * kKiB;
 
 /// A run of bytes in a segment.
 struct Extent {
@@ -20,6 +27,9 @@ struct Extent {
   std::uint64_t size = 0;
 
   [[nodiscard]] std::uint64_t end() const { return offset + size; }
+  [[nodiscard]] bool contains(const Extent& other) const {
+    return segment == other.segment && offset <= other.offset && other.end() <= end();
+  }
 
   auto operator<=>(const Extent&) const = default;
 };
@@ -36,9 +46,21 @@ struct Layer {
 struct Page {
   Hash hash;  ///< Of its plain bytes.
   std::vector<Layer> layers{};
+  Sample sample{};
 
   [[nodiscard]] bool is_zero() const { return layers.empty(); }
   [[nodiscard]] bool is_raw() const { return layers.size() == 1 && layers[0].codec == Codec::Raw; }
+  [[nodiscard]] bool is_patched_zero() const { return !is_zero() && below_patches().empty(); }
+  /// Whether it is raw but for any patches.
+  [[nodiscard]] bool has_raw_base() const {
+    return below_patches().size() == 1 && layers[0].codec == Codec::Raw;
+  }
+
+  /// The layers on top that are patches.
+  [[nodiscard]] std::span<const Layer> patches() const;
+  [[nodiscard]] std::span<const Layer> below_patches() const {
+    return std::span(layers).first(layers.size() - patches().size());
+  }
 
   bool operator==(const Page&) const = default;
 };

@@ -34,22 +34,29 @@ std::vector<SnapshotInfo> History::described(std::optional<std::string_view> bra
   return infos;
 }
 
-HistoryEntry History::resolve(const Ref& ref) const {
+SnapshotId History::id_of(const Ref& ref) const {
   const std::string& text = ref.text();
-  SnapshotId id = 0;
   if (looks_like_number(text)) {
-    const char* end = text.data() + text.size();
-    id = std::from_chars(text.data(), end, id).ptr == end ? id : 0;
-  } else if (const auto target = find_ref(text)) {
-    id = target->snapshot;
-  } else if (next_id() == 1) {
-    fail(ErrorCode::NotFound, "there is no {}: the store has no snapshots yet", cite(text));
-  } else {
-    fail(ErrorCode::NotFound, "the store has no tag or branch named {}", cite(text));
+    SnapshotId id = 0;
+    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), id);
+    if (problem != std::errc() || end != text.data() + text.size()) {
+      fail(ErrorCode::NotFound, "the store has no snapshot {}", cite(text));
+    }
+    return id;
   }
-  auto entry = find_snapshot(id);
+  if (const auto target = find_ref(text)) {
+    return target->snapshot;
+  }
+  if (next_id() == 1) {
+    fail(ErrorCode::NotFound, "there is no {}: the store has no snapshots yet", cite(text));
+  }
+  fail(ErrorCode::NotFound, "the store has no tag or branch named {}", cite(text));
+}
+
+HistoryEntry History::resolve(const Ref& ref) const {
+  auto entry = find_snapshot(id_of(ref));
   if (!entry) {
-    fail(ErrorCode::NotFound, "the store has no snapshot {}", cite(text));
+    fail(ErrorCode::NotFound, "the store has no snapshot {}", cite(ref.text()));
   }
   return std::move(*entry);
 }

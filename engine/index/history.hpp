@@ -39,6 +39,10 @@ class History {
   /// describe it. Oldest first. Throws NotFound for an unknown branch.
   [[nodiscard]] std::vector<SnapshotInfo> described(std::optional<std::string_view> branch) const;
 
+  /// The id that `ref` means, whether or not there is such a snapshot. Throws NotFound for a name
+  /// that is unknown, or a number that is no id.
+  [[nodiscard]] SnapshotId id_of(const Ref& ref) const;
+
   /// Throws NotFound.
   [[nodiscard]] HistoryEntry resolve(const Ref& ref) const;
 

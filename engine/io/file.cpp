@@ -151,6 +151,21 @@ void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
   }
 }
 
+bool File::try_write_uncached(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  if (::fcntl(descriptor_, F_SETFL, O_DIRECT) != 0) {
+    return false;
+  }
+  const ssize_t count = uninterrupted([&] {
+    return kernel().write(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+  });
+  const int cause = errno;
+  ::fcntl(descriptor_, F_SETFL, 0);
+  if (count < 0 && cause != EINVAL) {
+    throw Error("write", path_, cause);
+  }
+  return std::cmp_equal(count, bytes.size());
+}
+
 void File::sync() const {
   if (uninterrupted([&] { return kernel().sync_file(descriptor_); }) != 0) {
     throw Error("sync", path_, errno);

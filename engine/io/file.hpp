@@ -49,6 +49,10 @@ class File {
   void check_holds(std::uint64_t offset, std::uint64_t size) const;
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
+  /// Writes past the page cache. The address, offset and size are multiples of a disk's block.
+  /// Returns false if the file system would not write it all so. No other thread may use the file.
+  [[nodiscard]] bool try_write_uncached(std::uint64_t offset,
+                                        std::span<const std::byte> bytes) const;
 
   /// After this fails the file must be abandoned: a second sync can succeed with the data lost.
   void sync() const;

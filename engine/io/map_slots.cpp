@@ -23,12 +23,14 @@ std::uint64_t slot_budget() {
 
 MapSlots::~MapSlots() { slots_in_use -= count_; }
 
-bool MapSlots::try_add(std::uint64_t count) {
-  if (slots_in_use.fetch_add(count) + count > slot_budget()) {
-    slots_in_use -= count;
+bool MapSlots::try_hold(std::uint64_t count) {
+  if (count <= count_) {
+    slots_in_use -= count_ - count;
+  } else if ((slots_in_use += count - count_) > slot_budget()) {
+    slots_in_use -= count - count_;
     return false;
   }
-  count_ += count;
+  count_ = count;
   return true;
 }
 

@@ -13,7 +13,8 @@ class MapSlots {
   MapSlots& operator=(const MapSlots&) = delete;
   ~MapSlots();
 
-  [[nodiscard]] bool try_add(std::uint64_t count);
+  /// Makes the claim `count` in all, if it can.
+  [[nodiscard]] bool try_hold(std::uint64_t count);
 
  private:
   std::uint64_t count_ = 0;

@@ -29,9 +29,22 @@ std::byte* map_file(std::byte* address, const File& file, std::uint64_t offset,
   return static_cast<std::byte*>(mapped);
 }
 
+std::byte* map_zeros(std::byte* address, std::uint64_t size) {
+  const int flags = kPrivate | MAP_ANONYMOUS | (address != nullptr ? MAP_FIXED : 0);
+  void* mapped = ::mmap(address, size, kProtection, flags, -1, 0);
+  if (mapped == MAP_FAILED) {
+    throw std::bad_alloc();
+  }
+  return static_cast<std::byte*>(mapped);
+}
+
 }  // namespace
 
 std::uint64_t system_page_size() { return static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE)); }
+
+std::uint64_t physical_memory() {
+  return static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * system_page_size();
+}
 
 void prefer_huge_pages(std::span<std::byte> memory) {
   constexpr std::uint64_t kHugePage = 2 * kMiB;
@@ -42,13 +55,11 @@ void prefer_huge_pages(std::span<std::byte> memory) {
   }
 }
 
-Region::Region(std::uint64_t size) {
-  void* mapped = ::mmap(nullptr, size, kProtection, kPrivate | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) {
-    throw std::bad_alloc();
-  }
-  mapped_ = {static_cast<std::byte*>(mapped), size};
+void avoid_huge_pages(std::span<std::byte> memory) {
+  ::madvise(memory.data(), memory.size(), MADV_NOHUGEPAGE);
 }
+
+Region::Region(std::uint64_t size) : mapped_(map_zeros(nullptr, size), size) {}
 
 Region::Region(const File& file, std::uint64_t offset, std::uint64_t size)
     : lead_(offset % system_page_size()) {
@@ -73,6 +84,10 @@ Region::~Region() {
 void Region::overlay(std::uint64_t position, const File& file, std::uint64_t offset,
                      std::uint64_t size) {
   map_file(bytes().subspan(position, size).data(), file, offset, size);
+}
+
+void Region::clear(std::uint64_t position, std::uint64_t size) {
+  map_zeros(bytes().subspan(position, size).data(), size);
 }
 
 }  // namespace ckptdb::engine

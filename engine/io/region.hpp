@@ -9,10 +9,14 @@
 namespace ckptdb::engine {
 
 [[nodiscard]] std::uint64_t system_page_size();
+[[nodiscard]] std::uint64_t physical_memory();
 
 /// Asks for huge pages under memory that is about to be filled for the first time, which makes
 /// that several times faster. A hint, which cannot fail.
 void prefer_huge_pages(std::span<std::byte> memory);
+
+/// For whole system pages that are written here and there, where each write would cost a huge page.
+void avoid_huge_pages(std::span<std::byte> memory);
 
 /// A range of address space: private, writable and zero until written. Writes never reach a file.
 class Region {
@@ -34,6 +38,8 @@ class Region {
   /// Shows a range of `file` at `position`. Both it and `offset` are multiples of the system's page
   /// size. Throws Corruption if the file is too short, which would otherwise be SIGBUS later.
   void overlay(std::uint64_t position, const File& file, std::uint64_t offset, std::uint64_t size);
+  /// Shows zeros there instead. Throws std::bad_alloc.
+  void clear(std::uint64_t position, std::uint64_t size);
 
  private:
   std::span<std::byte> mapped_;

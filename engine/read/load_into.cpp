@@ -7,20 +7,12 @@
 #include "core/names.hpp"
 #include "core/select.hpp"
 #include "core/tree.hpp"
+#include "index/lookup.hpp"
+#include "read/diff.hpp"
 #include "read/read_plan.hpp"
 
 namespace ckptdb::engine {
 namespace {
-
-bool hold_the_same(const TensorRecord& a, const TensorRecord& b) {
-  const auto same_box = [](const Box& x, const Box& y) {
-    const auto digest = [](const PageTable& table) { return digest_of(table); };
-    return x.offset == y.offset && x.shape == y.shape &&
-           std::ranges::equal(x.tables, y.tables, {}, digest, digest);
-  };
-  return a.info.dtype == b.info.dtype && a.info.shape == b.info.shape &&
-         std::ranges::equal(a.boxes, b.boxes, same_box);
-}
 
 std::string list_some(const std::vector<std::string>& names) {
   constexpr std::size_t kShown = 5;
@@ -48,7 +40,10 @@ void check_all_matched(const PinnedSnapshot& snapshot, const LoadStatus& status)
 }  // namespace
 
 LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
-                     const LoadIntoOptions& options) {
+const PinnedSnapshot* since, const LoadIntoOptions& options) {
+  if (since != nullptr && since->store().uuid != snapshot.store().uuid) {
+    fail(ErrorCode::InvalidArgument, "the snapshot given as since belongs to another store");
+  }
   const TensorTable& table = snapshot.manifest().tensors();
   const std::vector<NamedTensor> targets = list_tensors(state);
   ReadPlan plan(snapshot);
@@ -65,8 +60,12 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
     const TensorRecord*& source = sources[target.holder];
     if (source == nullptr) {
       source = &holder;
-      plan.add(holder, {}, *target.tensor);
-    } else if (!hold_the_same(*source, holder)) {
+      if (since != nullptr && since->manifest().tensors().find(record->info.name) != nullptr) {
+        plan.add_since(holder, since->holder_of(record->info.name), *target.tensor);
+      } else {
+        plan.add(holder, {}, *target.tensor);
+      }
+    } else if (!have_same_digests(*source, holder)) {
       fail(ErrorCode::InvalidArgument, "{} and {} differ, but are tied in the state",
            cite(source->info.name), snapshot.describe(record->info.name));
     }
@@ -92,6 +91,24 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
   }
   plan.run(options.progress);
   return status;
+}
+
+std::shared_ptr<const PinnedSnapshot> try_pin_earlier(const StoreFolder& store, const Ref& ref) {
+  SnapshotId id = 0;
+  query_history(store, [&](const History& history) {
+    id = history.id_of(ref);
+    if (id == 0 || id >= history.next_id()) {
+      (void)history.resolve(ref);
+    }
+  });
+  try {
+    return PinnedSnapshot::open(store, id);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::NotFound && error.code() != ErrorCode::Corruption) {
+      throw;
+    }
+    return nullptr;
+  }
 }
 
 }  // namespace ckptdb::engine

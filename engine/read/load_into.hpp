@@ -1,13 +1,21 @@
 #pragma once
 
+#include <memory>
+
 #include "ckptdb/options.hpp"
 #include "ckptdb/value.hpp"
 #include "read/pinned_snapshot.hpp"
 
 namespace ckptdb::engine {
 
-/// Fills the tensors of `state`, after checking every name, dtype, shape and tie.
+/// Fills the tensors of `state`, after checking every name, dtype, shape and tie. `since` is what
+/// they hold now, or null.
 LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
-                     const LoadIntoOptions& options);
+                     const PinnedSnapshot* since, const LoadIntoOptions& options);
+
+/// The snapshot that the caller's tensors hold. Null if it has been removed or is damaged, in which
+/// case everything has to be read. Throws NotFound if there has never been one.
+[[nodiscard]] std::shared_ptr<const PinnedSnapshot> try_pin_earlier(const StoreFolder& store,
+                                                                    const Ref& ref);
 
 }  // namespace ckptdb::engine

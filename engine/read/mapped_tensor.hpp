@@ -11,16 +11,15 @@
 
 namespace ckptdb::engine {
 
-/// A tensor's row-major bytes as private, writable memory, which keeps its snapshot pinned.
+/// A tensor's row-major bytes as private, writable memory. What it owns keeps their files pinned.
 struct MappedTensor {
-  std::shared_ptr<const PinnedSnapshot> snapshot;
-  const TensorInfo* info = nullptr;
-  std::shared_ptr<void>
-      memory{};  ///< Owns `bytes`, and perhaps those of other tensors beside them.
+  std::shared_ptr<const TensorInfo> info;
+  /// Owns `bytes`, and perhaps those of other tensors beside them.
+  std::shared_ptr<void> memory{};
   std::span<std::byte> bytes{};
 };
 
-/// Maps long runs of raw pages, and fills in the rest by checked reads. No two results overlap.
+/// Maps long runs of raw pages, applies their patches, and copies in the rest. No two results overlap.
 [[nodiscard]] std::vector<std::shared_ptr<MappedTensor>> map_tensors(
     const std::shared_ptr<const PinnedSnapshot>& snapshot, std::span<const std::string> names,
     const MapOptions& options);

@@ -1,12 +1,32 @@
 #include "read/page_reader.hpp"
 
 #include <algorithm>
+#include <bit>
 
+#include "codec/patch.hpp"
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "format/envelope.hpp"
 
 namespace ckptdb::engine {
+namespace {
+
+/// In order, with those that are no further apart than `widest_gap` made one.
+std::vector<Extent> joined(std::vector<Extent> extents, std::uint64_t widest_gap) {
+  std::ranges::sort(extents);
+  std::vector<Extent> runs;
+  for (const Extent& extent : extents) {
+    if (!runs.empty() && runs.back().segment == extent.segment &&
+        extent.offset <= runs.back().end() + widest_gap) {
+      runs.back().size = std::max(runs.back().end(), extent.end()) - runs.back().offset;
+    } else {
+      runs.push_back(extent);
+    }
+  }
+  return runs;
+}
+
+}  // namespace
 
 std::vector<Page> PageReader::pages_of(const Box& box, std::uint64_t table) {
   const auto* stored = std::get_if<StoredTable>(&box.tables[table]);
@@ -24,26 +44,18 @@ std::vector<Page> PageReader::pages_of(const Box& box, std::uint64_t table) {
   });
 }
 
-void PageReader::read_ahead(std::span<const Page* const> pages) {
+void PageReader::read_ahead(std::span<const Layer> layers) {
   // Advice brings in small folios, which are slower to copy from than the kernel's own read-ahead.
   constexpr std::uint64_t kLongRun = 2 * kMiB;
-  constexpr std::uint64_t kLargestGap = 64 * kKiB;
-  std::vector<Extent> extents;
-  for (const Page* page : pages) {
-    for (const Layer& layer : page->layers) {
-      extents.push_back(layer.extent);
-    }
+  std::vector<Extent> patches;
+  std::vector<Extent> others;
+  for (const Layer& layer : layers) {
+    (layer.codec == Codec::Patch ? patches : others).push_back(layer.extent);
   }
-  std::ranges::sort(extents);
-  std::vector<Extent> runs;
-  for (const Extent& extent : extents) {
-    if (!runs.empty() && runs.back().segment == extent.segment &&
-        extent.offset <= runs.back().end() + kLargestGap) {
-      runs.back().size = extent.end() - runs.back().offset;
-    } else {
-      runs.push_back(extent);
-    }
-  }
+  patches = joined(std::move(patches), 0);
+  patches_.open_on(patches);
+  others.insert(others.end(), patches.begin(), patches.end());
+  const std::vector<Extent> runs = joined(std::move(others), kMappingAlignment);
   for (const Extent& run : runs) {
     if (runs.size() > 1 && run.size < kLongRun) {
       files_.open(run.segment)->start_read_ahead(run.offset, run.size);
@@ -68,10 +80,35 @@ void PageReader::stream(const Page& page, std::span<std::byte> out) {
   check(page, hash_and_stream(cached, out.data()));
 }
 
-ByteView PageReader::view(const Page& page, std::uint64_t size) {
+std::span<std::byte> PageReader::view(const Page& page, std::uint64_t size) {
   const auto out = page_.take(size);
   read(page, out);
   return out;
+}
+
+template <typename Decode>
+void PageReader::decode(const Extent& extent, const Decode& work) {
+  const ByteView stored = stored_bytes(extent);
+  with_context([&] { return cite(files_.open(extent.segment)->path().native()); },
+               [&] { work(stored); });
+}
+
+std::uint64_t PageReader::apply(std::span<const Layer> patches, std::span<std::byte> page) {
+  std::uint64_t sixty_fourths = 0;
+  for (const Layer& patch : patches) {
+    decode(patch.extent, [&](ByteView stored) { sixty_fourths |= apply_patch(stored, page); });
+  }
+  const std::uint64_t each = std::max(page.size() / 64, system_page_size());
+  return std::min(page.size(), each * static_cast<std::uint64_t>(std::popcount(sixty_fourths)));
+}
+
+ByteView PageReader::stored_bytes(const Extent& extent) {
+  if (const auto at_hand = patches_.try_read(extent)) {
+    return *at_hand;
+  }
+  const auto stored = layer_.take(extent.size);
+  files_.open(extent.segment)->read(extent.offset, stored);
+  return stored;
 }
 
 void PageReader::assemble(const Page& page, std::span<std::byte> out) {
@@ -79,15 +116,11 @@ void PageReader::assemble(const Page& page, std::span<std::byte> out) {
     std::ranges::fill(out, std::byte{0});
   }
   for (const Layer& layer : page.layers) {
-    const auto file = files_.open(layer.extent.segment);
     if (layer.codec == Codec::Raw && layer.extent.size == out.size()) {
-      file->read(layer.extent.offset, out);
-      continue;
+      files_.open(layer.extent.segment)->read(layer.extent.offset, out);
+    } else {
+      decode(layer.extent, [&](ByteView stored) { apply_layer(layer.codec, stored, out); });
     }
-    const auto stored = layer_.take(layer.extent.size);
-    file->read(layer.extent.offset, stored);
-    with_context([&] { return cite(file->path().native()); },
-                 [&] { apply_layer(layer.codec, stored, out); });
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "format/box.hpp"
 #include "io/buffer.hpp"
+#include "read/patch_windows.hpp"
 #include "read/segment_files.hpp"
 
 namespace ckptdb::engine {
@@ -15,13 +16,14 @@ namespace ckptdb::engine {
 /// written. It uses pread, so that a failing disk or network gives an error and not SIGBUS.
 class PageReader {
  public:
-  explicit PageReader(SegmentFiles& files) : files_(files) {}
+  explicit PageReader(SegmentFiles& files) : files_(files), patches_(files) {}
 
   /// The pages that one of a box's tables lists.
   [[nodiscard]] std::vector<Page> pages_of(const Box& box, std::uint64_t table);
 
-  /// Asks for the short runs among `pages` all at once. The kernel reads ahead in the long ones.
-  void read_ahead(std::span<const Page* const> pages);
+  /// Says what is about to be read. It asks for the short runs all at once, and leaves the long
+  /// ones to the kernel's own read-ahead.
+  void read_ahead(std::span<const Layer> layers);
 
   /// `out` is as long as the page.
   void read(const Page& page, std::span<std::byte> out);
@@ -30,13 +32,23 @@ class PageReader {
   void stream(const Page& page, std::span<std::byte> out);
 
   /// The page in this reader's own memory, valid until its next use.
-  [[nodiscard]] ByteView view(const Page& page, std::uint64_t size);
+  [[nodiscard]] std::span<std::byte> view(const Page& page, std::uint64_t size);
+
+  /// Applies patches to what `page` holds, and checks nothing but their form. Returns roughly how
+  /// many bytes of system pages that wrote to.
+  std::uint64_t apply(std::span<const Layer> patches, std::span<std::byte> page);
+
+  /// The bytes of a layer, unchecked, in this reader's own memory and valid until its next use.
+  [[nodiscard]] ByteView stored_bytes(const Extent& extent);
 
  private:
+  template <typename Decode>
+  void decode(const Extent& extent, const Decode& work);
   void assemble(const Page& page, std::span<std::byte> out);
   void check(const Page& page, const Hash& found);
 
   SegmentFiles& files_;
+  PatchWindows patches_;
   Buffer page_;
   Buffer layer_;
 };

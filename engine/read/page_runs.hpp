@@ -14,15 +14,18 @@ struct PlacedPage {
   Page page;
 };
 
-/// Pages that follow one another in a box.
+/// Pages of a box, in order.
 using Run = std::span<const PlacedPage>;
 
-[[nodiscard]] std::vector<PlacedPage> place_pages(PageReader& reader, const Box& box);
+/// Adds the pages of one of a box's tables to `placed`.
+void place_pages(PageReader& reader, const Box& box, std::uint64_t table,
+                 std::vector<PlacedPage>& placed);
 
-/// The longest start of `pages` that is raw and contiguous in one segment, or else the first page.
+/// The longest start of `pages` that follow one another both in the box and, as raw bases, in a
+/// segment; or else the first.
 [[nodiscard]] Run first_run(Run pages);
 
-/// Where the bytes of a run from first_run() lie, if they are raw.
-[[nodiscard]] std::optional<Extent> raw_extent(Run run);
+/// Where the bases of a run from first_run() lie, if they are raw.
+[[nodiscard]] std::optional<Extent> raw_base(Run run);
 
 }  // namespace ckptdb::engine

@@ -1,5 +1,6 @@
 #include "read/pinned_snapshot.hpp"
 
+#include <cerrno>
 #include <optional>
 #include <utility>
 
@@ -52,6 +53,16 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::try_open(const StoreFolder
   }
   return std::make_shared<const PinnedSnapshot>(store, SnapshotInfo{.id = id.snapshot},
                                                 std::move(*file));
+}
+
+std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_unpublished(const StoreFolder& store,
+                                                                       const Path& manifest,
+                                                                       const SnapshotInfo& info) {
+  File file = File::open(manifest, File::Access::Read);
+  if (!pin(file)) {
+    throw Error("lock", manifest, EAGAIN);
+  }
+  return std::make_shared<const PinnedSnapshot>(store, info, std::move(file));
 }
 
 PinnedSnapshot::PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned)

@@ -21,6 +21,10 @@ class PinnedSnapshot {
   [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> try_open(const StoreFolder& store,
                                                                       ManifestId id);
 
+  /// A manifest that is about to be published as `info`. The pin follows it to its new name.
+  [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> open_unpublished(
+      const StoreFolder& store, const Path& manifest, const SnapshotInfo& info);
+
   PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned);
 
   [[nodiscard]] const StoreFolder& store() const { return store_; }

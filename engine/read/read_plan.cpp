@@ -9,6 +9,7 @@
 #include "core/shape.hpp"
 #include "core/workers.hpp"
 #include "io/region.hpp"
+#include "read/diff.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -38,6 +39,15 @@ Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
   return memory;
 }
 
+/// The patches that `page` has on top of all the layers of `earlier`, if that is how it is made.
+std::span<const Layer> patches_since(const Page& earlier, const Page& page) {
+  const std::size_t shared = earlier.layers.size();
+  const bool builds_on_it =
+      shared < page.layers.size() && shared >= page.below_patches().size() &&
+      std::equal(earlier.layers.begin(), earlier.layers.end(), page.layers.begin());
+  return builds_on_it ? std::span(page.layers).subspan(shared) : std::span<const Layer>();
+}
+
 }  // namespace
 
 void ReadPlan::add(const TensorRecord& holder, const Slice& slice, const Tensor& into) {
@@ -49,25 +59,37 @@ void ReadPlan::add(const TensorRecord& holder, const Slice& slice, const Tensor&
                });
 }
 
+void ReadPlan::add_since(const TensorRecord& holder, const TensorRecord& earlier,
+                         const Tensor& into) {
+  const TensorInfo& info = holder.info;
+  const Memory memory = with_context([&] { return snapshot_.describe(info.name); },
+                                     [&] { return writable_memory(into, info.dtype, info.shape); });
+  add_parts(holder, complete_slice({}, info.shape), memory,
+            are_cut_alike(holder, earlier) ? &earlier : nullptr);
+}
+
 void ReadPlan::add_check(const TensorRecord& holder) {
   const Shape& shape = holder.info.shape;
   add_parts(holder, complete_slice({}, shape), {.strides = Strides(shape.size())});
 }
 
-void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory) {
+void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory, const TensorRecord* earlier) {
   const DType dtype = holder.info.dtype;
   for (const Box& box : holder.boxes) {
     auto part = BoxSlice::intersect(dtype, box, slice);
     if (!part) {
       continue;
     }
+    const Box* held = earlier != nullptr ? earlier->boxes.data() + (&box - holder.boxes.data()) : nullptr;
     for (std::uint64_t item = 0; item < part->item_count();) {
       const std::uint64_t table = part->offset_of(item) / box.paging.table_size();
       const ByteRange range = box.paging.table_range(table);
       const std::uint64_t next = part->items_before(range.end());
-      jobs_.push_back({parts_.size(), table});
-      // Pages are read whole, so the cost follows the span of the items and not their number.
-      job_bytes_.push_back(part->offset_of(next - 1) - part->offset_of(item) + item_size(dtype));
+      if (held == nullptr || digest_of(held->tables[table]) != digest_of(box.tables[table])) {
+        jobs_.push_back({parts_.size(), table});
+        // Pages are read whole, so the cost follows the span of the items and not their number.
+        job_bytes_.push_back(part->offset_of(next - 1) - part->offset_of(item) + item_size(dtype));
+      }
       item = next;
     }
     // Memory::writable is the caller's word that the items are not really const.
@@ -76,7 +98,7 @@ void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const M
       destination += static_cast<std::int64_t>(part->position()[dim]) * memory.strides[dim];
     }
     StridedCopy copy(dtype, part->shape(), part->strides(), memory.strides, memory.big_endian);
-    parts_.push_back({&holder, &box, std::move(*part), std::move(copy), destination});
+    parts_.push_back({&holder, &box, std::move(*part), std::move(copy), destination, held});
   }
 }
 
@@ -95,36 +117,64 @@ void ReadPlan::run(const Progress& progress) const {
   });
 }
 
-void ReadPlan::read(const Job& job, PageReader& reader, bool is_large) const {
+std::vector<ReadPlan::Piece> ReadPlan::pieces_of(const Job& job, const std::vector<Page>& pages,
+                                                 const std::vector<Page>& earlier) const {
   const Part& part = parts_[job.part];
   const std::uint64_t item = item_size(part.tensor->info.dtype);
-  const std::vector<Page> pages = reader.pages_of(*part.box, job.table);
-  const auto range_of = [&](const Page* page) {
-    return part.box->paging.page_range(job.table, static_cast<std::uint64_t>(page - pages.data()));
-  };
-  std::vector<const Page*> wanted;
-  for (const Page& page : pages) {
-    const ByteRange range = range_of(&page);
-    if (part.slice.items_before(range.offset) < part.slice.items_before(range.end())) {
-      wanted.push_back(&page);
-    }
-  }
-  reader.read_ahead(wanted);
-
-  for (const Page* page : wanted) {
-    const ByteRange range = range_of(page);
+  std::vector<Piece> pieces;
+  for (std::size_t at = 0; at < pages.size(); ++at) {
+    const ByteRange range = part.box->paging.page_range(job.table, at);
     const std::uint64_t first = part.slice.items_before(range.offset);
-    const std::uint64_t count = part.slice.items_before(range.end()) - first;
+    Piece piece{&pages[at], range, first, part.slice.items_before(range.end()) - first};
+    if (piece.item_count == 0 || (!earlier.empty() && earlier[at].hash == pages[at].hash)) {
+      continue;
+    }
+    if (part.destination != nullptr && part.copy.is_plain() &&
+        piece.item_count * item == range.size) {
+      piece.whole = {part.destination + first * item, range.size};
+    }
+    if (!piece.whole.empty() && !earlier.empty()) {
+      piece.new_patches = patches_since(earlier[at], pages[at]);
+    }
+    pieces.push_back(piece);
+  }
+  return pieces;
+}
+
+void ReadPlan::read(const Job& job, PageReader& reader, bool is_large) const {
+  const Part& part = parts_[job.part];
+  const std::vector<Page> pages = reader.pages_of(*part.box, job.table);
+  std::vector<Page> earlier;
+  if (part.earlier != nullptr) {
+    succeeds_undamaged([&] { earlier = reader.pages_of(*part.earlier, job.table); });
+  }
+  const std::vector<Piece> pieces = pieces_of(job, pages, earlier);
+  std::vector<Layer> layers;
+  for (const Piece& piece : pieces) {
+    const auto wanted =
+        piece.new_patches.empty() ? std::span(piece.page->layers) : piece.new_patches;
+    layers.insert(layers.end(), wanted.begin(), wanted.end());
+  }
+  reader.read_ahead(layers);
+
+  for (const Piece& piece : pieces) {
+    const Page& page = *piece.page;
+    if (!piece.new_patches.empty()) {
+      reader.apply(piece.new_patches, piece.whole);
+      if (hash_of(piece.whole) == page.hash) {
+        continue;
+      }
+    }
     if (part.destination == nullptr) {
-      (void)reader.view(*page, range.size);
-    } else if (!part.copy.is_plain() || count * item != range.size) {
-      const auto origin = static_cast<std::int64_t>(part.slice.offset_of(0) - range.offset);
-      part.copy.run(first, count, reader.view(*page, range.size).data(), origin, part.destination,
-                    0);
+      (void)reader.view(page, piece.range.size);
+    } else if (piece.whole.empty()) {
+      const auto origin = static_cast<std::int64_t>(part.slice.offset_of(0) - piece.range.offset);
+      part.copy.run(piece.first_item, piece.item_count, reader.view(page, piece.range.size).data(),
+                    origin, part.destination, 0);
     } else if (is_large) {
-      reader.stream(*page, {part.destination + first * item, range.size});
+      reader.stream(page, piece.whole);
     } else {
-      reader.read(*page, {part.destination + first * item, range.size});
+      reader.read(page, piece.whole);
     }
   }
 }

@@ -21,6 +21,10 @@ class ReadPlan {
   /// `holder` is a record with boxes. Throws OutOfRange, or InvalidArgument if `into` does not fit.
   void add(const TensorRecord& holder, const Slice& slice, const Tensor& into);
 
+  /// The whole tensor, into memory that holds `earlier`, of any snapshot that is pinned in the same
+  /// store. It reads only what differs between the two.
+  void add_since(const TensorRecord& holder, const TensorRecord& earlier, const Tensor& into);
+
   /// Reads and checks every page of `holder`, and keeps none.
   void add_check(const TensorRecord& holder);
 
@@ -34,6 +38,7 @@ class ReadPlan {
     BoxSlice slice;
     StridedCopy copy;
     std::byte* destination;  ///< Of its first item. Null to check only.
+    const Box* earlier;  ///< What the destination holds now, if that is known.
   };
 
   /// One table's share of a part.
@@ -42,7 +47,20 @@ class ReadPlan {
     std::uint64_t table;
   };
 
-  void add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory);
+  /// One page's share of a job.
+  struct Piece {
+    const Page* page;
+    ByteRange range;
+    std::uint64_t first_item;
+    std::uint64_t item_count;
+    std::span<std::byte> whole{};  ///< Where it goes, if the destination has it as it is stored.
+    std::span<const Layer> new_patches{};  ///< Any that turn what `whole` holds into the page.
+  };
+
+  void add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory,
+                 const TensorRecord* earlier = nullptr);
+  [[nodiscard]] std::vector<Piece> pieces_of(const Job& job, const std::vector<Page>& pages,
+                                             const std::vector<Page>& earlier) const;
   void read(const Job& job, PageReader& reader, bool is_large) const;
 
   const PinnedSnapshot& snapshot_;

@@ -11,7 +11,7 @@
 namespace ckptdb::engine {
 
 Base::Base(const PinnedSnapshot& parent, Encoding encoding)
-    : only_mappable_(encoding == Encoding::Raw) {
+    : Base(encoding) {
   const CatalogFile catalog = parent.store().open_catalog();
   damaged_ = parent.store().advising_repair([&] { return catalog.read_damaged(); });
   // Whatever was learned before any damage is still sound.
@@ -23,7 +23,7 @@ Base::Base(const PinnedSnapshot& parent, Encoding encoding)
 }
 
 /// A segment goes only when none of it is needed, so a few pages could keep it for ever. Refusing
-/// to share from it makes this commit write them afresh, from the caller's memory.
+/// to share from it makes this commit write them afresh.
 void Base::vacate_sparse_segments() {
   constexpr double kSparse = 0.6;
   // More than the header and the padding before a first page, which a new segment has as well.
@@ -44,6 +44,7 @@ void Base::vacate_sparse_segments() {
     if (spent == 0 || spent + cost <= budget) {
       spent += cost;
       segments_.erase(candidate.second);
+      vacated_.insert(candidate.second);
     }
   }
 }
@@ -90,9 +91,20 @@ bool Base::can_share(const Extent& extent) const {
 }
 
 bool Base::can_share(const Page& page) const {
+  return can_keep(page) && std::ranges::all_of(page.patches(), [&](const Layer& patch) {
+           return can_share(patch.extent);
+         });
+}
+
+bool Base::can_keep(const Page& page) const {
+  const auto can_stay = [&](const Layer& layer) { return can_share(layer.extent); };
+  const auto can_stay_or_move = [&](const Layer& patch) {
+    return can_stay(patch) ||
+           (vacated_.contains(patch.extent.segment) && !damaged_.contains(patch.extent));
+  };
   return (!only_mappable_ || page.is_zero() || page.is_raw()) &&
-         std::ranges::all_of(page.layers,
-                             [&](const Layer& each) { return can_share(each.extent); });
+         std::ranges::all_of(page.below_patches(), can_stay) &&
+         std::ranges::all_of(page.patches(), can_stay_or_move);
 }
 
 }  // namespace ckptdb::engine

@@ -33,7 +33,7 @@ class Base {
   };
 
   /// Shares nothing.
-  Base() = default;
+  explicit Base(Encoding encoding) : only_mappable_(encoding == Encoding::Raw) {}
   /// `parent` must outlive this.
   Base(const PinnedSnapshot& parent, Encoding encoding);
 
@@ -45,6 +45,9 @@ class Base {
 
   [[nodiscard]] bool can_share(const Extent& extent) const;
   [[nodiscard]] bool can_share(const Page& page) const;
+  /// Whether it can be shared once its patches have moved out of segments that are being vacated.
+  [[nodiscard]] bool can_keep(const Page& page) const;
+  [[nodiscard]] bool allows_patches() const { return !only_mappable_; }
 
   /// The size of a segment that can_share() has accepted.
   [[nodiscard]] std::uint64_t size_of(SegmentId segment) const {
@@ -55,8 +58,9 @@ class Base {
   void learn(const PinnedSnapshot& parent);
   void vacate_sparse_segments();
 
-  bool only_mappable_ = false;
+  bool only_mappable_;
   SegmentUses segments_;
+  std::set<SegmentId> vacated_;
   std::set<Extent> damaged_;
   std::unordered_map<Content, TableIn, Content::Hasher> tables_;
   std::unordered_multimap<std::string_view, const TensorRecord*> holders_;

@@ -8,18 +8,31 @@
 #include "index/store_folder.hpp"
 #include "write/base.hpp"
 #include "write/lease.hpp"
+#include "write/ledger.hpp"
 
 namespace ckptdb::engine {
 
-struct BoxToWrite {
-  std::string_view name;
-  const Tensor* source;  ///< Has the shape of the box.
-  Box* box;              ///< From make_box(). Its tables are filled in.
+enum class PageChange : std::uint8_t {
+  None,     ///< The commit does not look at its memory.
+  Written,  ///< Kept as a patch if it can be.
+  Flatten,  ///< Kept raw, whether or not it was written.
 };
 
-struct WrittenBoxes {
-  SegmentUses segments;     ///< All that the boxes need, old and new.
-  std::uint64_t bytes = 0;  ///< The size of the new ones.
+/// A box whose changes are known, so that a commit need not search for them.
+struct BoxEdit {
+  const Box* origin = nullptr;            ///< In the parent, and cut alike. Null means zeros.
+  std::span<const PageChange> changes{};  ///< One for each page. None at all if nothing changed.
+  std::span<const Hash> hashes{};  ///< One for each change: of the page as it is now.
+  ByteView bytes{};                       ///< Of the whole box, if there are changes.
+};
+
+struct BoxToWrite {
+  std::string_view name;
+  Box* box;  ///< Its tables are filled in.
+  // It has one of these two.
+  const Tensor* source = nullptr;  ///< Has the shape of the box.
+  const BoxEdit* edit = nullptr;
+  DType dtype = source != nullptr ? source->dtype : DType::UInt8;
 };
 
 struct WriteSettings {
@@ -29,8 +42,8 @@ struct WriteSettings {
   const Progress& progress;
 };
 
-/// Hashes every page on all cores, and makes durable those that no earlier page can stand for.
-/// Throws Conflict if it finds that a source changed under it.
+/// Makes durable, on all cores, the pages that no earlier page can stand for. Throws Conflict if it
+/// finds that a source changed under it, and Corruption if an edit builds on damage.
 [[nodiscard]] WrittenBoxes write_boxes(std::span<const BoxToWrite> boxes, Lease& lease,
                                        const WriteSettings& settings);
 

@@ -3,6 +3,8 @@
 #include <chrono>
 
 #include "core/fail.hpp"
+#include "core/names.hpp"
+#include "format/properties.hpp"
 #include "index/update.hpp"
 #include "io/folder.hpp"
 #include "io/random.hpp"
@@ -23,6 +25,14 @@ std::optional<SnapshotId> check_refs(const History& history, const SaveOptions& 
 
 }  // namespace
 
+void check_options(const SaveOptions& options) {
+  check_ref_name(options.branch);
+  if (options.tag) {
+    check_ref_name(*options.tag);
+  }
+  check_properties(options.properties);
+}
+
 std::optional<SnapshotId> parent_for(const History& history, const SaveOptions& options) {
   const auto head = check_refs(history, options);
   if (options.parent) {
@@ -32,7 +42,7 @@ std::optional<SnapshotId> parent_for(const History& history, const SaveOptions& 
 }
 
 SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
-                    const SaveOptions& options) {
+const SaveOptions& options, const Conditions& conditions) {
   SnapshotInfo info{.uuid = random_uuid(),
                     .parent = draft.parent,
                     .branch = options.branch,
@@ -51,11 +61,20 @@ SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
 
   Update update(store);
   std::optional<SnapshotId> head;
-  update.query([&](const History& history) { head = check_refs(history, options); });
+  update.query([&](const History& history) {
+    head = check_refs(history, options);
+    info.id = history.next_id();
+    if (conditions.check) {
+      conditions.check(history);
+    }
+  });
   // Another writer got there first. A snapshot needs only its segments, so this one can follow.
   if (!options.parent && head && head != info.parent) {
     info.parent = head;
     write_file(path, {header(), draft.manifest.bytes});
+  }
+  if (conditions.pin != nullptr) {
+    *conditions.pin = PinnedSnapshot::open_unpublished(store, path, info);
   }
   lease.keep_segments();
   update.publish(path, info);

@@ -1,15 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 
 #include "ckptdb/options.hpp"
 #include "format/manifest.hpp"
 #include "index/history.hpp"
 #include "index/store_folder.hpp"
+#include "read/pinned_snapshot.hpp"
 #include "write/lease.hpp"
 
 namespace ckptdb::engine {
+
+/// Throws InvalidArgument for a name or properties that a snapshot cannot have.
+void check_options(const SaveOptions& options);
 
 /// The parent that a save with these options has now.
 /// Throws NotFound for an unknown parent, and Conflict if its tag is a branch or its branch a tag.
@@ -23,8 +29,14 @@ struct Draft {
   std::uint64_t segment_bytes = 0;
 };
 
+struct Conditions {
+  /// Called under the exclusive lock. It may throw to refuse the commit.
+  std::function<void(const History&)> check{};
+  /// If not null, this is set to the new snapshot, pinned before anyone could remove it.
+  std::shared_ptr<const PinnedSnapshot>* pin = nullptr;
+};
+
 /// Writes the manifest and publishes it, atomically and durably.
-[[nodiscard]] SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
-                                  const SaveOptions& options);
+[[nodiscard]] SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft, const SaveOptions& options, const Conditions& conditions = {});
 
 }  // namespace ckptdb::engine

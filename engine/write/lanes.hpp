@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "codec/patch.hpp"
 #include "io/buffer.hpp"
 #include "write/segment_writer.hpp"
 
@@ -16,7 +17,7 @@ namespace ckptdb::engine {
 
 using SegmentSizes = std::map<SegmentId, std::uint64_t>;
 
-/// What one worker needs in order to write: a segment of its own, and room to gather pages.
+/// What one worker needs in order to write: a segment of its own, and room to gather and compare.
 class Lane {
  public:
   explicit Lane(Lease& lease) : lease_(lease) {}
@@ -24,6 +25,7 @@ class Lane {
   /// The open segment. A full one is first synced and replaced.
   [[nodiscard]] SegmentWriter& segment();
   [[nodiscard]] Buffer& staging() { return staging_; }
+  [[nodiscard]] PatchEncoder& patch_encoder() { return patch_encoder_; }
 
  private:
   friend class Lanes;
@@ -32,6 +34,7 @@ class Lane {
 
   Lease& lease_;
   Buffer staging_;
+  PatchEncoder patch_encoder_;
   std::optional<SegmentWriter> segment_;
   SegmentSizes finished_;
 };

@@ -1,20 +1,17 @@
 #include "write/save.hpp"
 
-#include <algorithm>
 #include <memory>
-#include <numeric>
-#include <unordered_map>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/shape.hpp"
 #include "core/tree.hpp"
-#include "format/properties.hpp"
-#include "format/state_tree.hpp"
 #include "index/lookup.hpp"
 #include "read/read_plan.hpp"
 #include "write/box_writer.hpp"
 #include "write/commit.hpp"
+#include "write/new_table.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -84,61 +81,18 @@ std::vector<NamedTensor> list_attachments(const Attachments& attachments) {
   return files;
 }
 
-/// A tensor table in the making: its records are in order of name, with boxes still to be written.
-class NewTable {
- public:
-  explicit NewTable(const std::vector<NamedTensor>& tensors)
-      : tensors_(tensors), positions_(tensors.size()) {
-    std::vector<std::size_t> by_name(tensors.size());
-    std::iota(by_name.begin(), by_name.end(), 0);
-    std::ranges::sort(by_name, {},
-                      [&](std::size_t at) -> const std::string& { return tensors[at].name; });
-    records_.reserve(tensors.size());
-    for (const std::size_t at : by_name) {
-      const Tensor& tensor = *tensors[at].tensor;
-      check_properties(tensor.attributes);
-      positions_[at] = records_.size();
-      TensorRecord& record = records_.emplace_back();
-      record.info = {tensors[at].name, tensors[tensors[at].holder].name,
-                     tensor.dtype,     tensor.shape,
-                     tensor.kind,      tensor.attributes};
-      if (!record.is_tied() && byte_size(tensor.dtype, tensor.shape) > 0) {
-        record.boxes.push_back(make_box(tensor.dtype, Shape(tensor.shape.size()), tensor.shape));
-      }
+/// Adds the boxes that have to be written to `boxes`.
+NewTable table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrite>& boxes) {
+  NewTable table(tensors.size());
+  for (const auto& [name, tensor, holder] : tensors) {
+    TensorRecord& record = table.add(tensor, {name, tensors[holder].name, tensor->dtype,
+                                              tensor->shape, tensor->kind, tensor->attributes});
+    if (!record.is_tied() && byte_size(tensor->dtype, tensor->shape) > 0) {
+      record.boxes.push_back(make_box(tensor->dtype, Shape(tensor->shape.size()), tensor->shape));
+      boxes.push_back({name, record.boxes.data(), tensor});
     }
   }
-
-  [[nodiscard]] std::span<const TensorRecord> records() const { return records_; }
-
-  /// In the caller's order, which is the order that they are most likely to be read in.
-  void list_boxes(std::vector<BoxToWrite>& boxes) {
-    for (std::size_t at = 0; at < tensors_.size(); ++at) {
-      for (Box& box : records_[positions_[at]].boxes) {
-        boxes.push_back({tensors_[at].name, tensors_[at].tensor, &box});
-      }
-    }
-  }
-
-  [[nodiscard]] Bytes encode_tree_of(const Value& state) const {
-    std::unordered_map<const Tensor*, std::size_t> by_node;
-    for (std::size_t at = 0; at < tensors_.size(); ++at) {
-      by_node.emplace(tensors_[at].tensor, positions_[at]);
-    }
-    return encode_tree(state, [&](const Value& node) { return by_node.at(node.get_if<Tensor>()); });
-  }
-
- private:
-  const std::vector<NamedTensor>& tensors_;
-  std::vector<std::size_t> positions_;
-  std::vector<TensorRecord> records_;
-};
-
-void check_options(const SaveOptions& options) {
-  check_ref_name(options.branch);
-  if (options.tag) {
-    check_ref_name(*options.tag);
-  }
-  check_properties(options.properties);
+  return table;
 }
 
 }  // namespace
@@ -146,7 +100,8 @@ void check_options(const SaveOptions& options) {
 SnapshotInfo save(const StoreFolder& store, const Value& state, const SaveOptions& options) {
   check_options(options);
   const std::vector<NamedTensor> named_tensors = list_tensors(state);
-  NewTable tensors(named_tensors);
+  std::vector<BoxToWrite> boxes;
+  NewTable tensors = table_of(named_tensors, boxes);
   const Bytes tree = tensors.encode_tree_of(state);
 
   // The pin keeps what is shared alive until the new manifest does.
@@ -155,18 +110,15 @@ SnapshotInfo save(const StoreFolder& store, const Value& state, const SaveOption
                             : parent.snapshot   ? intact_attachments(*parent.snapshot)
                                                 : Attachments();
   const std::vector<NamedTensor> named_files = list_attachments(files);
-  NewTable attachments(named_files);
+  NewTable attachments = table_of(named_files, boxes);
 
-  std::vector<BoxToWrite> boxes;
-  tensors.list_boxes(boxes);
-  attachments.list_boxes(boxes);
   const Base base =
-      parent.snapshot && !options.full ? Base(*parent.snapshot, options.encoding) : Base();
+      parent.snapshot && !options.full ? Base(*parent.snapshot, options.encoding) : Base(options.encoding);
   Lease lease(store);
   const WrittenBoxes written =
       write_boxes(boxes, lease, {store, base, !options.full, options.progress});
   const Draft draft{
-      encode_manifest_body(tree, tensors.records(), attachments.records(), written.segments),
+      encode_manifest_body(tree, tensors.sorted(), attachments.sorted(), written.segments),
       parent.id, written.bytes};
   return commit(store, lease, draft, options);
 }

@@ -22,10 +22,11 @@ SegmentWriter::SegmentWriter(Lease& lease)
 }
 
 SegmentWriter::Appended SegmentWriter::append(std::uint8_t content, ByteView bytes,
-                                              std::uint64_t alignment) {
+                                              std::uint64_t alignment, Caching caching) {
   const std::uint64_t offset = round_up(size(), alignment);
   const Hash checksum = hash_of(add_to_buffer(offset - size(), bytes));
   footer_.push_back({content, offset, bytes.size(), checksum});
+  kept_until_ = caching == Caching::Keep ? size() : kept_until_;
   if (buffered_ >= kWriteSize) {
     flush(kWriteSize);
   }
@@ -52,8 +53,14 @@ ByteView SegmentWriter::add_to_buffer(std::uint64_t padding, ByteView bytes) {
 
 void SegmentWriter::flush(std::uint64_t size) {
   const auto buffer = buffer_.take(kBufferSize);
-  file_.write(written_, buffer.first(size));
-  file_.start_write_back(written_, size);
+  const bool bypasses = can_bypass_ && size == kWriteSize && kept_until_ <= written_;
+  if (bypasses) {
+    can_bypass_ = file_.try_write_uncached(written_, buffer.first(size));
+  }
+  if (!bypasses || !can_bypass_) {
+    file_.write(written_, buffer.first(size));
+    file_.start_write_back(written_, size);
+  }
   written_ += size;
   buffered_ -= size;
   std::memmove(buffer.data(), buffer.data() + size, buffered_);

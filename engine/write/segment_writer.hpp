@@ -12,6 +12,12 @@
 
 namespace ckptdb::engine {
 
+enum class Caching : std::uint8_t {
+  Keep,
+  /// For bytes that will not be read soon. It spares the copy, and what else the cache holds.
+  Bypass,
+};
+
 /// Appends to a new segment, for one thread at a time. Write-back starts as each buffer fills, so
 /// the disk works while the next pages are hashed, and the final sync has little left to do.
 class SegmentWriter {
@@ -27,7 +33,7 @@ class SegmentWriter {
   [[nodiscard]] std::uint64_t size() const { return written_ + buffered_; }
 
   /// `content` is as in FooterEntry.
-  Appended append(std::uint8_t content, ByteView bytes, std::uint64_t alignment);
+  Appended append(std::uint8_t content, ByteView bytes, std::uint64_t alignment, Caching caching = Caching::Keep);
 
   /// Writes the footer and everything before it. Nothing may be appended after.
   void seal();
@@ -43,6 +49,8 @@ class SegmentWriter {
   Buffer buffer_;
   std::uint64_t written_ = 0;
   std::uint64_t buffered_ = 0;
+  std::uint64_t kept_until_ = 0;  ///< The end of the last extent that is wanted in the cache.
+  bool can_bypass_ = true;
   std::vector<FooterEntry> footer_;
 };
 

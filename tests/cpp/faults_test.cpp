@@ -22,6 +22,18 @@ struct Fault {
   [[nodiscard]] bool is_harmless() const { return answer != ENOSPC && answer != EIO; }
 };
 
+std::vector<Fault> faults() {
+  std::vector<Fault> all{{"EIO once", EIO, false}, {"short", InterceptingKernel::kCutShort, true}};
+  // Those two strike every call. The rest would take minutes more under a sanitizer.
+  if (!kIsSanitized || is_long_run()) {
+    all.insert(all.end(), {{"EIO", EIO, true},
+                           {"ENOSPC once", ENOSPC, false},
+                           {"ENOSPC", ENOSPC, true},
+                           {"EINTR", EINTR, false}});
+  }
+  return all;
+}
+
 struct Outcome {
   bool has_struck = false;
   std::optional<Error> error;
@@ -41,10 +53,7 @@ Outcome run_with_fault(const Step& step, const fs::path& store, const Fault& fau
 }
 
 TEST_CASE("a failing call leaves the old or the new state, and the next attempt works") {
-  const Fault fault =
-      GENERATE(Fault{"ENOSPC once", ENOSPC, false}, Fault{"ENOSPC", ENOSPC, true},
-               Fault{"EIO once", EIO, false}, Fault{"EIO", EIO, true}, Fault{"EINTR", EINTR, false},
-               Fault{"short", InterceptingKernel::kCutShort, true});
+  const Fault fault = GENERATE(from_range(faults()));
   const Scratch scratch(Scratch::kInMemory);
   const fs::path store = scratch / "store";
   const fs::path start = scratch / "start";

@@ -55,8 +55,8 @@ TEST_CASE("patch, packed and delta layers decode") {
            same_bytes(snapshot.map("w").bytes(), bytes_in_memory(expected));
   };
   const std::pair raw(Codec::Raw, bytes_from({1, 0, 2, 0, 3, 0, 4, 0}));
-  // Word 1 gains 0x100; then a run of two, which lose 1 and gain 5.
-  const std::pair patch(Codec::Patch, bytes_from({2, 2, 0, 1, 0, 2, 0xff, 0xff, 5, 0}));
+  // After a gap, word 1 gains 0x100; then a run of two, which lose 1 and gain 5.
+  const std::pair patch(Codec::Patch, bytes_from({2, 0, 3, 1, 0, 1, 0, 4, 0xff, 0xff, 5, 0}));
   // Zigzag: 0, -1, +1 and +128.
   const std::pair delta(Codec::Delta, bytes_from({2, 4, 0, 1, 2, 0, 4, 0, 0, 0, 1}));
   const std::pair rotated(Codec::Packed, bytes_from({2, 1, 4, 1, 2, 4, 0, 4, 0, 0, 0, 1}));
@@ -79,7 +79,7 @@ TEST_CASE("patch, packed and delta layers decode") {
     return fails(ErrorCode::Corruption, text, [&] { decodes({raw, layer}, {1, 2, 3, 4}); });
   };
   CHECK(is_refused("checksum", patch));
-  CHECK(is_refused("outside its page", {Codec::Patch, bytes_from({2, 4, 0, 0, 1, 0, 0})}));
+  CHECK(is_refused("outside its page", {Codec::Patch, bytes_from({2, 3, 3, 1, 0, 0})}));
   CHECK(is_refused("word size", {Codec::Patch, bytes_from({3})}));
   CHECK(is_refused("decompress", {Codec::Delta, bytes_from({2, 1, 0})}));
   CHECK(is_refused("two bases", raw));
@@ -103,9 +103,9 @@ Snapshot commit_boxes(const fs::path& path, const Corners& corners) {
         }
         std::vector<BoxToWrite> work;
         for (std::size_t at = 0; at < boxes.size(); ++at) {
-          work.push_back({"w", &sources[at], &boxes[at]});
+          work.push_back({"w", &boxes[at], &sources[at]});
         }
-        return write_boxes(work, lease, {store, Base(), true, {}}).segments;
+        return write_boxes(work, lease, {store, Base(Encoding::Auto), true, {}}).segments;
       });
 }
 

@@ -36,11 +36,11 @@ class RandomReader {
       ensure(error->code() == ErrorCode::NotFound, error->what());
       return;
     }
-    held_.emplace_back(*snapshot, snapshot->map("w"));
+    held_.emplace_back(*snapshot, snapshot->map("rows"));
     const auto& [oldest, mapping] = held_.front();
     const Blobs expected = blobs_at(oldest.info().step.value_or(0));
     ensure(holds(oldest, expected), "a snapshot has the wrong data");
-    ensure(same_bytes(mapping.bytes(), expected.at("w")), "a mapping has the wrong data");
+    ensure(same_bytes(mapping.bytes(), expected.at("rows")), "a mapping has the wrong data");
     if (held_.size() > 5) {
       held_.pop_front();
     }
@@ -66,7 +66,7 @@ TEST_CASE("a writer that is killed at any moment loses no commit that it acknowl
   const auto write_for_ever = [&] {
     const Store store = open_to_append(path);
     for (std::int64_t step = store.snapshot().info().step.value_or(0) + 1;; ++step) {
-      save_step(store, step);
+      step % 2 == 0 ? save_step(store, step) : edit_to_step(store, step);
       *acknowledged = step;
       store.tag("latest");
       store.prune({.keep_last = 3});
@@ -151,7 +151,10 @@ class ModelledWriter {
 
   void save() {
     const auto step = static_cast<std::int64_t>(random_() % 12);
-    steps_[save_step(store_, step, {.branch = branch_}).id] = step;
+    const bool edits = !steps_.empty() && random_() % 2 == 0;
+    const SnapshotInfo info =
+        edits ? edit_to_step(store_, step, branch_) : save_step(store_, step, {.branch = branch_});
+    steps_[info.id] = step;
     ensure(holds(store_.snapshot(branch_), blobs_at(step)), "a save has the wrong data");
   }
 

@@ -65,6 +65,17 @@ void fuzz_layer(ByteView input) {
   engine::apply_layer(codec, in.blob(), page);
 }
 
+void fuzz_patch(ByteView input) {
+  Bytes page(4096);
+  engine::apply_layer(engine::Codec::Patch, input, page);
+}
+
+Bytes seed_patch() {
+  ByteWriter out;
+  out.raw(engine::bytes_of("\2\1\5\7\1aabb\3\4ccdd"));
+  return out.take();
+}
+
 Bytes seed_layer() {
   ByteWriter out;
   out.varint(3);
@@ -205,6 +216,7 @@ const std::map<std::string, FuzzTarget>& fuzz_targets() {
       {"catalog", {fuzz_catalog, seed_catalog}},
       {"layer", {fuzz_layer, seed_layer}},
       {"manifest", {fuzz_manifest, seed_manifest}},
+      {"patch", {fuzz_patch, seed_patch}},
       {"safetensors", {fuzz_safetensors, seed_safetensors}},
       {"segment", {fuzz_segment, seed_segment}},
       {"tree", {fuzz_tree, seed_tree}},

@@ -5,6 +5,10 @@
 ...     state = store.load()
 """
 
+import importlib as _importlib
+import typing as _typing
+from types import ModuleType as _ModuleType
+
 from ._convert import export_file, import_file
 from ._core import __version__
 from ._errors import (
@@ -17,11 +21,15 @@ from ._errors import (
     StorageError,
     UnsupportedError,
 )
-from ._records import DamagedTensor, LoadStatus, SnapshotInfo, VerifyReport
+from ._records import DamagedTensor, LoadStatus, SnapshotDiff, SnapshotInfo, VerifyReport
 from ._snapshot import Snapshot
 from ._store import Store, open, repair
 from ._stored_tensor import StoredTensor
 from ._tags import register_type
+from ._transaction import Transaction
+
+if _typing.TYPE_CHECKING:
+    from . import torch as torch
 
 __all__ = [
     "ConflictError",
@@ -33,10 +41,12 @@ __all__ = [
     "NotFoundError",
     "OutOfRangeError",
     "Snapshot",
+    "SnapshotDiff",
     "SnapshotInfo",
     "StorageError",
     "Store",
     "StoredTensor",
+    "Transaction",
     "UnsupportedError",
     "VerifyReport",
     "__version__",
@@ -52,3 +62,10 @@ for _name in __all__:
     if callable(globals()[_name]):
         globals()[_name].__module__ = __name__
 del _name
+
+
+def __getattr__(name: str) -> _ModuleType:
+    # On first use, so that `import ckptdb` needs no PyTorch.
+    if name == "torch":
+        return _importlib.import_module(".torch", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

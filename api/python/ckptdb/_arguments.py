@@ -1,5 +1,6 @@
 """Turns what callers pass into what the extension takes."""
 
+import numbers
 import operator
 import os
 from collections.abc import Iterable, Mapping
@@ -43,6 +44,23 @@ def integer(what: str, value: Any, lowest: int = -(2**63), highest: int = 2**63 
     if not lowest <= number <= highest:
         raise InvalidArgumentError(f"{what} must be from {lowest} to {highest}")
     return number
+
+
+def byte_count(what: str, value: Any) -> int | None:
+    return None if value is None else integer(what, value, 0)
+
+
+def seconds(what: str, value: Any) -> float | None:
+    if value is not None and not isinstance(value, numbers.Real):
+        raise UnsupportedError(f"{what} must be a number of seconds, not {value!r}")
+    if value is not None and not float(value) >= 0:
+        raise InvalidArgumentError(f"{what} must be zero or more seconds, not {value!r}")
+    return None if value is None else float(value)
+
+
+def shape_of(shape: Any) -> tuple[int, ...]:
+    lengths = shape if isinstance(shape, Iterable) else (shape,)
+    return tuple(integer("each length of a shape", length, 0) for length in lengths)
 
 
 def ref_text(ref: Ref | None) -> str:
@@ -147,7 +165,6 @@ class SaveOptions:
         encoding: Encoding = "auto",
         full: bool = False,
     ) -> None:
-        one_of("encoding", encoding, ("auto", "raw"))
         self._files = {
             os.fsencode(name): np.frombuffer(_attachment_bytes(name, content), np.uint8)
             for name, content in _items("attachments", {} if attachments is None else attachments)
@@ -163,6 +180,6 @@ class SaveOptions:
             tag=tag,
             branch=branch,
             parent=None if parent is None else ref_text(parent),
-            raw=encoding == "raw",
+            encoding=encoding,
             full=bool(full),
         )

@@ -72,6 +72,12 @@ _BY_ERRNO: dict[int | None, type[StorageError]] = {
 }
 
 
+def list_some(names: list[str], shown: int = 5) -> str:
+    """Names as a message cites them."""
+    listed = ", ".join(map(repr, names[:shown]))
+    return f"{listed} and {len(names) - shown} more" if len(names) > shown else listed
+
+
 def storage_error(number: int | None, message: str, path: str) -> StorageError:
     return _BY_ERRNO.get(number, StorageError)(number, message, path)
 

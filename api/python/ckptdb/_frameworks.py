@@ -48,3 +48,10 @@ def choose(framework: FrameworkName, kind: str) -> Framework:
     if torch is None and framework == "torch":
         raise UnsupportedError('framework="torch" needs PyTorch: pip install torch')
     return torch or _numpy
+
+
+def describe_dtype(dtype: Any) -> tuple[str, str]:
+    """The name of a dtype, and the kind of tensor that it implies, if any."""
+    if type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch."), "torch.Tensor"
+    return _numpy.describe_dtype(dtype)

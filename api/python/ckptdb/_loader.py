@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,12 +57,12 @@ def _name(
 
 
 def load_tensors(
-    snapshot: _core.Snapshot, tree: _core.Tree, framework: FrameworkName, mmap: bool, verify: bool
+    snapshot: _core.Snapshot, infos: Iterable[TensorInfo], framework: FrameworkName, mmap: bool, verify: bool
 ) -> dict[str, Any]:
-    """Each tensor of `tree`, by name."""
+    """Each of these tensors, by name."""
     # A tie is the names that share one piece of memory. Most have it to themselves.
     ties: defaultdict[str, list[TensorInfo]] = defaultdict(list)
-    for info in map(TensorInfo._make, tree.tensors()):
+    for info in infos:
         ties[info.tied_to].append(info)
 
     tensors: dict[str, Any] = {}

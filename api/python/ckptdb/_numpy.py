@@ -50,6 +50,16 @@ def describe(array: NDArray[Any]) -> _core.Tensor:
     )
 
 
+def describe_dtype(dtype: Any) -> tuple[str, str]:
+    if isinstance(dtype, str):
+        known = _find_dtype(dtype)
+        return dtype if known is None else known.name, ""
+    try:
+        return _name_of(np.dtype(dtype)), "numpy.ndarray"
+    except TypeError:
+        raise UnsupportedError(f"{dtype!r} is not a dtype") from None
+
+
 def encode_scalar(scalar: np.generic) -> tuple[str, Any, None]:
     if isinstance(scalar, np.str_ | np.bytes_):
         # NumPy's own conversions drop trailing NULs.

@@ -1,5 +1,6 @@
 """Plain records that calls return."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -36,6 +37,24 @@ class LoadStatus:
     """The state has them, and the snapshot does not."""
     unexpected: list[str]
     """The snapshot has them, and the state does not."""
+
+
+@dataclass(frozen=True)
+class SnapshotDiff:
+    """How one snapshot's tensors differ from another's. It iterates over all their names."""
+
+    added: list[str]
+    """Only the one has them."""
+    removed: list[str]
+    """Only the other has them."""
+    changed: list[str]
+    """In dtype, shape or bits."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self.added + self.removed + self.changed))
+
+    def __len__(self) -> int:
+        return len(self.added) + len(self.removed) + len(self.changed)
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Any
 
 from . import _core, _frameworks, _tags
 from ._adapter import Adapter
-from ._arguments import Globs, globs
+from ._arguments import Globs, globs, ref_text
 from ._errors import InvalidArgumentError, NotFoundError
 from ._frameworks import FrameworkName
 from ._layout import TensorInfo
 from ._loader import load_tensors
-from ._records import LoadStatus, SnapshotInfo
+from ._records import LoadStatus, Ref, SnapshotDiff, SnapshotInfo
 from ._stored_tensor import StoredTensor
 
 
@@ -86,19 +86,28 @@ class Snapshot:
         """
         native = self._open()
         tree = native.tree(root, globs(include))
-        tensors = load_tensors(native, tree, self._framework, bool(mmap), bool(verify))
+        infos = map(TensorInfo._make, tree.tensors())
+        tensors = load_tensors(native, infos, self._framework, bool(mmap), bool(verify))
         return tree.build(tensors, functools.partial(_tags.decode, self._framework))
 
-    def load_into(self, state: Any, *, root: str = "", strict: bool = True) -> LoadStatus:
+    def load_into(self, state: Any, *, root: str = "", strict: bool = True, since: "Snapshot | Ref | None" = None) -> LoadStatus:
         """Fill the tensors of `state` in place. It may hold whatever `save` takes.
 
         Every name, shape, dtype and tie is checked before any tensor is written. If `strict`, a
         name that only one side has raises NotFoundError.
+
+        `since` is the snapshot that the tensors hold now, and then only what differs is read. If it
+        has been pruned, and is not given as an open Snapshot, everything is.
         """
+        held = None if since is None else _native_or_ref(since)
         adapter = Adapter(to_fill=True)
-        status = LoadStatus(*self._open().load_into(state, adapter, root, bool(strict)))
+        status = LoadStatus(*self._open().load_into(state, adapter, root, bool(strict), held))
         adapter.finish_filling()
         return status
+
+    def diff(self, other: "Snapshot | Ref") -> SnapshotDiff:
+        """Which tensors are new, gone or changed since `other`, found from their checksums."""
+        return SnapshotDiff(*self._open().diff(_native_or_ref(other)))
 
     def close(self) -> None:
         """Release the snapshot. Tensors that were mapped from it stay valid."""
@@ -118,3 +127,7 @@ class Snapshot:
         if native is None:
             raise InvalidArgumentError(f"snapshot {self._info.id} is closed")
         return native
+
+
+def _native_or_ref(snapshot: Snapshot | Ref) -> _core.Snapshot | str:
+    return snapshot._open() if isinstance(snapshot, Snapshot) else ref_text(snapshot)

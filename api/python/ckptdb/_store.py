@@ -11,17 +11,20 @@ from ._arguments import (
     Encoding,
     PathArgument,
     SaveOptions,
+    byte_count,
     integer,
     keep_best_rule,
     one_of,
     path_text,
     properties_of,
     ref_text,
+    seconds,
 )
 from ._errors import InvalidArgumentError
 from ._frameworks import FrameworkName
 from ._records import DamagedTensor, Ref, SnapshotInfo, VerifyReport
 from ._snapshot import Snapshot
+from ._transaction import Transaction
 
 
 def open(
@@ -30,17 +33,21 @@ def open(
     *,
     framework: FrameworkName = None,
     threads: int | None = None,
+    private_memory_limit: int | None = None,
 ) -> "Store":
     """Open the store in the folder `path`.
 
     Mode "r" reads a store that exists. Mode "a" also writes, and creates the store if the folder
     is missing or empty. `framework` is the kind of tensor to give back; by default, the kind that
     each was saved from, else NumPy. `threads` is for each save or read; by default, every core.
+    `private_memory_limit` is the bytes that one mapping call may take for what it has to copy; by
+    default, half of the machine's memory.
     """
     one_of("mode", mode, ("r", "a"))
     one_of("framework", framework, ("torch", "numpy", None))
     count = 0 if threads is None else integer("threads", threads, 1, 4096)
-    return Store(_core.Store.open(path_text(path), mode == "a", count), framework)
+    limit = byte_count("private_memory_limit", private_memory_limit)
+    return Store(_core.Store.open(path_text(path), mode == "a", count, limit), framework)
 
 
 def repair(path: PathArgument) -> list[str]:
@@ -81,7 +88,7 @@ class Store:
         encoding: Encoding = "auto",
         full: bool = False,
     ) -> SnapshotInfo:
-        """Commit `state`, writing only the pages that `parent` lacks.
+        """Commit `state`, writing only what `parent` lacks.
 
         `attachments` maps file names to bytes, text or a Path to read; by default the parent's are
         carried on. `tag` is set, or moved, in the same commit. `parent` defaults to the branch's
@@ -98,6 +105,33 @@ class Store:
             full=full,
         )
         return SnapshotInfo(*self._open().save(state, Adapter(to_fill=False), options.native))
+
+    def edit(
+        self,
+        ref: Ref | None = None,
+        *,
+        branch: str | None = None,
+        private_memory_budget: int | None = None,
+    ) -> Transaction:
+        """Change a snapshot in place: by default the head of `branch`, or else of main.
+
+        Anything but a head needs a new `branch`. `private_memory_budget` is the bytes of written
+        memory that its tensors may keep after a commit, by default 1 GiB.
+        """
+        budget = byte_count("private_memory_budget", private_memory_budget)
+        native = self._open().edit(None if ref is None else ref_text(ref), branch, budget)
+        return Transaction(native, self._framework)
+
+    def wait(
+        self, after: Ref | None, *, branch: str = "main", timeout: float | None = None
+    ) -> SnapshotInfo | None:
+        """Wait for `branch` to have a head newer than `after`, or with None any head.
+
+        Returns None if `timeout` seconds pass first.
+        """
+        known = "0" if after is None else ref_text(after)
+        fields = self._open().wait(known, branch, seconds("timeout", timeout))
+        return None if fields is None else SnapshotInfo(*fields)
 
     def snapshots(self, branch: str | None = None) -> list[SnapshotInfo]:
         """All snapshots, or those that were saved on `branch`, oldest first."""

@@ -44,12 +44,33 @@ std::vector<Mapping> map(const Snapshot& self, nb::handle names, bool verify) {
   return without_gil([&] { return self.map_all(wanted, {verify, interruptible()}); });
 }
 
+/// `since` is None, a Snapshot or the text of a ref.
 nb::tuple load_into(const Snapshot& self, nb::handle state, nb::handle adapt, nb::handle root,
-                    bool strict) {
+                    bool strict, nb::handle since) {
   const Value targets = to_value(state, adapt);
-  const LoadIntoOptions options{to_text(root), strict, interruptible()};
-  const LoadStatus status = without_gil([&] { return self.load_into(targets, options); });
+  const auto* open = nb::isinstance<Snapshot>(since) ? nb::inst_ptr<Snapshot>(since) : nullptr;
+  const LoadIntoOptions options{to_text(root), strict,
+                                open != nullptr ? std::nullopt : to_optional_text(since),
+                                interruptible()};
+  const LoadStatus status = without_gil([&] {
+    return open != nullptr ? self.load_into(targets, *open, options)
+                           : self.load_into(targets, options);
+  });
   return nb::make_tuple(from_texts(status.missing), from_texts(status.unexpected));
+}
+
+nb::tuple diff(const Snapshot& self, nb::handle other) {
+  const auto compare = [&](const auto& with) { return without_gil([&] { return self.diff(with); }); };
+  const SnapshotDiff found = nb::isinstance<Snapshot>(other)
+                                 ? compare(*nb::inst_ptr<Snapshot>(other))
+                                 : compare(Ref(to_text(other)));
+  return nb::make_tuple(from_texts(found.added), from_texts(found.removed),
+                        from_texts(found.changed));
+}
+
+bool hold_the_same(const Snapshot& self, nb::handle name, nb::handle other) {
+  return without_gil(
+      [&, first = to_text(name), second = to_text(other)] { return self.hold_the_same(first, second); });
 }
 
 nb::list attachments(const Snapshot& self) {
@@ -78,7 +99,8 @@ void bind_snapshot(nb::module_& module) {
       .def("tree", tree, "root"_a.none(), "include"_a)
       .def("read", read)
       .def("map", map)
-      .def("load_into", load_into, "state"_a.none(), "adapt"_a, "root"_a.none(), "strict"_a)
+      .def("load_into", load_into, "state"_a.none(), "adapt"_a, "root"_a.none(), "strict"_a, "since"_a.none())
+.def("diff", diff).def("hold_the_same", hold_the_same)
       .def("attachments", attachments)
       .def("attachment", attachment);
 }

@@ -10,19 +10,15 @@ namespace {
 
 using namespace nb::literals;
 
-std::optional<std::string> to_optional_text(nb::handle text) {
-  return text.is_none() ? std::nullopt : std::optional(to_text(text));
-}
-
 void make_save_options(SaveOptions* self, std::optional<std::int64_t> step,
                        const nb::dict& properties, nb::handle attachments, nb::handle tag,
-                       nb::handle branch, nb::handle parent, bool raw, bool full) {
+                       nb::handle branch, nb::handle parent, nb::handle encoding, bool full) {
   SaveOptions options{.step = step,
                       .properties = to_properties(properties),
                       .tag = to_optional_text(tag),
                       .branch = to_text(branch),
                       .parent = to_optional_text(parent),
-                      .encoding = raw ? Encoding::Raw : Encoding::Auto,
+                      .encoding = to_encoding(encoding),
                       .full = full,
                       .progress = interruptible()};
   if (!attachments.is_none()) {
@@ -35,16 +31,32 @@ void make_save_options(SaveOptions* self, std::optional<std::int64_t> step,
   new (self) SaveOptions(std::move(options));
 }
 
-Store open(const std::filesystem::path& path, bool append, unsigned threads) {
+Store open(const std::filesystem::path& path, bool append, unsigned threads, std::optional<std::uint64_t> private_memory_limit) {
   const OpenOptions options{.mode = append ? Mode::Append : Mode::Read,
                             .threads = threads,
-                            .while_waiting = check_signals};
+                            .while_waiting = check_signals,
+.private_memory_limit = private_memory_limit};
   return without_gil([&] { return Store::open(path, options); });
 }
 
 nb::tuple save(const Store& self, nb::handle state, nb::handle adapt, const SaveOptions& options) {
   const Value tree = to_value(state, adapt);
   return from_info(without_gil([&] { return self.save(tree, options); }));
+}
+
+Transaction edit(const Store& self, nb::handle ref, nb::handle branch,
+                 std::optional<std::uint64_t> budget) {
+  EditOptions options{to_optional_text(ref), to_optional_text(branch)};
+  options.private_memory_budget = budget.value_or(options.private_memory_budget);
+  return without_gil([&] { return self.edit(options); });
+}
+
+nb::object wait_for_head(const Store& self, nb::handle after, nb::handle branch,
+                std::optional<double> seconds) {
+  const Ref known = to_text(after);
+  const WaitOptions options{to_text(branch), std::optional<std::chrono::duration<double>>(seconds)};
+  const auto head = without_gil([&] { return self.wait(known, options); });
+  return head ? nb::object(from_info(*head)) : nb::none();
 }
 
 nb::list snapshots(const Store& self, nb::handle branch) {
@@ -128,12 +140,14 @@ nb::list repair_store(const std::filesystem::path& path) {
 void bind_store(nb::module_& module) {
   nb::class_<SaveOptions>(module, "SaveOptions")
       .def("__init__", make_save_options, "step"_a.none(), "properties"_a, "attachments"_a.none(),
-           "tag"_a.none(), "branch"_a.none(), "parent"_a.none(), "raw"_a, "full"_a);
+           "tag"_a.none(), "branch"_a.none(), "parent"_a.none(), "encoding"_a.none(), "full"_a);
 
   nb::class_<Store>(module, "Store")
-      .def_static("open", open)
+      .def_static("open", open, "path"_a, "append"_a, "threads"_a, "private_memory_limit"_a.none())
       .def("path", &Store::path)
       .def("save", save, "state"_a.none(), "adapt"_a, "options"_a)
+      .def("edit", edit, "ref"_a.none(), "branch"_a.none(), "budget"_a.none())
+      .def("wait", wait_for_head, "after"_a, "branch"_a.none(), "seconds"_a.none())
       .def("snapshots", snapshots, "branch"_a.none())
       .def("snapshot", snapshot)
       .def("tag", tag, "name"_a.none(), "ref"_a)

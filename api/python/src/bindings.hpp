@@ -8,6 +8,7 @@ namespace ckptdb::python {
 
 void bind_tensors(nb::module_& module);
 void bind_snapshot(nb::module_& module);
+void bind_transaction(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_formats(nb::module_& module);
 

@@ -132,6 +132,21 @@ nb::list tensors_in(const Value& tree) {
   return tensors;
 }
 
+nb::list keys_in(const Value& tree) {
+  if (const auto* tagged = tree.get_if<Tagged>()) {
+    return keys_in(tagged->content);
+  }
+  nb::list keys;
+  if (const auto* entries = tree.get_if<Dict>()) {
+    const std::vector<std::string> parts = key_names(*entries);
+    for (std::size_t at = 0; at < parts.size(); ++at) {
+      const auto* text = (*entries)[at].first.get_if<std::string>();
+      keys.append(from_text(text != nullptr ? *text : parts[at]));
+    }
+  }
+  return keys;
+}
+
 nb::object from_value(const Value& tree, const nb::dict& tensors, nb::handle decode) {
   return Builder(tensors, decode).build(tree, "");
 }

@@ -7,6 +7,9 @@ namespace ckptdb::python {
 /// The TensorInfo of each tensor in a tree from Snapshot::tree(), once.
 [[nodiscard]] nb::list tensors_in(const Value& tree);
 
+/// If that tree is a dict under any tags, its keys: strings as they are, and others by name.
+[[nodiscard]] nb::list keys_in(const Value& tree);
+
 /// That tree as Python objects. `tensors` has an object for each tensor's name, and
 /// `decode(tag, content, detail)` makes the tagged values.
 [[nodiscard]] nb::object from_value(const Value& tree, const nb::dict& tensors, nb::handle decode);

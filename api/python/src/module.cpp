@@ -45,6 +45,7 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = CKPTDB_VERSION;
   bind_tensors(module);
   bind_snapshot(module);
+  bind_transaction(module);
   bind_store(module);
   bind_formats(module);
 }

@@ -55,6 +55,10 @@ std::string to_text(nb::handle text) {
   return {encoded.c_str(), encoded.size()};
 }
 
+std::optional<std::string> to_optional_text(nb::handle text) {
+  return text.is_none() ? std::nullopt : std::optional(to_text(text));
+}
+
 nb::object from_text(std::string_view text) {
   return checked(
       PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogatepass"));
@@ -111,6 +115,25 @@ nb::dict from_properties(const Properties& properties) {
     converted[from_text(name)] = std::visit(FromProperty(), value);
   }
   return converted;
+}
+
+DType to_dtype(std::string_view name) {
+  const auto known = find_dtype(name);
+  if (!known) {
+    throw Error(ErrorCode::Unsupported, "the dtype " + cite(name) + " cannot be stored");
+  }
+  return *known;
+}
+
+Encoding to_encoding(nb::handle name) {
+  if (name.equal(nb::str("auto"))) {
+    return Encoding::Auto;
+  }
+  if (name.equal(nb::str("raw"))) {
+    return Encoding::Raw;
+  }
+  throw Error(ErrorCode::InvalidArgument,
+              std::string("encoding must be 'auto' or 'raw', not ") + nb::repr(name).c_str());
 }
 
 nb::tuple from_info(const SnapshotInfo& info) {

@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,7 @@ namespace nb = nanobind;
 
 // UTF-8, with lone surrogates passed through so that every str survives.
 [[nodiscard]] std::string to_text(nb::handle text);
+[[nodiscard]] std::optional<std::string> to_optional_text(nb::handle text);
 [[nodiscard]] nb::object from_text(std::string_view text);
 [[nodiscard]] std::vector<std::string> to_texts(nb::handle texts);
 [[nodiscard]] nb::list from_texts(const std::vector<std::string>& texts);
@@ -32,6 +34,10 @@ namespace nb = nanobind;
 /// The values are already of the built-in types that a Property can hold.
 [[nodiscard]] Properties to_properties(const nb::dict& properties);
 [[nodiscard]] nb::dict from_properties(const Properties& properties);
+
+// By the names that Python gives them. Both throw for any other.
+[[nodiscard]] DType to_dtype(std::string_view name);
+[[nodiscard]] Encoding to_encoding(nb::handle name);
 
 // Tuples of the fields of ckptdb.SnapshotInfo and ckptdb._layout.TensorInfo.
 [[nodiscard]] nb::tuple from_info(const SnapshotInfo& info);

@@ -17,6 +17,8 @@ namespace fs = std::filesystem;
 
 inline constexpr std::uint64_t kPage = 256 * 1024;
 
+inline constexpr bool kIsSanitized = CKPTDB_SANITIZED != 0;
+
 /// Whether CKPTDB_LONG is set, which makes the random tests go on for much longer.
 [[nodiscard]] bool is_long_run();
 

@@ -14,7 +14,7 @@ namespace ckptdb::test {
 namespace {
 
 /// The head when the last step begins, which loses its manifest.
-constexpr SnapshotId kLost = 8;
+constexpr SnapshotId kLost = 9;
 
 /// Runs `work` until the first sync of a folder after a rename, which fails. If the writer `dies`
 /// there, so does every later call.
@@ -69,6 +69,7 @@ std::vector<Step> make_scenario() {
       {"delete", [](const fs::path& path) { open_to_append(path).delete_snapshot(3); }},
       {"delete a branch", [](const fs::path& path) { open_to_append(path).delete_branch("side"); }},
       {"save", saving(7)},
+      {"save by an edit", [](const fs::path& path) { edit_to_step(open_to_append(path), 8); }},
       {"recover", open_and_close,
        [](const fs::path& path) { interrupt_after_rename(true, [&] { prune_to_one(path); }); }},
       {"recover", open_and_close, dying_in_save(9)},
@@ -96,12 +97,26 @@ Blobs blobs_at(std::int64_t step) {
   // Two pages, so that it has a page table; one is zero, so that the store stays small.
   Bytes table(kPage + 50);
   std::ranges::copy(random_bytes(50, 1000 + (seed + 1) / 2), table.begin() + kPage);
-  return {{"frozen", random_bytes(70, 0)}, {"table", table}, {"w", random_bytes(90, seed)}};
+  // Just long enough to be patched.
+  Bytes rows = random_bytes(4096, 1);
+  rows[seed % rows.size()] ^= std::byte{1};
+  return {{"frozen", random_bytes(70, 0)}, {"rows", rows}, {"table", table}, {"w", random_bytes(90, seed)}};
 }
 
 SnapshotInfo save_step(const Store& store, std::int64_t step, SaveOptions options) {
   options.step = step;
   return store.save(state_of(blobs_at(step)), options);
+}
+
+SnapshotInfo edit_to_step(const Store& store, std::int64_t step, const std::string& branch) {
+  const Transaction edit = store.edit({.branch = branch});
+  edit.set_properties({});
+  for (const auto& [name, bytes] : blobs_at(step)) {
+    if (name != "frozen") {
+      edit.write(name, {}, bytes);
+    }
+  }
+  return edit.commit({.step = step});
 }
 
 std::string observe(const fs::path& path) {

@@ -15,3 +15,4 @@
 #include "ckptdb/mapping.hpp"
 #include "ckptdb/snapshot.hpp"
 #include "ckptdb/store.hpp"
+#include "ckptdb/transaction.hpp"

@@ -20,12 +20,13 @@ class CKPTDB_API Mapping {
  public:
   [[nodiscard]] const TensorInfo& info() const noexcept;
 
-  /// Row-major, little-endian and aligned to 64 bytes. Writes stay private to this mapping and
-  /// never reach the store.
+  /// Row-major, little-endian and aligned to 64 bytes. Writes stay private to this mapping, and
+  /// reach the store only if it belongs to a Transaction that then commits.
   [[nodiscard]] std::span<std::byte> bytes() const noexcept;
 
  private:
   friend class Snapshot;
+  friend class Transaction;
 
   explicit Mapping(std::shared_ptr<engine::MappedTensor> tensor) : tensor_(std::move(tensor)) {}
 

@@ -60,8 +60,23 @@ class CKPTDB_API Snapshot {
   /// tensors that are tied in `state` differ in the snapshot.
   LoadStatus load_into(const Value& state, const LoadIntoOptions& options = {}) const;
 
+  /// The same, with an open snapshot of this store in place of `options.since`. It serves even
+  /// after it has been pruned.
+  LoadStatus load_into(const Value& state, const Snapshot& since,
+                       const LoadIntoOptions& options = {}) const;
+
+  /// How its tensors differ from those of `other`, which may be of any store. It reads no tensor
+  /// data, but for a tensor that the two have in different shards.
+  [[nodiscard]] SnapshotDiff diff(const Snapshot& other) const;
+  /// The same, for a ref in this snapshot's store.
+  [[nodiscard]] SnapshotDiff diff(const Ref& other) const;
+
+  /// Whether two of its tensors have the same dtype, shape and bits. It reads as diff() does.
+  [[nodiscard]] bool hold_the_same(std::string_view name, std::string_view other) const;
+
   /// Maps tensors without copying them, and no two overlap. What is mapped is not checked unless
-  /// `options` says so. Where a tensor's pages are scattered, the short runs are checked copies.
+  /// `options` says so. Patched parts and short runs of scattered pages take private memory; past
+  /// the store's private_memory_limit it throws InvalidArgument.
   [[nodiscard]] std::vector<Mapping> map_all(std::span<const std::string> names,
                                              const MapOptions& options = {}) const;
   [[nodiscard]] Mapping map(std::string_view name, const MapOptions& options = {}) const;

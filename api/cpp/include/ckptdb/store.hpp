@@ -14,6 +14,7 @@
 #include "ckptdb/options.hpp"
 #include "ckptdb/snapshot.hpp"
 #include "ckptdb/snapshot_info.hpp"
+#include "ckptdb/transaction.hpp"
 #include "ckptdb/value.hpp"
 
 namespace ckptdb {
@@ -39,11 +40,21 @@ class CKPTDB_API Store {
   /// Absolute.
   [[nodiscard]] const std::filesystem::path& path() const noexcept;
 
-  /// Commits `state`, writing only the pages that its parent lacks. Tensors that view the same
+  /// Commits `state`, writing only what its parent lacks. Tensors that view the same
   /// memory in the same way are saved as tied. Nothing may change them until this returns; a change
   /// that is noticed throws Conflict. Throws InvalidArgument or Unsupported, before it writes
   /// anything, for a state or options that a snapshot cannot hold.
   SnapshotInfo save(const Value& state, const SaveOptions& options = {}) const;
+
+  /// Begins to change a snapshot in place. Throws Conflict if it is not the head of its branch,
+  /// unless the options name a new one.
+  [[nodiscard]] Transaction edit(const EditOptions& options = {}) const;
+
+  /// Waits until the branch has a head whose id is above that of `after`, and returns it, or
+  /// nothing at the timeout. Neither the branch nor a snapshot with that id has to exist, so 0
+  /// waits for any head. It notices a commit within about 50 ms.
+  [[nodiscard]] std::optional<SnapshotInfo> wait(const Ref& after,
+                                                 const WaitOptions& options = {}) const;
 
   /// Oldest first: all of them, or those that were saved on one branch.
   [[nodiscard]] std::vector<SnapshotInfo> snapshots(

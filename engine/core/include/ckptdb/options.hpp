@@ -29,12 +29,16 @@ struct OpenOptions {
   unsigned threads = 0;
   /// How long a change waits for the store's lock before it fails with ETIMEDOUT.
   std::chrono::milliseconds lock_timeout = std::chrono::minutes(5);
-  /// Called often during such a wait, on the waiting thread. It may throw to give up.
+  /// Called often during such a wait, and during Store::wait(), on the waiting thread. It may throw
+  /// to give up.
   std::function<void()> while_waiting{};
+  /// The bytes that one call which maps tensors may take for what it has to copy: patched, packed
+  /// and scattered pages. If unset, half of the machine's memory.
+  std::optional<std::uint64_t> private_memory_limit{};
 };
 
 enum class Encoding : std::uint8_t {
-  Auto,  ///< The store chooses how to keep each page.
+  Auto,  ///< A page in which little has changed is kept as a patch, and any other raw.
   Raw,   ///< Every page can be mapped without a copy.
 };
 
@@ -56,6 +60,36 @@ struct SaveOptions {
   Progress progress{};
 };
 
+struct EditOptions {
+  /// What to start from. If unset: the head of `branch`, or for a new branch the head of main, or
+  /// if there is none an empty dict.
+  std::optional<Ref> ref{};
+  /// Where commits go: a branch whose head is `ref`, or a new one. If unset, the branch that `ref`
+  /// names or is the head of.
+  std::optional<std::string> branch{};
+  /// The private memory that its mappings may keep after a commit, in bytes.
+  std::uint64_t private_memory_budget = std::uint64_t{1} << 30U;
+};
+
+struct CommitOptions {
+  std::optional<std::int64_t> step{};  ///< If unset, it stays as it was.
+  std::optional<std::string> tag{};    ///< Set in the same commit. A tag that exists moves.
+  Encoding encoding = Encoding::Auto;
+  Progress progress{};
+};
+
+struct WaitOptions {
+  std::string branch{kMainBranch};
+  std::optional<std::chrono::duration<double>> timeout{};  ///< If unset, it waits for ever.
+};
+
+/// How the tensors of one snapshot differ from those of another. Names are sorted.
+struct SnapshotDiff {
+  std::vector<std::string> added{};    ///< Only the one has them.
+  std::vector<std::string> removed{};  ///< Only the other has them.
+  std::vector<std::string> changed{};  ///< In dtype, shape or bits.
+};
+
 /// A part of a state tree.
 struct Selection {
   /// The name of the node to start from. Empty means the whole tree.
@@ -69,6 +103,9 @@ struct Selection {
 struct LoadIntoOptions {
   std::string root{};  ///< The name in the snapshot that the caller's tree corresponds to.
   bool strict = true;  ///< Refuse, with NotFound, if any name is missing or unexpected.
+  /// The snapshot that the caller's tensors hold now, on the caller's word. Only what differs from
+  /// it is read, or everything if it has been removed.
+  std::optional<Ref> since{};
   Progress progress{};
 };
 

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ckptdb/export.hpp"
+#include "ckptdb/mapping.hpp"
+#include "ckptdb/options.hpp"
+#include "ckptdb/snapshot_info.hpp"
+#include "ckptdb/value.hpp"
+
+namespace ckptdb {
+
+namespace engine {
+class Edit;
+struct StoreFolder;
+}
+
+/// Changes a snapshot in place, and commits the result as the next on its branch, any number of
+/// times. Until then no reader sees anything, and what is not committed when it is closed, or when
+/// its last copy is destroyed, is dropped.
+///
+/// Threads may share it, but none may write to its mappings during a commit. Every call throws
+/// InvalidArgument once it is closed, or in the child of a fork. An unknown name throws NotFound.
+class CKPTDB_API Transaction {
+ public:
+  /// The names of its tensors as they now stand, sorted.
+  [[nodiscard]] std::vector<std::string> names() const;
+  /// Whether it has a tensor, container or other value of this name.
+  [[nodiscard]] bool contains(std::string_view name) const;
+
+  /// The tensor as memory whose changes each commit finds. Asking again, or under a tied name,
+  /// gives the same memory. It stays valid after the tensor is replaced or the transaction closed,
+  /// as memory that belongs to no store. Throws InvalidArgument past the private_memory_limit.
+  [[nodiscard]] Mapping tensor(std::string_view name) const;
+
+  /// Adds a tensor of zeros, which take neither memory nor disk. Throws Conflict if the name is
+  /// taken, and otherwise as set() does.
+  Mapping create(std::string_view name, DType dtype, const Shape& shape,
+                 const std::string& kind = {}) const;
+
+  /// Copies `bytes`, row-major, into a slice. Throws OutOfRange, or InvalidArgument unless they
+  /// fill it exactly.
+  void write(std::string_view name, const Slice& slice, std::span<const std::byte> bytes) const;
+
+  /// Adds or replaces a node, and any dicts that are missing above it. Tensors are copied now,
+  /// except that one of this transaction's own mappings becomes a tie. Throws InvalidArgument or
+  /// Unsupported for a name or value that a snapshot cannot hold, or if a link leads to the node.
+  void set(std::string_view name, const Value& value) const;
+
+  /// Removes a node and all below it. Throws InvalidArgument if a link leads there.
+  void erase(std::string_view name) const;
+
+  /// Adds attributes to a tensor, in place of any of the same names.
+  void set_attributes(std::string_view name, const Properties& attributes) const;
+
+  /// What the next commit will have. At first, the properties of the snapshot being edited.
+  [[nodiscard]] Properties properties() const;
+  void set_properties(Properties properties) const;
+
+  /// Atomic and durable. It reads only the pages that were written. Throws Conflict if the branch
+  /// has moved, and Corruption if a page that it builds on is damaged. After any error the
+  /// transaction is as it was.
+  SnapshotInfo commit(const CommitOptions& options = {}) const;
+
+  /// The same, unless nothing differs from the last commit.
+  std::optional<SnapshotInfo> commit_if_changed(const CommitOptions& options = {}) const;
+
+  /// Drops what has not been committed. It may be called again.
+  void close() const;
+
+ private:
+  friend class Store;
+
+  Transaction(std::shared_ptr<const engine::StoreFolder> folder, const EditOptions& options);
+
+  std::shared_ptr<const engine::StoreFolder> folder_;
+  std::shared_ptr<engine::Edit> edit_;
+};
+
+}  // namespace ckptdb

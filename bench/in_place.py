@@ -1,0 +1,149 @@
+"""The workloads in which little changes, and in scattered places."""
+
+import gc
+import os
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+
+import states
+import torch
+from contenders import Ckptdb, Contender, Safetensors
+from speed import require_equal
+from states import State
+from timing import race
+
+import ckptdb
+
+
+class _Unpatched(Ckptdb):
+    name = "ckptdb from raw pages"
+
+
+class _Uncached(Ckptdb):
+    name = "ckptdb, parent not cached"
+
+
+def _between_saves(contender: Contender) -> None:
+    contender.prepare_to_save()
+    if isinstance(contender, _Uncached):
+        contender.drop_cached_pages()
+    gc.collect()
+    os.sync()
+
+
+def _mean_share_written(store: ckptdb.Store, state: State) -> float:
+    later = store.snapshots()[1:]
+    return statistics.mean(info.bytes_written for info in later) / states.size_of(state)
+
+
+def _race_to_restore(ours: Ckptdb, state: State, saves: int, rounds: int) -> None:
+    raw = _Unpatched(ours.folder.parent)
+    raw.save(state)
+    target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
+    ours.restore(target)
+    require_equal(target, state)
+    title = f"Restore the last of those {saves}, warm"
+    race(title, [ours, raw], lambda contender: contender.restore(target), rounds=3 * rounds)
+    raw.remove()
+
+
+def _scattered_saves(
+    folder: Path, rounds: int, what: str, state: State, change: Callable[[State], None]
+) -> None:
+    ours, uncached = Ckptdb(folder), _Uncached(folder)
+    ours.save(state)
+    uncached.save(state)
+    race(
+        f"20 durable saves in a row, with 1% of {what} changed before each",
+        [ours, uncached, Safetensors(folder)],
+        lambda contender: contender.save(state),
+        rounds=19,
+        before_round=lambda: change(state),
+        before=_between_saves,
+    )
+    uncached.remove()
+    store = ckptdb.open(ours.folder)
+    for saves in (20, 200):
+        while len(store.snapshots()) <= saves:
+            change(state)
+            ours.save(state)
+        share = _mean_share_written(store, state)
+        most = max(info.bytes_written for info in store.snapshots()[1:]) / states.size_of(state)
+        print(
+            f"\nOver {saves} saves ckptdb wrote {share:.2%} of the state each, "
+            f"{1 / share:.0f}x fewer bytes, and at most {most:.1%}."
+        )
+        _race_to_restore(ours, state, saves, rounds)
+
+
+def scattered_elements(folder: Path, rounds: int) -> None:
+    state = {name: tensor.bfloat16() for name, tensor in states.training_state().items()}
+    _scattered_saves(folder, rounds, "the bf16 elements", state, states.change_one_element_in_100)
+
+
+def scattered_rows(folder: Path, rounds: int) -> None:
+    state = {"table": states.table_of(states.size_of(states.training_state()))}
+
+    def change(state: State) -> None:
+        states.change_rows(state["table"], len(state["table"]) // 100)
+
+    _scattered_saves(folder, rounds, "the 256-byte rows", state, change)
+
+
+def edit(folder: Path, rounds: int) -> None:
+    state = {"table": states.table_of(4 * 2**30)}
+    ours = Ckptdb(folder)
+    ours.save(state)
+
+    def change_and_commit(contender: Contender) -> None:
+        if contender is ours:
+            with ckptdb.open(ours.folder, "a").edit() as tx:
+                states.change_rows(tx.tensor("table"), 100)
+        else:
+            states.change_rows(state["table"], 100)
+            contender.save(state)
+
+    race(
+        "Change 100 random 256-byte rows of a 4 GiB table, durably",
+        [ours, Safetensors(folder)],
+        change_and_commit,
+        rounds=2 * rounds,
+        before=_between_saves,
+    )
+    most = max(info.bytes_written for info in ckptdb.open(ours.folder).snapshots()[1:])
+    print(f"\nckptdb wrote at most {most / 1024:.0f} KiB. Its time includes opening and mapping.")
+
+
+def _fine_tune(folder: Path, rounds: int, rate: float) -> None:
+    folder.mkdir()
+    run = states.FineTuning(torch.bfloat16, rate)
+    weights = run.weights()
+    ours = Ckptdb(folder)
+    ours.save(weights)
+    shares_changed = []
+
+    def step() -> None:
+        before = {name: tensor.clone() for name, tensor in weights.items()}
+        run.step()
+        shares_changed.append(states.share_changed(before, weights))
+
+    race(
+        f"20 durable saves of bf16 weights in fine-tuning, one at each step, at rate {rate:g}",
+        [ours, Safetensors(folder)],
+        lambda contender: contender.save(weights),
+        rounds=19,
+        before_round=step,
+        before=_between_saves,
+    )
+    share = _mean_share_written(ckptdb.open(ours.folder), weights)
+    print(
+        f"\n{statistics.mean(shares_changed):.1%} of the elements changed at each step. "
+        f"ckptdb wrote {share:.1%} of the weights, {1 / share:.1f}x fewer bytes."
+    )
+    _race_to_restore(ours, weights, 20, rounds)
+
+
+def fine_tuning(folder: Path, rounds: int) -> None:
+    for rate in (1e-6, 1e-5):
+        _fine_tune(folder / str(rate), rounds, rate)

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "edit/edited_tensor.hpp"
+#include "edit/edited_tree.hpp"
+#include "read/mapped_tensor.hpp"
+
+namespace ckptdb::engine {
+
+/// The data of a tensor in an edit, which all the names that are tied to it share.
+struct Slot {
+  std::vector<Box> stored{};  ///< As last committed. None for a new or empty tensor.
+  std::shared_ptr<EditedTensor> memory{};  ///< Null until it is opened.
+  /// Its memory was filled by the caller's value and has not been handed out. A commit treats it
+  /// as a save would, and lets the memory go.
+  bool is_assigned = false;
+};
+
+/// A snapshot's state as an edit has changed it. Each tensor in its tree is a TensorInfo, whose
+/// `tied_to` is the key of a slot and whose `name` means nothing. The methods are as Transaction's.
+class EditedState {
+ public:
+  /// Without a snapshot, an empty dict.
+  explicit EditedState(const Pin& snapshot);
+
+  [[nodiscard]] bool contains(std::string_view name) { return tree_.contains(name); }
+  /// `base` is the snapshot that the slots' boxes are in.
+  [[nodiscard]] MappedTensor open(const Pin& base, std::string_view name);
+  void create(std::string_view name, TensorInfo info);
+  void set(std::string_view name, const Value& value);
+  void erase(std::string_view name);
+  void set_attributes(std::string_view name, const Properties& attributes);
+
+  [[nodiscard]] Value tree() const { return tree_.build(); }
+  [[nodiscard]] Slot& slot_of(const TensorInfo& node) { return slots_.at(node.tied_to); }
+
+  /// Whether anything but the contents of open tensors has changed since the last commit.
+  [[nodiscard]] bool is_restructured() const { return is_restructured_; }
+
+  /// Forgets the slots that `tree`, which has just been committed, does not use.
+  void settle(const Value& tree);
+
+ private:
+  [[nodiscard]] Value& tensor_node(std::string_view name);
+  [[nodiscard]] std::string add_slot(Slot slot);
+  [[nodiscard]] const std::string* key_of_mapping(const Tensor& tensor) const;
+
+  EditedTree tree_;
+  std::map<std::string, Slot> slots_;
+  std::map<const std::byte*, TensorInfo> handed_out_;
+  std::uint64_t slots_added_ = 0;
+  bool is_restructured_ = false;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,208 @@
+#include "edit/edited_tensor.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+#include "core/fail.hpp"
+#include "read/stitcher.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+Box without_tables(Box box) {
+  box.tables.clear();
+  return box;
+}
+
+Box box_for(const TensorRecord& holder) {
+  const TensorInfo& info = holder.info;
+  return without_tables(holder.boxes.size() == 1
+                            ? holder.boxes[0]
+                            : make_box(info.dtype, Shape(info.shape.size()), info.shape));
+}
+
+}  // namespace
+
+EditedTensor::EditedTensor(DType dtype, const Shape& shape)
+    : box_(without_tables(make_box(dtype, Shape(shape.size()), shape))) {
+  allocate();
+  for (std::uint64_t page = 0; page < pages_.size(); ++page) {
+    pages_[page].committed = hash_of_zeros(range_of(page).size);
+  }
+}
+
+EditedTensor::EditedTensor(const Pin& snapshot, const TensorRecord& holder) : box_(box_for(holder)) {
+  allocate();
+  Stitcher stitcher(*snapshot);
+  std::vector<bool> is_mapped(pages_.size());
+  if (patchwork_ && holder.boxes.size() == 1) {
+    std::vector<PlacedPage> stored;
+    with_context([&] { return snapshot->describe(holder.info.name); },
+                 [&] { stored = stitcher.pages_of(holder.boxes[0]); });
+    // Even single pages are mapped, because an edit is shorter of private memory than of time.
+    is_mapped = stitcher.stitch(holder.info.name, *patchwork_, stored, 0);
+    for (std::uint64_t page = 0; page < pages_.size(); ++page) {
+      pages_[page] = {.committed = stored[page].page.hash, .pin = snapshot};
+    }
+    stitcher.finish({});
+  } else {
+    stitcher.copy(holder, bytes_);
+    stitcher.finish({});
+    for (std::uint64_t page = 0; page < pages_.size(); ++page) {
+      const auto [offset, size] = range_of(page);
+      pages_[page].committed = hash_of(bytes_.subspan(offset, size));
+    }
+  }
+  if (patchwork_ && !std::ranges::all_of(is_mapped, std::identity())) {
+    note_copies(is_mapped, snapshot->store().layout.catalog());
+  }
+}
+
+/// What had to be written into the mapping is private from the start, and is no change.
+void EditedTensor::note_copies(const std::vector<bool>& is_mapped, const Path& sample) {
+  const auto page_map = PageMap::try_open(sample);
+  for (std::uint64_t page = 0; page < pages_.size(); ++page) {
+    if (!is_mapped[page]) {
+      const auto [offset, size] = range_of(page);
+      pages_[page].committed_copies =
+          page_map ? measure(page, page_map->copies_in(bytes_.subspan(offset, size)))
+                   : Copies{.bytes = size};
+    }
+  }
+}
+
+void EditedTensor::allocate() {
+  const Paging& paging = box_.paging;
+  patchwork_ = paging.page_count() > 1 ? Patchwork::try_reserve(paging.bytes) : nullptr;
+  if (patchwork_) {
+    bytes_ = patchwork_->bytes();
+  } else {
+    copy_ = allocate_tensor(paging.bytes);
+    bytes_ = {copy_.get(), paging.bytes};
+    std::ranges::fill(bytes_, std::byte{0});
+  }
+  pages_.resize(paging.page_count());
+  changes_.resize(paging.page_count());
+  hashes_.resize(paging.page_count());
+}
+
+ByteRange EditedTensor::range_of(std::uint64_t page) const {
+  return box_.paging.page_range(0, page);
+}
+
+EditedTensor::Copies EditedTensor::measure(std::uint64_t page,
+                                           std::span<const ByteView> copies) const {
+  const ByteView whole = bytes_.subspan(range_of(page).offset, range_of(page).size);
+  const auto end_of = [](ByteView bytes) { return bytes.data() + bytes.size(); };
+  ByteWriter record;
+  std::uint64_t bytes = 0;
+  for (auto copy = std::ranges::upper_bound(copies, whole.data(), {}, end_of);
+       copy != copies.end() && copy->data() < end_of(whole); ++copy) {
+    const ByteView part(std::max(copy->data(), whole.data()),
+                        std::min(end_of(*copy), end_of(whole)));
+    record.fixed(part.data() - whole.data());
+    record.fixed(hash_of(part));
+    bytes += part.size();
+  }
+  return {bytes, bytes > 0 ? hash_of(record.bytes()) : Hash()};
+}
+
+void EditedTensor::survey(std::uint64_t table, const PageMap* page_map) {
+  const Paging& paging = box_.paging;
+  const ByteRange range = paging.table_range(table);
+  const bool asks_kernel = page_map != nullptr && patchwork_;
+  const auto copies = asks_kernel ? page_map->copies_in(bytes_.subspan(range.offset, range.size))
+                                  : std::vector<ByteView>();
+  const std::uint64_t first = table * paging.pages_per_table;
+  for (std::uint64_t page = first; page < first + paging.pages_in(table); ++page) {
+    const auto [offset, size] = range_of(page);
+    PageState& state = pages_[page];
+    state.copies = asks_kernel ? measure(page, copies) : state.committed_copies;
+    // A page stays a copy once written, so only its fingerprint tells of a later write.
+    const bool may_differ = !asks_kernel || state.copies != state.committed_copies;
+    hashes_[page] = may_differ ? hash_of(bytes_.subspan(offset, size)) : state.committed;
+    changes_[page] = hashes_[page] == state.committed ? PageChange::None : PageChange::Written;
+    if (!asks_kernel && changes_[page] == PageChange::Written) {
+      state.copies = {.bytes = size};
+    }
+  }
+}
+
+bool EditedTensor::has_changes() const {
+  return std::ranges::any_of(changes_, [](PageChange each) { return each != PageChange::None; });
+}
+
+std::uint64_t EditedTensor::private_bytes(std::uint64_t first, std::uint64_t last) const {
+  std::uint64_t bytes = 0;
+  for (std::uint64_t page = first; page < last && patchwork_; ++page) {
+    bytes += pages_[page].copies.bytes;
+  }
+  return bytes;
+}
+
+void EditedTensor::flatten(std::uint64_t first, std::uint64_t last) {
+  std::ranges::fill(std::span(changes_).subspan(first, last - first), PageChange::Flatten);
+}
+
+void EditedTensor::settle(const Pin& parent, const Box* origin, const Pin& snapshot,
+                          const Box& stored) {
+  for (std::uint64_t page = 0; page < pages_.size(); ++page) {
+    pages_[page].committed = hashes_[page];
+    pages_[page].committed_copies = pages_[page].copies;
+  }
+  SegmentFiles files(snapshot->store().layout, SegmentFiles::Pattern::Scattered);
+  try {
+    for (std::uint64_t table = 0; table < stored.tables.size() && patchwork_; ++table) {
+      settle_table(table, origin, stored, files, parent, snapshot);
+    }
+  } catch (const Error&) {
+    return;
+  }
+}
+
+void EditedTensor::settle_table(std::uint64_t table, const Box* origin, const Box& stored,
+                                SegmentFiles& files, const Pin& parent, const Pin& snapshot) {
+  const auto states = std::span(pages_).subspan(table * box_.paging.pages_per_table,
+                                                box_.paging.pages_in(table));
+  std::vector<PlacedPage> now;
+  std::vector<Page> before;
+  if (origin == nullptr || origin->tables[table] != stored.tables[table]) {
+    PageReader reader(files);
+    place_pages(reader, stored, table, now);
+    before = origin != nullptr ? reader.pages_of(*origin, table) : std::vector<Page>(now.size());
+  }
+  std::vector<PlacedPage> plain;
+  for (std::size_t at = 0; at < states.size(); ++at) {
+    const bool has_same_base =
+        now.empty() || std::ranges::equal(now[at].page.below_patches(), before[at].below_patches());
+    if (has_same_base && states[at].pin == parent) {
+      states[at].pin = snapshot;
+    }
+    if (!now.empty() && now[at].page.patches().empty() &&
+        (!has_same_base || states[at].copies.bytes > 0)) {
+      plain.push_back(std::move(now[at]));
+    }
+  }
+  remap(plain, files, snapshot);
+}
+
+void EditedTensor::remap(Run pages, SegmentFiles& files, const Pin& snapshot) {
+  while (!pages.empty()) {
+    const Run run = first_run(pages);
+    pages = pages.subspan(run.size());
+    const ByteRange range = run[0].range;
+    const auto base = raw_base(run);
+    if (base ? !patchwork_->try_show(range.offset, *files.open(base->segment), base->offset,
+                                     base->size)
+             : !run[0].page.is_zero() || !patchwork_->try_clear(range.offset, range.size)) {
+      continue;
+    }
+    for (const PlacedPage& each : run) {
+      pages_[each.range.offset / box_.paging.page_size] = {.committed = each.page.hash,
+                                                           .pin = snapshot};
+    }
+  }
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+#include "ckptdb/options.hpp"
+#include "read/pinned_snapshot.hpp"
+
+namespace ckptdb::engine {
+
+/// Whether two records that have boxes are cut alike, so that their tables can be compared.
+[[nodiscard]] bool are_cut_alike(const TensorRecord& a, const TensorRecord& b);
+
+/// Whether they are cut alike and hold the same bytes. It reads nothing.
+[[nodiscard]] bool have_same_digests(const TensorRecord& a, const TensorRecord& b);
+
+/// Reads both tensors only if they are not cut alike. Throws NotFound.
+[[nodiscard]] bool hold_the_same(const PinnedSnapshot& one, std::string_view name,
+                                 const PinnedSnapshot& other, std::string_view other_name);
+
+[[nodiscard]] SnapshotDiff diff(const PinnedSnapshot& snapshot, const PinnedSnapshot& other);
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "format/tensor_table.hpp"
+
+namespace ckptdb::engine {
+
+/// A tensor table in the making. Its records are in the order of the tree, which is the order that
+/// they are most likely to be read in, until their boxes have been written.
+class NewTable {
+ public:
+  /// Has room for `count` records, none of which moves before sorted().
+  explicit NewTable(std::size_t count);
+
+  /// `node` is the Tensor or TensorInfo that stands for it in the tree.
+  /// Throws InvalidArgument for attributes that are past their limit.
+  TensorRecord& add(const void* node, TensorInfo info);
+
+  [[nodiscard]] Bytes encode_tree_of(const Value& tree) const;
+
+  /// In order of name.
+  [[nodiscard]] std::span<const TensorRecord> sorted();
+
+ private:
+  std::vector<const void*> nodes_;
+  std::vector<TensorRecord> records_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,126 @@
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "write/gather.hpp"
+#include "write/table_writer.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+class SavedTable {
+ public:
+  SavedTable(const TableJob& job, const TableWriter& out)
+      : job_(job), out_(out), base_(out.settings.base) {}
+
+  void write() {
+    const ByteView bytes = bytes_of_table();
+    std::vector<Page> pages;
+    for (std::uint64_t at = 0; at < job_.paging().pages_in(job_.table); ++at) {
+      const ByteRange range = job_.paging().page_range(job_.table, at);
+      const ByteView page = bytes.subspan(range.offset - job_.range().offset, range.size);
+fresh_.push_back(job_.describe(page, hash_of(page)));
+      pages.push_back(fresh_.back().page);
+    }
+    const Content content{digest_of(pages), bytes.size()};
+    if (out_.settings.share_equal_tables && !out_.ledger.claim(content, job_.result())) {
+      return;
+    }
+    if (const Base::TableIn* equal = base_.find_table(content)) {
+      if (read_earlier(*equal->box, equal->table) &&
+          out_.pages.try_share_table(equal->box->tables[equal->table], earlier_, job_.result())) {
+        return;
+      }
+    } else if (const Box* box = base_.find_box(job_.target->name, *job_.target->box);
+               box != nullptr && job_.table < box->tables.size()) {
+      read_earlier(*box, job_.table);
+    }
+    for (std::size_t at = 0; at < pages.size(); ++at) {
+      pages[at] = store(at);
+    }
+    out_.pages.write_table(std::move(pages), job_.result());
+  }
+
+ private:
+  /// In the caller's own memory if they lie so there, else in a gathered copy.
+  ByteView bytes_of_table() {
+    const ByteRange range = job_.range();
+    if (const auto plain = plain_bytes(*job_.target->source)) {
+      return plain->subspan(range.offset, range.size);
+    }
+    const auto staged = out_.pages.staging(range.size);
+    gather(*job_.target->source, range.offset, staged);
+    return staged;
+  }
+
+  bool read_earlier(const Box& box, std::uint64_t table) {
+    return succeeds_undamaged([&] { earlier_ = out_.pages.reader().pages_of(box, table); });
+  }
+
+  Page store(std::size_t at) {
+    if (at >= earlier_.size()) {
+      return out_.pages.write_plain(fresh_[at], Caching::Keep);
+    }
+    std::optional<Page> page;
+    succeeds_undamaged([&] { page = build_on_earlier(at); });
+    // What changes throughout at every save will not be read back to make a patch.
+    return page ? std::move(*page)
+                : out_.pages.write_plain(fresh_[at],
+                                         is_alike(at) ? Caching::Keep : Caching::Bypass);
+  }
+
+  std::optional<Page> build_on_earlier(std::size_t at) {
+    if (is_same(at) && base_.can_keep(earlier_[at])) {
+      return out_.pages.keep(earlier_[at]);
+    }
+    const std::uint64_t room = room_for_patch(at);
+    if (room == 0 || failures_allowed_ == 0) {
+      return std::nullopt;
+    }
+    --failures_allowed_;
+    auto page = out_.pages.try_patch(fresh_[at], earlier_[at], room);
+    failures_allowed_ += page ? 2 : 0;
+    if (page && !std::exchange(has_read_ahead_, true)) {
+      read_ahead(at + 1);
+    }
+    return page;
+  }
+
+  void read_ahead(std::size_t first) {
+    std::vector<Layer> layers;
+    for (std::size_t at = first; at < std::min(fresh_.size(), earlier_.size()); ++at) {
+      if (room_for_patch(at) > 0) {
+        layers.insert(layers.end(), earlier_[at].layers.begin(), earlier_[at].layers.end());
+      }
+    }
+    out_.pages.reader().read_ahead(layers);
+  }
+
+  [[nodiscard]] bool is_same(std::size_t at) const {
+    return earlier_[at].hash == fresh_[at].page.hash;
+  }
+  [[nodiscard]] bool is_alike(std::size_t at) const {
+    return look_alike(earlier_[at].sample, fresh_[at].page.sample);
+  }
+  [[nodiscard]] std::uint64_t room_for_patch(std::size_t at) const {
+    return is_alike(at) && !is_same(at) ? job_.room_for_patch(base_, earlier_[at], at) : 0;
+  }
+
+  const TableJob& job_;
+  const TableWriter& out_;
+  const Base& base_;
+  std::vector<NewPage> fresh_;
+  /// The parent's pages that are most likely to equal these, one for one.
+  std::vector<Page> earlier_;
+  /// Pages can look alike and yet differ too much for a patch. Each success earns another try.
+  int failures_allowed_ = 3;
+  bool has_read_ahead_ = false;
+};
+
+}  // namespace
+
+void write_saved_table(const TableJob& job, const TableWriter& out) { SavedTable(job, out).write(); }
+
+}  // namespace ckptdb::engine
