@@ -4,6 +4,8 @@
 #include <functional>
 #include <optional>
 
+#include "ckptdb/limits.hpp"
+#include "core/shape.hpp"
 #include "core/fail.hpp"
 #include "read/stitcher.hpp"
 
@@ -15,17 +17,23 @@ Box without_tables(Box box) {
   return box;
 }
 
+Box new_box(DType dtype, const Shape& shape) {
+  if (byte_size(dtype, shape) > limits::kEditedTensorBytes) {
+    fail(ErrorCode::InvalidArgument, "{} is past the limit of {} bytes for a tensor in an edit",
+         describe_type(dtype, shape), limits::kEditedTensorBytes);
+  }
+  return without_tables(make_box(dtype, Shape(shape.size()), shape));
+}
+
 Box box_for(const TensorRecord& holder) {
-  const TensorInfo& info = holder.info;
-  return without_tables(holder.boxes.size() == 1
-                            ? holder.boxes[0]
-                            : make_box(info.dtype, Shape(info.shape.size()), info.shape));
+  Box whole = new_box(holder.info.dtype, holder.info.shape);
+  return holder.boxes.size() == 1 ? without_tables(holder.boxes[0]) : std::move(whole);
 }
 
 }  // namespace
 
 EditedTensor::EditedTensor(DType dtype, const Shape& shape)
-    : box_(without_tables(make_box(dtype, Shape(shape.size()), shape))) {
+    : box_(new_box(dtype, shape)) {
   allocate();
   for (std::uint64_t page = 0; page < pages_.size(); ++page) {
     pages_[page].committed = hash_of_zeros(range_of(page).size);

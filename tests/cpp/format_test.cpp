@@ -136,6 +136,30 @@ TEST_CASE("any slice reads across the boxes of a sharded tensor") {
   CHECK(same_bytes(snapshot.map("w").bytes(), read_all(snapshot, "w")));
 }
 
+TEST_CASE("a sharded tensor is carried, edited, compared and followed") {
+  const Scratch scratch;
+  const Snapshot sharded =
+      commit_boxes(scratch.path(), {{{0, 0}, {500, 300}}, {{0, 300}, {500, 401}}});
+  Blobs blobs{{"w", read_all(sharded, "w")}};
+  Bytes held = blobs["w"];
+  const Store store = open_to_append(scratch.path());
+  const Transaction edit = store.edit();
+  const auto bytes = edit.tensor("w").bytes();
+  CHECK(edit.commit().bytes_written < 2000);
+
+  bytes[5] = blobs["w"][5] ^= std::byte{1};
+  const Snapshot changed = store.snapshot(edit.commit());
+  CHECK(holds(changed, blobs));
+  CHECK(changed.diff(sharded).changed == std::vector<std::string>{"w"});
+  changed.load_into(Dict{{"w", Tensor::view(DType::UInt32, {kRows, kColumns}, std::span(held))}},
+                    sharded);
+  CHECK(same_bytes(held, blobs["w"]));
+
+  bytes[5] ^= std::byte{1};
+  CHECK(edit.commit().bytes_written < 2000);
+  CHECK(store.snapshot().diff(sharded).changed.empty());
+}
+
 TEST_CASE("boxes with a gap or an overlap are refused") {
   const Scratch scratch;
   for (const Corners& corners :

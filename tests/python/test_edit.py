@@ -186,7 +186,7 @@ def test_a_moved_branch_is_a_conflict(store, branch):
         (TypeError, "object", lambda tx: tx.create("x", 3, object)),
         (ValueError, "shape", lambda tx: tx.create("x", (-1,), "int8")),
         (ValueError, "limit", lambda tx: tx.create("x", (2**40, 2**40), "int8")),
-        (MemoryError, None, lambda tx: tx.create("x", 2**55, "int8")),
+        (ValueError, "limit", lambda tx: tx.create("x", 2**46, "int8")),
         (ValueError, "encoding", lambda tx: tx.commit(encoding="zip")),
         (ValueError, "number", lambda tx: tx.commit(tag="5")),
     ],

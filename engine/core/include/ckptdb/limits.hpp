@@ -11,6 +11,8 @@ inline constexpr std::uint64_t kNameBytes = 4096;
 inline constexpr std::uint64_t kRank = 64;
 /// Bytes in a tensor.
 inline constexpr std::uint64_t kTensorBytes = std::uint64_t{1} << 56U;
+/// Bytes in a tensor that an edit maps, since it keeps a record of every page.
+inline constexpr std::uint64_t kEditedTensorBytes = std::uint64_t{1} << 42U;
 /// Names of tensors in a snapshot.
 inline constexpr std::uint64_t kTensors = 10'000'000;
 /// Levels of nesting in a state tree.
