@@ -42,7 +42,7 @@ def follow(store: ckptdb.Store) -> None:
     model = build()
     held: ckptdb.Snapshot | None = None
     while held is None or held.info.step != STEPS:
-        if store.wait(held and held.info, timeout=120) is None:
+        if store.wait(held.info if held else None, timeout=120) is None:
             raise SystemExit("The trainer has stopped.")
         # The head, which cannot have been pruned. Once open, it serves as `since` even if it is.
         snap = store.snapshot()

@@ -51,7 +51,8 @@ void apply_delta(ByteReader& in, std::span<std::byte> page) {
   const Bytes words = read_planes<Word>(in, page.size());
   for (std::size_t at = 0; at < page.size() / sizeof(Word); ++at) {
     const std::uint64_t folded = load_word<Word>(words.data(), at);
-    add_to_word(page.data(), at, static_cast<Word>((folded & 1U) != 0 ? ~(folded >> 1U) : folded >> 1U));
+    add_to_word(page.data(), at,
+                static_cast<Word>((folded & 1U) != 0 ? ~(folded >> 1U) : folded >> 1U));
   }
 }
 

@@ -21,7 +21,8 @@ Sample sample_of(ByteView page, std::uint64_t word_size) {
 }
 
 bool look_alike(const Sample& a, const Sample& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0, std::plus<>(), std::equal_to<>()) >= 4;
+  return std::inner_product(a.begin(), a.end(), b.begin(), 0, std::plus<>(), std::equal_to<>()) >=
+         4;
 }
 
 }  // namespace ckptdb::engine

@@ -45,8 +45,8 @@ Draft EditDraft::write(const StoreFolder& store, Lease& lease, const CommitOptio
   for (Holder& holder : holders_) {
     list_boxes(holder);
   }
-  const auto files = parent_ ? parent_->manifest().attachments().all()
-                             : std::vector<const TensorRecord*>();
+  const auto files =
+      parent_ ? parent_->manifest().attachments().all() : std::vector<const TensorRecord*>();
   NewTable attachments(files.size());
   for (const TensorRecord* file : files) {
     carry(attachments.add(file, file->info), file->boxes);
@@ -56,9 +56,9 @@ Draft EditDraft::write(const StoreFolder& store, Lease& lease, const CommitOptio
   for (Holder& holder : holders_) {
     holder.written = holder.record->boxes;
   }
-  return {
-      encode_manifest_body(encoded_tree_, tensors_.sorted(), attachments.sorted(), written.segments),
-      parent_ ? std::optional(parent_->info().id) : std::nullopt, written.bytes};
+  return {encode_manifest_body(encoded_tree_, tensors_.sorted(), attachments.sorted(),
+                               written.segments),
+          parent_ ? std::optional(parent_->info().id) : std::nullopt, written.bytes};
 }
 
 void EditDraft::list_boxes(Holder& holder) {

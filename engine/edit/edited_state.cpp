@@ -83,9 +83,10 @@ void EditedState::set(std::string_view name, const Value& value) {
   }
   tree_.set(name, replace_leaves(value, [&](const Value& leaf) -> Value {
               const auto* tensor = leaf.get_if<Tensor>();
-              return tensor == nullptr ? leaf
-                                       : TensorInfo{"", keys.at(tensor), tensor->dtype,
-                                                    tensor->shape, tensor->kind, tensor->attributes};
+              return tensor == nullptr
+                         ? leaf
+                         : TensorInfo{"",           keys.at(tensor),   tensor->dtype, tensor->shape,
+                                      tensor->kind, tensor->attributes};
             }));
   is_restructured_ = true;
 }

@@ -14,7 +14,7 @@ namespace ckptdb::engine {
 
 /// The data of a tensor in an edit, which all the names that are tied to it share.
 struct Slot {
-  std::vector<Box> stored{};  ///< As last committed. None for a new or empty tensor.
+  std::vector<Box> stored{};               ///< As last committed. None for a new or empty tensor.
   std::shared_ptr<EditedTensor> memory{};  ///< Null until it is opened.
   /// Its memory was filled by the caller's value and has not been handed out. A commit treats it
   /// as a save would, and lets the memory go.

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "ckptdb/limits.hpp"
-#include "core/shape.hpp"
 #include "core/fail.hpp"
+#include "core/shape.hpp"
 #include "read/stitcher.hpp"
 
 namespace ckptdb::engine {
@@ -32,15 +32,15 @@ Box box_for(const TensorRecord& holder) {
 
 }  // namespace
 
-EditedTensor::EditedTensor(DType dtype, const Shape& shape)
-    : box_(new_box(dtype, shape)) {
+EditedTensor::EditedTensor(DType dtype, const Shape& shape) : box_(new_box(dtype, shape)) {
   allocate();
   for (std::uint64_t page = 0; page < pages_.size(); ++page) {
     pages_[page].committed = hash_of_zeros(range_of(page).size);
   }
 }
 
-EditedTensor::EditedTensor(const Pin& snapshot, const TensorRecord& holder) : box_(box_for(holder)) {
+EditedTensor::EditedTensor(const Pin& snapshot, const TensorRecord& holder)
+    : box_(box_for(holder)) {
   allocate();
   Stitcher stitcher(*snapshot);
   std::vector<bool> is_mapped(pages_.size());
@@ -73,9 +73,9 @@ void EditedTensor::note_copies(const std::vector<bool>& is_mapped, const Path& s
   for (std::uint64_t page = 0; page < pages_.size(); ++page) {
     if (!is_mapped[page]) {
       const auto [offset, size] = range_of(page);
-      pages_[page].committed_copies =
-          page_map ? measure(page, page_map->copies_in(bytes_.subspan(offset, size)))
-                   : Copies{.bytes = size};
+      const auto copies =
+          page_map ? page_map->copies_in(bytes_.subspan(offset, size)) : std::nullopt;
+      pages_[page].committed_copies = copies ? measure(page, *copies) : Copies{.bytes = size};
     }
   }
 }
@@ -119,19 +119,19 @@ EditedTensor::Copies EditedTensor::measure(std::uint64_t page,
 void EditedTensor::survey(std::uint64_t table, const PageMap* page_map) {
   const Paging& paging = box_.paging;
   const ByteRange range = paging.table_range(table);
-  const bool asks_kernel = page_map != nullptr && patchwork_;
-  const auto copies = asks_kernel ? page_map->copies_in(bytes_.subspan(range.offset, range.size))
-                                  : std::vector<ByteView>();
+  const auto copies = page_map != nullptr && patchwork_
+                          ? page_map->copies_in(bytes_.subspan(range.offset, range.size))
+                          : std::nullopt;
   const std::uint64_t first = table * paging.pages_per_table;
   for (std::uint64_t page = first; page < first + paging.pages_in(table); ++page) {
     const auto [offset, size] = range_of(page);
     PageState& state = pages_[page];
-    state.copies = asks_kernel ? measure(page, copies) : state.committed_copies;
+    state.copies = copies ? measure(page, *copies) : state.committed_copies;
     // A page stays a copy once written, so only its fingerprint tells of a later write.
-    const bool may_differ = !asks_kernel || state.copies != state.committed_copies;
+    const bool may_differ = !copies || state.copies != state.committed_copies;
     hashes_[page] = may_differ ? hash_of(bytes_.subspan(offset, size)) : state.committed;
     changes_[page] = hashes_[page] == state.committed ? PageChange::None : PageChange::Written;
-    if (!asks_kernel && changes_[page] == PageChange::Written) {
+    if (!copies && changes_[page] == PageChange::Written) {
       state.copies = {.bytes = size};
     }
   }
@@ -171,8 +171,8 @@ void EditedTensor::settle(const Pin& parent, const Box* origin, const Pin& snaps
 
 void EditedTensor::settle_table(std::uint64_t table, const Box* origin, const Box& stored,
                                 SegmentFiles& files, const Pin& parent, const Pin& snapshot) {
-  const auto states = std::span(pages_).subspan(table * box_.paging.pages_per_table,
-                                                box_.paging.pages_in(table));
+  const auto states =
+      std::span(pages_).subspan(table * box_.paging.pages_per_table, box_.paging.pages_in(table));
   std::vector<PlacedPage> now;
   std::vector<Page> before;
   if (origin == nullptr || origin->tables[table] != stored.tables[table]) {

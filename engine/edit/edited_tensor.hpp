@@ -34,7 +34,9 @@ class EditedTensor {
   void survey(std::uint64_t table, const PageMap* page_map);
 
   // As of the last survey.
-  [[nodiscard]] BoxEdit edit_of(const Box* origin) const { return {origin, changes_, hashes_, bytes_}; }
+  [[nodiscard]] BoxEdit edit_of(const Box* origin) const {
+    return {origin, changes_, hashes_, bytes_};
+  }
   [[nodiscard]] bool has_changes() const;
   /// The private memory that these pages would give back if they were stored raw.
   [[nodiscard]] std::uint64_t private_bytes(std::uint64_t first, std::uint64_t last) const;
@@ -66,8 +68,8 @@ class EditedTensor {
   void note_copies(const std::vector<bool>& is_mapped, const Path& sample);
   [[nodiscard]] ByteRange range_of(std::uint64_t page) const;
   [[nodiscard]] Copies measure(std::uint64_t page, std::span<const ByteView> copies) const;
-  void settle_table(std::uint64_t table, const Box* origin, const Box& stored,
-                    SegmentFiles& files, const Pin& parent, const Pin& snapshot);
+  void settle_table(std::uint64_t table, const Box* origin, const Box& stored, SegmentFiles& files,
+                    const Pin& parent, const Pin& snapshot);
   void remap(Run pages, SegmentFiles& files, const Pin& snapshot);
 
   Box box_;

@@ -70,7 +70,8 @@ Value EditedTree::Node::build() const {
     for (const auto& key : keys) {
       items.push_back(children.at(key.second).build());
     }
-    return tagged_as(value, content.is<Tuple>() ? Value(Tuple{std::move(items)}) : std::move(items));
+    return tagged_as(value,
+                     content.is<Tuple>() ? Value(Tuple{std::move(items)}) : std::move(items));
   }
   return value;
 }

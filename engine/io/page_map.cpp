@@ -24,9 +24,10 @@ std::optional<PageMap> PageMap::try_open(const Path& sample) {
     const Region region(File::open(sample, File::Access::Read), 0, 1);
     volatile std::byte* const first = region.bytes().data();
     const std::byte read = *first;
-    const bool is_clean_once_read = map.copies_in(region.bytes()).empty();
+    const auto once_read = map.copies_in(region.bytes());
     *first = ~read;
-    if (is_clean_once_read && !map.copies_in(region.bytes()).empty()) {
+    const auto once_written = map.copies_in(region.bytes());
+    if (once_read && once_read->empty() && once_written && !once_written->empty()) {
       return map;
     }
     return std::nullopt;
@@ -35,13 +36,17 @@ std::optional<PageMap> PageMap::try_open(const Path& sample) {
   }
 }
 
-std::vector<std::span<const std::byte>> PageMap::copies_in(
+std::optional<std::vector<std::span<const std::byte>>> PageMap::copies_in(
     std::span<const std::byte> memory) const {
   const std::uint64_t unit = system_page_size();
   const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
   const std::uint64_t lead = start % unit;
   std::vector<std::uint64_t> entries(divide_up(lead + memory.size(), unit));
-  file_.read(start / unit * sizeof entries[0], std::as_writable_bytes(std::span(entries)));
+  try {
+    file_.read(start / unit * sizeof entries[0], std::as_writable_bytes(std::span(entries)));
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 
   const auto offset_of = [&](auto entry) {
     const std::uint64_t boundary = static_cast<std::uint64_t>(entry - entries.begin()) * unit;

@@ -19,8 +19,9 @@ class PageMap {
   /// or an empty one.
   [[nodiscard]] static std::optional<PageMap> try_open(const Path& sample);
 
-  /// The parts of `memory` that are copies, in order, and each as long as it can be.
-  [[nodiscard]] std::vector<std::span<const std::byte>> copies_in(
+  /// The parts of `memory` that are copies, in order, and each as long as it can be. Nothing if
+  /// the kernel will not say.
+  [[nodiscard]] std::optional<std::vector<std::span<const std::byte>>> copies_in(
       std::span<const std::byte> memory) const;
 
  private:

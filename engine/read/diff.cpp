@@ -36,7 +36,8 @@ bool have_same_digests(const TensorRecord& a, const TensorRecord& b) {
          });
 }
 
-bool hold_the_same(const PinnedSnapshot& one, std::string_view name, const PinnedSnapshot& other, std::string_view other_name) {
+bool hold_the_same(const PinnedSnapshot& one, std::string_view name, const PinnedSnapshot& other,
+                   std::string_view other_name) {
   const TensorRecord& a = one.holder_of(name);
   const TensorRecord& b = other.holder_of(other_name);
   return are_cut_alike(a, b)

@@ -40,7 +40,7 @@ void check_all_matched(const PinnedSnapshot& snapshot, const LoadStatus& status)
 }  // namespace
 
 LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
-const PinnedSnapshot* since, const LoadIntoOptions& options) {
+                     const PinnedSnapshot* since, const LoadIntoOptions& options) {
   if (since != nullptr && since->store().uuid != snapshot.store().uuid) {
     fail(ErrorCode::InvalidArgument, "the snapshot given as since belongs to another store");
   }

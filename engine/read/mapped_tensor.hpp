@@ -19,7 +19,8 @@ struct MappedTensor {
   std::span<std::byte> bytes{};
 };
 
-/// Maps long runs of raw pages, applies their patches, and copies in the rest. No two results overlap.
+/// Maps long runs of raw pages, applies their patches, and copies in the rest. No two results
+/// overlap.
 [[nodiscard]] std::vector<std::shared_ptr<MappedTensor>> map_tensors(
     const std::shared_ptr<const PinnedSnapshot>& snapshot, std::span<const std::string> names,
     const MapOptions& options);

@@ -8,8 +8,9 @@ namespace {
 
 const Extent* raw_base_of(const PlacedPage& placed) {
   const Page& page = placed.page;
-  return page.has_raw_base() && page.layers[0].extent.size == placed.range.size ? &page.layers[0].extent
-                                                                          : nullptr;
+  return page.has_raw_base() && page.layers[0].extent.size == placed.range.size
+             ? &page.layers[0].extent
+             : nullptr;
 }
 
 }  // namespace

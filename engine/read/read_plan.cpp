@@ -73,14 +73,16 @@ void ReadPlan::add_check(const TensorRecord& holder) {
   add_parts(holder, complete_slice({}, shape), {.strides = Strides(shape.size())});
 }
 
-void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory, const TensorRecord* earlier) {
+void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory,
+                         const TensorRecord* earlier) {
   const DType dtype = holder.info.dtype;
   for (const Box& box : holder.boxes) {
     auto part = BoxSlice::intersect(dtype, box, slice);
     if (!part) {
       continue;
     }
-    const Box* held = earlier != nullptr ? earlier->boxes.data() + (&box - holder.boxes.data()) : nullptr;
+    const Box* held =
+        earlier != nullptr ? earlier->boxes.data() + (&box - holder.boxes.data()) : nullptr;
     for (std::uint64_t item = 0; item < part->item_count();) {
       const std::uint64_t table = part->offset_of(item) / box.paging.table_size();
       const ByteRange range = box.paging.table_range(table);

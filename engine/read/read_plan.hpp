@@ -38,7 +38,7 @@ class ReadPlan {
     BoxSlice slice;
     StridedCopy copy;
     std::byte* destination;  ///< Of its first item. Null to check only.
-    const Box* earlier;  ///< What the destination holds now, if that is known.
+    const Box* earlier;      ///< What the destination holds now, if that is known.
   };
 
   /// One table's share of a part.

@@ -38,11 +38,10 @@ std::vector<bool> Stitcher::stitch(std::string_view name, Patchwork& memory, Run
     const Run run = first_run(pages);
     pages = pages.subspan(run.size());
     const auto base = raw_base(run);
-    const bool shows_base =
-        run[0].page.is_patched_zero() ||
-        (base && base->size >= shortest_run &&
-         memory.try_show(run[0].range.offset, *files_.open(base->segment), base->offset,
-                         base->size));
+    const bool shows_base = run[0].page.is_patched_zero() ||
+                            (base && base->size >= shortest_run &&
+                             memory.try_show(run[0].range.offset, *files_.open(base->segment),
+                                             base->offset, base->size));
     if (shows_base) {
       patch(name, memory.bytes(), run);
     }

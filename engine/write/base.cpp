@@ -10,8 +10,7 @@
 
 namespace ckptdb::engine {
 
-Base::Base(const PinnedSnapshot& parent, Encoding encoding)
-    : Base(encoding) {
+Base::Base(const PinnedSnapshot& parent, Encoding encoding) : Base(encoding) {
   const CatalogFile catalog = parent.store().open_catalog();
   damaged_ = parent.store().advising_repair([&] { return catalog.read_damaged(); });
   // Whatever was learned before any damage is still sound.

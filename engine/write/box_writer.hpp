@@ -22,7 +22,7 @@ enum class PageChange : std::uint8_t {
 struct BoxEdit {
   const Box* origin = nullptr;            ///< In the parent, and cut alike. Null means zeros.
   std::span<const PageChange> changes{};  ///< One for each page. None at all if nothing changed.
-  std::span<const Hash> hashes{};  ///< One for each change: of the page as it is now.
+  std::span<const Hash> hashes{};         ///< One for each change: of the page as it is now.
   ByteView bytes{};                       ///< Of the whole box, if there are changes.
 };
 

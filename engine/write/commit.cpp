@@ -42,7 +42,7 @@ std::optional<SnapshotId> parent_for(const History& history, const SaveOptions& 
 }
 
 SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
-const SaveOptions& options, const Conditions& conditions) {
+                    const SaveOptions& options, const Conditions& conditions) {
   SnapshotInfo info{.uuid = random_uuid(),
                     .parent = draft.parent,
                     .branch = options.branch,

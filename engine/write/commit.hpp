@@ -37,6 +37,7 @@ struct Conditions {
 };
 
 /// Writes the manifest and publishes it, atomically and durably.
-[[nodiscard]] SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft, const SaveOptions& options, const Conditions& conditions = {});
+[[nodiscard]] SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
+                                  const SaveOptions& options, const Conditions& conditions = {});
 
 }  // namespace ckptdb::engine

@@ -60,7 +60,8 @@ class EditedTable {
 
   Page store(std::size_t at, const Page& earlier, PageChange change) {
     const ByteRange range = range_of(at);
-    const NewPage fresh = job_.describe(edit_.bytes.subspan(range.offset, range.size), edit_.hashes[range.offset / job_.paging().page_size]);
+    const NewPage fresh = job_.describe(edit_.bytes.subspan(range.offset, range.size),
+                                        edit_.hashes[range.offset / job_.paging().page_size]);
     const std::uint64_t room =
         change == PageChange::Written ? job_.room_for_patch(base_, earlier, at) : 0;
     if (room > 0) {

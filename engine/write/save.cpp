@@ -112,8 +112,8 @@ SnapshotInfo save(const StoreFolder& store, const Value& state, const SaveOption
   const std::vector<NamedTensor> named_files = list_attachments(files);
   NewTable attachments = table_of(named_files, boxes);
 
-  const Base base =
-      parent.snapshot && !options.full ? Base(*parent.snapshot, options.encoding) : Base(options.encoding);
+  const Base base = parent.snapshot && !options.full ? Base(*parent.snapshot, options.encoding)
+                                                     : Base(options.encoding);
   Lease lease(store);
   const WrittenBoxes written =
       write_boxes(boxes, lease, {store, base, !options.full, options.progress});

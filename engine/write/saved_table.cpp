@@ -21,7 +21,7 @@ class SavedTable {
     for (std::uint64_t at = 0; at < job_.paging().pages_in(job_.table); ++at) {
       const ByteRange range = job_.paging().page_range(job_.table, at);
       const ByteView page = bytes.subspan(range.offset - job_.range().offset, range.size);
-fresh_.push_back(job_.describe(page, hash_of(page)));
+      fresh_.push_back(job_.describe(page, hash_of(page)));
       pages.push_back(fresh_.back().page);
     }
     const Content content{digest_of(pages), bytes.size()};
@@ -66,9 +66,9 @@ fresh_.push_back(job_.describe(page, hash_of(page)));
     std::optional<Page> page;
     succeeds_undamaged([&] { page = build_on_earlier(at); });
     // What changes throughout at every save will not be read back to make a patch.
-    return page ? std::move(*page)
-                : out_.pages.write_plain(fresh_[at],
-                                         is_alike(at) ? Caching::Keep : Caching::Bypass);
+    return page
+               ? std::move(*page)
+               : out_.pages.write_plain(fresh_[at], is_alike(at) ? Caching::Keep : Caching::Bypass);
   }
 
   std::optional<Page> build_on_earlier(std::size_t at) {
@@ -121,6 +121,8 @@ fresh_.push_back(job_.describe(page, hash_of(page)));
 
 }  // namespace
 
-void write_saved_table(const TableJob& job, const TableWriter& out) { SavedTable(job, out).write(); }
+void write_saved_table(const TableJob& job, const TableWriter& out) {
+  SavedTable(job, out).write();
+}
 
 }  // namespace ckptdb::engine

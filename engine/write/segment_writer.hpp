@@ -33,7 +33,8 @@ class SegmentWriter {
   [[nodiscard]] std::uint64_t size() const { return written_ + buffered_; }
 
   /// `content` is as in FooterEntry.
-  Appended append(std::uint8_t content, ByteView bytes, std::uint64_t alignment, Caching caching = Caching::Keep);
+  Appended append(std::uint8_t content, ByteView bytes, std::uint64_t alignment,
+                  Caching caching = Caching::Keep);
 
   /// Writes the footer and everything before it. Nothing may be appended after.
   void seal();

@@ -9,7 +9,8 @@ namespace ckptdb::engine {
 
 std::span<const PageChange> TableJob::changes() const {
   const auto all = target->edit->changes;
-  return all.empty() ? all : all.subspan(table * paging().pages_per_table, paging().pages_in(table));
+  return all.empty() ? all
+                     : all.subspan(table * paging().pages_per_table, paging().pages_in(table));
 }
 
 std::uint64_t TableJob::cost() const {
@@ -17,7 +18,8 @@ std::uint64_t TableJob::cost() const {
   if (target->edit == nullptr) {
     return range().size;
   }
-  const auto untouched = static_cast<std::uint64_t>(std::ranges::count(changes(), PageChange::None));
+  const auto untouched =
+      static_cast<std::uint64_t>(std::ranges::count(changes(), PageChange::None));
   return std::min(range().size, kCostOfTable + (changes().size() - untouched) * paging().page_size);
 }
 

@@ -164,7 +164,7 @@ TEST_CASE("nothing that is not understood is ever deleted") {
   const Scratch scratch;
   const Store store = open_to_append(scratch.path());
   for (const std::int64_t step : {1, 3, 5}) {
-    save_step(store, step);
+    save_step(store, step, {.encoding = Encoding::Raw});  // So that the third needs no second.
   }
   flip_bit(scratch / "snapshots/2.0", 40);
   const std::vector<fs::path> strangers{"notes.txt", "segments/0123", "snapshots/1.0.bak",

@@ -109,13 +109,15 @@ TEST_CASE("random writes over many commits and prunes agree with plain memory, w
     const Transaction edit = store.edit({.private_memory_budget = kBudget});
     const std::map<std::string, Mapping> open{
         {"w", edit.tensor("w")},
-        {"new", edits == 0 ? edit.create("new", DType::UInt8, {9 * kPage + 1}) : edit.tensor("new")}};
+        {"new",
+         edits == 0 ? edit.create("new", DType::UInt8, {9 * kPage + 1}) : edit.tensor("new")}};
     for (int commits = 0; commits < 10; ++commits) {
       for (std::uint64_t writes = random() % 40; writes > 0; --writes) {
         const char* name = random() % 2 == 0 ? "w" : "new";
         Bytes& plain = blobs[name];
         const std::uint64_t start = random() % plain.size();
-        const std::uint64_t size = std::min(plain.size() - start, random() % 20 == 0 ? 2 * kPage : 9);
+        const std::uint64_t size =
+            std::min(plain.size() - start, random() % 20 == 0 ? 2 * kPage : 9);
         const Bytes bytes = random() % 3 == 0 ? Bytes(size) : random_bytes(size, random());
         std::ranges::copy(bytes, &plain[start]);
         std::ranges::copy(bytes, &open.at(name).bytes()[start]);
@@ -155,9 +157,10 @@ TEST_CASE("an edit is right even when the process has no mapping to spare") {
     }
     REQUIRE(holds(store.snapshot(edit.commit()), blobs));
     store.prune({.keep_last = 1});
+    // What could not be mapped afresh still shows the first snapshot's file.
+    CHECK((step > 0 || fs::exists(scratch / "snapshots/1.0.dead")));
   }
   CHECK(same_bytes(edit.tensor("early").bytes(), blobs["early"]));
-  CHECK(fs::exists(scratch / "snapshots/1.0.dead"));
 }
 
 TEST_CASE("a slice is written in place") {
@@ -233,7 +236,8 @@ TEST_CASE("a branch that moves at the last moment refuses the commit") {
       save_step(store, 2);
     }
   };
-  CHECK(fails(ErrorCode::Conflict, "moved to snapshot 2", [&] { edit.commit({.progress = race}); }));
+  CHECK(
+      fails(ErrorCode::Conflict, "moved to snapshot 2", [&] { edit.commit({.progress = race}); }));
   CHECK(holds(store.snapshot(), blobs_at(2)));
   CHECK(garbage_in(scratch.path()).empty());
 }

@@ -222,7 +222,8 @@ TEST_CASE("mapping a patched tensor copies only what the patches touch, within a
   const Scratch scratch;
   std::mt19937_64 random(6);
   Blobs blobs{{"w", random_bytes(16 * kPage, 1)}};
-  const Store store = Store::open(scratch.path(), {.mode = Mode::Append, .private_memory_limit = kPage});
+  const Store store =
+      Store::open(scratch.path(), {.mode = Mode::Append, .private_memory_limit = kPage});
   store.save(state_of(blobs));
   scatter(blobs["w"], 16, 1, random);
   const Mapping mapping = store.snapshot(store.save(state_of(blobs))).map("w");

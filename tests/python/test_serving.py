@@ -94,8 +94,7 @@ def test_tensors_that_differ_cannot_fill_a_tie(store, mmap):
 
 
 def test_extra_state_lazy_modules_and_spare_names(store):
-    class Noted(nn.LazyLinear):
-        cls_to_become = None
+    class Noted(nn.Sequential):
         note = None
 
         def get_extra_state(self):
@@ -104,12 +103,14 @@ def test_extra_state_lazy_modules_and_spare_names(store):
         def set_extra_state(self, state):
             self.note = state["note"]
 
-    weights = nn.Linear(2, 3).state_dict()
+    weights = nn.Sequential(nn.Linear(2, 3)).state_dict()
     store.save(weights | {"_extra_state": {"note": "kept"}, "spare": torch.ones(1)})
     with pytest.warns(UserWarning, match="no place for 'spare'"):
-        status = ckptdb.torch.load_module(module := Noted(3), store.snapshot(), root="")
+        status = ckptdb.torch.load_module(
+            module := Noted(nn.LazyLinear(3)), store.snapshot(), root=""
+        )
     assert (module.note, status.unexpected) == ("kept", ["spare"])
-    assert_same(module.weight.data, weights["weight"])
+    assert_same(module[0].weight.data, weights["0.weight"])
 
 
 def test_hub_weights_are_served_from_their_mappings(store):

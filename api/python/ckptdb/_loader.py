@@ -57,7 +57,11 @@ def _name(
 
 
 def load_tensors(
-    snapshot: _core.Snapshot, infos: Iterable[TensorInfo], framework: FrameworkName, mmap: bool, verify: bool
+    snapshot: _core.Snapshot,
+    infos: Iterable[TensorInfo],
+    framework: FrameworkName,
+    mmap: bool,
+    verify: bool,
 ) -> dict[str, Any]:
     """Each of these tensors, by name."""
     # A tie is the names that share one piece of memory. Most have it to themselves.

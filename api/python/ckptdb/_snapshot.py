@@ -90,7 +90,14 @@ class Snapshot:
         tensors = load_tensors(native, infos, self._framework, bool(mmap), bool(verify))
         return tree.build(tensors, functools.partial(_tags.decode, self._framework))
 
-    def load_into(self, state: Any, *, root: str = "", strict: bool = True, since: "Snapshot | Ref | None" = None) -> LoadStatus:
+    def load_into(
+        self,
+        state: Any,
+        *,
+        root: str = "",
+        strict: bool = True,
+        since: "Snapshot | Ref | None" = None,
+    ) -> LoadStatus:
         """Fill the tensors of `state` in place. It may hold whatever `save` takes.
 
         Every name, shape, dtype and tie is checked before any tensor is written. If `strict`, a

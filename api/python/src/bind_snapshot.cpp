@@ -60,7 +60,9 @@ nb::tuple load_into(const Snapshot& self, nb::handle state, nb::handle adapt, nb
 }
 
 nb::tuple diff(const Snapshot& self, nb::handle other) {
-  const auto compare = [&](const auto& with) { return without_gil([&] { return self.diff(with); }); };
+  const auto compare = [&](const auto& with) {
+    return without_gil([&] { return self.diff(with); });
+  };
   const SnapshotDiff found = nb::isinstance<Snapshot>(other)
                                  ? compare(*nb::inst_ptr<Snapshot>(other))
                                  : compare(Ref(to_text(other)));
@@ -69,8 +71,9 @@ nb::tuple diff(const Snapshot& self, nb::handle other) {
 }
 
 bool hold_the_same(const Snapshot& self, nb::handle name, nb::handle other) {
-  return without_gil(
-      [&, first = to_text(name), second = to_text(other)] { return self.hold_the_same(first, second); });
+  return without_gil([&, first = to_text(name), second = to_text(other)] {
+    return self.hold_the_same(first, second);
+  });
 }
 
 nb::list attachments(const Snapshot& self) {
@@ -99,8 +102,10 @@ void bind_snapshot(nb::module_& module) {
       .def("tree", tree, "root"_a.none(), "include"_a)
       .def("read", read)
       .def("map", map)
-      .def("load_into", load_into, "state"_a.none(), "adapt"_a, "root"_a.none(), "strict"_a, "since"_a.none())
-.def("diff", diff).def("hold_the_same", hold_the_same)
+      .def("load_into", load_into, "state"_a.none(), "adapt"_a, "root"_a.none(), "strict"_a,
+           "since"_a.none())
+      .def("diff", diff)
+      .def("hold_the_same", hold_the_same)
       .def("attachments", attachments)
       .def("attachment", attachment);
 }

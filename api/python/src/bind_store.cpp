@@ -31,11 +31,12 @@ void make_save_options(SaveOptions* self, std::optional<std::int64_t> step,
   new (self) SaveOptions(std::move(options));
 }
 
-Store open(const std::filesystem::path& path, bool append, unsigned threads, std::optional<std::uint64_t> private_memory_limit) {
+Store open(const std::filesystem::path& path, bool append, unsigned threads,
+           std::optional<std::uint64_t> private_memory_limit) {
   const OpenOptions options{.mode = append ? Mode::Append : Mode::Read,
                             .threads = threads,
                             .while_waiting = check_signals,
-.private_memory_limit = private_memory_limit};
+                            .private_memory_limit = private_memory_limit};
   return without_gil([&] { return Store::open(path, options); });
 }
 
@@ -52,7 +53,7 @@ Transaction edit(const Store& self, nb::handle ref, nb::handle branch,
 }
 
 nb::object wait_for_head(const Store& self, nb::handle after, nb::handle branch,
-                std::optional<double> seconds) {
+                         std::optional<double> seconds) {
   const Ref known = to_text(after);
   const WaitOptions options{to_text(branch), std::optional<std::chrono::duration<double>>(seconds)};
   const auto head = without_gil([&] { return self.wait(known, options); });

@@ -18,7 +18,8 @@ void make_tensor(Tensor* self, std::string_view dtype, Shape shape, std::uintptr
                  std::string_view kind, const nb::dict& attributes) {
   const Memory memory{std::bit_cast<const std::byte*>(address), std::move(strides), writable,
                       big_endian, untouched};
-  new (self) Tensor{to_dtype(dtype), std::move(shape), memory, std::string(kind), to_properties(attributes)};
+  new (self) Tensor{to_dtype(dtype), std::move(shape), memory, std::string(kind),
+                    to_properties(attributes)};
 }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
@@ -39,7 +40,10 @@ void bind_tensors(nb::module_& module) {
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}}};
   const nb::class_<Mapping> mapping(module, "Mapping", nb::type_slots(kBufferSlots.data()));
 
-  nb::class_<Value>(module, "Tree").def("tensors", tensors_in).def("keys", keys_in).def("build", from_value);
+  nb::class_<Value>(module, "Tree")
+      .def("tensors", tensors_in)
+      .def("keys", keys_in)
+      .def("build", from_value);
 
   module.def("child_name", [](nb::handle parent, nb::handle key) {
     return from_text(child_name(to_text(parent), key_names({{to_text(key), None()}})[0]));

@@ -21,11 +21,13 @@ struct Step {
 
 [[nodiscard]] const std::vector<Step>& scenario();
 
-/// What the state holds at a training step: parts that never, sometimes, slightly and wholly change.
+/// What the state holds at a training step: parts that never, sometimes, slightly and wholly
+/// change.
 [[nodiscard]] Blobs blobs_at(std::int64_t step);
 SnapshotInfo save_step(const Store& store, std::int64_t step, SaveOptions options = {});
 /// The same state, made from the branch's head in place.
-SnapshotInfo edit_to_step(const Store& store, std::int64_t step, const std::string& branch = "main");
+SnapshotInfo edit_to_step(const Store& store, std::int64_t step,
+                          const std::string& branch = "main");
 
 inline constexpr std::string_view kNeedsRepair = "needs repair";
 

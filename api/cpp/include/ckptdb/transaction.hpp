@@ -20,7 +20,7 @@ namespace ckptdb {
 namespace engine {
 class Edit;
 struct StoreFolder;
-}
+}  // namespace engine
 
 /// Changes a snapshot in place, and commits the result as the next on its branch, any number of
 /// times. Until then no reader sees anything, and what is not committed when it is closed, or when

@@ -140,4 +140,6 @@ def _in_the_role_of(old: torch.Tensor, new: Any) -> torch.Tensor:
     if not isinstance(old, nn.Parameter):
         return torch.Tensor.detach(new)
     can_train = new.is_floating_point() or new.is_complex()
-    return new if isinstance(new, nn.Parameter) else nn.Parameter(new, old.requires_grad and can_train)
+    return (
+        new if isinstance(new, nn.Parameter) else nn.Parameter(new, old.requires_grad and can_train)
+    )
