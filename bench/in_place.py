@@ -93,12 +93,19 @@ def scattered_rows(folder: Path, rounds: int) -> None:
 
 def edit(folder: Path, rounds: int) -> None:
     state = {"table": states.table_of(4 * 2**30)}
-    ours = Ckptdb(folder)
+    ours, uncached = Ckptdb(folder), _Uncached(folder)
     ours.save(state)
+    uncached.save(state)
+
+    def before(contender: Contender) -> None:
+        # Some systems evict what has not been used for a few seconds.
+        if contender is ours:
+            ckptdb.open(ours.folder).verify()
+        _between_saves(contender)
 
     def change_and_commit(contender: Contender) -> None:
-        if contender is ours:
-            with ckptdb.open(ours.folder, "a").edit() as tx:
+        if isinstance(contender, Ckptdb):
+            with ckptdb.open(contender.folder, "a").edit() as tx:
                 states.change_rows(tx.tensor("table"), 100)
         else:
             states.change_rows(state["table"], 100)
@@ -106,10 +113,10 @@ def edit(folder: Path, rounds: int) -> None:
 
     race(
         "Change 100 random 256-byte rows of a 4 GiB table, durably",
-        [ours, Safetensors(folder)],
+        [ours, uncached, Safetensors(folder)],
         change_and_commit,
         rounds=2 * rounds,
-        before=_between_saves,
+        before=before,
     )
     most = max(info.bytes_written for info in ckptdb.open(ours.folder).snapshots()[1:])
     print(f"\nckptdb wrote at most {most / 1024:.0f} KiB. Its time includes opening and mapping.")
