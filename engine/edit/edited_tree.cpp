@@ -28,7 +28,7 @@ Value tagged_as(const Value& model, Value content) {
 /// `value` inside a new dict for each part of `name`.
 Value nested(std::string_view name, const Value& value) {
   const auto [part, rest] = split_first(name);
-  return name.empty() ? value : Dict{{key_named(part, false), nested(rest, value)}};
+  return name.empty() ? value : Dict{{key_named(part, true), nested(rest, value)}};
 }
 
 }  // namespace
@@ -129,7 +129,7 @@ void EditedTree::set(std::string_view name, const Value& value) {
            cite_node(place.name));
     }
     // As in an optimizer's state, whose keys number its parameters.
-    const bool is_numbered = !node.keys.empty() && node.keys.back().first.is<std::int64_t>();
+    const bool is_numbered = node.keys.empty() || node.keys.back().first.is<std::int64_t>();
     const Value key = key_named(part, is_numbered);
     node.children.emplace(part, Node{nested(rest, placed)});
     node.keys.emplace_back(key, part);

@@ -68,7 +68,7 @@ class EditedTable {
       if (auto page = out_.pages.try_patch(fresh, earlier, room)) {
         return std::move(*page);
       }
-    } else if (fresh.page.hash != earlier.hash) {
+    } else {
       (void)out_.pages.reader().view(earlier, range.size);
     }
     return out_.pages.write_plain(fresh, Caching::Keep);

@@ -200,6 +200,16 @@ TEST_CASE("an edit never gives damage a new checksum") {
   CHECK(holds(store.snapshot(edit.commit()), blobs));
 }
 
+TEST_CASE("damage beside a write is found as damage when its extent is written raw") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  store.save(state_of({{"w", random_bytes(3 * kPage, 1)}}));
+  damage(scratch.path(), pages_in(scratch.path(), 1)[1].layers[0].extent);
+  const Transaction edit = store.edit({.private_memory_budget = 0});
+  edit.tensor("w").bytes()[0] ^= std::byte{1};
+  CHECK(fails(ErrorCode::Corruption, "'w'", [&] { edit.commit(); }));
+}
+
 TEST_CASE("after a commit that fails at any call, the same edit commits whole") {
   const Scratch scratch(Scratch::kInMemory);
   const Store store = open_to_append(scratch.path(), 1);

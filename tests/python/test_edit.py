@@ -103,6 +103,26 @@ def test_values_are_set_deleted_and_created(store):
     assert_same(state, expected)
 
 
+def test_moments_that_an_edit_creates_reach_their_optimizer(store):
+    weight = torch.nn.Parameter(torch.ones(3))
+    optimizer = torch.optim.SGD([weight], momentum=0.9)
+    store.save(optimizer.state_dict() | {"layers": {"first": 1}})
+    with store.edit(store.snapshot()) as tx:
+        tx.create("state/0/momentum_buffer", 3, torch.float32).fill_(2)
+        tx["layers/0"] = 1
+        tx.create("count", 1, torch.int64)
+        tx.set_attributes("count", {"requires_grad": True})
+    optimizer.load_state_dict(store.load())
+    assert optimizer.state[weight]["momentum_buffer"].tolist() == [2, 2, 2]
+    assert list(store.load(root="layers")) == ["first", "0"]
+
+
+def test_a_permuted_tensor_is_mapped_with_a_warning(store):
+    store.save({"w": torch.ones(2, 3, 4, 5).to(memory_format=torch.channels_last)})
+    with store.edit() as tx, pytest.warns(UserWarning, match="'w' was saved permuted"):
+        tx.tensor("w")
+
+
 def test_an_assigned_tensor_shares_with_the_one_that_it_replaces(store):
     table = np.random.default_rng(0).random(500_000)
     store.save({"w": table})
@@ -182,7 +202,7 @@ def test_a_moved_branch_is_a_conflict(store, branch):
         (ValueError, "%XX", lambda tx: tx.__setitem__("50%", 1)),
         (ValueError, "limit", lambda tx: tx.__setitem__("x" * 5000, 1)),
         (ckptdb.ConflictError, "exists", lambda tx: tx.create("w", 3, "int8")),
-        (TypeError, "float7", lambda tx: tx.create("x", 3, "float7")),
+        (TypeError, "float7(?!.*NumPy)", lambda tx: tx.create("x", 3, "float7")),
         (TypeError, "object", lambda tx: tx.create("x", 3, object)),
         (ValueError, "shape", lambda tx: tx.create("x", (-1,), "int8")),
         (ValueError, "limit", lambda tx: tx.create("x", (2**40, 2**40), "int8")),

@@ -113,6 +113,44 @@ def test_extra_state_lazy_modules_and_spare_names(store):
     assert_same(module[0].weight.data, weights["0.weight"])
 
 
+@pytest.mark.parametrize("mmap", [False, True])
+def test_nothing_stays_on_meta_however_a_module_holds_it(store, mmap):
+    def detach(module, state, prefix, metadata):
+        state["weight"] = state["weight"].detach()
+
+    def build(device):
+        module = nn.Linear(4, 4, device=device)
+        module.register_state_dict_post_hook(detach)
+        module.bias.no_decay = True
+        return module
+
+    source = build("cpu")
+    snap = store.snapshot(store.save({"model": source.state_dict()}))
+    ckptdb.torch.load_module(module := build("meta"), snap, mmap=mmap)
+    assert_same(module.state_dict(), source.state_dict())
+    assert module.bias.no_decay
+
+    module = build("meta")
+    module.scale = torch.eye(4, device="meta")
+    with pytest.raises(ckptdb.NotFoundError, match="'scale' would be left on the meta device"):
+        ckptdb.torch.load_module(module, snap, mmap=mmap)
+
+
+def test_llama_is_served_with_only_its_parameters_on_meta(store):
+    import accelerate
+    import transformers
+
+    config = transformers.LlamaConfig(
+        vocab_size=99, hidden_size=64, intermediate_size=64, num_hidden_layers=1
+    )
+    expected = transformers.LlamaForCausalLM(config)
+    store.save({"model": expected.state_dict()})
+    with accelerate.init_empty_weights():
+        model = transformers.LlamaForCausalLM(config)
+    ckptdb.torch.load_module(model, store.snapshot(), mmap=True)
+    assert_same(model(torch.arange(9)[None]).logits, expected(torch.arange(9)[None]).logits)
+
+
 def test_hub_weights_are_served_from_their_mappings(store):
     transformers = pytest.importorskip("transformers")
     from huggingface_hub import hf_hub_download

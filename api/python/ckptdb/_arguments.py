@@ -68,8 +68,9 @@ def ref_text(ref: Ref | None) -> str:
         return MAIN
     if isinstance(ref, str):
         return ref
-    if isinstance(ref, SnapshotInfo):
-        return str(ref.id)
+    # An open snapshot stands for its info.
+    if isinstance(info := getattr(ref, "info", ref), SnapshotInfo):
+        return str(info.id)
     if isinstance(ref, bool) or not hasattr(ref, "__index__"):
         raise UnsupportedError(f"a ref is an id, a name or a SnapshotInfo, not {ref!r}")
     return str(integer("a snapshot id", ref))

@@ -97,5 +97,5 @@ def decode(framework: _frameworks.FrameworkName, tag: str, content: Any, detail:
 
     try:
         return _torch_values.DECODERS[tag](content)
-    except (RuntimeError, KeyError, IndexError) as error:
+    except (RuntimeError, LookupError, TypeError) as error:
         raise UnsupportedError(f"PyTorch refuses the stored {tag}: {error}") from error

@@ -118,7 +118,8 @@ def wrap(buffer: Any, info: TensorInfo, strides: Sequence[int]) -> Any:
 
 
 def dress(tensor: Any, info: TensorInfo) -> Any:
-    requires_grad = info.attributes.get("requires_grad") is True
+    can_train = tensor.is_floating_point() or tensor.is_complex()
+    requires_grad = can_train and info.attributes.get("requires_grad") is True
     if info.kind == KINDS[torch.nn.Parameter]:
         return torch.nn.Parameter(tensor, requires_grad)
     return tensor.detach().requires_grad_() if requires_grad else tensor

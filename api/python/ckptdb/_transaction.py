@@ -1,5 +1,6 @@
 """Changing a snapshot in place."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any
@@ -8,7 +9,7 @@ from . import _core, _frameworks
 from ._adapter import Adapter
 from ._arguments import Encoding, integer, properties_of, shape_of
 from ._frameworks import FrameworkName
-from ._layout import TensorInfo, row_major_strides
+from ._layout import TensorInfo, is_row_major, row_major_strides
 from ._records import SnapshotInfo
 
 
@@ -41,6 +42,12 @@ class Transaction:
         info = TensorInfo._make(fields)
         framework = _frameworks.choose(self._framework, info.kind)
         strides = row_major_strides(info.shape)
+        if not is_row_major(info):
+            warnings.warn(
+                f"{name!r} was saved permuted, as channels-last tensors are, but an edit maps it "
+                "row-major; a fused optimizer needs a parameter and its moments in one order",
+                stacklevel=2,
+            )
         if 0 in info.shape:
             return framework.allocate(info, info.shape, strides)[0]
         return framework.wrap(mapping, info, strides)
@@ -53,6 +60,7 @@ class Transaction:
         dtype_name, kind = _frameworks.describe_dtype(dtype)
         lengths = shape_of(shape)
         # A dtype that cannot be handed back is refused before anything is added.
+        _core.Tensor(dtype_name, (), 0, ())
         _frameworks.choose(self._framework, kind).dtype_of(
             TensorInfo(name, name, dtype_name, 0, lengths, kind, {})
         )

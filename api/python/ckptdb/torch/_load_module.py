@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,8 @@ from .._loader import load_tensors
 from .._records import LoadStatus
 from .._snapshot import Snapshot
 from ._modules import Contents
+
+_CURE = "put only the parameters on meta, as accelerate.init_empty_weights() does"
 
 
 @dataclass
@@ -74,12 +77,37 @@ def load_module(
     if missing:
         raise _lacking(snap, root, contents, missing, unexpected)
 
-    values = {name: snap.load(root=_core.child_name(root, key)) for name, key in others.items()}
+    _refuse_meta(module, _plain_attributes)
+
+    values = {
+        name: snap.load(root=_core.child_name(root, key), mmap=mmap) for name, key in others.items()
+    }
+    is_on_meta = any(getattr(contents.entries[name].value, "is_meta", False) for name in others)
     _load_tensors(contents, found, snap, root, bool(mmap))
-    contents.load_others(values)
+    contents.load_others(values, assign=bool(mmap) or is_on_meta)
+    _refuse_meta(module, lambda owner: owner._parameters | owner._buffers)
     if unexpected:
         warnings.warn(f"the module has no place for {list_some(unexpected)}", stacklevel=2)
     return LoadStatus([], unexpected)
+
+
+def _plain_attributes(owner: nn.Module) -> dict[str, Any]:
+    # Some modules work out `weight` before each pass, from the likes of `weight_orig`.
+    sources = {name.rpartition("_")[0] for name in owner._parameters}
+    return {name: value for name, value in vars(owner).items() if name not in sources}
+
+
+def _refuse_meta(module: nn.Module, members: Callable[[nn.Module], dict[str, Any]]) -> None:
+    left = [
+        f"{path}.{name}".removeprefix(".")
+        for path, owner in module.named_modules()
+        for name, value in members(owner).items()
+        if isinstance(value, torch.Tensor) and value.is_meta
+    ]
+    if left:
+        raise NotFoundError(
+            f"{list_some(left)} would be left on the meta device, being in no state_dict; {_CURE}"
+        )
 
 
 def _lacking(
@@ -89,9 +117,7 @@ def _lacking(
     if any(getattr(contents.entries[name].value, "is_meta", False) for name in missing):
         message += ", which would be left on the meta device"
     if not any(contents.entries[name].is_persistent for name in missing):
-        return NotFoundError(
-            f"{message}; no state_dict holds a non-persistent buffer, so build it on a real device"
-        )
+        return NotFoundError(f"{message}; no state_dict holds a non-persistent buffer, so {_CURE}")
     return NotFoundError(message + (f"; it has {list_some(unexpected)}" if unexpected else ""))
 
 
@@ -139,7 +165,9 @@ def _load_tensors(
 def _in_the_role_of(old: torch.Tensor, new: Any) -> torch.Tensor:
     if not isinstance(old, nn.Parameter):
         return torch.Tensor.detach(new)
+    if isinstance(new, nn.Parameter):
+        return new
     can_train = new.is_floating_point() or new.is_complex()
-    return (
-        new if isinstance(new, nn.Parameter) else nn.Parameter(new, old.requires_grad and can_train)
-    )
+    parameter = nn.Parameter(new, old.requires_grad and can_train)
+    vars(parameter).update(vars(old))
+    return parameter

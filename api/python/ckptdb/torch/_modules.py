@@ -68,7 +68,7 @@ class Contents:
         for owner, attribute in self._homes[id(old)]:
             setattr(owner, attribute, new)
 
-    def load_others(self, values: dict[str, Any]) -> None:
+    def load_others(self, values: dict[str, Any], *, assign: bool = False) -> None:
         """Extra state and the like, by name, which only the module's own loader understands."""
         if not values:
             return
@@ -78,4 +78,4 @@ class Contents:
             if entry.is_persistent
         )
         state._metadata = self._versions
-        self.module.load_state_dict(state, strict=False)
+        self.module.load_state_dict(state, strict=False, assign=assign)
