@@ -1,5 +1,6 @@
 #include "ckptdb/store.hpp"
 
+#include "async/save_queue.hpp"
 #include "index/lookup.hpp"
 #include "index/open.hpp"
 #include "index/refs.hpp"
@@ -15,6 +16,9 @@ namespace ckptdb {
 
 using engine::RefKind;
 
+Store::Store(std::shared_ptr<const engine::StoreFolder> folder)
+    : folder_(std::move(folder)), saves_(std::make_shared<engine::SaveQueue>(folder_)) {}
+
 Store Store::open(const std::filesystem::path& path, const OpenOptions& options) {
   auto folder = std::make_shared<const engine::StoreFolder>(engine::open_store(path, options));
   if (options.mode == Mode::Append) {
@@ -27,11 +31,27 @@ const std::filesystem::path& Store::path() const noexcept { return folder_->layo
 
 SnapshotInfo Store::save(const Value& state, const SaveOptions& options) const {
   folder_->check_writable();
-  engine::clean_up_if_due(*folder_);  // First, since this save may need the space.
-  return engine::save(*folder_, state, options);
+  engine::clean_up_if_due(settled());  // First, since this save may need the space.
+  return engine::Save(state, options).commit(*folder_);
 }
 
-Transaction Store::edit(const EditOptions& options) const { return {folder_, options}; }
+PendingSave Store::save_async(const Value& state, const SaveOptions& options,
+                              const AsyncOptions& async) const {
+  folder_->check_writable();
+  return PendingSave(saves_->add(state, options, async));
+}
+
+void Store::flush() const { saves_->flush(); }
+
+const engine::StoreFolder& Store::settled() const {
+  flush();
+  return *folder_;
+}
+
+Transaction Store::edit(const EditOptions& options) const {
+  flush();
+  return {folder_, options};
+}
 
 std::optional<SnapshotInfo> Store::wait(const Ref& after, const WaitOptions& options) const {
   return engine::wait_for_head(*folder_, after, options);
@@ -46,15 +66,15 @@ Snapshot Store::snapshot(const Ref& ref) const {
 }
 
 void Store::tag(const std::string& name, const Ref& ref) const {
-  engine::set_ref(*folder_, RefKind::Tag, name, ref, /*may_move=*/true);
+  engine::set_ref(settled(), RefKind::Tag, name, ref, /*may_move=*/true);
 }
 
 void Store::untag(const std::string& name) const {
-  engine::remove_ref(*folder_, RefKind::Tag, name);
+  engine::remove_ref(settled(), RefKind::Tag, name);
 }
 
 void Store::branch(const std::string& name, const Ref& ref, bool force) const {
-  engine::set_ref(*folder_, RefKind::Branch, name, ref, force);
+  engine::set_ref(settled(), RefKind::Branch, name, ref, force);
 }
 
 std::map<std::string, SnapshotId> Store::branches() const {
@@ -62,18 +82,22 @@ std::map<std::string, SnapshotId> Store::branches() const {
 }
 
 void Store::delete_branch(const std::string& name) const {
-  engine::remove_ref(*folder_, RefKind::Branch, name);
+  engine::remove_ref(settled(), RefKind::Branch, name);
 }
 
 void Store::annotate(const Ref& ref, const Properties& properties) const {
-  engine::annotate(*folder_, ref, properties);
+  engine::annotate(settled(), ref, properties);
 }
 
 std::vector<SnapshotId> Store::prune(const PruneOptions& options) const {
+  saves_->report();
   return engine::prune(*folder_, options);
 }
 
-void Store::delete_snapshot(const Ref& ref) const { engine::remove_snapshot(*folder_, ref); }
+void Store::delete_snapshot(const Ref& ref) const {
+  saves_->report();
+  engine::remove_snapshot(*folder_, ref);
+}
 
 VerifyReport Store::verify(const VerifyOptions& options) const {
   return engine::verify(*folder_, options);

@@ -12,30 +12,10 @@
 #include <xxhash.h>
 #endif
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
+#include "codec/stream_copy.hpp"
 
 namespace ckptdb::engine {
 namespace {
-
-constexpr std::size_t kCacheLine = 64;
-
-#ifdef __SSE2__
-/// `to` starts a cache line and `bytes` is whole lines.
-void stream_lines(std::span<const std::byte> bytes, std::byte* to) {
-  for (std::size_t at = 0; at < bytes.size(); at += sizeof(__m128i)) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes.data() + at)));
-  }
-}
-void finish_streaming() { _mm_sfence(); }
-#else
-void stream_lines(std::span<const std::byte> bytes, std::byte* to) {
-  std::memcpy(to, bytes.data(), bytes.size());
-}
-void finish_streaming() {}
-#endif
 
 // xxHash picks its implementation on first use, without a lock; make that before any thread starts.
 [[maybe_unused]] const Hash kDispatched = hash_of({});

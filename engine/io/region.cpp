@@ -59,6 +59,10 @@ void avoid_huge_pages(std::span<std::byte> memory) {
   ::madvise(memory.data(), memory.size(), MADV_NOHUGEPAGE);
 }
 
+void hide_from_forks(std::span<std::byte> memory) {
+  ::madvise(memory.data(), memory.size(), MADV_WIPEONFORK);
+}
+
 Region::Region(std::uint64_t size) : mapped_(map_zeros(nullptr, size), size) {}
 
 Region::Region(const File& file, std::uint64_t offset, std::uint64_t size)

@@ -18,6 +18,9 @@ void prefer_huge_pages(std::span<std::byte> memory);
 /// For whole system pages that are written here and there, where each write would cost a huge page.
 void avoid_huge_pages(std::span<std::byte> memory);
 
+/// A child then finds zeros there, so the parent's next write to each page need not copy it.
+void hide_from_forks(std::span<std::byte> memory);
+
 /// A range of address space: private, writable and zero until written. Writes never reach a file.
 class Region {
  public:

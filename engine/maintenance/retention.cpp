@@ -81,7 +81,7 @@ std::vector<SnapshotId> unretained(const History& history, const PruneOptions& o
     has_metric = has_metric || (options.keep_best && metric_of(info, options.keep_best->property));
     lines[info.branch].push_back(std::move(info));
   }
-  std::set<SnapshotId> kept;
+  std::set<SnapshotId> kept(options.keep.begin(), options.keep.end());
   for (const auto& ref : history.refs()) {
     kept.insert(ref.second.snapshot);
   }

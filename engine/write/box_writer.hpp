@@ -9,6 +9,7 @@
 #include "write/base.hpp"
 #include "write/lease.hpp"
 #include "write/ledger.hpp"
+#include "write/staged_table.hpp"
 
 namespace ckptdb::engine {
 
@@ -40,6 +41,7 @@ struct WriteSettings {
   const Base& base;
   bool share_equal_tables;
   const Progress& progress;
+  TakeStaged take_staged{};
 };
 
 /// Makes durable, on all cores, the pages that no earlier page can stand for. Throws Conflict if it

@@ -14,7 +14,7 @@ namespace ckptdb::engine {
 
 /// A page in memory, on its way to disk.
 struct NewPage {
-  std::string_view tensor;
+  std::string_view tensor{};
   std::uint64_t word_size = 1;
   bool is_whole_box = false;
   ByteView bytes{};

@@ -16,33 +16,6 @@
 namespace ckptdb::engine {
 namespace {
 
-struct Parent {
-  std::optional<SnapshotId> id;
-  std::shared_ptr<const PinnedSnapshot> snapshot;  ///< Null if there is none, or it is damaged.
-};
-
-Parent pin_parent(const StoreFolder& store, const SaveOptions& options) {
-  for (std::optional<SnapshotId> missed;;) {
-    Parent parent;
-    query_history(store, [&](const History& history) { parent.id = parent_for(history, options); });
-    try {
-      if (parent.id) {
-        parent.snapshot = PinnedSnapshot::open(store, *parent.id);
-      }
-      return parent;
-    } catch (const Error& error) {
-      // A damaged parent must not cost a new checkpoint.
-      if (error.code() == ErrorCode::Corruption) {
-        return parent;
-      }
-      // Otherwise it may have been removed just now, and then the branch has another head.
-      if (error.code() != ErrorCode::NotFound || std::exchange(missed, parent.id) == parent.id) {
-        throw;
-      }
-    }
-  }
-}
-
 Attachments intact_attachments(const PinnedSnapshot& parent) {
   std::vector<const TensorRecord*> records;
   succeeds_undamaged([&] { records = parent.manifest().attachments().all(); });
@@ -89,7 +62,7 @@ NewTable table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrit
                                               tensor->shape, tensor->kind, tensor->attributes});
     if (!record.is_tied() && byte_size(tensor->dtype, tensor->shape) > 0) {
       record.boxes.push_back(make_box(tensor->dtype, Shape(tensor->shape.size()), tensor->shape));
-      boxes.push_back({name, record.boxes.data(), tensor});
+      boxes.push_back({record.info.name, record.boxes.data(), tensor});
     }
   }
   return table;
@@ -97,30 +70,64 @@ NewTable table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrit
 
 }  // namespace
 
-SnapshotInfo save(const StoreFolder& store, const Value& state, const SaveOptions& options) {
-  check_options(options);
-  const std::vector<NamedTensor> named_tensors = list_tensors(state);
-  std::vector<BoxToWrite> boxes;
-  NewTable tensors = table_of(named_tensors, boxes);
-  const Bytes tree = tensors.encode_tree_of(state);
+Parent Parent::pin(const StoreFolder& store, const SaveOptions& options) {
+  for (std::optional<SnapshotId> missed;;) {
+    Parent parent;
+    query_history(store, [&](const History& history) { parent.id = parent_for(history, options); });
+    try {
+      if (parent.id) {
+        parent.snapshot = PinnedSnapshot::open(store, *parent.id);
+      }
+      return parent;
+    } catch (const Error& error) {
+      // A damaged parent must not cost a new checkpoint.
+      if (error.code() == ErrorCode::Corruption) {
+        return parent;
+      }
+      // Otherwise it may have been removed just now, and then the branch has another head.
+      if (error.code() != ErrorCode::NotFound || std::exchange(missed, parent.id) == parent.id) {
+        throw;
+      }
+    }
+  }
+}
 
+Base Parent::base_for(const SaveOptions& options) const {
+  return snapshot && !options.full ? Base(*snapshot, options.encoding) : Base(options.encoding);
+}
+
+Save::Save(Value state, SaveOptions options)
+    : state_(std::move(state)),
+      options_(std::move(options)),
+      tensors_(table_of(list_tensors(state_), boxes_)),
+      tree_(tensors_.encode_tree_of(state_)) {
+  check_options(options_);
+  if (options_.attachments) {
+    attachments_ = table_of(list_attachments(*options_.attachments), boxes_);
+  }
+}
+
+SnapshotInfo Save::commit(const StoreFolder& store, const TakeStaged& take_staged,
+                          const std::function<void()>& before_publishing) {
   // The pin keeps what is shared alive until the new manifest does.
-  const Parent parent = pin_parent(store, options);
-  const Attachments files = options.attachments ? *options.attachments
-                            : parent.snapshot   ? intact_attachments(*parent.snapshot)
-                                                : Attachments();
-  const std::vector<NamedTensor> named_files = list_attachments(files);
-  NewTable attachments = table_of(named_files, boxes);
-
-  const Base base = parent.snapshot && !options.full ? Base(*parent.snapshot, options.encoding)
-                                                     : Base(options.encoding);
+  const Parent parent = Parent::pin(store, options_);
+  std::vector<BoxToWrite> boxes = boxes_;
+  const Attachments carried =
+      !attachments_ && parent.snapshot ? intact_attachments(*parent.snapshot) : Attachments();
+  if (!attachments_) {
+    attachments_ = table_of(list_attachments(carried), boxes);
+  }
+  const Base base = parent.base_for(options_);
   Lease lease(store);
   const WrittenBoxes written =
-      write_boxes(boxes, lease, {store, base, !options.full, options.progress});
+      write_boxes(boxes, lease, {store, base, !options_.full, options_.progress, take_staged});
+  if (before_publishing) {
+    before_publishing();
+  }
   const Draft draft{
-      encode_manifest_body(tree, tensors.sorted(), attachments.sorted(), written.segments),
+      encode_manifest_body(tree_, tensors_.sorted(), attachments_->sorted(), written.segments),
       parent.id, written.bytes};
-  return commit(store, lease, draft, options);
+  return engine::commit(store, lease, draft, options_);
 }
 
 }  // namespace ckptdb::engine

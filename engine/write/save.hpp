@@ -1,14 +1,54 @@
 #pragma once
 
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
 #include "ckptdb/options.hpp"
 #include "ckptdb/value.hpp"
 #include "index/store_folder.hpp"
+#include "read/pinned_snapshot.hpp"
+#include "write/box_writer.hpp"
+#include "write/new_table.hpp"
 
 namespace ckptdb::engine {
 
-/// Commits `state` as a new snapshot. Whatever is wrong with the arguments is found before any
-/// file is written.
-[[nodiscard]] SnapshotInfo save(const StoreFolder& store, const Value& state,
-                                const SaveOptions& options);
+struct Parent {
+  std::optional<SnapshotId> id;
+  std::shared_ptr<const PinnedSnapshot> snapshot;  ///< Null if there is none, or it is damaged.
+
+  /// The one that a save with these options has now. Throws as parent_for() does.
+  [[nodiscard]] static Parent pin(const StoreFolder& store, const SaveOptions& options);
+
+  /// What such a save may share. This must outlive it.
+  [[nodiscard]] Base base_for(const SaveOptions& options) const;
+};
+
+/// A state on its way to becoming a snapshot.
+class Save {
+ public:
+  /// Throws InvalidArgument or Unsupported for a state or options that a snapshot cannot hold.
+  Save(Value state, SaveOptions options);
+  Save(const Save&) = delete;
+  Save& operator=(const Save&) = delete;
+
+  [[nodiscard]] const SaveOptions& options() const { return options_; }
+  /// Those that have their bytes from the caller.
+  [[nodiscard]] std::span<const BoxToWrite> boxes() const { return boxes_; }
+
+  /// Once only. `before_publishing` may throw to prevent that.
+  SnapshotInfo commit(const StoreFolder& store, const TakeStaged& take_staged = {},
+                      const std::function<void()>& before_publishing = {});
+
+ private:
+  Value state_;
+  SaveOptions options_;
+  std::vector<BoxToWrite> boxes_;
+  NewTable tensors_;
+  Bytes tree_;
+  std::optional<NewTable> attachments_;  ///< Until the parent is known, only if they were given.
+};
 
 }  // namespace ckptdb::engine

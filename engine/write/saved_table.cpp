@@ -16,15 +16,13 @@ class SavedTable {
       : job_(job), out_(out), base_(out.settings.base) {}
 
   void write() {
-    const ByteView bytes = bytes_of_table();
-    std::vector<Page> pages;
-    for (std::uint64_t at = 0; at < job_.paging().pages_in(job_.table); ++at) {
-      const ByteRange range = job_.paging().page_range(job_.table, at);
-      const ByteView page = bytes.subspan(range.offset - job_.range().offset, range.size);
-      fresh_.push_back(job_.describe(page, hash_of(page)));
-      pages.push_back(fresh_.back().page);
+    if (out_.settings.take_staged) {
+      staged_ = out_.settings.take_staged(*job_.target->box, job_.table);
     }
-    const Content content{digest_of(pages), bytes.size()};
+    staged_ ? describe_staged() : describe_source();
+    std::vector<Page> pages(fresh_.size());
+    std::ranges::transform(fresh_, pages.begin(), &NewPage::page);
+    const Content content{digest_of(pages), job_.range().size};
     if (out_.settings.share_equal_tables && !out_.ledger.claim(content, job_.result())) {
       return;
     }
@@ -44,6 +42,38 @@ class SavedTable {
   }
 
  private:
+  void describe_source() {
+    const ByteView bytes = bytes_of_table();
+    for (std::uint64_t at = 0; at < job_.paging().pages_in(job_.table); ++at) {
+      const ByteRange range = job_.paging().page_range(job_.table, at);
+      const ByteView page = bytes.subspan(range.offset - job_.range().offset, range.size);
+      fresh_.push_back(job_.describe(page, hash_of(page)));
+    }
+  }
+
+  /// A page that was not copied has no bytes until they turn out to be needed.
+  void describe_staged() {
+    for (const auto& [copy, stored] : *staged_) {
+      const ByteView page(copy.get(), copy ? size_of(fresh_.size()) : 0);
+      fresh_.push_back(copy ? job_.describe(page, hash_of(page))
+                            : NewPage{.page = {.hash = stored.hash, .sample = stored.sample}});
+    }
+  }
+
+  const NewPage& with_bytes(std::size_t at) {
+    if (fresh_[at].bytes.empty()) {
+      const auto bytes = out_.pages.staging(job_.range().size)
+                             .subspan(at * job_.paging().page_size, size_of(at));
+      out_.pages.reader().read((*staged_)[at].stored, bytes);
+      fresh_[at] = job_.describe(bytes, fresh_[at].page.hash);
+    }
+    return fresh_[at];
+  }
+
+  [[nodiscard]] std::uint64_t size_of(std::size_t at) const {
+    return job_.paging().page_range(job_.table, at).size;
+  }
+
   /// In the caller's own memory if they lie so there, else in a gathered copy.
   ByteView bytes_of_table() {
     const ByteRange range = job_.range();
@@ -61,14 +91,14 @@ class SavedTable {
 
   Page store(std::size_t at) {
     if (at >= earlier_.size()) {
-      return out_.pages.write_plain(fresh_[at], Caching::Keep);
+      return out_.pages.write_plain(with_bytes(at), Caching::Keep);
     }
     std::optional<Page> page;
     succeeds_undamaged([&] { page = build_on_earlier(at); });
     // What changes throughout at every save will not be read back to make a patch.
     return page
                ? std::move(*page)
-               : out_.pages.write_plain(fresh_[at], is_alike(at) ? Caching::Keep : Caching::Bypass);
+               : out_.pages.write_plain(with_bytes(at), is_alike(at) ? Caching::Keep : Caching::Bypass);
   }
 
   std::optional<Page> build_on_earlier(std::size_t at) {
@@ -80,7 +110,7 @@ class SavedTable {
       return std::nullopt;
     }
     --failures_allowed_;
-    auto page = out_.pages.try_patch(fresh_[at], earlier_[at], room);
+    auto page = out_.pages.try_patch(with_bytes(at), earlier_[at], room);
     failures_allowed_ += page ? 2 : 0;
     if (page && !std::exchange(has_read_ahead_, true)) {
       read_ahead(at + 1);
@@ -111,6 +141,7 @@ class SavedTable {
   const TableJob& job_;
   const TableWriter& out_;
   const Base& base_;
+  std::shared_ptr<const StagedTable> staged_;
   std::vector<NewPage> fresh_;
   /// The parent's pages that are most likely to equal these, one for one.
   std::vector<Page> earlier_;

@@ -1,3 +1,5 @@
+import contextlib
+import fcntl
 import struct
 import subprocess
 import sys
@@ -78,3 +80,18 @@ def public_file(name):
     if not path.exists():
         pytest.skip(f"the public test file {name} is not here")
     return path
+
+
+@contextlib.contextmanager
+def held_writers(store):
+    """Takes the store's lock as a reader, so that no save can begin to write."""
+
+    def set_lock(kind):
+        fcntl.fcntl(file, fcntl.F_OFD_SETLKW, struct.pack("hhqqi4x", kind, 0, 1, 1, 0))
+
+    with open(store.path / "lock", "rb") as file:
+        set_lock(fcntl.F_RDLCK)
+        try:
+            yield
+        finally:
+            set_lock(fcntl.F_UNLCK)

@@ -29,7 +29,9 @@ from ._tags import register_type
 from ._transaction import Transaction
 
 if _typing.TYPE_CHECKING:
+    from . import lightning as lightning
     from . import torch as torch
+    from . import transformers as transformers
 
 __all__ = [
     "ConflictError",
@@ -66,6 +68,6 @@ del _name
 
 def __getattr__(name: str) -> _ModuleType:
     # On first use, so that `import ckptdb` needs no PyTorch.
-    if name == "torch":
-        return _importlib.import_module(".torch", __name__)
+    if name in ("torch", "lightning", "transformers"):
+        return _importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

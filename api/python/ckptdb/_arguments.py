@@ -184,3 +184,10 @@ class SaveOptions:
             encoding=encoding,
             full=bool(full),
         )
+
+    @classmethod
+    def of(cls, caller: str, options: Mapping[str, Any]) -> "SaveOptions":
+        """From the keywords that `caller` passes on."""
+        if unknown := options.keys() - cls.__init__.__kwdefaults__.keys():
+            raise UnsupportedError(f"{caller} has no option {unknown.pop()!r}")
+        return cls(**options)

@@ -1,6 +1,5 @@
 """Other systems' files."""
 
-import inspect
 import warnings
 from typing import Any
 
@@ -25,10 +24,8 @@ def import_file(
     that is left out gives a warning. `store` is an open store, or the path of one to open or
     create. `save_options` are those of `Store.save`.
     """
-    if unknown := save_options.keys() - inspect.signature(SaveOptions).parameters.keys():
-        raise UnsupportedError(f"import_file has no option {unknown.pop()!r}")
-    options = SaveOptions(**save_options)
-    target = store._open() if isinstance(store, Store) else path_text(store)
+    options = SaveOptions.of("import_file", save_options)
+    target = store._settled() if isinstance(store, Store) else path_text(store)
     fields, left_out = _core.import_file(path_text(source), target, format, options.native)
     for file, reason in left_out:
         warnings.warn(f"left out {str(file)!r}: {reason}", stacklevel=2)

@@ -1,6 +1,7 @@
 """A store: opening it, saving to it, and looking after its history."""
 
 from collections.abc import Mapping
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +23,7 @@ from ._arguments import (
 )
 from ._errors import InvalidArgumentError
 from ._frameworks import FrameworkName
+from ._pending import SaveLine
 from ._records import DamagedTensor, Ref, SnapshotInfo, VerifyReport
 from ._snapshot import Snapshot
 from ._transaction import Transaction
@@ -34,6 +36,8 @@ def open(
     framework: FrameworkName = None,
     threads: int | None = None,
     private_memory_limit: int | None = None,
+    staging_budget: int | None = None,
+    saves_in_flight: int = 2,
 ) -> "Store":
     """Open the store in the folder `path`.
 
@@ -41,13 +45,18 @@ def open(
     is missing or empty. `framework` is the kind of tensor to give back; by default, the kind that
     each was saved from, else NumPy. `threads` is for each save or read; by default, every core.
     `private_memory_limit` is the bytes that one mapping call may take for what it has to copy; by
-    default, half of the machine's memory.
+    default, half of the machine's memory. `staging_budget` is the bytes that asynchronous saves may
+    hold between them, by default one copy of the state, and `saves_in_flight` how many may be
+    unfinished.
     """
     one_of("mode", mode, ("r", "a"))
     one_of("framework", framework, ("torch", "numpy", None))
     count = 0 if threads is None else integer("threads", threads, 1, 4096)
     limit = byte_count("private_memory_limit", private_memory_limit)
-    return Store(_core.Store.open(path_text(path), mode == "a", count, limit), framework)
+    budget = byte_count("staging_budget", staging_budget)
+    in_flight = integer("saves_in_flight", saves_in_flight, 1, 64)
+    native = _core.Store.open(path_text(path), mode == "a", count, limit, budget, in_flight)
+    return Store(native, framework, in_flight)
 
 
 def repair(path: PathArgument) -> list[str]:
@@ -66,14 +75,14 @@ class Store:
     or a SnapshotInfo; None is the head of main.
     """
 
-    def __init__(self, native: _core.Store, framework: FrameworkName) -> None:
-        self._native = native
+    def __init__(self, native: _core.Store, framework: FrameworkName, in_flight: int) -> None:
+        self._path = native.path()
+        self._line: SaveLine | None = SaveLine(native, in_flight)
         self._framework = framework
-        self._closed = False
 
     @property
     def path(self) -> Path:
-        return self._native.path()
+        return self._path
 
     def save(
         self,
@@ -104,7 +113,16 @@ class Store:
             encoding=encoding,
             full=full,
         )
-        return SnapshotInfo(*self._open().save(state, Adapter(to_fill=False), options.native))
+        return SnapshotInfo(*self._settled().save(state, Adapter(to_fill=False), options.native))
+
+    def save_async(self, state: Any, **options: Any) -> Future[SnapshotInfo]:
+        """As `save`, but return once what has changed is copied, and commit in the background.
+
+        Saves commit in order, and any other change but `prune` and `delete` waits for them. A
+        failure that nobody has taken from its future is raised by the next change, or by `close`.
+        At exit pending saves are finished, and such a failure makes the status 1.
+        """
+        return self._saves().start(state, SaveOptions.of("save_async", options))
 
     def edit(
         self,
@@ -119,7 +137,7 @@ class Store:
         memory that its tensors may keep after a commit, by default 1 GiB.
         """
         budget = byte_count("private_memory_budget", private_memory_budget)
-        native = self._open().edit(None if ref is None else ref_text(ref), branch, budget)
+        native = self._settled().edit(None if ref is None else ref_text(ref), branch, budget)
         return Transaction(native, self._framework)
 
     def wait(
@@ -148,14 +166,14 @@ class Store:
 
     def tag(self, name: str, ref: Ref | None = None) -> None:
         """Set a tag, or move it."""
-        self._open().tag(name, ref_text(ref))
+        self._settled().tag(name, ref_text(ref))
 
     def untag(self, name: str) -> None:
-        self._open().untag(name)
+        self._settled().untag(name)
 
     def branch(self, name: str, ref: Ref | None = None, *, force: bool = False) -> None:
         """Start a branch at `ref`. If it exists, raise ConflictError, or with `force` move it."""
-        self._open().branch(name, ref_text(ref), bool(force))
+        self._settled().branch(name, ref_text(ref), bool(force))
 
     def branches(self) -> dict[str, int]:
         """The id of each branch's head."""
@@ -163,14 +181,15 @@ class Store:
 
     def delete_branch(self, name: str) -> None:
         """Remove the name. Its snapshots stay until they are pruned or deleted."""
-        self._open().delete_branch(name)
+        self._settled().delete_branch(name)
 
     def annotate(self, ref: Ref | None, properties: Mapping[str, Any]) -> None:
         """Add properties to a snapshot, in place of any of the same names."""
-        self._open().annotate(ref_text(ref), properties_of(properties))
+        self._settled().annotate(ref_text(ref), properties_of(properties))
 
     def delete(self, ref: Ref) -> None:
         """Remove one snapshot. Raises ConflictError if a branch or tag points to it."""
+        self._saves().report()
         self._open().delete(ref_text(ref))
 
     def prune(
@@ -188,12 +207,14 @@ class Store:
         of it, and `keep_best=("loss", "min", 2)` the two best; NaN is never best. Heads and tagged
         snapshots always stay. A snapshot that is open anywhere stays readable there.
         """
+        self._saves().report()
         return self._open().prune(
             None if keep_last is None else integer("keep_last", keep_last, 0),
             None if keep_every is None else integer("keep_every", keep_every, 1),
             None if keep_best is None else keep_best_rule(keep_best),
             branch,
             bool(dry_run),
+            [],
         )
 
     def verify(self) -> VerifyReport:
@@ -205,8 +226,10 @@ class Store:
         return VerifyReport([DamagedTensor(*fields) for fields in damaged], problems)
 
     def close(self) -> None:
-        """Refuse further calls. Its open snapshots and mapped tensors stay valid."""
-        self._closed = True
+        """Finish pending saves, and refuse further calls. Snapshots and mappings stay valid."""
+        line, self._line = self._line, None
+        if line is not None:
+            line.flush()
 
     def __enter__(self) -> "Store":
         return self
@@ -217,7 +240,15 @@ class Store:
     def __repr__(self) -> str:
         return f"<ckptdb.Store {str(self.path)!r}>"
 
-    def _open(self) -> _core.Store:
-        if self._closed:
+    def _saves(self) -> SaveLine:
+        line = self._line
+        if line is None:
             raise InvalidArgumentError(f"the store {str(self.path)!r} is closed")
-        return self._native
+        return line
+
+    def _settled(self) -> _core.Store:
+        self._saves().flush()
+        return self._open()
+
+    def _open(self) -> _core.Store:
+        return self._saves().native

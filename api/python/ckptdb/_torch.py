@@ -1,12 +1,14 @@
 """PyTorch's dense tensors."""
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
 
 from . import _core, _torch_values
-from ._errors import InvalidArgumentError, UnsupportedError
+from ._errors import ConflictError, InvalidArgumentError, UnsupportedError
+from ._host_copies import HostCopies, span_of
 from ._layout import TensorInfo, dense_strides, dim_order_attribute
 
 # Any other subclass, such as DTensor, means more than the items in its memory do.
@@ -21,8 +23,7 @@ def _check_has_data(tensor: torch.Tensor) -> None:
     if tensor.numel() == 0:
         return
     # FSDP, for one, frees a parameter's storage and leaves its shape.
-    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    needed = (int(tensor.storage_offset()) + last + 1) * tensor.element_size()
+    needed = (int(tensor.storage_offset()) + span_of(tensor)) * tensor.element_size()
     if tensor.untyped_storage().nbytes() < needed:
         raise UnsupportedError("its storage has been freed, or is held by another rank")
 
@@ -38,32 +39,66 @@ def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
     return attributes
 
 
+class _Watch:
+    """Notices a change by the tensor's version, and by a glance at both ends of its memory, since
+    a write through `.data` or NumPy leaves the version as it was.
+    """
+
+    _GLANCE = 64
+
+    def __init__(self, name: str, tensor: torch.Tensor) -> None:
+        self.name = name
+        self._tensor = tensor
+        size = span_of(tensor) * tensor.element_size() if tensor.is_cpu else 0
+        self._length = min(size, self._GLANCE)
+        self._first = tensor.data_ptr()
+        self._last = self._first + size - self._length
+        self._seen = self._look()
+
+    def has_changed(self) -> bool:
+        return self._look() != self._seen
+
+    def _look(self) -> tuple[int, bytes, bytes]:
+        return (
+            0 if self._tensor.is_inference() else self._tensor._version,
+            ctypes.string_at(self._first, self._length),
+            ctypes.string_at(self._last, self._length),
+        )
+
+
 class Describer:
     """Points the engine at tensors, and keeps their memory alive for as long as it lives.
 
     A tensor that is on a device, or lazily negated or conjugated, gets a stand-in on the host.
     """
 
-    def __init__(self, *, to_fill: bool) -> None:
+    def __init__(self, *, to_fill: bool, late: Container[int] | None) -> None:
+        self.copies = HostCopies()
         self._to_fill = to_fill
+        self._late = late
         self._storages: list[torch.UntypedStorage] = []
-        self._stand_ins: dict[tuple[Any, ...], torch.Tensor] = {}
         self._described: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._watched: list[_Watch] = []
 
-    def adapt(self, value: Any) -> _core.Tensor | tuple[str, Any, None] | None:
+    def adapt(self, value: Any, name: str) -> _core.Tensor | tuple[str, Any, None] | None:
         """None if `value` is of no type that is known here."""
         if type(value) not in KINDS:
             return _torch_values.encode(value)
         if value.layout == torch.strided and not value.is_quantized and not value.is_nested:
-            return self._describe(value)
+            return self._describe(value, name)
         if self._to_fill:
             raise UnsupportedError("a sparse or quantized tensor has to be loaded, not filled")
         return _torch_values.encode_tensor(value)
 
-    def _describe(self, tensor: torch.Tensor) -> _core.Tensor:
+    def _describe(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
         _check_has_data(tensor)
         is_plain = tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg()
-        host = tensor if is_plain else self._stand_in(tensor)
+        is_late = self._late is not None and id(tensor) in self._late
+        in_place = is_plain and (is_late or self._late is None)
+        # A copy even to fill: a name that the snapshot lacks must keep its values.
+        host = tensor if in_place else self.copies.of(tensor, may_wait=is_late)
+        if is_late:
+            self._watched.append(_Watch(name, tensor))
         self._storages.append(host.untyped_storage())
         self._described.append((tensor, host))
         item_size = host.element_size()
@@ -73,6 +108,7 @@ class Describer:
             host.data_ptr(),
             [stride * item_size for stride in host.stride()],
             writable=self._to_fill,
+            stable=not in_place,
             kind=KINDS[type(tensor)],
             attributes=_attributes_of(tensor),
         )
@@ -86,14 +122,16 @@ class Describer:
                 else:
                     tensor.copy_(host)
 
-    def _stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
-        # Tensors that are tied get one stand-in, and so stay tied.
-        view = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        key = (*view, tensor.is_conj(), tensor.is_neg())
-        if key not in self._stand_ins:
-            # A copy even to fill: a name that the snapshot lacks must keep its values.
-            self._stand_ins[key] = tensor.detach().resolve_conj().resolve_neg().cpu()
-        return self._stand_ins[key]
+    def check_unchanged(self) -> None:
+        for watch in self._watched:
+            if watch.has_changed():
+                raise ConflictError(
+                    f"{watch.name!r} changed before it was captured, so nothing was saved; with "
+                    "overlap=True only an optimizer's step may change parameters and moments"
+                )
+
+    def release_originals(self) -> None:
+        self._storages, self._described, self._watched = [], [], []
 
 
 def dtype_of(info: TensorInfo) -> torch.dtype:

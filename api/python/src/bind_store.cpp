@@ -2,6 +2,9 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "bindings.hpp"
 #include "to_value.hpp"
 
@@ -32,17 +35,38 @@ void make_save_options(SaveOptions* self, std::optional<std::int64_t> step,
 }
 
 Store open(const std::filesystem::path& path, bool append, unsigned threads,
-           std::optional<std::uint64_t> private_memory_limit) {
+           std::optional<std::uint64_t> private_memory_limit, std::optional<std::uint64_t> staging_budget, unsigned saves_in_flight) {
   const OpenOptions options{.mode = append ? Mode::Append : Mode::Read,
                             .threads = threads,
                             .while_waiting = check_signals,
-                            .private_memory_limit = private_memory_limit};
+                            .private_memory_limit = private_memory_limit, .staging_budget = staging_budget, .saves_in_flight = saves_in_flight};
   return without_gil([&] { return Store::open(path, options); });
 }
 
 nb::tuple save(const Store& self, nb::handle state, nb::handle adapt, const SaveOptions& options) {
   const Value tree = to_value(state, adapt);
   return from_info(without_gil([&] { return self.save(tree, options); }));
+}
+
+PendingSave save_async(const Store& self, const Value& tree, const SaveOptions& options,
+                       nb::handle once_captured) {
+  const auto call_back = [&] {
+    const nb::gil_scoped_acquire held;
+    once_captured();
+  };
+  return without_gil([&] { return self.save_async(tree, options, {call_back, true}); });
+}
+
+nb::tuple result_of(const PendingSave& self) {
+  return from_info(without_gil([&] { return self.get(); }));
+}
+
+/// After everything that Python does on its way out, none of which can change the status.
+void fail_at_exit() {
+  (void)std::atexit([] {
+    (void)std::fflush(nullptr);
+    std::_Exit(EXIT_FAILURE);
+  });
 }
 
 Transaction edit(const Store& self, nb::handle ref, nb::handle branch,
@@ -111,8 +135,8 @@ void annotate(const Store& self, nb::handle ref, const nb::dict& properties) {
 
 std::vector<SnapshotId> prune(const Store& self, std::optional<std::uint64_t> keep_last,
                               std::optional<std::int64_t> keep_every, nb::handle keep_best,
-                              nb::handle branch, bool dry_run) {
-  PruneOptions options{keep_last, keep_every, std::nullopt, to_optional_text(branch), dry_run};
+                              nb::handle branch, bool dry_run, std::vector<SnapshotId> keep) {
+  PruneOptions options{keep_last, keep_every, std::nullopt, to_optional_text(branch), dry_run, std::move(keep)};
   if (!keep_best.is_none()) {
     options.keep_best = {to_text(keep_best[0]),
                          to_text(keep_best[1]) == "min" ? Goal::Min : Goal::Max,
@@ -143,10 +167,13 @@ void bind_store(nb::module_& module) {
       .def("__init__", make_save_options, "step"_a.none(), "properties"_a, "attachments"_a.none(),
            "tag"_a.none(), "branch"_a.none(), "parent"_a.none(), "encoding"_a.none(), "full"_a);
 
+  nb::class_<PendingSave>(module, "PendingSave").def("get", result_of);
+
   nb::class_<Store>(module, "Store")
-      .def_static("open", open, "path"_a, "append"_a, "threads"_a, "private_memory_limit"_a.none())
+      .def_static("open", open, "path"_a, "append"_a, "threads"_a, "private_memory_limit"_a.none(), "staging_budget"_a.none(), "saves_in_flight"_a)
       .def("path", &Store::path)
       .def("save", save, "state"_a.none(), "adapt"_a, "options"_a)
+      .def("save_async", save_async, "tree"_a, "options"_a, "once_captured"_a)
       .def("edit", edit, "ref"_a.none(), "branch"_a.none(), "budget"_a.none())
       .def("wait", wait_for_head, "after"_a, "branch"_a.none(), "seconds"_a.none())
       .def("snapshots", snapshots, "branch"_a.none())
@@ -159,10 +186,11 @@ void bind_store(nb::module_& module) {
       .def("delete", delete_snapshot)
       .def("annotate", annotate)
       .def("prune", prune, "keep_last"_a.none(), "keep_every"_a.none(), "keep_best"_a.none(),
-           "branch"_a.none(), "dry_run"_a)
+           "branch"_a.none(), "dry_run"_a, "keep"_a)
       .def("verify", verify_store);
 
   module.def("repair", repair_store);
+  module.def("fail_at_exit", fail_at_exit);
 }
 
 }  // namespace ckptdb::python

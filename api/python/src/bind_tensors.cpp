@@ -7,6 +7,7 @@
 
 #include "bindings.hpp"
 #include "from_value.hpp"
+#include "to_value.hpp"
 
 namespace ckptdb::python {
 namespace {
@@ -14,10 +15,10 @@ namespace {
 using namespace nb::literals;
 
 void make_tensor(Tensor* self, std::string_view dtype, Shape shape, std::uintptr_t address,
-                 Strides strides, bool writable, bool big_endian, bool untouched,
+                 Strides strides, bool writable, bool big_endian, bool untouched, bool stable,
                  std::string_view kind, const nb::dict& attributes) {
   const Memory memory{std::bit_cast<const std::byte*>(address), std::move(strides), writable,
-                      big_endian, untouched};
+                      big_endian, untouched, stable};
   new (self) Tensor{to_dtype(dtype), std::move(shape), memory, std::string(kind),
                     to_properties(attributes)};
 }
@@ -33,7 +34,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
 void bind_tensors(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def("__init__", make_tensor, "dtype"_a, "shape"_a, "address"_a, "strides"_a,
-           "writable"_a = false, "big_endian"_a = false, "untouched"_a = false, "kind"_a = "",
+           "writable"_a = false, "big_endian"_a = false, "untouched"_a = false, "stable"_a = false, "kind"_a = "",
            "attributes"_a = nb::dict());
 
   static const std::array<PyType_Slot, 2> kBufferSlots{
@@ -41,8 +42,10 @@ void bind_tensors(nb::module_& module) {
   const nb::class_<Mapping> mapping(module, "Mapping", nb::type_slots(kBufferSlots.data()));
 
   nb::class_<Value>(module, "Tree")
+      .def_static("of", to_value, "state"_a.none(), "adapt"_a)
       .def("tensors", tensors_in)
       .def("keys", keys_in)
+      .def("children", children_in)
       .def("build", from_value);
 
   module.def("child_name", [](nb::handle parent, nb::handle key) {

@@ -147,6 +147,23 @@ nb::list keys_in(const Value& tree) {
   return keys;
 }
 
+nb::list children_in(const Value& tree, nb::handle parent) {
+  if (const auto* tagged = tree.get_if<Tagged>()) {
+    return children_in(tagged->content, parent);
+  }
+  const auto* entries = tree.get_if<Dict>();
+  std::vector<std::string> names = entries != nullptr ? key_names(*entries) : std::vector<std::string>();
+  const auto* tuple = tree.get_if<Tuple>();
+  const List* items = tuple != nullptr ? &tuple->items : tree.get_if<List>();
+  while (items != nullptr && names.size() < items->size()) {
+    names.push_back(std::to_string(names.size()));
+  }
+  for (std::string& name : names) {
+    name = child_name(to_text(parent), name);
+  }
+  return from_texts(names);
+}
+
 nb::object from_value(const Value& tree, const nb::dict& tensors, nb::handle decode) {
   return Builder(tensors, decode).build(tree, "");
 }

@@ -10,6 +10,9 @@ namespace ckptdb::python {
 /// If that tree is a dict under any tags, its keys: strings as they are, and others by name.
 [[nodiscard]] nb::list keys_in(const Value& tree);
 
+/// The names that the children of that tree have, if its own is `parent`.
+[[nodiscard]] nb::list children_in(const Value& tree, nb::handle parent);
+
 /// That tree as Python objects. `tensors` has an object for each tensor's name, and
 /// `decode(tag, content, detail)` makes the tagged values.
 [[nodiscard]] nb::object from_value(const Value& tree, const nb::dict& tensors, nb::handle decode);

@@ -13,6 +13,7 @@
 #include "ckptdb/error.hpp"
 #include "ckptdb/limits.hpp"
 #include "ckptdb/mapping.hpp"
+#include "ckptdb/pending_save.hpp"
 #include "ckptdb/snapshot.hpp"
 #include "ckptdb/store.hpp"
 #include "ckptdb/transaction.hpp"

@@ -12,6 +12,7 @@
 #include "ckptdb/export.hpp"
 #include "ckptdb/maintenance.hpp"
 #include "ckptdb/options.hpp"
+#include "ckptdb/pending_save.hpp"
 #include "ckptdb/snapshot.hpp"
 #include "ckptdb/snapshot_info.hpp"
 #include "ckptdb/transaction.hpp"
@@ -20,8 +21,9 @@
 namespace ckptdb {
 
 namespace engine {
+class SaveQueue;
 struct StoreFolder;
-}
+}  // namespace engine
 
 /// A folder of snapshots. Any number of threads and processes may read and write it at once, and
 /// each call sees every commit that returned before it began. It holds no descriptor between calls.
@@ -45,6 +47,21 @@ class CKPTDB_API Store {
   /// that is noticed throws Conflict. Throws InvalidArgument or Unsupported, before it writes
   /// anything, for a state or options that a snapshot cannot hold.
   SnapshotInfo save(const Value& state, const SaveOptions& options = {}) const;
+
+  /// As save(), but it returns once it has copied the pages that have changed, after which the
+  /// state may change or go. It waits for as long as OpenOptions::staging_budget and
+  /// saves_in_flight require. `options.progress` follows only the copying.
+  ///
+  /// Saves commit in the order of their calls, on this store and its copies. Any other change waits
+  /// for them first, except that prune() and delete_snapshot() do not. A failure that nobody has
+  /// got from its PendingSave is thrown by the next change, which then does nothing else. The last
+  /// copy of the store waits for them all, and so does exit(), which prints any such failure and
+  /// ends the process with status 1.
+  PendingSave save_async(const Value& state, const SaveOptions& options = {},
+                         const AsyncOptions& async = {}) const;
+
+  /// Waits for the asynchronous saves, and throws the first failure that has not been seen.
+  void flush() const;
 
   /// Begins to change a snapshot in place. Throws Conflict if it is not the head of its branch,
   /// unless the options name a new one.
@@ -93,9 +110,13 @@ class CKPTDB_API Store {
   [[nodiscard]] VerifyReport verify(const VerifyOptions& options = {}) const;
 
  private:
-  explicit Store(std::shared_ptr<const engine::StoreFolder> folder) : folder_(std::move(folder)) {}
+  explicit Store(std::shared_ptr<const engine::StoreFolder> folder);
+
+  /// After flush().
+  [[nodiscard]] const engine::StoreFolder& settled() const;
 
   std::shared_ptr<const engine::StoreFolder> folder_;
+  std::shared_ptr<engine::SaveQueue> saves_;
 };
 
 /// As Store::verify(), but it first mends nothing, creates nothing, and needs no sound catalog.

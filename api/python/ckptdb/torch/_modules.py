@@ -2,6 +2,7 @@
 
 import sys
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -24,15 +25,16 @@ def _wrapped_child(module: object) -> str | None:
     return "_orig_mod" if compiler and isinstance(module, compiler.OptimizedModule) else None
 
 
-def plain_name(module: nn.Module, key: str) -> str:
-    """`key` without the parts that step into a wrapper. A child merely called `module` stays."""
-    parts = []
-    owner: object = module
-    for part in key.split("."):
-        if part != _wrapped_child(owner):
-            parts.append(part)
-        owner = getattr(owner, part, None) if isinstance(owner, nn.Module) else None
-    return ".".join(parts)
+def _owners(module: nn.Module, prefix: str, plain: str) -> Iterator[tuple[nn.Module, str, str]]:
+    """Each module by every path, with the start of its keys, and the same without the parts that
+    step into a wrapper. A child that is merely called `module` stays.
+    """
+    yield module, prefix, plain
+    wrapped = _wrapped_child(module) if module._modules else None
+    for name, child in module._modules.items():
+        if child is not None:
+            own = plain if name == wrapped else f"{plain}{name}."
+            yield from _owners(child, f"{prefix}{name}.", own)
 
 
 class Contents:
@@ -40,19 +42,38 @@ class Contents:
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
+        self.parameters: dict[str, torch.Tensor] = {}
+        self.unset_buffers: list[str] = []
+        self._homes: dict[int, list[tuple[nn.Module, str]]] = {}
+        self._buffers: dict[str, tuple[nn.Module, str]] = {}
+        plain_prefixes: dict[str, str] = {}
+        unlisted: dict[str, Entry] = {}
+        for owner, prefix, plain in _owners(module, "", ""):
+            plain_prefixes[prefix] = plain
+            for attribute, tensor in owner._parameters.items():
+                if tensor is not None:
+                    self._homes.setdefault(id(tensor), []).append((owner, attribute))
+                    self.parameters[plain + attribute] = tensor
+            for attribute, buffer in owner._buffers.items():
+                self._buffers[plain + attribute] = owner, attribute
+                if buffer is None:
+                    self.unset_buffers.append(plain + attribute)
+                    continue
+                self._homes.setdefault(id(buffer), []).append((owner, attribute))
+                if attribute in owner._non_persistent_buffers_set:
+                    unlisted[plain + attribute] = Entry(prefix + attribute, buffer, False)
+
+        def plain_name(key: str) -> str:
+            end = key.rfind(".") + 1
+            while key[:end] not in plain_prefixes:
+                end = key.rfind(".", 0, end - 1) + 1
+            return plain_prefixes[key[:end]] + key[end:]
+
         state = module.state_dict(keep_vars=True)
         self._versions = getattr(state, "_metadata", None)
-        self.entries = {plain_name(module, key): Entry(key, state[key], True) for key in state}
+        self.entries = {plain_name(key): Entry(key, value, True) for key, value in state.items()}
         listed = {id(value) for value in state.values()}
-        self._homes: dict[int, list[tuple[nn.Module, str]]] = {}
-        for path, owner in module.named_modules(remove_duplicate=False):
-            for attribute, tensor in (*owner._parameters.items(), *owner._buffers.items()):
-                if tensor is None:
-                    continue
-                self._homes.setdefault(id(tensor), []).append((owner, attribute))
-                if attribute in owner._non_persistent_buffers_set and id(tensor) not in listed:
-                    key = f"{path}.{attribute}".removeprefix(".")
-                    self.entries[plain_name(module, key)] = Entry(key, tensor, False)
+        self.entries |= {k: entry for k, entry in unlisted.items() if id(entry.value) not in listed}
 
     def is_own(self, value: object) -> bool:
         """Whether it is a dense parameter or buffer, which can be filled or replaced directly."""
@@ -67,6 +88,15 @@ class Contents:
         """Wherever the module has `old`."""
         for owner, attribute in self._homes[id(old)]:
             setattr(owner, attribute, new)
+
+    def set_buffers_and_load_others(self, values: dict[str, Any]) -> None:
+        """A buffer is replaced, whatever shape it has now."""
+        first = next(iter(self.parameters.values()), None)
+        for name in values.keys() & self._buffers.keys():
+            owner, attribute = self._buffers[name]
+            like = next((t for t in (owner._buffers[attribute], first) if t is not None), None)
+            setattr(owner, attribute, values[name].to(None if like is None else like.device))
+        self.load_others({k: value for k, value in values.items() if k not in self._buffers})
 
     def load_others(self, values: dict[str, Any], *, assign: bool = False) -> None:
         """Extra state and the like, by name, which only the module's own loader understands."""

@@ -29,6 +29,7 @@ struct PruneOptions {
   std::optional<KeepBest> keep_best{};
   std::optional<std::string> branch{};  ///< If unset, every branch.
   bool dry_run = false;                 ///< Only say what would go. Works on any open store.
+  std::vector<SnapshotId> keep{};       ///< These stay as well. That alone is no rule.
 };
 
 struct VerifyOptions {

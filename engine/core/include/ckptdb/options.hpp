@@ -29,12 +29,16 @@ struct OpenOptions {
   unsigned threads = 0;
   /// How long a change waits for the store's lock before it fails with ETIMEDOUT.
   std::chrono::milliseconds lock_timeout = std::chrono::minutes(5);
-  /// Called often during such a wait, and during Store::wait(), on the waiting thread. It may throw
-  /// to give up.
+  /// Called often during such a wait, a wait for an asynchronous save, and Store::wait(), on the
+  /// waiting thread. It may throw to give up.
   std::function<void()> while_waiting{};
   /// The bytes that one call which maps tensors may take for what it has to copy: patched, packed
   /// and scattered pages. If unset, half of the machine's memory.
   std::optional<std::uint64_t> private_memory_limit{};
+  /// The bytes that asynchronous saves may hold between them. If unset, one copy of the state.
+  std::optional<std::uint64_t> staging_budget{};
+  /// How many asynchronous saves may be unfinished before the next waits. At least one may.
+  unsigned saves_in_flight = 2;
 };
 
 enum class Encoding : std::uint8_t {
@@ -58,6 +62,14 @@ struct SaveOptions {
   Encoding encoding = Encoding::Auto;
   bool full = false;  ///< Share no page, not even between equal tensors.
   Progress progress{};
+};
+
+struct AsyncOptions {
+  /// Called on the calling thread once the state has been read. If it throws, so does the call,
+  /// and nothing is committed.
+  std::function<void()> once_captured{};
+  /// The caller's word that it will ask for the result, so a failure is reported nowhere else.
+  bool is_watched = false;
 };
 
 struct EditOptions {

@@ -29,6 +29,8 @@ struct Memory {
   bool writable = false;            ///< Whether a read may fill it.
   bool big_endian = false;
   bool untouched = false;  ///< Just allocated, so a read may ask for huge pages under it.
+  /// It stays valid and unchanged until an asynchronous save ends, so that need not copy it.
+  bool stable = false;
 };
 
 /// Fills `out` with a tensor's row-major, little-endian bytes from `offset` on. A save calls it

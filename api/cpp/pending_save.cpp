@@ -1,0 +1,14 @@
+#include "ckptdb/pending_save.hpp"
+
+#include "async/save_outcome.hpp"
+
+namespace ckptdb {
+
+bool PendingSave::is_done() const { return outcome_->is_done(); }
+
+SnapshotInfo PendingSave::get() const {
+  outcome_->wait();
+  return outcome_->get();
+}
+
+}  // namespace ckptdb

@@ -1,0 +1,98 @@
+"""Checkpoints for PyTorch Lightning.
+
+>>> trainer = Trainer(plugins=[CheckpointIO()], callbacks=[RandomState()])
+"""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+
+from . import _pointers, _store
+from ._arguments import PathArgument, SaveOptions
+from ._errors import UnsupportedError
+from .torch._random_state import global_state, set_global_state
+
+__all__ = ["CheckpointIO", "RandomState"]
+
+_HAS_MODULE = "lightning.state_dict"
+
+
+def _local(path: PathArgument) -> Path:
+    if "://" in str(path):
+        raise UnsupportedError(f"{str(path)!r} is not on a file system, where a store has to be")
+    return Path(path)
+
+
+def _renamed(checkpoint: dict[str, Any], old: str, new: str) -> dict[str, Any]:
+    return {new if key == old else key: value for key, value in checkpoint.items()}
+
+
+class CheckpointIO(TorchCheckpointIO):
+    """Keeps the checkpoints of each folder in one store there. Each .ckpt file is a small pointer
+    to its snapshot, and an ordinary .ckpt file loads as before.
+    """
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: PathArgument, storage_options: Any = None
+    ) -> None:
+        """`storage_options` are those of `Store.save`."""
+        file = _local(path)
+        options = {"step": checkpoint.get("global_step"), **(storage_options or {})}
+        SaveOptions.of("save_checkpoint", options)
+        # Under the name that export and load_module look for.
+        has_module = "state_dict" in checkpoint and "model" not in checkpoint
+        state = _renamed(checkpoint, "state_dict", "model") if has_module else checkpoint
+        options["properties"] = {**options.get("properties", {}), _HAS_MODULE: has_module}
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with _store.open(file.parent / _pointers.STORE_NAME, "a") as store:
+            _pointers.write(file, _pointers.STORE_NAME, store.save(state, **options))
+            _pointers.sweep(store, file.parent.iterdir())
+
+    def load_checkpoint(self, path: PathArgument, *arguments: Any, **options: Any) -> dict[str, Any]:
+        """Tensors come back on the CPU."""
+        snap = None if "://" in str(path) else _pointers.follow(Path(path))
+        if snap is None:
+            ordinary: dict[str, Any] = super().load_checkpoint(path, *arguments, **options)
+            return ordinary
+        with snap:
+            state: dict[str, Any] = snap.load()
+        return _renamed(state, "model", "state_dict") if snap.info.properties[_HAS_MODULE] else state
+
+    def remove_checkpoint(self, path: PathArgument) -> None:
+        file = _local(path)
+        super().remove_checkpoint(path)
+        if (file.parent / _pointers.STORE_NAME).is_dir():
+            _pointers.sync(file.parent)
+            with _store.open(file.parent / _pointers.STORE_NAME, "a") as store:
+                _pointers.sweep(store, file.parent.iterdir())
+
+
+class RandomState(Callback):
+    """Keeps the global generators, which Lightning leaves out of its checkpoints.
+
+    Only one process's state is saved, so a run on several is left as it is.
+    """
+
+    def __init__(self) -> None:
+        self._restored: dict[str, Any] | None = None
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["rng"] = {"state": global_state(), "ends_epoch": trainer.is_last_batch}
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._restored = checkpoint.get("rng") if trainer.world_size == 1 else None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        restored, self._restored = self._restored, None
+        if restored is None:
+            return
+        set_global_state(restored["state"])
+        if restored["ends_epoch"]:
+            # Lightning began the next epoch's data too early, and with other seeds.
+            iter(trainer.fit_loop._data_fetcher)

@@ -1,0 +1,222 @@
+"""Saves and restores the objects of a training run."""
+
+import functools
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, MutableMapping
+from concurrent.futures import Future
+from typing import Any, Literal
+
+from torch.utils.hooks import RemovableHandle
+
+from .. import _core, _store
+from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule
+from .._errors import Error, InvalidArgumentError, UnsupportedError
+from .._records import Ref, SnapshotInfo
+from ._deferred import Deferred
+from ._graph import Graph
+from ._layout import TrainingState
+from ._overlap import hold_steps_for
+from ._restore import Restoration
+
+
+class RestoreStatus:
+    """What `Checkpointer.restore` did. After a deferred one, it follows the objects that appear."""
+
+    def __init__(
+        self, restoration: Restoration | None = None, deferred: Deferred | None = None
+    ) -> None:
+        self._restoration = restoration
+        self._deferred = deferred
+        self.info = None if restoration is None else restoration.stored.snap.info
+        """Of the snapshot. None if there was none."""
+        self.step = None if self.info is None else self.info.step
+
+    @property
+    def missing(self) -> list[str]:
+        """The objects have these names, and the snapshot does not."""
+        return list(now.missing) if (now := self._now()) else []
+
+    @property
+    def unexpected(self) -> list[str]:
+        """The snapshot has these names, and nothing has used them."""
+        return list(now.unexpected) if (now := self._now()) else []
+
+    def __repr__(self) -> str:
+        return f"<RestoreStatus step={self.step} missing={self.missing} unexpected={self.unexpected}>"
+
+    def _now(self) -> Restoration | None:
+        if self._deferred is not None:
+            self._deferred.catch_up()
+        return self._restoration
+
+
+class Checkpointer:
+    """Keeps snapshots of `objects` in the store at `path`, which may be an open one.
+
+    `objects` is a dict of modules, optimizers, generators, tensors, arrays, plain values, anything
+    with a `state_dict`, and dicts and lists of these. It is walked afresh at each call.
+
+    After each commit the branch is pruned by `keep_last` and `keep_best`, as in `Store.prune`; the
+    snapshot that was restored stays. `rng` includes the global generators, and `grads` the
+    gradients. With `overlap`, `save` returns before parameters and moments have been copied, and
+    the next step of any optimizer waits for that. For one thread at a time.
+    """
+
+    def __init__(
+        self,
+        path: PathArgument | _store.Store,
+        objects: MutableMapping[Any, Any],
+        *,
+        branch: str = "main",
+        keep_last: int | None = None,
+        keep_best: tuple[str, Literal["min", "max"], int] | None = None,
+        rng: bool = True,
+        grads: bool = False,
+        overlap: bool = False,
+    ) -> None:
+        Graph(objects)  # Refuses what is wrong before a store is made.
+        self._keep_last = None if keep_last is None else integer("keep_last", keep_last, 1)
+        self._keep_best = None if keep_best is None else keep_best_rule(keep_best)
+        self._owns_store = not isinstance(path, _store.Store)
+        self._store = path if isinstance(path, _store.Store) else _store.open(path, "a")
+        self._objects = objects
+        self._branch = branch
+        self._rng = bool(rng)
+        self._grads = bool(grads)
+        self._overlap = bool(overlap)
+        self._saves = 0
+        self._source: SnapshotInfo | None = None
+        self._is_at_source = False
+        self._deferred: Deferred | None = None
+        self._pre_save_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
+        self._is_closed = False
+
+    @property
+    def store(self) -> _store.Store:
+        return self._store
+
+    def __getitem__(self, name: str) -> Any:
+        return self._objects[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        """Add an object. If a deferred value waits for it, it gets that now."""
+        Graph({name: value})
+        self._objects[name] = value
+        self._catch_up()
+
+    __iter__ = None
+
+    def restore(
+        self, ref: Ref | None = None, *, strict: bool = True, deferred: bool = False
+    ) -> RestoreStatus:
+        """Load a snapshot into the objects: by default the branch's head, if it has one.
+
+        Every name, shape and dtype is checked before anything changes. If `strict`, a name that
+        only one side has raises NotFoundError. With `deferred`, a value that has no object yet
+        waits for one, until the next restore or `close`.
+        """
+        self.wait()
+        if ref is None and self._branch not in self._store.branches():
+            return RestoreStatus()
+        snap = self._store.snapshot(self._branch if ref is None else ref)
+        snap._framework = None  # Tensors come back as they were, however the store was opened.
+        restoration = Restoration(snap, rng=self._rng, grads=self._grads, deferred=bool(deferred))
+        self._stop_deferring()
+        restoration.apply(Graph(self._objects), strict=bool(strict))
+        self._saves = restoration.stored.saves
+        self._source, self._is_at_source = snap.info, True
+        if deferred and restoration.unexpected:
+            self._deferred = Deferred(restoration, self._objects)
+        else:
+            snap.close()
+        return RestoreStatus(restoration, self._deferred)
+
+    def rollback(self, ref: Ref) -> RestoreStatus:
+        """Restore a snapshot, and move the branch there."""
+        status = self.restore(self._branch if ref is None else ref)
+        self._store.branch(self._branch, status.info, force=True)
+        return status
+
+    def save(self, step: int | None = None, **save_options: Any) -> Future[SnapshotInfo]:
+        """Start to save the objects as they are now, with the options of `Store.save`.
+
+        Without `step`, that is the number of saves so far, counting those before the restore.
+        """
+        self._check_open()
+        self._catch_up()
+        for hook in list(self._pre_save_hooks.values()):
+            hook()
+        saves = self._saves + 1
+        defaults = {
+            "step": saves if step is None else step,
+            "branch": self._branch,
+            "parent": self._source if self._is_at_source else None,
+        }
+        options = SaveOptions.of("save", defaults | save_options)
+        state = TrainingState(Graph(self._objects), saves=saves, rng=self._rng, grads=self._grads)
+        prune = functools.partial(self._prune, self._store._open())
+        future = self._store._saves().start(
+            state.tree, options, late=state.steady if self._overlap else None, then=prune
+        )
+        self._saves, self._is_at_source = saves, False
+        if self._overlap:
+            hold_steps_for(future)
+        return future
+
+    def register_pre_save_hook(self, hook: Callable[[], object]) -> RemovableHandle:
+        """Call `hook()` at the start of each save, until `.remove()` on the result."""
+        if not callable(hook):
+            raise UnsupportedError(f"a hook is a function, not {hook!r}")
+        handle = RemovableHandle(self._pre_save_hooks)
+        self._pre_save_hooks[handle.id] = hook
+        return handle
+
+    def wait(self) -> None:
+        """Wait for every save, and raise the first failure that nobody has seen."""
+        self._check_open()
+        self._store._saves().flush()
+        self._catch_up()
+
+    def close(self) -> None:
+        """Wait, and then refuse further calls."""
+        if self._is_closed:
+            return
+        try:
+            self.wait()
+        finally:
+            self._is_closed = True
+            self._stop_deferring()
+            if self._owns_store:
+                self._store.close()
+
+    def __enter__(self) -> "Checkpointer":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise InvalidArgumentError("the Checkpointer is closed")
+
+    def _catch_up(self) -> None:
+        if self._deferred is not None:
+            self._deferred.catch_up()
+
+    def _stop_deferring(self) -> None:
+        if self._deferred is not None:
+            self._deferred.stop()
+        self._deferred = None
+
+    def _prune(self, native: _core.Store) -> None:
+        if self._keep_last is None and self._keep_best is None:
+            return
+        keep = [] if self._source is None else [self._source.id]
+        try:
+            native.prune(
+                self._keep_last, None, self._keep_best, self._branch, False, keep
+            )
+        except Error as error:
+            # The snapshot is durable, so its save has not failed.
+            warnings.warn(f"old snapshots were not pruned: {error}", stacklevel=1)

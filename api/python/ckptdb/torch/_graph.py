@@ -1,0 +1,146 @@
+"""The objects that a Checkpointer looks after, each under its shortest path."""
+
+import enum
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from .. import _core
+from .._adapter import Adapter
+from .._errors import InvalidArgumentError, UnsupportedError
+from ._modules import Contents
+from ._random_state import access_to
+
+GRADIENTS = "grad"
+RANDOM_STATE = "rng"
+RECORD = "checkpointer"
+
+
+class Kind(str, enum.Enum):
+    MODULE = "module"
+    OPTIMIZER = "optimizer"
+    GENERATOR = "generator"
+    STATEFUL = "object with a state_dict"
+    TENSOR = "tensor"
+    CONTAINER = "container"
+    """A dict, list or tuple with any of the kinds above in it."""
+    DATA = "value"
+    """Anything else. It is saved and restored whole."""
+
+
+@dataclass(eq=False)
+class Node:
+    value: Any
+    kind: Kind
+    name: str
+    """As in a snapshot."""
+    parent: "Node | None" = None
+    key: Any = None
+    children: "list[Node]" = field(default_factory=list)
+    same_as: "Node | None" = None
+    """Where the same object was reached first."""
+    aliases: list[str] = field(default_factory=list)
+    """The names of its other paths."""
+    contents: Contents | None = None
+
+    @property
+    def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
+        """Those that an optimizer may have."""
+        if self.contents is not None:
+            yield from self.contents.parameters.items()
+        elif isinstance(self.value, torch.Tensor):
+            yield "", self.value
+
+
+def child_names(parent: str, keys: list[Any]) -> list[str]:
+    return _core.Tree.of(dict.fromkeys(keys), Adapter(to_fill=False)).children(parent)
+
+
+def parameter_name(owner: str, name: str) -> str:
+    return name if owner == "model" and name else f"{owner}:{name}"
+
+
+def _own_kind(value: Any) -> Kind | None:
+    if isinstance(value, nn.Module):
+        return Kind.MODULE
+    if isinstance(value, torch.optim.Optimizer):
+        return Kind.OPTIMIZER
+    if isinstance(value, torch.Tensor):
+        return Kind.TENSOR if value.layout == torch.strided and not value.is_quantized else None
+    if isinstance(value, np.ndarray):
+        return Kind.TENSOR
+    if access_to(value) is not None:
+        return Kind.GENERATOR
+    return Kind.STATEFUL if hasattr(value, "state_dict") else None
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    return list(enumerate(value)) if isinstance(value, list | tuple) else []
+
+
+def _kind_of(value: Any) -> Kind:
+    if (kind := _own_kind(value)) is not None:
+        return kind
+    seen, unvisited = {id(value)}, [value]
+    while unvisited:
+        for _, item in _items(unvisited.pop()):
+            if isinstance(item, int | float | str) or id(item) in seen:
+                continue
+            if _own_kind(item) is not None:
+                return Kind.CONTAINER
+            seen.add(id(item))
+            unvisited.append(item)
+    return Kind.DATA
+
+
+class Graph:
+    """A walk of `objects`, breadth first, as they are now."""
+
+    def __init__(self, objects: Mapping[Any, Any]) -> None:
+        if not isinstance(objects, Mapping):
+            raise UnsupportedError(
+                f'the objects are a dict like {{"model": model}}, not a {type(objects).__name__}'
+            )
+        for reserved in (GRADIENTS, RANDOM_STATE, RECORD):
+            if reserved in objects:
+                raise InvalidArgumentError(
+                    f"the name {reserved!r} is reserved for the Checkpointer; choose another"
+                )
+        self.root = Node(objects, Kind.CONTAINER, "")
+        self.nodes: list[Node] = []
+        """Each object once, nearest first."""
+        first = {id(objects): self.root}
+        unvisited = deque([self.root])
+        while unvisited:
+            parent = unvisited.popleft()
+            items = _items(parent.value)
+            names = child_names(parent.name, [key for key, _ in items])
+            for (key, value), name in zip(items, names, strict=True):
+                node = Node(value, _kind_of(value), name, parent, key)
+                parent.children.append(node)
+                if node.kind is not Kind.DATA and first.setdefault(id(value), node) is not node:
+                    node.same_as = first[id(value)]
+                    node.same_as.aliases.append(name)
+                    continue
+                self.nodes.append(node)
+                if node.kind is Kind.CONTAINER:
+                    unvisited.append(node)
+                elif node.kind is Kind.MODULE:
+                    node.contents = Contents(value)
+
+    def parameters(self, renamed: Mapping[str, str] | None = None) -> dict[str, torch.Tensor]:
+        """Each once, by the name that its optimizer state and gradient have."""
+        found: dict[int, tuple[str, torch.Tensor]] = {}
+        # `model` goes first, so that its names do not depend on what else reaches its parameters.
+        for node in sorted(self.nodes, key=lambda node: node.name != "model"):
+            owner = (renamed or {}).get(node.name, node.name)
+            for name, tensor in node.tensors:
+                found.setdefault(id(tensor), (parameter_name(owner, name), tensor))
+        return dict(found.values())

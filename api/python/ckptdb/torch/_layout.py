@@ -1,0 +1,80 @@
+"""A graph of objects as the state that is saved."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._errors import UnsupportedError
+from .._torch import KINDS
+from . import _optimizers
+from ._graph import GRADIENTS, RANDOM_STATE, RECORD, Graph, Kind, Node
+from ._random_state import access_to, global_state
+
+
+class TrainingState:
+    """It refers to the objects' own tensors, and copies none."""
+
+    def __init__(self, graph: Graph, *, saves: int, rng: bool, grads: bool) -> None:
+        parameters = graph.parameters()
+        self._names = {id(tensor): name for name, tensor in parameters.items()}
+        self._aliases: dict[str, str] = {}
+        self.steady: set[int] = set()
+        """The ids of the tensors that only an optimizer's step should change."""
+
+        self.tree: dict[Any, Any] = self._state_of(graph.root)
+        if grads:
+            self.tree[GRADIENTS] = {
+                name: tensor.grad
+                for name, tensor in parameters.items()
+                if tensor.is_leaf and tensor.grad is not None
+            }
+        if rng:
+            self.tree[RANDOM_STATE] = global_state()
+        self.tree[RECORD] = {
+            "saves": saves,
+            "kinds": {node.name: node.kind.value for node in graph.nodes},
+            "aliases": self._aliases,
+        }
+
+    def _state_of(self, node: Node) -> Any:
+        if node.same_as is not None:
+            self._aliases[node.name] = node.same_as.name
+            return None
+        if node.kind is Kind.CONTAINER:
+            if isinstance(node.value, Mapping):
+                return {child.key: self._state_of(child) for child in node.children}
+            items = [self._state_of(child) for child in node.children]
+            return tuple(items) if isinstance(node.value, tuple) else items
+        if node.contents is not None:
+            return {
+                name: self._leaf(entry.value)
+                for name, entry in node.contents.entries.items()
+                if not nn.parameter.is_lazy(entry.value)
+            }
+        if node.kind is Kind.OPTIMIZER:
+            return self._optimizer_state(node)
+        if (access := access_to(node.value)) is not None:
+            return access.get()
+        if node.kind is Kind.STATEFUL:
+            if not hasattr(node.value, "load_state_dict"):
+                raise UnsupportedError(f"{node.name!r} has a state_dict but no load_state_dict")
+            return node.value.state_dict()
+        return self._leaf(node.value)
+
+    def _leaf(self, value: Any) -> Any:
+        if not isinstance(value, nn.Parameter):
+            return value
+        # A subclass is saved as state_dict() would give it.
+        plain = value if type(value) in KINDS else value.detach().requires_grad_(value.requires_grad)
+        self.steady.add(id(plain))
+        return plain
+
+    def _optimizer_state(self, node: Node) -> dict[str, Any]:
+        state = _optimizers.by_name(node.value, node.name, self._names)
+        for slots in state["state"].values():
+            for slot in slots.values() if isinstance(slots, dict) else ():
+                if isinstance(slot, torch.Tensor) and slot.dim() > 0:
+                    self.steady.add(id(slot))
+        return state

@@ -1,0 +1,266 @@
+"""Puts a snapshot's values back into a graph of objects: all checks first, and then all changes."""
+
+from collections.abc import Callable, Container, Mapping, MutableMapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from .._core import child_name
+from .._errors import InvalidArgumentError, NotFoundError, list_some
+from .._snapshot import Snapshot
+from . import _optimizers
+from ._graph import GRADIENTS, RANDOM_STATE, RECORD, Graph, Kind, Node, child_names
+from ._random_state import access_to, set_global_state
+from ._stored import Stored
+
+
+class Restoration:
+    """One restore. It may be applied again as the graph grows, and uses each value once."""
+
+    def __init__(self, snap: Snapshot, *, rng: bool, grads: bool, deferred: bool) -> None:
+        self.stored = Stored(snap)
+        self.rng = rng
+        self.grads = grads
+        self.deferred = deferred
+        self.used: set[str] = set()
+        self.missing: list[str] = []
+        self.unexpected: list[str] = []
+
+    def apply(self, graph: Graph, *, strict: bool, only: Container[str] | None = None) -> None:
+        """`only` names the nodes to restore, where the others just give parameters their names."""
+        plan = _Plan(self, graph, only)
+        problems = [f"lacks {list_some(plan.missing)}"] if plan.missing else []
+        if plan.unexpected and not self.deferred and only is None:
+            problems.append(f"has {list_some(plan.unexpected)}, for which there is no place")
+        if strict and problems:
+            raise NotFoundError(
+                f"snapshot {self.stored.snap.info.id} {', and '.join(problems)}; "
+                "nothing was restored, but strict=False restores the rest"
+            )
+        self.used |= plan.used
+        self.missing, self.unexpected = plan.missing, plan.unexpected
+        plan.run()
+
+
+class _Plan:
+    def __init__(self, restoration: Restoration, graph: Graph, only: Container[str] | None) -> None:
+        self.missing: list[str] = []
+        self.unexpected: list[str] = []
+        self.used: set[str] = set()
+        self._restoration = restoration
+        self._stored = stored = restoration.stored
+        self._to_fill: dict[int, tuple[str, Any]] = {}
+        self._before: list[Callable[[], object]] = []
+        self._after: list[Callable[[], object]] = []
+
+        self._places = {graph.root.name: ""}
+        """The name in the snapshot of each node that it has."""
+        self._place_children(graph.root)
+        for node in graph.nodes:
+            if node.kind is Kind.CONTAINER:
+                self._place_children(node)
+        self._parameters = graph.parameters(self._places)
+
+        for node in graph.nodes:
+            if node.name in self._places and (only is None or node.name in only):
+                self._plan(node, self._places[node.name])
+        claimed = {*self._places.values(), *restoration.used, GRADIENTS, RANDOM_STATE, RECORD}
+        for node in (graph.root, *graph.nodes):
+            if node.kind is Kind.CONTAINER and node.name in self._places:
+                self._plan_spare_children(node, claimed)
+        if restoration.grads:
+            self._plan_gradients()
+        if restoration.rng and not stored.has(RANDOM_STATE) and stored.is_from_a_checkpointer:
+            self.missing.append(RANDOM_STATE)
+        elif restoration.rng and stored.has(RANDOM_STATE) and self._take(RANDOM_STATE):
+            # Last, because loading anything else may draw numbers.
+            self._after.append(lambda: set_global_state(stored.load(RANDOM_STATE)))
+
+    def run(self) -> None:
+        for step in self._before:
+            step()
+        self._stored.fill(self._to_fill.values())
+        for step in self._after:
+            step()
+
+    def _take(self, name: str) -> bool:
+        """Whether the value is still to be used."""
+        self.used.add(name)
+        return name not in self._restoration.used
+
+    def _place_children(self, parent: Node) -> None:
+        if parent.name not in self._places:
+            return
+        keys = [child.key for child in parent.children]
+        names = child_names(self._places[parent.name], keys)
+        present = self._stored.children(self._places[parent.name])
+        for child, name in zip(parent.children, names, strict=True):
+            if name in present:
+                self._places[child.name] = self._stored.aliases.get(name, name)
+            elif child.same_as is None and self._place_of_an_alias(child) is None:
+                self.missing.append(child.name)
+
+    def _place_of_an_alias(self, node: Node) -> str | None:
+        """It may have been saved under what is now only a second path to it."""
+        for alias in node.aliases:
+            if self._stored.has(alias):
+                return self._places.setdefault(node.name, self._stored.aliases.get(alias, alias))
+        return None
+
+    def _plan(self, node: Node, place: str) -> None:
+        saved_as = self._stored.kinds.get(place, node.kind)
+        if node.kind is Kind.DATA:
+            self._plan_data(node, place)
+        elif saved_as != node.kind and not (node.kind is Kind.CONTAINER and saved_as == Kind.DATA):
+            raise InvalidArgumentError(
+                f"{node.name!r} is now a {node.kind.value}, but was saved from a {saved_as}"
+            )
+        elif node.kind is Kind.MODULE:
+            self._plan_module(node, place)
+        elif node.kind is Kind.OPTIMIZER:
+            self._plan_optimizer(node, place)
+        elif node.kind is Kind.TENSOR:
+            self._plan_tensor(node.value, place)
+        elif node.kind is not Kind.CONTAINER and self._take(place):
+            state = self._stored.load(place)
+            self._after.append(lambda: _load_state(node.value, state))
+
+    def _plan_data(self, node: Node, place: str) -> None:
+        if self._stored.holds_objects(place, tensors_too=self._waits_for_tensors(node)):
+            self.unexpected += self._stored.children(place) or [place]
+        elif self._take(place):
+            value = self._stored.load(place)
+            self._after.append(lambda: _replace(node, value))
+
+    def _waits_for_tensors(self, node: Node) -> bool:
+        return self._restoration.deferred and isinstance(node.value, Mapping)
+
+    def _plan_spare_children(self, node: Node, claimed: set[str]) -> None:
+        """A list grows to its stored length, if all that it lacks is data."""
+        place = self._places[node.name]
+        spare = [
+            name
+            for name in self._stored.children(place)
+            if name not in claimed and name not in self._stored.aliases
+        ]
+        if not isinstance(node.value, list) or any(map(self._stored.holds_objects, spare)):
+            self.unexpected += spare
+        elif spare := [name for name in spare if self._take(name)]:
+            items = [self._stored.load(name) for name in spare]
+            self._after.append(lambda: node.value.extend(items))
+
+    def _plan_tensor(self, tensor: Any, name: str) -> None:
+        if not self._take(name):
+            return
+        if id(tensor) in self._to_fill:
+            self._stored.check_equal(self._to_fill[id(tensor)][0], name)
+            return
+        info = self._stored.tensor(name)
+        if nn.parameter.is_lazy(tensor):
+            self._before.append(lambda: tensor.materialize(info.shape, dtype=self._stored.dtype(name)))
+        else:
+            self._stored.check_fits(name, tensor)
+        self._to_fill[id(tensor)] = name, tensor
+        requires_grad = info.attributes.get("requires_grad")
+        if isinstance(tensor, nn.Parameter) and isinstance(requires_grad, bool):
+            self._after.append(lambda: tensor.requires_grad_(requires_grad))
+
+    def _plan_module(self, node: Node, place: str) -> None:
+        contents = node.contents
+        assert contents is not None
+        spare = dict.fromkeys(self._stored.children(place))
+        found = {id(e.value) for k, e in contents.entries.items() if child_name(place, k) in spare}
+        others: dict[str, Any] = {}
+        for key, entry in contents.entries.items():
+            name = child_name(place, key)
+            if name not in spare:
+                is_optional = not entry.is_persistent or nn.parameter.is_lazy(entry.value)
+                if not is_optional and not (contents.is_own(entry.value) and id(entry.value) in found):
+                    self.missing.append(name)
+                continue
+            del spare[name]
+            if contents.is_own(entry.value) and not self._has_resized(entry.value, name):
+                self._plan_tensor(entry.value, name)
+            elif self._take(name):
+                others[key] = self._stored.load(name)
+        for key in contents.unset_buffers:
+            if spare.pop(name := child_name(place, key), True) is None and self._take(name):
+                others[key] = self._stored.load(name)
+        self._after.append(lambda: contents.set_buffers_and_load_others(others))
+        self.unexpected += [name for name in spare if name not in self._restoration.used]
+
+    def _has_resized(self, tensor: torch.Tensor, name: str) -> bool:
+        """A buffer may, as caches and observers do."""
+        is_fixed = isinstance(tensor, nn.Parameter) or nn.parameter.is_lazy(tensor)
+        return not is_fixed and self._stored.tensor(name).shape != tensor.shape
+
+    def _plan_optimizer(self, node: Node, place: str) -> None:
+        names = {id(tensor): name for name, tensor in self._parameters.items()}
+        live = _optimizers.names_in(node.value, node.name, names)
+        stored, slots = self._stored.optimizer(place)
+        _optimizers.check_fits(node.value, node.name, live, stored)
+        saved = {name for group in stored["param_groups"] for name in group["params"]}
+        listed = [name for group in live for name in group]
+
+        def name_of(parameter: str) -> str:
+            return child_name(f"{place}/state", parameter)
+
+        self.missing += [name_of(name) for name in listed if name not in saved]
+        self.missing += [
+            f"{place}/param_groups/{position}"
+            for position, group in enumerate(live)
+            if saved.intersection(group)
+            and _optimizers.stored_group(group, position, stored["param_groups"]) is None
+        ]
+        spare = map(name_of, sorted(saved.difference(listed)))
+        self.unexpected += [name for name in spare if name not in self._restoration.used]
+        wanted = [name for name in listed if name in saved and self._take(name_of(name))]
+        is_first = self._take(place)
+        if is_first or wanted:
+            self._after.append(
+                lambda: _optimizers.load(node.value, live, stored, slots(wanted), whole=is_first)
+            )
+
+    def _plan_gradients(self) -> None:
+        if not self._stored.has(GRADIENTS):
+            self.missing.append(GRADIENTS)
+            return
+        spare = dict.fromkeys(self._stored.children(GRADIENTS))
+        changes = []
+        for key, tensor in self._parameters.items():
+            spare.pop(name := child_name(GRADIENTS, key), None)
+            if tensor.is_leaf and self._take(name):
+                changes.append((key, tensor))
+        self.unexpected += [name for name in spare if name not in self._restoration.used]
+
+        def set_gradients() -> None:
+            saved = self._stored.load(GRADIENTS) if changes else {}
+            for key, tensor in changes:
+                tensor.grad = saved[key].to(tensor.device) if key in saved else None
+
+        self._after.append(set_gradients)
+
+
+def _load_state(target: Any, state: Any) -> None:
+    if (access := access_to(target)) is not None:
+        access.set(state)
+        return
+    target.load_state_dict(state)
+    if isinstance(target, DataLoader):
+        # A stateful loader draws a seed when it next makes an iterator, which the saved run had
+        # done already. Asking for its state makes one now, before the generators are restored.
+        target.state_dict()  # type: ignore[attr-defined]
+
+
+def _replace(node: Node, value: Any) -> None:
+    """In place where it can, so that the program's own references see it."""
+    live, parent = node.value, node.parent.value if node.parent else None
+    if isinstance(live, list) and isinstance(value, list):
+        live[:] = value
+    elif isinstance(live, dict) and isinstance(value, dict):
+        live.clear()
+        live.update(value)
+    elif isinstance(parent, MutableMapping | list):
+        parent[node.key] = value

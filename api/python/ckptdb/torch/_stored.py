@@ -1,0 +1,99 @@
+"""What a restore asks of a snapshot, by name."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import _core, _numpy, _torch, _torch_values
+from .._adapter import Adapter
+from .._errors import InvalidArgumentError, UnsupportedError
+from .._layout import TensorInfo
+from .._snapshot import Snapshot
+from ._graph import RECORD, Kind
+
+
+class Stored:
+    """A snapshot in the training layout. One that has no record of its graph serves too."""
+
+    def __init__(self, snap: Snapshot) -> None:
+        self.snap = snap
+        self._children: dict[str, dict[str, None]] = {}
+        self.is_from_a_checkpointer = RECORD in self.children("")
+        record = snap.load(root=RECORD) if self.is_from_a_checkpointer else {}
+        self.saves: int = record.get("saves", 0)
+        self.kinds: dict[str, str] = record.get("kinds", {})
+        self.aliases: dict[str, str] = record.get("aliases", {})
+
+    def children(self, name: str) -> dict[str, None]:
+        """Their names, in order."""
+        if name not in self._children:
+            self._children[name] = dict.fromkeys(self.snap._open().tree(name, []).children(name))
+        return self._children[name]
+
+    def has(self, name: str) -> bool:
+        parent = name.rpartition("/")[0]
+        return (not parent or self.has(parent)) and name in self.children(parent)
+
+    def holds_objects(self, name: str, *, tensors_too: bool = False) -> bool:
+        """Whether it, or anything in it, is of no use without an object to be loaded into."""
+        kind = self.kinds.get(name, Kind.DATA)
+        if kind == Kind.CONTAINER:
+            return any(self.holds_objects(c, tensors_too=tensors_too) for c in self.children(name))
+        return kind != Kind.DATA and (tensors_too or kind != Kind.TENSOR)
+
+    def load(self, name: str) -> Any:
+        return self.snap.load(root=name)
+
+    def tensor(self, name: str) -> TensorInfo:
+        return TensorInfo._make(self.snap._open().tensor(name))
+
+    def dtype(self, name: str) -> torch.dtype:
+        return _torch.dtype_of(self.tensor(name))
+
+    def check_fits(self, name: str, tensor: Any) -> None:
+        info = self.tensor(name)
+        if isinstance(tensor, np.ndarray):
+            dtype = _numpy.describe_dtype(tensor.dtype)[0]
+        elif tensor.is_meta:
+            raise UnsupportedError(f"{name!r} is on the meta device; load_module can fill that")
+        else:
+            dtype = _torch_values.name_of(tensor.dtype)
+        if (info.dtype, info.shape) != (dtype, tensor.shape):
+            raise InvalidArgumentError(
+                f"{name!r} was saved as {info.dtype} {list(info.shape)}, "
+                f"and is now {dtype} {list(tensor.shape)}; nothing was restored"
+            )
+
+    def check_equal(self, name: str, other: str) -> None:
+        if not self.snap._open().hold_the_same(name, other):
+            raise InvalidArgumentError(f"{name!r} and {other!r} differ, but are now tied")
+
+    def fill(self, targets: Iterable[tuple[str, Any]]) -> None:
+        adapter = Adapter(to_fill=True)
+        plain = [(n, t.detach() if isinstance(t, torch.Tensor) else t) for n, t in targets]
+        self.snap._open().read([(name, adapter.describe(t, name), []) for name, t in plain])
+        adapter.finish_filling()
+
+    def optimizer(self, name: str) -> tuple[Any, Callable[[list[str]], dict[str, Any]]]:
+        """All but its parameters' state, and a function that loads that: None where it has none."""
+        if f"{name}/class" not in self.children(name):
+            raise InvalidArgumentError(
+                f"{name!r} was not saved by a Checkpointer; give it to load_state_dict instead"
+            )
+        under = f"{name}/state"
+        keys = self.snap._open().tree(name, []).keys()
+        stored = {key: self.load(_core.child_name(name, key)) for key in keys if key != "state"}
+        known = {each for group in stored["param_groups"] for each in group["params"]}
+        stored["state"] = {
+            key: self.load(_core.child_name(under, key))
+            for key in self.snap._open().tree(under, []).keys()  # noqa: SIM118
+            if key not in known
+        }
+
+        def slots(parameters: list[str]) -> dict[str, Any]:
+            state = self.load(under) if parameters else {}
+            return {parameter: state.get(parameter) for parameter in parameters}
+
+        return stored, slots
