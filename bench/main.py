@@ -11,6 +11,7 @@ import contenders
 import in_place
 import memory
 import speed
+import training
 from timing import in_new_process
 
 WORKLOADS = {
@@ -20,6 +21,8 @@ WORKLOADS = {
     "scattered-rows": in_place.scattered_rows,
     "fine-tuning": in_place.fine_tuning,
     "edit": in_place.edit,
+    "blocked": training.blocked,
+    "training": training.training,
     "restore": speed.restore,
     "restore-by-copy": speed.restore_by_copy,
     "rows": speed.rows,

@@ -35,6 +35,24 @@ def training_state() -> State:
     }
 
 
+def as_model_and_optimizer(state: State) -> tuple[torch.nn.Module, torch.optim.Optimizer]:
+    """A tree of modules and its AdamW, over the very memory of training_state()."""
+    model = torch.nn.Module()
+    for name in (key.removeprefix("model.") for key in state if key.startswith("model.")):
+        *path, leaf = name.split(".")
+        owner = model
+        for part in path:
+            if not hasattr(owner, part):
+                owner.add_module(part, torch.nn.Module())
+            owner = getattr(owner, part)
+        owner.register_parameter(leaf, torch.nn.Parameter(state[f"model.{name}"]))
+    optimizer = torch.optim.AdamW(model.parameters())
+    for name, parameter in model.named_parameters():
+        moments = {slot: state[f"{slot}.{name}"] for slot in ("exp_avg", "exp_avg_sq")}
+        optimizer.state[parameter] = {"step": torch.tensor(1.0), **moments}
+    return model, optimizer
+
+
 def many_tensors(count: int = 100_000) -> State:
     torch.manual_seed(0)
     return {f"experts.{n}.weight": torch.randn(16, 64) for n in range(count)}
@@ -79,7 +97,7 @@ class FineTuning:
 
     NAME = "distilbert/distilgpt2"
 
-    def __init__(self, dtype: torch.dtype, rate: float) -> None:
+    def __init__(self, dtype: torch.dtype, rate: float, tokens: int = 64) -> None:
         import transformers
 
         transformers.logging.set_verbosity_error()
@@ -87,8 +105,8 @@ class FineTuning:
         torch.manual_seed(0)
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(self.NAME, dtype=dtype)
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(self.NAME)
-        tokens = tokenizer("\n".join(topics.topics.values()), return_tensors="pt").input_ids[0]
-        self._batches = iter(tokens.split(64))
+        text = tokenizer("\n".join(topics.topics.values()), return_tensors="pt").input_ids[0]
+        self._batches = iter(text.split(tokens))
         self.optimizer = torch.optim.AdamW(self.model.train().parameters(), lr=rate)
 
     def weights(self) -> State:

@@ -60,7 +60,7 @@ def race(
                 del times[contender.name]
                 continue
             except Exception as error:
-                if isinstance(contender, Ckptdb):
+                if contender.name.startswith(Ckptdb.name):
                     raise
                 del times[contender.name]
                 notes.append(f"{contender.name} does not run: {error!r}")

@@ -1,6 +1,9 @@
-"""Fine-tunes a model with a snapshot at each step, resumes from one, and reads a slice lazily."""
+"""Fine-tunes a model with a snapshot at each step, is killed, resumes, and reads a slice lazily."""
 
 import argparse
+import multiprocessing
+import os
+import signal
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,8 +12,8 @@ import torch
 
 import ckptdb
 
-STEPS = 6
-RESUME_AT = 3
+STEPS = 8
+KILLED_AT = 5
 TEXT = "A checkpoint is a promise: what went in comes back, bit for bit, whatever happens. "
 
 
@@ -36,7 +39,7 @@ class Task:
         tuned = list(self.model.train().requires_grad_(False).parameters())[-14:]
         self.optimizer = torch.optim.AdamW([p.requires_grad_() for p in tuned], lr=3e-4)
 
-    def train(self) -> float:
+    def step(self) -> float:
         self.optimizer.zero_grad()
         output = self.model(self.tokens[:, :-1])
         logits = getattr(output, "logits", output)
@@ -45,18 +48,6 @@ class Task:
         self.optimizer.step()
         return loss.item()
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "model": self.model.state_dict(),
-            "optimizer": self.optimizer.state_dict(),
-            "rng": torch.get_rng_state(),
-        }
-
-    def resume(self, snap: ckptdb.Snapshot) -> None:
-        snap.load_into(self.model.state_dict(), root="model")
-        self.optimizer.load_state_dict(snap.load(root="optimizer"))
-        torch.set_rng_state(snap.load(root="rng"))
-
     def size(self) -> int:
         """What a format that rewrites everything would write, counting tied tensors once."""
         moments = [t for slots in self.optimizer.state.values() for t in slots.values()]
@@ -64,28 +55,42 @@ class Task:
         return sum({tensor.data_ptr(): tensor.nbytes for tensor in tensors}.values())
 
 
-def run(store: ckptdb.Store, hub_name: str | None) -> None:
+def train(folder: Path, hub_name: str | None, killed_at: int | None = None) -> Task:
     task = Task(hub_name)
+    objects = {"model": task.model, "optimizer": task.optimizer}
+    with ckptdb.torch.Checkpointer(folder, objects, overlap=True) as ck:
+        done = ck.restore().step or 0
+        print(f"Process {os.getpid()} starts after step {done}.", flush=True)
+        for step in range(done + 1, STEPS + 1):
+            ck.save(step, properties={"loss": task.step()})
+            if step == killed_at:
+                print(f"It gets SIGKILL while it is saving step {step}.", flush=True)
+                os.kill(os.getpid(), signal.SIGKILL)
+    return task
+
+
+def run(folder: Path, hub_name: str | None) -> None:
     print(f"Tuning the last layers of {hub_name or 'a small transformer'}, saving at every step.\n")
-    print("step    loss     written   full rewrite")
-    infos = []
-    for step in range(1, STEPS + 1):
-        loss = task.train()
-        infos.append(store.save(task.state(), step=step, properties={"loss": loss}))
-        written = infos[-1].bytes_written
-        print(f"{step:4}  {loss:6.3f}  {written / 1e6:7.1f} MB  {task.size() / 1e6:10.1f} MB")
-    written = sum(info.bytes_written for info in infos)
-    print(f"total         {written / 1e6:7.1f} MB  {STEPS * task.size() / 1e6:10.1f} MB\n")
+    context = multiprocessing.get_context("spawn")
+    doomed = context.Process(target=train, args=(folder, hub_name, KILLED_AT))
+    doomed.start()
+    doomed.join()
+    resumed = train(folder, hub_name)
 
-    resumed = Task(hub_name)
-    resumed.resume(store.snapshot(infos[RESUME_AT - 1]))
-    for _ in range(RESUME_AT, STEPS):
-        resumed.train()
-    if not all(map(torch.equal, resumed.model.parameters(), task.model.parameters())):
+    store = ckptdb.open(folder)
+    print("\nstep    loss     written   full rewrite")
+    for info in store.snapshots():
+        sizes = f"{info.bytes_written / 1e6:7.1f} MB  {resumed.size() / 1e6:10.1f} MB"
+        print(f"{info.step:4}  {info.properties['loss']:6.3f}  {sizes}")
+
+    unbroken = Task(hub_name)
+    for _ in range(STEPS):
+        unbroken.step()
+    if not all(map(torch.equal, resumed.model.parameters(), unbroken.model.parameters())):
         raise SystemExit("The resumed run has diverged.")
-    print(f"A new model, resumed from step {RESUME_AT}, reached step {STEPS} with the same bits.\n")
+    print(f"\nIt reached step {STEPS} with the same bits as a run that was never stopped.\n")
 
-    table = store.snapshot().tensor(f"model/{next(iter(task.model.state_dict()))}")
+    table = store.snapshot().tensor(f"model/{next(iter(resumed.model.state_dict()))}")
     print(f"A slice of {table.name} {list(table.shape)}, reading only the page that holds it:")
     print(table[100:102, :4])
 
@@ -96,7 +101,7 @@ def main() -> None:
     parser.add_argument("--store", type=Path, help="a folder to keep the store in")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        run(ckptdb.open(arguments.store or scratch, "a"), arguments.model)
+        run(arguments.store or Path(scratch), arguments.model)
 
 
 if __name__ == "__main__":

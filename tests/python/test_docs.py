@@ -22,10 +22,10 @@ def test_a_snippet_runs(code, tmp_path):
     run_python(code, cwd=tmp_path)
 
 
-def test_the_demo_resumes_and_writes_less_than_a_rewrite(tmp_path):
+def test_the_demo_survives_a_kill_and_writes_less_than_a_rewrite(tmp_path):
     command = [sys.executable, ROOT / "docs/examples/demo.py", "--store", tmp_path]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "with the same bits" in output
+    assert re.search("gets SIGKILL .* starts after step [345].* with the same bits", output, re.S)
     first, *later = ckptdb.open(tmp_path).snapshots()
     assert later[-1].properties["loss"] < first.properties["loss"]
     assert all(info.bytes_written < first.bytes_written / 2 for info in later)

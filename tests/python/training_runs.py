@@ -117,7 +117,7 @@ def in_lightning(setting, loader_type=StatefulDataLoader, **when):
     module = Lit(setting)
     checkpoint = lightning.pytorch.callbacks.ModelCheckpoint(
         setting.folder,
-        save_top_k=0,
+        save_top_k=int(bool(setting.every)),
         save_last=bool(setting.every),
         enable_version_counter=False,
         **(when or {"every_n_train_steps": setting.every}),
