@@ -38,10 +38,13 @@ def test_a_run_resumes_exactly_from_every_step(run, tmp_path_factory):
 
 @pytest.mark.parametrize("loader_type", [DataLoader, runs.StatefulDataLoader])
 def test_lightning_resumes_exactly_from_the_end_of_an_epoch(loader_type, tmp_path):
-    _, expected = runs.in_lightning(Setting(tmp_path, every=0), loader_type)
+    def run(**options):
+        return runs.in_lightning(Setting(tmp_path, **options), loader_type, by_epoch=True)
+
+    _, expected = run(every=0)
     with pytest.raises(InterruptedError):
-        runs.in_lightning(Setting(tmp_path, stop_at=BATCHES + 1), loader_type, every_n_epochs=1)
-    assert runs.in_lightning(Setting(tmp_path, seed=1), loader_type) == (BATCHES, expected)
+        run(stop_at=BATCHES + 1)
+    assert run(seed=1) == (BATCHES, expected)
 
 
 class Doomed(Setting):

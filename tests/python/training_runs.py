@@ -113,17 +113,18 @@ def lightning_trainer(checkpoint, **options):
     )
 
 
-def in_lightning(setting, loader_type=StatefulDataLoader, **when):
+def in_lightning(setting, loader_type=StatefulDataLoader, by_epoch=False):
     module = Lit(setting)
     checkpoint = lightning.pytorch.callbacks.ModelCheckpoint(
         setting.folder,
         save_top_k=int(bool(setting.every)),
         save_last=bool(setting.every),
         enable_version_counter=False,
-        **(when or {"every_n_train_steps": setting.every}),
+        **({} if by_epoch else {"every_n_train_steps": setting.every}),
     )
     loader = loader_type(examples(), batch_size=2, shuffle=True)
-    lightning_trainer(checkpoint).fit(module, loader, ckpt_path="last")
+    length = {"max_steps": -1, "max_epochs": 3} if by_epoch else {}
+    lightning_trainer(checkpoint, **length).fit(module, loader, ckpt_path="last")
     return module.first, digest(module)
 
 

@@ -34,7 +34,7 @@ def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
     # A channels-last weight of 1x1 kernels is contiguous both ways, and its strides tell which.
     if not tensor.is_contiguous() or (len(shape) >= 4 and list(strides) != dense_strides(shape)):
         attributes = dim_order_attribute(shape, strides)
-    if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
+    if tensor.requires_grad or type(tensor) is torch.nn.Parameter:
         attributes["requires_grad"] = tensor.requires_grad
     return attributes
 
