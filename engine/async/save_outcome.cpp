@@ -29,7 +29,8 @@ std::shared_ptr<SaveOutcome> SaveOutcome::start(std::function<SnapshotInfo()> wo
   outcome->is_seen_ = is_seen;
 
   const auto lock = hold_off_forks();
-  // Again in a child, since handlers run last first and it may have added some that this must precede.
+  // Again in a child, since handlers run last first and it may have added some that this must
+  // precede.
   static pid_t registered_by = 0;
   if (std::exchange(registered_by, outcome->process_) != outcome->process_) {
     (void)std::atexit(drain_at_exit);

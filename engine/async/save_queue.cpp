@@ -131,9 +131,9 @@ std::shared_ptr<SaveOutcome> SaveQueue::add(const Value& state, const SaveOption
   lock.unlock();
 
   // One copy of the state in all. A save that is alone also gets what its chunks waste.
-  const std::uint64_t budget = limits.staging_budget.value_or(
-      earlier ? job->size() + kSpareChunks * StagingPool::kChunkSize
-              : std::numeric_limits<std::uint64_t>::max());
+  const std::uint64_t budget =
+      limits.staging_budget.value_or(earlier ? job->size() + kSpareChunks * StagingPool::kChunkSize
+                                             : std::numeric_limits<std::uint64_t>::max());
   try {
     job->capture.run(*own.pool, budget, options.progress);
     if (async.once_captured) {

@@ -62,8 +62,8 @@ class SavedTable {
 
   const NewPage& with_bytes(std::size_t at) {
     if (fresh_[at].bytes.empty()) {
-      const auto bytes = out_.pages.staging(job_.range().size)
-                             .subspan(at * job_.paging().page_size, size_of(at));
+      const auto bytes =
+          out_.pages.staging(job_.range().size).subspan(at * job_.paging().page_size, size_of(at));
       out_.pages.reader().read((*staged_)[at].stored, bytes);
       fresh_[at] = job_.describe(bytes, fresh_[at].page.hash);
     }
@@ -96,9 +96,9 @@ class SavedTable {
     std::optional<Page> page;
     succeeds_undamaged([&] { page = build_on_earlier(at); });
     // What changes throughout at every save will not be read back to make a patch.
-    return page
-               ? std::move(*page)
-               : out_.pages.write_plain(with_bytes(at), is_alike(at) ? Caching::Keep : Caching::Bypass);
+    return page ? std::move(*page)
+                : out_.pages.write_plain(with_bytes(at),
+                                         is_alike(at) ? Caching::Keep : Caching::Bypass);
   }
 
   std::optional<Page> build_on_earlier(std::size_t at) {

@@ -31,11 +31,15 @@ class HeldWriters {
 };
 
 TEST_CASE("each save has the values of its call, under any budget") {
-  const auto budget = GENERATE(as<std::optional<std::uint64_t>>{}, std::nullopt, 0, 8 * kPage, 40 * kPage);
+  const auto budget =
+      GENERATE(as<std::optional<std::uint64_t>>{}, std::nullopt, 0, 8 * kPage, 40 * kPage);
   const Scratch scratch(Scratch::kInMemory);
-  const Store store = Store::open(scratch.path(), {.mode = Mode::Append, .threads = 2, .staging_budget = budget});
+  const Store store =
+      Store::open(scratch.path(), {.mode = Mode::Append, .threads = 2, .staging_budget = budget});
   std::mt19937_64 random(1);
-  Blobs blobs{{"big", random_bytes(70 * kPage + 5, 1)}, {"small", random_bytes(100, 2)}, {"zero", Bytes(kPage)}};
+  Blobs blobs{{"big", random_bytes(70 * kPage + 5, 1)},
+              {"small", random_bytes(100, 2)},
+              {"zero", Bytes(kPage)}};
   std::vector<std::pair<PendingSave, Blobs>> saves;
   for (std::int64_t step = 1; step <= 5; ++step) {
     for (auto& [name, bytes] : blobs) {
@@ -56,7 +60,8 @@ TEST_CASE("each save has the values of its call, under any budget") {
 
 TEST_CASE("a page that was not copied is read back if the save before it changed that page") {
   const Scratch scratch;
-  const Store store = Store::open(scratch.path(), {.mode = Mode::Append, .staging_budget = 8 * kPage});
+  const Store store =
+      Store::open(scratch.path(), {.mode = Mode::Append, .staging_budget = 8 * kPage});
   const Blobs first{{"w", random_bytes(30 * kPage, 1)}};
   store.save(state_of(first));
   Blobs second = first;
@@ -96,7 +101,8 @@ TEST_CASE("stable memory is not copied") {
 TEST_CASE("a failure at any call is reported once, and the next save works") {
   const auto budget = GENERATE(as<std::optional<std::uint64_t>>{}, std::nullopt, 0);
   const Scratch scratch(Scratch::kInMemory);
-  const Store store = Store::open(scratch.path(), {.mode = Mode::Append, .threads = 1, .staging_budget = budget});
+  const Store store =
+      Store::open(scratch.path(), {.mode = Mode::Append, .threads = 1, .staging_budget = budget});
   save_step(store, 1);
   std::atomic<std::size_t> calls = 1;
   for (std::size_t nth = 1; calls >= nth; ++nth) {
@@ -130,9 +136,11 @@ TEST_CASE("a failure goes to whoever asks first") {
 
 TEST_CASE("a save that its caller gives up commits nothing") {
   const Scratch scratch;
-  const Store store = Store::open(scratch.path(), {.mode = Mode::Append, .staging_budget = GENERATE(0U, 1U << 30U)});
+  const Store store = Store::open(
+      scratch.path(), {.mode = Mode::Append, .staging_budget = GENERATE(0U, 1U << 30U)});
   const auto refuse = [] { throw Error(ErrorCode::Conflict, "refused"); };
-  CHECK(fails(ErrorCode::Conflict, "refused", [&] { store.save_async(state_of(blobs_at(1)), {}, {refuse}); }));
+  CHECK(fails(ErrorCode::Conflict, "refused",
+              [&] { store.save_async(state_of(blobs_at(1)), {}, {refuse}); }));
   CHECK(store.save(1).id == 1);
   CHECK(garbage_in(scratch.path()).empty());
 }
@@ -165,7 +173,8 @@ TEST_CASE("exit finishes a pending save, and fails if that does") {
     // Runs after the library's handler, which is registered later, and spares the test's own.
     (void)std::atexit([] { ::_exit(0); });
     const Store store = open_to_append(scratch.path());
-    store.save_async(state_of(blobs_at(1)), {.parent = is_healthy ? std::nullopt : std::optional<Ref>("missing")});
+    store.save_async(state_of(blobs_at(1)),
+                     {.parent = is_healthy ? std::nullopt : std::optional<Ref>("missing")});
     std::exit(0);
   });
   CHECK(child.succeeds() == is_healthy);

@@ -58,12 +58,13 @@ def test_a_save_waits_while_too_many_are_in_flight(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("budget", "changed", "low", "high"), [(None, 200, 190, 260), (None, 10, 0, 60), (16, 200, 0, 70)]
+    ("budget", "changed", "low", "high"),
+    [(None, 200, 190, 260), (None, 10, 0, 60), (16, 200, 0, 70)],
 )
 def test_staging_holds_what_changed_within_its_budget(tmp_path, budget, changed, low, high):
     script = """
-        import ckptdb, numpy as np, re, sys
-        status = lambda field: int(re.findall(field + r":\\s*(\\d+)", open("/proc/self/status").read())[0])
+        import ckptdb, numpy as np, sys
+        status = lambda field: int(open("/proc/self/status").read().split(field)[1].split()[1])
         budget, changed = eval(sys.argv[2]), int(sys.argv[3])
         store = ckptdb.open(sys.argv[1], "a", threads=2, staging_budget=budget and budget << 20)
         table = np.random.default_rng(0).random((200, 2**17))
@@ -177,4 +178,6 @@ def test_a_child_starts_with_none_of_its_parents_saves(store):
             signal.alarm(60)
             os._exit(store.save_async(np.ones(10**6), branch="child").exception() is not None)
     assert os.waitpid(child, 0)[1] == 0
-    assert_same([store.load(future.result()), store.load("child")], [np.arange(1e6), np.ones(10**6)])
+    assert_same(
+        [store.load(future.result()), store.load("child")], [np.arange(1e6), np.ones(10**6)]
+    )

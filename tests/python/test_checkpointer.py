@@ -319,7 +319,10 @@ def test_a_strict_restore_changes_nothing_and_a_loose_one_lists_the_rest(store):
     ],
 )
 def test_what_cannot_fit_is_refused_even_by_a_loose_restore(store, text, change):
-    objects = {"model": (model := nn.Linear(4, 4)), "optimizer": torch.optim.Adam(model.parameters())}
+    objects = {
+        "model": (model := nn.Linear(4, 4)),
+        "optimizer": torch.optim.Adam(model.parameters()),
+    }
     saved(store, objects)
     with pytest.raises(ckptdb.InvalidArgumentError, match=text):
         Checkpointer(store, change(objects)).restore(strict=False)

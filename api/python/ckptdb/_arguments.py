@@ -188,6 +188,6 @@ class SaveOptions:
     @classmethod
     def of(cls, caller: str, options: Mapping[str, Any]) -> "SaveOptions":
         """From the keywords that `caller` passes on."""
-        if unknown := options.keys() - cls.__init__.__kwdefaults__.keys():
+        if unknown := options.keys() - (cls.__init__.__kwdefaults__ or {}).keys():
             raise UnsupportedError(f"{caller} has no option {unknown.pop()!r}")
         return cls(**options)

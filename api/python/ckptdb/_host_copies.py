@@ -27,14 +27,19 @@ class HostCopies:
 
     def of(self, tensor: torch.Tensor, *, may_wait: bool) -> torch.Tensor:
         """If `may_wait`, it is not filled until `wait` returns."""
-        view = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        key = (*view, tensor.is_conj(), tensor.is_neg())
-        if key not in self._copies:
-            plain = tensor.detach().resolve_conj().resolve_neg()
-            self._copies[key] = (
-                self._pinned(plain, may_wait) if plain.is_cuda else plain.to("cpu", copy=True)
-            )
-        return self._copies[key]
+        is_conj, is_neg = tensor.is_conj(), tensor.is_neg()
+        view = (tensor.get_device(), tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        key = (*view, is_conj, is_neg)
+        if (copy := self._copies.get(key)) is None:
+            plain = tensor.detach() if tensor.requires_grad else tensor
+            if is_conj or is_neg:
+                plain = plain.resolve_conj().resolve_neg()
+            if plain.is_cuda:
+                copy = self._pinned(plain, may_wait)
+            else:
+                copy = plain.clone() if plain.is_cpu else plain.cpu()
+            self._copies[key] = copy
+        return copy
 
     def wait(self) -> None:
         for event in self._events:

@@ -15,17 +15,17 @@ from ._layout import TensorInfo, dense_strides, dim_order_attribute
 KINDS: dict[type, str] = {torch.Tensor: "torch.Tensor", torch.nn.Parameter: "torch.nn.Parameter"}
 
 
-def _check_has_data(tensor: torch.Tensor) -> None:
+def _checked_storage(tensor: torch.Tensor) -> torch.UntypedStorage:
     if tensor.is_meta:
         raise UnsupportedError("it is on the meta device, and so has no data")
-    if getattr(tensor, "ds_numel", 0) > tensor.numel():
+    count, storage = tensor.numel(), tensor.untyped_storage()
+    if getattr(tensor, "ds_numel", 0) > count:
         raise UnsupportedError("it is partitioned across ranks, and empty on this one")
-    if tensor.numel() == 0:
-        return
     # FSDP, for one, frees a parameter's storage and leaves its shape.
     needed = (int(tensor.storage_offset()) + span_of(tensor)) * tensor.element_size()
-    if tensor.untyped_storage().nbytes() < needed:
+    if count > 0 and storage.nbytes() < needed:
         raise UnsupportedError("its storage has been freed, or is held by another rank")
+    return storage
 
 
 def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
@@ -44,26 +44,23 @@ class _Watch:
     a write through `.data` or NumPy leaves the version as it was.
     """
 
-    _GLANCE = 64
+    __slots__ = ("_first", "_last", "_seen", "_tensor", "name")
 
     def __init__(self, name: str, tensor: torch.Tensor) -> None:
         self.name = name
         self._tensor = tensor
         size = span_of(tensor) * tensor.element_size() if tensor.is_cpu else 0
-        self._length = min(size, self._GLANCE)
-        self._first = tensor.data_ptr()
-        self._last = self._first + size - self._length
+        glance, start = min(size, 64), tensor.data_ptr()
+        self._first = start, glance
+        self._last = start + size - glance, glance
         self._seen = self._look()
 
     def has_changed(self) -> bool:
         return self._look() != self._seen
 
     def _look(self) -> tuple[int, bytes, bytes]:
-        return (
-            0 if self._tensor.is_inference() else self._tensor._version,
-            ctypes.string_at(self._first, self._length),
-            ctypes.string_at(self._last, self._length),
-        )
+        version = 0 if self._tensor.is_inference() else self._tensor._version
+        return version, ctypes.string_at(*self._first), ctypes.string_at(*self._last)
 
 
 class Describer:
@@ -91,7 +88,7 @@ class Describer:
         return _torch_values.encode_tensor(value)
 
     def _describe(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
-        _check_has_data(tensor)
+        self._storages.append(_checked_storage(tensor))
         is_plain = tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg()
         is_late = self._late is not None and id(tensor) in self._late
         in_place = is_plain and (is_late or self._late is None)
@@ -99,8 +96,8 @@ class Describer:
         host = tensor if in_place else self.copies.of(tensor, may_wait=is_late)
         if is_late:
             self._watched.append(_Watch(name, tensor))
-        self._storages.append(host.untyped_storage())
-        self._described.append((tensor, host))
+        if self._to_fill:
+            self._described.append((tensor, host))
         item_size = host.element_size()
         return _core.Tensor(
             _torch_values.name_of(host.dtype),
@@ -131,7 +128,7 @@ class Describer:
                 )
 
     def release_originals(self) -> None:
-        self._storages, self._described, self._watched = [], [], []
+        self._storages, self._watched = [], []
 
 
 def dtype_of(info: TensorInfo) -> torch.dtype:

@@ -50,7 +50,9 @@ class CheckpointIO(TorchCheckpointIO):
             _pointers.write(file, _pointers.STORE_NAME, store.save(state, **options))
             _pointers.sweep(store, file.parent.iterdir())
 
-    def load_checkpoint(self, path: PathArgument, *arguments: Any, **options: Any) -> dict[str, Any]:
+    def load_checkpoint(
+        self, path: PathArgument, *arguments: Any, **options: Any
+    ) -> dict[str, Any]:
         """Tensors come back on the CPU."""
         snap = None if "://" in str(path) else _pointers.follow(Path(path))
         if snap is None:
@@ -58,7 +60,9 @@ class CheckpointIO(TorchCheckpointIO):
             return ordinary
         with snap:
             state: dict[str, Any] = snap.load()
-        return _renamed(state, "model", "state_dict") if snap.info.properties[_HAS_MODULE] else state
+        return (
+            _renamed(state, "model", "state_dict") if snap.info.properties[_HAS_MODULE] else state
+        )
 
     def remove_checkpoint(self, path: PathArgument) -> None:
         file = _local(path)
@@ -92,7 +96,13 @@ class RandomState(Callback):
         restored, self._restored = self._restored, None
         if restored is None:
             return
+        loop = trainer.fit_loop
+        # Lightning forgets stateful loaders between epochs, though their order depends on the past.
+        if forgotten := loop._combined_loader_states_to_load:
+            loop._combined_loader._load_state_dicts(forgotten)
+            loop._combined_loader_states_to_load = []
+            iter(loop._data_fetcher)
         set_global_state(restored["state"])
         if restored["ends_epoch"]:
-            # Lightning began the next epoch's data too early, and with other seeds.
-            iter(trainer.fit_loop._data_fetcher)
+            # It also began the next epoch's data too early, and with other seeds.
+            iter(loop._data_fetcher)

@@ -23,9 +23,9 @@ _DRAFTS = "_unfinished"
 class Trainer(transformers.Trainer):
     """A Trainer whose checkpoints share one store in `output_dir`.
 
-    Each checkpoint-N folder has the usual small files, and a pointer in place of the weights and the
-    optimizer. It appears only once it is complete and durable. Ordinary checkpoints resume too, and
-    `save_model` writes the usual files.
+    Each checkpoint-N folder has the usual small files, and a pointer in place of the weights and
+    the optimizer. It appears only once it is complete and durable. Ordinary checkpoints resume too,
+    and `save_model` writes the usual files.
     """
 
     _drafts: Path | None = None
@@ -110,7 +110,7 @@ class Trainer(transformers.Trainer):
             Path(output_dir).mkdir(parents=True, exist_ok=True)
             model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
             for part in (getattr(model, "config", None), self.processing_class):
-                if hasattr(part, "save_pretrained"):
+                if part is not None and hasattr(part, "save_pretrained"):
                     part.save_pretrained(output_dir)
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:

@@ -35,11 +35,14 @@ void make_save_options(SaveOptions* self, std::optional<std::int64_t> step,
 }
 
 Store open(const std::filesystem::path& path, bool append, unsigned threads,
-           std::optional<std::uint64_t> private_memory_limit, std::optional<std::uint64_t> staging_budget, unsigned saves_in_flight) {
+           std::optional<std::uint64_t> private_memory_limit,
+           std::optional<std::uint64_t> staging_budget, unsigned saves_in_flight) {
   const OpenOptions options{.mode = append ? Mode::Append : Mode::Read,
                             .threads = threads,
                             .while_waiting = check_signals,
-                            .private_memory_limit = private_memory_limit, .staging_budget = staging_budget, .saves_in_flight = saves_in_flight};
+                            .private_memory_limit = private_memory_limit,
+                            .staging_budget = staging_budget,
+                            .saves_in_flight = saves_in_flight};
   return without_gil([&] { return Store::open(path, options); });
 }
 
@@ -136,7 +139,8 @@ void annotate(const Store& self, nb::handle ref, const nb::dict& properties) {
 std::vector<SnapshotId> prune(const Store& self, std::optional<std::uint64_t> keep_last,
                               std::optional<std::int64_t> keep_every, nb::handle keep_best,
                               nb::handle branch, bool dry_run, std::vector<SnapshotId> keep) {
-  PruneOptions options{keep_last, keep_every, std::nullopt, to_optional_text(branch), dry_run, std::move(keep)};
+  PruneOptions options{keep_last, keep_every,     std::nullopt, to_optional_text(branch),
+                       dry_run,   std::move(keep)};
   if (!keep_best.is_none()) {
     options.keep_best = {to_text(keep_best[0]),
                          to_text(keep_best[1]) == "min" ? Goal::Min : Goal::Max,
@@ -170,7 +174,8 @@ void bind_store(nb::module_& module) {
   nb::class_<PendingSave>(module, "PendingSave").def("get", result_of);
 
   nb::class_<Store>(module, "Store")
-      .def_static("open", open, "path"_a, "append"_a, "threads"_a, "private_memory_limit"_a.none(), "staging_budget"_a.none(), "saves_in_flight"_a)
+      .def_static("open", open, "path"_a, "append"_a, "threads"_a, "private_memory_limit"_a.none(),
+                  "staging_budget"_a.none(), "saves_in_flight"_a)
       .def("path", &Store::path)
       .def("save", save, "state"_a.none(), "adapt"_a, "options"_a)
       .def("save_async", save_async, "tree"_a, "options"_a, "once_captured"_a)

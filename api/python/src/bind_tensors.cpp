@@ -17,8 +17,12 @@ using namespace nb::literals;
 void make_tensor(Tensor* self, std::string_view dtype, Shape shape, std::uintptr_t address,
                  Strides strides, bool writable, bool big_endian, bool untouched, bool stable,
                  std::string_view kind, const nb::dict& attributes) {
-  const Memory memory{std::bit_cast<const std::byte*>(address), std::move(strides), writable,
-                      big_endian, untouched, stable};
+  const Memory memory{std::bit_cast<const std::byte*>(address),
+                      std::move(strides),
+                      writable,
+                      big_endian,
+                      untouched,
+                      stable};
   new (self) Tensor{to_dtype(dtype), std::move(shape), memory, std::string(kind),
                     to_properties(attributes)};
 }
@@ -34,8 +38,8 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
 void bind_tensors(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def("__init__", make_tensor, "dtype"_a, "shape"_a, "address"_a, "strides"_a,
-           "writable"_a = false, "big_endian"_a = false, "untouched"_a = false, "stable"_a = false, "kind"_a = "",
-           "attributes"_a = nb::dict());
+           "writable"_a = false, "big_endian"_a = false, "untouched"_a = false, "stable"_a = false,
+           "kind"_a = "", "attributes"_a = nb::dict());
 
   static const std::array<PyType_Slot, 2> kBufferSlots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}}};

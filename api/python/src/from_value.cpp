@@ -152,7 +152,8 @@ nb::list children_in(const Value& tree, nb::handle parent) {
     return children_in(tagged->content, parent);
   }
   const auto* entries = tree.get_if<Dict>();
-  std::vector<std::string> names = entries != nullptr ? key_names(*entries) : std::vector<std::string>();
+  std::vector<std::string> names =
+      entries != nullptr ? key_names(*entries) : std::vector<std::string>();
   const auto* tuple = tree.get_if<Tuple>();
   const List* items = tuple != nullptr ? &tuple->items : tree.get_if<List>();
   while (items != nullptr && names.size() < items->size()) {

@@ -43,7 +43,9 @@ class RestoreStatus:
         return list(now.unexpected) if (now := self._now()) else []
 
     def __repr__(self) -> str:
-        return f"<RestoreStatus step={self.step} missing={self.missing} unexpected={self.unexpected}>"
+        return (
+            f"<RestoreStatus step={self.step} missing={self.missing} unexpected={self.unexpected}>"
+        )
 
     def _now(self) -> Restoration | None:
         if self._deferred is not None:
@@ -214,9 +216,7 @@ class Checkpointer:
             return
         keep = [] if self._source is None else [self._source.id]
         try:
-            native.prune(
-                self._keep_last, None, self._keep_best, self._branch, False, keep
-            )
+            native.prune(self._keep_last, None, self._keep_best, self._branch, False, keep)
         except Error as error:
             # The snapshot is durable, so its save has not failed.
             warnings.warn(f"old snapshots were not pruned: {error}", stacklevel=1)

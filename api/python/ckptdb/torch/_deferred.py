@@ -7,9 +7,15 @@ from typing import Any
 from torch import nn
 from torch.nn.modules import module as module_hooks
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
 from ._graph import Graph
 from ._restore import Restoration
+
+
+def _remove(handles: list[RemovableHandle]) -> None:
+    for handle in handles:
+        handle.remove()
 
 
 class Deferred:
@@ -31,7 +37,7 @@ class Deferred:
             ),
             register_optimizer_step_pre_hook(lambda *_: own.catch_up()),
         ]
-        self.stop = weakref.finalize(self, lambda: [handle.remove() for handle in handles])
+        self.stop = weakref.finalize(self, _remove, handles)
 
     def catch_up(self) -> None:
         for parameter, version, names in self._early:

@@ -67,7 +67,9 @@ class TrainingState:
         if not isinstance(value, nn.Parameter):
             return value
         # A subclass is saved as state_dict() would give it.
-        plain = value if type(value) in KINDS else value.detach().requires_grad_(value.requires_grad)
+        plain = (
+            value if type(value) in KINDS else value.detach().requires_grad_(value.requires_grad)
+        )
         self.steady.add(id(plain))
         return plain
 

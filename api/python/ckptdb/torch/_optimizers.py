@@ -49,7 +49,9 @@ def check_fits(optimizer: Optimizer, where: str, live: list[list[str]], stored: 
     # Its state is flat vectors over all parameters, kept under the first.
     saved = [group["params"] for group in stored["param_groups"]]
     if isinstance(optimizer, torch.optim.LBFGS) and live != saved:
-        raise InvalidArgumentError(f"{where!r} is LBFGS, and needs its parameters in their old order")
+        raise InvalidArgumentError(
+            f"{where!r} is LBFGS, and needs its parameters in their old order"
+        )
 
 
 def stored_group(listed: list[str], position: int, groups: list[Any]) -> dict[str, Any] | None:

@@ -159,7 +159,9 @@ class _Plan:
             return
         info = self._stored.tensor(name)
         if nn.parameter.is_lazy(tensor):
-            self._before.append(lambda: tensor.materialize(info.shape, dtype=self._stored.dtype(name)))
+            self._before.append(
+                lambda: tensor.materialize(info.shape, dtype=self._stored.dtype(name))
+            )
         else:
             self._stored.check_fits(name, tensor)
         self._to_fill[id(tensor)] = name, tensor
@@ -177,7 +179,9 @@ class _Plan:
             name = child_name(place, key)
             if name not in spare:
                 is_optional = not entry.is_persistent or nn.parameter.is_lazy(entry.value)
-                if not is_optional and not (contents.is_own(entry.value) and id(entry.value) in found):
+                if not is_optional and not (
+                    contents.is_own(entry.value) and id(entry.value) in found
+                ):
                     self.missing.append(name)
                 continue
             del spare[name]
