@@ -22,6 +22,8 @@ class SaveOutcome {
   [[nodiscard]] bool is_done() const;
   /// `while_waiting` is as in OpenOptions. Throws InvalidArgument in the child of a fork.
   void wait(const std::function<void()>& while_waiting = {}) const;
+  /// The same, for the process that began it.
+  void join() const { result_.wait(); }
   /// Once it is done: returns or throws what `work` did, which is then seen.
   SnapshotInfo get();
   /// Once it is done: throws its failure, unless that has been seen.

@@ -100,7 +100,7 @@ SaveQueue::~SaveQueue() {
   if (::getpid() != process_) {
     (void)line_.release();
   } else if (!line_->outcomes.empty()) {
-    line_->outcomes.back()->wait();
+    line_->outcomes.back()->join();
   }
 }
 
@@ -126,7 +126,7 @@ std::shared_ptr<SaveOutcome> SaveQueue::add(const Value& state, const SaveOption
   auto lock = own.wait_for_fewer(in_flight, limits);
   own.report();
   const auto earlier = own.unfinished_from_end(1);
-  const auto outcome = own.outcomes.emplace_back(SaveOutcome::start(
+  auto outcome = own.outcomes.emplace_back(SaveOutcome::start(
       [job, earlier, pool = own.pool] { return job->write(earlier, *pool); }, async.is_watched));
   lock.unlock();
 

@@ -175,7 +175,7 @@ TEST_CASE("exit finishes a pending save, and fails if that does") {
     const Store store = open_to_append(scratch.path());
     store.save_async(state_of(blobs_at(1)),
                      {.parent = is_healthy ? std::nullopt : std::optional<Ref>("missing")});
-    std::exit(0);
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe): exit beside a thread is the subject.
   });
   CHECK(child.succeeds() == is_healthy);
   CHECK(Store::open(scratch.path()).snapshots().size() == (is_healthy ? 1 : 0));
