@@ -4,7 +4,8 @@ add_library(ckptdb_test_support STATIC ${support_sources} fuzz/targets.cpp)
 target_include_directories(ckptdb_test_support PUBLIC cpp ${PROJECT_SOURCE_DIR}/engine
                            ${PROJECT_SOURCE_DIR}/api/formats)
 target_link_libraries(ckptdb_test_support PUBLIC ckptdb_static fmt::fmt system::zstd Threads::Threads)
-target_compile_definitions(ckptdb_test_support PUBLIC CKPTDB_SANITIZED=$<BOOL:${CKPTDB_SANITIZE}>)
+string(COMPARE NOTEQUAL "${CKPTDB_SANITIZE}" "" is_sanitized)
+target_compile_definitions(ckptdb_test_support PUBLIC CKPTDB_SANITIZED=${is_sanitized})
 ckptdb_warnings(ckptdb_test_support)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)

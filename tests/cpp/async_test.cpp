@@ -104,8 +104,9 @@ TEST_CASE("a failure at any call is reported once, and the next save works") {
   const Store store =
       Store::open(scratch.path(), {.mode = Mode::Append, .threads = 1, .staging_budget = budget});
   save_step(store, 1);
-  std::atomic<std::size_t> calls = 1;
-  for (std::size_t nth = 1; calls >= nth; ++nth) {
+  std::atomic<std::size_t> calls = 0;
+  // Until there is a run with too few calls for the fault to strike.
+  for (std::size_t nth = 1; calls >= nth - 1; ++nth) {
     std::optional<Error> error;
     {
       calls = 0;
@@ -120,6 +121,7 @@ TEST_CASE("a failure at any call is reported once, and the next save works") {
     save_step(store, 1, {.full = true});
     store.prune({.keep_last = 1});
   }
+  CHECK(calls > 20);
   CHECK(garbage_in(scratch.path()).empty());
 }
 

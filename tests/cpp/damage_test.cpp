@@ -53,7 +53,9 @@ TEST_CASE("a bit flipped anywhere gives the right data or a Corruption error") {
   for (const fs::path& file : files_in(path)) {
     const Bytes content = read_file(file);
     for (std::size_t at = 0; at < content.size(); at += is_padding(content, at) ? 8 : 1) {
-      if (is_padding(content, at) && at % 4096 >= 8) {
+      // Under a sanitizer each try is slow, and most bytes of a segment take the same path.
+      const bool is_sampled = kIsSanitized && !is_long_run() && content.size() > 4096;
+      if ((is_padding(content, at) && at % 4096 >= 8) || (is_sampled && at % 5 != 0)) {
         continue;
       }
       for (unsigned bit = is_long_run() ? 0 : at % 8; bit < 8; bit += is_long_run() ? 1 : 8) {

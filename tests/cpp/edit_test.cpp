@@ -217,7 +217,9 @@ TEST_CASE("after a commit that fails at any call, the same edit commits whole") 
   store.save(state_of(blobs));
   const Transaction edit = store.edit({.private_memory_budget = GENERATE(std::uint64_t{0}, kPage)});
   const auto bytes = edit.tensor("w").bytes();
-  for (std::size_t nth = 1, calls = 1; calls >= nth; ++nth) {
+  std::size_t calls = 0;
+  // Until there is a commit with too few calls for the fault to strike.
+  for (std::size_t nth = 1; calls >= nth - 1; ++nth) {
     bytes[nth] = blobs["w"][nth] ^= std::byte{1};
     {
       calls = 0;
@@ -229,10 +231,8 @@ TEST_CASE("after a commit that fails at any call, the same edit commits whole") 
     REQUIRE(same_bytes(bytes, blobs["w"]));
     store.save(state_of(blobs), {.branch = "other", .full = true});
     store.prune({.keep_last = 1});
-    if (nth > 400) {
-      break;  // Each commit adds a patch, and so some calls.
-    }
   }
+  CHECK(calls > 20);
 }
 
 TEST_CASE("a branch that moves at the last moment refuses the commit") {

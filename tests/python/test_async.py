@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -120,6 +121,19 @@ def test_a_failure_that_is_seen_is_not_raised_again(store):
     failing = store.save_async({}, parent="nothing")
     assert isinstance(failing.exception(), ckptdb.NotFoundError)
     assert store.save_async({}).result().id == 1
+
+
+def test_a_callback_may_use_the_store_and_hides_no_failure(store):
+    def tag(future):
+        time.sleep(0.1)
+        store.tag("first", future.result())
+
+    with held_writers(store):
+        store.save_async({}).add_done_callback(tag)
+        store.save_async({}, parent="nothing")
+    with pytest.raises(ckptdb.NotFoundError, match="nothing"):
+        store.close()
+    assert ckptdb.open(store.path).snapshot("first").info.id == 1
 
 
 SCRIPT = """

@@ -246,6 +246,37 @@ def test_plain_values_come_back_in_their_stored_structure(store):
     assert objects["history"] is kept
 
 
+def test_inner_containers_are_refilled_and_tuples_rebuilt(store):
+    saved(store, {"log": {"losses": [1], "seen": {2}}, "pair": (torch.ones(1), 7)})
+    objects = {
+        "log": {"losses": (losses := []), "seen": (seen := {3})},
+        "pair": (torch.zeros(1), 0),
+    }
+    Checkpointer(store, objects).restore()
+    assert (losses, seen, objects["pair"]) == ([1], {2}, (1, 7))
+    assert objects["log"]["losses"] is losses
+
+
+def test_load_hooks_see_the_restored_values(store):
+    source, model, seen = nn.Linear(2, 2), nn.Linear(2, 2), []
+    model.register_load_state_dict_post_hook(lambda module, _: seen.append(module.bias.tolist()))
+    ckptdb.torch.load_module(model, saved(store, {"model": source}))
+    nn.init.zeros_(model.bias)
+    Checkpointer(store, {"model": model}).restore()
+    assert seen == [source.bias.tolist()] * 2
+
+
+def test_a_group_that_was_split_keeps_its_own_options(store):
+    model = nn.Linear(2, 2)
+    saved(store, {"model": model, "optimizer": torch.optim.SGD(model.parameters(), lr=1)})
+    split = torch.optim.SGD(
+        [{"params": [model.weight], "lr": 2}, {"params": [model.bias], "lr": 3}]
+    )
+    status = Checkpointer(store, {"model": model, "optimizer": split}).restore(strict=False)
+    assert status.missing == ["optimizer/param_groups/0", "optimizer/param_groups/1"]
+    assert [group["lr"] for group in split.param_groups] == [2, 3]
+
+
 def test_buffers_that_grow_or_appear_and_extra_state_come_back(store):
     class Cached(nn.Module):
         def __init__(self, length):

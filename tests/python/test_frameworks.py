@@ -36,15 +36,41 @@ def test_a_run_resumes_exactly_from_every_step(run, tmp_path_factory):
         assert run(Setting(folder, seed=1)) == (step, expected)
 
 
-@pytest.mark.parametrize("loader_type", [DataLoader, runs.StatefulDataLoader])
-def test_lightning_resumes_exactly_from_the_end_of_an_epoch(loader_type, tmp_path):
-    def run(**options):
-        return runs.in_lightning(Setting(tmp_path, **options), loader_type, by_epoch=True)
+EPOCHS = {"max_steps": -1, "max_epochs": 3}
+VALIDATED = {"module_type": runs.Validated}
+AFTER_VALIDATION = VALIDATED | {"when": {"save_on_train_epoch_end": False}}
 
-    _, expected = run(every=0)
-    with pytest.raises(InterruptedError):
-        run(stop_at=BATCHES + 1)
-    assert run(seed=1) == (BATCHES, expected)
+
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [
+        ({"when": {}, "loader_type": DataLoader, **EPOCHS}, [BATCHES]),
+        ({"when": {}, **EPOCHS}, [BATCHES]),
+        ({"when": {}}, [BATCHES]),
+        ({"when": {}, **VALIDATED, **EPOCHS}, [BATCHES]),
+        (VALIDATED | EPOCHS, [BATCHES, BATCHES + 1]),
+        (VALIDATED | {"val_check_interval": 1}, [BATCHES, BATCHES + 1]),
+        (AFTER_VALIDATION | EPOCHS, [BATCHES]),
+        (AFTER_VALIDATION | EPOCHS | {"loader_type": DataLoader}, [BATCHES]),
+        (AFTER_VALIDATION | {"val_check_interval": 1}, [BATCHES, BATCHES + 1]),
+    ],
+)
+def test_lightning_resumes_exactly_from_epochs_and_validations(options, steps, tmp_path):
+    _, expected = runs.in_lightning(Setting(tmp_path, every=0), **options)
+    for step in steps:
+        folder = tmp_path / str(step)
+        with pytest.raises(InterruptedError):
+            runs.in_lightning(Setting(folder, stop_at=step), **options)
+        assert runs.in_lightning(Setting(folder, seed=1), **options) == (step, expected)
+
+
+def test_any_hyperparameter_can_be_saved(tmp_path):
+    given = {"rate": 0.1, "data": tmp_path, "nested": {"kind": torch.nn.ReLU}}
+    ckptdb.lightning.CheckpointIO().save_checkpoint(
+        {"hyper_parameters": given}, tmp_path / "a.ckpt"
+    )
+    found = ckptdb.lightning.snapshot_of(tmp_path / "a.ckpt").load(root="hyper_parameters")
+    assert found == {"rate": 0.1, "data": repr(tmp_path), "nested": {"kind": repr(torch.nn.ReLU)}}
 
 
 class Doomed(Setting):
@@ -145,8 +171,8 @@ def test_the_trainer_rotates_and_loads_the_best_as_it_usually_does(limit, tmp_pa
     assert runs.digest(ours.model) == runs.digest(usual.model)
 
     ours.save_model(tmp_path / "saved")
-    best = ckptdb.open(tmp_path / "ours/_ckptdb").snapshots()[0]
-    ckptdb.export_file(ckptdb.open(tmp_path / "ours/_ckptdb").snapshot(best), tmp_path / "exported")
+    best = ckptdb.transformers.snapshot_of(ours.state.best_model_checkpoint)
+    ckptdb.export_file(best, tmp_path / "exported")
     for name in ("saved", "exported"):
         loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / name)
         assert runs.digest(loaded) == runs.digest(usual.model)

@@ -113,18 +113,25 @@ def lightning_trainer(checkpoint, **options):
     )
 
 
-def in_lightning(setting, loader_type=StatefulDataLoader, by_epoch=False):
-    module = Lit(setting)
+class Validated(Lit):
+    def val_dataloader(self):
+        return torch.utils.data.DataLoader(examples()[:1])
+
+    def validation_step(self, batch):
+        self.log("score", self.net(**batch).loss)
+
+
+def in_lightning(setting, loader_type=StatefulDataLoader, module_type=Lit, when=None, **options):
+    module = module_type(setting)
     checkpoint = lightning.pytorch.callbacks.ModelCheckpoint(
         setting.folder,
         save_top_k=int(bool(setting.every)),
         save_last=bool(setting.every),
         enable_version_counter=False,
-        **({} if by_epoch else {"every_n_train_steps": setting.every}),
+        **({"every_n_train_steps": setting.every} if when is None else when),
     )
     loader = loader_type(examples(), batch_size=2, shuffle=True)
-    length = {"max_steps": -1, "max_epochs": 3} if by_epoch else {}
-    lightning_trainer(checkpoint, **length).fit(module, loader, ckpt_path="last")
+    lightning_trainer(checkpoint, **options).fit(module, loader, ckpt_path="last")
     return module.first, digest(module)
 
 

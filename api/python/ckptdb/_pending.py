@@ -43,6 +43,14 @@ _unseen: dict[SaveFuture, None] = {}
 """Saves that are running, or whose failure nobody has seen, oldest first."""
 
 
+class _SaveThread(threading.Thread):
+    pass
+
+
+def _is_in_a_callback() -> bool:
+    return isinstance(threading.current_thread(), _SaveThread)
+
+
 class SaveLine:
     """One open store's saves. Each has a thread, which keeps its state's memory alive."""
 
@@ -72,7 +80,9 @@ class SaveLine:
         try:
             with self._lock:
                 _unseen[save.future] = None
-                threading.Thread(target=save.run, args=self._futures[-1:], daemon=False).start()
+                thread = _SaveThread(target=save.run, args=self._futures[-1:], daemon=False)
+                thread.start()
+                self._threads = [each for each in self._threads if each.is_alive()] + [thread]
                 self._futures.append(save.future)
             if late is None:
                 save.future._captured.result()
@@ -84,18 +94,24 @@ class SaveLine:
 
     def report(self) -> None:
         """Raise the first failure that nobody has seen, among the saves that have ended."""
+        if _is_in_a_callback():
+            return  # It would only be logged.
         with self._lock:
             while self._futures and self._futures[0].done():
                 if (future := self._futures.pop(0)) in _unseen:
                     future.result()
 
     def flush(self) -> None:
+        """Wait for every save and its callbacks, and report."""
         concurrent.futures.wait(list(self._futures))
+        for thread in [] if _is_in_a_callback() else self._threads:
+            thread.join()
         self.report()
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
         self._futures: list[SaveFuture] = []
+        self._threads: list[_SaveThread] = []
 
 
 class _Save:

@@ -65,6 +65,12 @@ def follow(path: Path) -> Snapshot | None:
     )
 
 
+def require(path: Path) -> Snapshot:
+    if (snap := follow(path)) is None:
+        raise NotFoundError(f"{str(path)!r} is missing, or was not written through ckptdb")
+    return snap
+
+
 def sweep(store: _store.Store, candidates: Iterable[Path]) -> None:
     """Removes the snapshots that none of these files leads to, but for heads and tagged ones."""
     # Listed first, so that a save which commits meanwhile is left alone.

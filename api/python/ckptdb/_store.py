@@ -227,9 +227,11 @@ class Store:
 
     def close(self) -> None:
         """Finish pending saves, and refuse further calls. Snapshots and mappings stay valid."""
-        line, self._line = self._line, None
-        if line is not None:
-            line.flush()
+        try:
+            if self._line is not None:
+                self._line.flush()
+        finally:
+            self._line = None
 
     def __enter__(self) -> "Store":
         return self

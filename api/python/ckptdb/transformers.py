@@ -9,15 +9,22 @@ from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, rotate_checkpoints
 
 from . import _pointers, _store
+from ._arguments import PathArgument
 from ._errors import UnsupportedError
+from ._snapshot import Snapshot
 from .torch._graph import Graph
 from .torch._layout import TrainingState
 from .torch._restore import Restoration
 
-__all__ = ["Trainer"]
+__all__ = ["Trainer", "snapshot_of"]
 
 _POINTER = "ckptdb.json"
 _DRAFTS = "_unfinished"
+
+
+def snapshot_of(checkpoint: PathArgument) -> Snapshot:
+    """Open the snapshot that a checkpoint-N folder stands for."""
+    return _pointers.require(Path(checkpoint) / _POINTER)
 
 
 class Trainer(transformers.Trainer):

@@ -157,7 +157,8 @@ class Checkpointer:
         }
         options = SaveOptions.of("save", defaults | save_options)
         state = TrainingState(Graph(self._objects), saves=saves, rng=self._rng, grads=self._grads)
-        prune = functools.partial(self._prune, self._store._open())
+        branch = save_options.get("branch", self._branch)
+        prune = functools.partial(self._prune, self._store._open(), branch)
         future = self._store._saves().start(
             state.tree, options, late=state.steady if self._overlap else None, then=prune
         )
@@ -211,12 +212,12 @@ class Checkpointer:
             self._deferred.stop()
         self._deferred = None
 
-    def _prune(self, native: _core.Store) -> None:
+    def _prune(self, native: _core.Store, branch: str) -> None:
         if self._keep_last is None and self._keep_best is None:
             return
         keep = [] if self._source is None else [self._source.id]
         try:
-            native.prune(self._keep_last, None, self._keep_best, self._branch, False, keep)
+            native.prune(self._keep_last, None, self._keep_best, branch, False, keep)
         except Error as error:
             # The snapshot is durable, so its save has not failed.
             warnings.warn(f"old snapshots were not pruned: {error}", stacklevel=1)

@@ -89,19 +89,18 @@ class Contents:
         for owner, attribute in self._homes[id(old)]:
             setattr(owner, attribute, new)
 
-    def set_buffers_and_load_others(self, values: dict[str, Any]) -> None:
-        """A buffer is replaced, whatever shape it has now."""
+    def set_buffers(self, values: dict[str, Any]) -> None:
+        """Replaces each that `values` names, whatever shape it has now."""
         first = next(iter(self.parameters.values()), None)
         for name in values.keys() & self._buffers.keys():
             owner, attribute = self._buffers[name]
             like = next((t for t in (owner._buffers[attribute], first) if t is not None), None)
             setattr(owner, attribute, values[name].to(None if like is None else like.device))
-        self.load_others({k: value for k, value in values.items() if k not in self._buffers})
 
     def load_others(self, values: dict[str, Any], *, assign: bool = False) -> None:
-        """Extra state and the like, by name, which only the module's own loader understands."""
-        if not values:
-            return
+        """Runs the module's own loader: for its hooks, and for `values`, which are extra state and
+        the like. Every other tensor is given itself, which copies nothing.
+        """
         state: Any = OrderedDict(
             (entry.key, values.get(name, entry.value))
             for name, entry in Contents(self.module).entries.items()

@@ -54,13 +54,17 @@ def check_fits(optimizer: Optimizer, where: str, live: list[list[str]], stored: 
         )
 
 
-def stored_group(listed: list[str], position: int, groups: list[Any]) -> dict[str, Any] | None:
-    """The one group that had these parameters, if there is one."""
-    wanted = set(listed)
+def source_of(position: int, live: list[list[str]], stored: Any) -> dict[str, Any] | None:
+    """The stored group that had the parameters of this live one, and those of no other."""
+    groups: list[dict[str, Any]] = stored["param_groups"]
+    wanted = set(live[position])
     if not wanted:
         return groups[position] if position < len(groups) else None
     holders = [group for group in groups if not wanted.isdisjoint(group["params"])]
-    return holders[0] if len(holders) == 1 else None
+    if len(holders) != 1:
+        return None
+    had = set(holders[0]["params"])
+    return holders[0] if sum(not had.isdisjoint(listed) for listed in live) == 1 else None
 
 
 def load(
@@ -73,7 +77,7 @@ def load(
     groups, state = [], dict(current["state"])
     for position, (group, listed) in enumerate(zip(current["param_groups"], live, strict=True)):
         is_wanted = whole or states.keys() >= set(listed)
-        saved = (is_wanted and stored_group(listed, position, stored["param_groups"])) or group
+        saved = (is_wanted and source_of(position, live, stored)) or group
         kept = {key: group[key] for key in ("params", "param_names") if key in group}
         groups.append({k: v for k, v in saved.items() if k != "param_names"} | kept)
         for number, name in zip(group["params"], listed, strict=True):

@@ -1,6 +1,7 @@
 """Puts a snapshot's values back into a graph of objects: all checks first, and then all changes."""
 
-from collections.abc import Callable, Container, Mapping, MutableMapping
+import itertools
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import torch
@@ -132,7 +133,7 @@ class _Plan:
             self.unexpected += self._stored.children(place) or [place]
         elif self._take(place):
             value = self._stored.load(place)
-            self._after.append(lambda: _replace(node, value))
+            self._after.append(lambda: _assign(node, _refilled(node.value, value, {})))
 
     def _waits_for_tensors(self, node: Node) -> bool:
         return self._restoration.deferred and isinstance(node.value, Mapping)
@@ -192,7 +193,10 @@ class _Plan:
         for key in contents.unset_buffers:
             if spare.pop(name := child_name(place, key), True) is None and self._take(name):
                 others[key] = self._stored.load(name)
-        self._after.append(lambda: contents.set_buffers_and_load_others(others))
+        self._after.append(lambda: contents.set_buffers(others))
+        # Later on, it could come between a forward pass and its backward pass.
+        if self._take(place) or others:
+            self._after.append(lambda: contents.load_others(others))
         self.unexpected += [name for name in spare if name not in self._restoration.used]
 
     def _has_resized(self, tensor: torch.Tensor, name: str) -> bool:
@@ -212,11 +216,11 @@ class _Plan:
             return child_name(f"{place}/state", parameter)
 
         self.missing += [name_of(name) for name in listed if name not in saved]
+        # A group that was split, or made of several, has no one set of options to go back to.
         self.missing += [
-            f"{place}/param_groups/{position}"
-            for position, group in enumerate(live)
-            if saved.intersection(group)
-            and _optimizers.stored_group(group, position, stored["param_groups"]) is None
+            f"{place}/param_groups/{at}"
+            for at, group in enumerate(live)
+            if saved.intersection(group) and _optimizers.source_of(at, live, stored) is None
         ]
         spare = map(name_of, sorted(saved.difference(listed)))
         self.unexpected += [name for name in spare if name not in self._restoration.used]
@@ -258,13 +262,35 @@ def _load_state(target: Any, state: Any) -> None:
         target.state_dict()  # type: ignore[attr-defined]
 
 
-def _replace(node: Node, value: Any) -> None:
-    """In place where it can, so that the program's own references see it."""
-    live, parent = node.value, node.parent.value if node.parent else None
+def _refilled(live: Any, value: Any, seen: dict[int, Any]) -> Any:
+    """`value`, in the containers of `live` where it can be, which the program may hold too."""
+    if id(value) in seen:
+        return seen[id(value)]
     if isinstance(live, list) and isinstance(value, list):
-        live[:] = value
+        seen[id(value)] = live
+        padded = itertools.chain(live, itertools.repeat(None))
+        live[:] = [_refilled(old, new, seen) for new, old in zip(value, padded, strict=False)]
     elif isinstance(live, dict) and isinstance(value, dict):
+        seen[id(value)] = live
+        items = {key: _refilled(live.get(key), new, seen) for key, new in value.items()}
+        live.clear()
+        for key, item in items.items():
+            live[key] = item
+    elif isinstance(live, set) and isinstance(value, set):
         live.clear()
         live.update(value)
-    elif isinstance(parent, MutableMapping | list):
-        parent[node.key] = value
+    else:
+        return value
+    return live
+
+
+def _assign(node: Node, value: Any) -> None:
+    parent = node.parent
+    if parent is None or value is node.value:
+        return
+    node.value = value
+    if isinstance(parent.value, tuple):
+        items = [child.value for child in parent.children]
+        _assign(parent, getattr(parent.value, "_make", tuple)(items))
+    else:
+        parent.value[node.key] = value
