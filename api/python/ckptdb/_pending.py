@@ -54,6 +54,9 @@ def _is_in_a_callback() -> bool:
 class SaveLine:
     """One open store's saves. Each has a thread, which keeps its state's memory alive."""
 
+    _futures: list[SaveFuture]
+    _threads: list[_SaveThread]
+
     def __init__(self, native: _core.Store, in_flight: int) -> None:
         self.native = native
         self._in_flight = in_flight
@@ -110,8 +113,8 @@ class SaveLine:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._futures: list[SaveFuture] = []
-        self._threads: list[_SaveThread] = []
+        self._futures = []
+        self._threads = []
 
 
 class _Save:
