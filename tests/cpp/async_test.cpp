@@ -15,7 +15,7 @@
 namespace ckptdb::test {
 namespace {
 
-/// Until release(), no save can create a file.
+/// Until release(), no save can finish. It holds them where they have no lock.
 class HeldWriters {
  public:
   void release() { is_held_ = false; }
@@ -23,7 +23,7 @@ class HeldWriters {
  private:
   std::atomic<bool> is_held_ = true;
   InterceptingKernel kernel_{[this](Call call) {
-    while (call == Call::Create && is_held_) {
+    while (call == Call::SyncFile && is_held_) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     return 0;
