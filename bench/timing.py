@@ -76,6 +76,9 @@ def race(
 def _release_freed_memory() -> None:
     """malloc tidies up after many small frees only later, which would be on another's time."""
     ctypes.CDLL(None).malloc_trim(0)
+    # Each large request also sorts up to 10,000 of the freed chunks.
+    for _ in range(200):
+        bytearray(100_000)
 
 
 def settle(contender: Contender) -> None:
