@@ -10,6 +10,7 @@ from pathlib import Path
 import contenders
 import in_place
 import memory
+import packing
 import speed
 import training
 from timing import in_new_process
@@ -27,6 +28,7 @@ WORKLOADS = {
     "restore-by-copy": speed.restore_by_copy,
     "rows": speed.rows,
     "map": speed.lazy_map,
+    "packing": packing.packing,
     "memory": memory.memory,
 }
 PACKAGES = [
@@ -37,6 +39,7 @@ PACKAGES = [
     "moonclip",
     "ztensor",
     "tensorizer",
+    "zipnn",
 ]
 
 

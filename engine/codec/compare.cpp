@@ -56,7 +56,7 @@ Difference* compare_portably(const std::byte* a, const std::byte* b, std::uint32
 
 auto comparison_for([[maybe_unused]] Instructions instructions) {
 #ifdef __x86_64__
-  if (instructions == Instructions::Fastest && __builtin_cpu_supports("avx2")) {
+  if (allows_avx2(instructions)) {
     return compare_with_avx2;
   }
 #endif

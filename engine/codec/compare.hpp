@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codec/bytes.hpp"
+#include "codec/instructions.hpp"
 
 namespace ckptdb::engine {
 
@@ -17,8 +18,6 @@ struct Difference {
 
   bool operator==(const Difference&) const = default;
 };
-
-enum class Instructions : std::uint8_t { Portable, Fastest };
 
 /// The blocks that differ, in order. `a` and `b` have one size, which is at most that of a page.
 /// The result lies in `scratch`.

@@ -92,6 +92,10 @@ const Traits& traits(DType dtype) {
 
 std::uint64_t item_size(DType dtype) { return traits(dtype).item_size; }
 
+bool engine::is_wide_float(DType dtype) {
+  return dtype >= DType::Float16 && dtype <= DType::Complex128;
+}
+
 std::uint64_t engine::word_size(DType dtype) { return traits(dtype).word_size; }
 
 std::string_view dtype_name(DType dtype) { return traits(dtype).name; }

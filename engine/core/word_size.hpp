@@ -9,4 +9,7 @@ namespace ckptdb::engine {
 /// Bytes in each number of an item, which is the unit of byte order: half of a complex item.
 [[nodiscard]] std::uint64_t word_size(DType dtype);
 
+/// Whether each number is a float of two bytes or more, whose top bit is its sign.
+[[nodiscard]] bool is_wide_float(DType dtype);
+
 }  // namespace ckptdb::engine

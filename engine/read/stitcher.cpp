@@ -113,7 +113,8 @@ void Stitcher::fill(std::span<const Fill> fills, PageReader& reader) {
 void Stitcher::spend(std::string_view name, std::uint64_t bytes) {
   if ((spent_ += bytes) > limit_) {
     fail(ErrorCode::InvalidArgument,
-         "mapping {} passes the private_memory_limit of {} bytes, because patched and scattered "
+         "mapping {} passes the private_memory_limit of {} bytes, because patched, packed and "
+         "scattered "
          "pages have to be copied; compact the store, save with the raw encoding, or raise the "
          "limit",
          snapshot_.describe(name), limit_);

@@ -101,7 +101,7 @@ bool Base::can_keep(const Page& page) const {
     return can_stay(patch) ||
            (vacated_.contains(patch.extent.segment) && !damaged_.contains(patch.extent));
   };
-  return (!only_mappable_ || page.is_zero() || page.is_raw()) &&
+  return (encoding_ != Encoding::Raw || page.is_zero() || page.is_raw()) &&
          std::ranges::all_of(page.below_patches(), can_stay) &&
          std::ranges::all_of(page.patches(), can_stay_or_move);
 }

@@ -33,7 +33,7 @@ class Base {
   };
 
   /// Shares nothing.
-  explicit Base(Encoding encoding) : only_mappable_(encoding == Encoding::Raw) {}
+  explicit Base(Encoding encoding) : encoding_(encoding) {}
   /// `parent` must outlive this.
   Base(const PinnedSnapshot& parent, Encoding encoding);
 
@@ -47,7 +47,8 @@ class Base {
   [[nodiscard]] bool can_share(const Page& page) const;
   /// Whether it can be shared once its patches have moved out of segments that are being vacated.
   [[nodiscard]] bool can_keep(const Page& page) const;
-  [[nodiscard]] bool allows_patches() const { return !only_mappable_; }
+  [[nodiscard]] bool allows_patches() const { return encoding_ != Encoding::Raw; }
+  [[nodiscard]] bool packs() const { return encoding_ == Encoding::Packed; }
 
   /// The size of a segment that can_share() has accepted.
   [[nodiscard]] std::uint64_t size_of(SegmentId segment) const {
@@ -58,7 +59,7 @@ class Base {
   void learn(const PinnedSnapshot& parent);
   void vacate_sparse_segments();
 
-  bool only_mappable_;
+  Encoding encoding_;
   SegmentUses segments_;
   std::set<SegmentId> vacated_;
   std::set<Extent> damaged_;

@@ -24,9 +24,10 @@ std::uint64_t room_for_patch(const Page& earlier, std::uint64_t page_size, std::
   for (const Layer& patch : earlier.patches()) {
     weight += patch.extent.size;
   }
-  const bool has_room = (earlier.has_raw_base() || earlier.below_patches().empty()) &&
-                        page_size >= kSmallestPatchedPage && earlier.patches().size() < deepest &&
-                        weight < heaviest;
+  const auto below = earlier.below_patches();
+  const bool has_delta = !below.empty() && !is_base(below.back().codec);
+  const bool has_room = !has_delta && page_size >= kSmallestPatchedPage &&
+                        earlier.patches().size() < deepest && weight < heaviest;
   return has_room ? std::min(heaviest - weight, page_size / 3) : 0;
 }
 

@@ -71,7 +71,8 @@ class EditedTable {
     } else {
       (void)out_.pages.reader().view(earlier, range.size);
     }
-    return out_.pages.write_plain(fresh, Caching::Keep);
+    return change == PageChange::Flatten ? out_.pages.write_raw(fresh, Caching::Keep)
+                                         : out_.pages.write_plain(fresh, Caching::Keep);
   }
 
   const TableJob& job_;

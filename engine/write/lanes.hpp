@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "codec/packing.hpp"
 #include "codec/patch.hpp"
 #include "io/buffer.hpp"
 #include "write/segment_writer.hpp"
@@ -26,6 +27,7 @@ class Lane {
   [[nodiscard]] SegmentWriter& segment();
   [[nodiscard]] Buffer& staging() { return staging_; }
   [[nodiscard]] PatchEncoder& patch_encoder() { return patch_encoder_; }
+  [[nodiscard]] Packer& packer() { return packer_; }
 
  private:
   friend class Lanes;
@@ -35,6 +37,7 @@ class Lane {
   Lease& lease_;
   Buffer staging_;
   PatchEncoder patch_encoder_;
+  Packer packer_;
   std::optional<SegmentWriter> segment_;
   SegmentSizes finished_;
 };

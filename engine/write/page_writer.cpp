@@ -1,6 +1,7 @@
 #include "write/page_writer.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -24,6 +25,24 @@ void check_unchanged(const NewPage& fresh, const Hash& stored) {
 }  // namespace
 
 Page PageWriter::write_plain(const NewPage& fresh, Caching caching) {
+  if (!base_.packs() || is_all_zero(fresh)) {
+    return write_raw(fresh, caching);
+  }
+  Packer& packer = lane().packer();
+  const auto copy = steady_copy_.take(fresh.bytes.size());
+  std::memcpy(copy.data(), fresh.bytes.data(), copy.size());
+  check_unchanged(fresh, hash_of(copy));
+  const auto packed = packer.pack(copy, fresh.words);
+  if (!packed) {
+    return write_raw(fresh, caching);
+  }
+  Page page = fresh.page;
+  const auto content = static_cast<std::uint8_t>(Codec::Packed);
+  page.layers = {{Codec::Packed, lane().segment().append(content, *packed, 1, caching).extent}};
+  return page;
+}
+
+Page PageWriter::write_raw(const NewPage& fresh, Caching caching) {
   Page page = fresh.page;
   if (!is_all_zero(fresh)) {
     // A box of one page is mapped whole or not at all, which works from any offset.
@@ -43,7 +62,7 @@ std::optional<Page> PageWriter::try_patch(const NewPage& fresh, const Page& earl
   }
   PatchEncoder& encoder = lane().patch_encoder();
   const auto before = reader_.view(earlier, fresh.bytes.size());
-  const auto patch = encoder.encode(before, fresh.bytes, fresh.word_size, most_bytes);
+  const auto patch = encoder.encode(before, fresh.bytes, fresh.words.size, most_bytes);
   if (!patch) {
     return std::nullopt;
   }

@@ -15,7 +15,7 @@ namespace ckptdb::engine {
 /// A page in memory, on its way to disk.
 struct NewPage {
   std::string_view tensor{};
-  std::uint64_t word_size = 1;
+  WordForm words{};
   bool is_whole_box = false;
   ByteView bytes{};
   Page page{};  ///< Its hash and sample, as they were when first taken. It has no layers.
@@ -34,6 +34,9 @@ class PageWriter {
   }
 
   /// As a raw page, or as none if it is all zero.
+  [[nodiscard]] Page write_raw(const NewPage& fresh, Caching caching);
+
+  /// The same, or packed if that is the encoding and makes it smaller.
   [[nodiscard]] Page write_plain(const NewPage& fresh, Caching caching);
 
   /// As a patch on `earlier`, which Base::can_keep(), if that takes at most `most_bytes`.
@@ -69,6 +72,7 @@ class PageWriter {
   Lanes& lanes_;
   Lanes::Borrowed lane_{nullptr, {}};
   PageReader reader_;
+  Buffer steady_copy_;
   std::vector<UnwrittenTable> unwritten_tables_;
   BytesUsed used_;
 };

@@ -26,7 +26,7 @@ std::uint64_t TableJob::cost() const {
 NewPage TableJob::describe(ByteView bytes, const Hash& hash) const {
   const std::uint64_t width = word_size(target->dtype);
   return {target->name,
-          width,
+          {width, is_wide_float(target->dtype)},
           paging().page_count() == 1,
           bytes,
           {.hash = hash, .sample = sample_of(bytes, width)}};

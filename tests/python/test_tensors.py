@@ -263,6 +263,15 @@ def test_the_default_device_does_not_divert_a_load(store):
     assert_same(loaded, torch.ones(3))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex128, torch.int32])
+def test_the_packed_encoding_shrinks_tensors_and_keeps_their_bits(store, dtype):
+    weight = (torch.randn(700, 300, dtype=torch.float64) * 9).to(dtype)
+    info = store.save_async({"w": weight, "t": weight.T}, encoding="packed").result()
+    assert info.bytes_written < 0.9 * 2 * weight.nbytes
+    for mmap in (False, True):
+        assert_same(store.load(mmap=mmap), {"w": weight, "t": weight.T})
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_cuda_tensors_are_saved_tied_and_filled(store):
     weight = torch.randn(500, 500, device="cuda")

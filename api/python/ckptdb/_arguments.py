@@ -15,7 +15,7 @@ from ._records import Property, Ref, SnapshotInfo
 
 PathArgument: TypeAlias = str | os.PathLike[str]
 Attachment: TypeAlias = bytes | bytearray | memoryview | str | os.PathLike[str]
-Encoding: TypeAlias = Literal["auto", "raw"]
+Encoding: TypeAlias = Literal["auto", "raw", "packed"]
 Globs: TypeAlias = str | Iterable[str] | None
 
 MAIN = "main"

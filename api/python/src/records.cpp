@@ -132,8 +132,12 @@ Encoding to_encoding(nb::handle name) {
   if (name.equal(nb::str("raw"))) {
     return Encoding::Raw;
   }
-  throw Error(ErrorCode::InvalidArgument,
-              std::string("encoding must be 'auto' or 'raw', not ") + nb::repr(name).c_str());
+  if (name.equal(nb::str("packed"))) {
+    return Encoding::Packed;
+  }
+  throw Error(
+      ErrorCode::InvalidArgument,
+      std::string("encoding must be 'auto', 'raw' or 'packed', not ") + nb::repr(name).c_str());
 }
 
 nb::tuple from_info(const SnapshotInfo& info) {

@@ -44,6 +44,8 @@ struct OpenOptions {
 enum class Encoding : std::uint8_t {
   Auto,  ///< A page in which little has changed is kept as a patch, and any other raw.
   Raw,   ///< Every page can be mapped without a copy.
+  /// As Auto, but a page that is written whole is compressed. Mapping it takes a copy.
+  Packed,
 };
 
 /// Files kept with a snapshot, by relative path. Each is a one-dimensional UInt8 tensor.

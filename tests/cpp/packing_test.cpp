@@ -1,0 +1,115 @@
+// Packed pages: planes, the codec, and stores that hold them.
+
+#include "codec/packing.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+
+#include "support/catch.hpp"
+#include "support/inside.hpp"
+#include "support/read_counter.hpp"
+
+namespace ckptdb::test {
+namespace {
+
+/// Bytes of only sixteen values, so half of them is enough.
+Bytes nibbles(std::uint64_t size, std::uint64_t seed) {
+  Bytes bytes = random_bytes(size, seed);
+  std::ranges::for_each(bytes, [](std::byte& byte) { byte &= std::byte{15}; });
+  return bytes;
+}
+
+TEST_CASE("planes are the same with any instructions, and join into their words") {
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 200; ++round) {
+    const engine::WordForm form{std::uint64_t{1} << random() % 4, random() % 2 == 0};
+    const std::size_t count = 1 + random() % 300;
+    const Bytes words = random_bytes(form.size * count, random());
+    Bytes expected(words.size());
+    engine::Planes planes{};
+    for (std::size_t at = 0; at < words.size(); ++at) {
+      const std::size_t byte = at % form.size;
+      const std::byte below = words[at - byte + (byte + form.size - 1) % form.size];
+      expected[byte * count + at / form.size] =
+          form.is_rotated ? words[at] << 1 | below >> 7 : words[at];
+      planes[byte] = &expected[byte * count];
+    }
+    for (const auto path : {engine::Instructions::Portable, engine::Instructions::Fastest}) {
+      Bytes found(words.size());
+      engine::split_planes(words, form, found, path);
+      REQUIRE(same_bytes(found, expected));
+      engine::join_planes(planes, form, found, path);
+      REQUIRE(same_bytes(found, words));
+    }
+  }
+}
+
+TEST_CASE("floats shrink by their exponents, and noise is left as it is") {
+  std::mt19937_64 random(2);
+  std::vector<float> weights(kPage / 4);
+  std::ranges::generate(weights, [&] { return std::normal_distribution(0.F, 0.02F)(random); });
+  const auto page = std::as_bytes(std::span(weights));
+  engine::Packer packer;
+  const auto packed = packer.pack(page, {4, true}).value();
+  CHECK(packed.size() < kPage * 84 / 100);
+  Bytes found(kPage);
+  engine::apply_packed(packed, found);
+  CHECK(same_bytes(found, page));
+  for (const std::uint64_t size : {std::uint64_t{8}, std::uint64_t{4000}, kPage}) {
+    CHECK(!packer.pack(random_bytes(size, 1), {2, false}));
+  }
+}
+
+TEST_CASE("a packed snapshot is read, sliced, mapped, patched, edited and made raw again") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  Blobs blobs{{"noise", random_bytes(kPage, 1)}, {"w", nibbles(9 * kPage + 5000, 2)}};
+  const SnapshotInfo info = store.save(state_of(blobs), {.encoding = Encoding::Packed});
+  CHECK(info.bytes_written < 6 * kPage);
+  CHECK(pages_in(scratch.path(), 1)[0].is_raw());
+  const Snapshot snapshot = store.snapshot();
+  CHECK(holds(snapshot, blobs));
+  CHECK(same_bytes(snapshot.map("w").bytes(), blobs["w"]));
+  {
+    Bytes part(10);
+    const ReadCounter reads;
+    snapshot.read("w", {{kPage, kPage + 10}}, part);
+    CHECK(same_bytes(part, std::span(blobs["w"]).subspan(kPage, 10)));
+    CHECK(reads.bytes() < kPage * 6 / 10);
+  }
+
+  blobs["w"][7] ^= std::byte{1};
+  CHECK(store.save(state_of(blobs), {.encoding = Encoding::Packed}).bytes_written < 5000);
+  CHECK(holds(store.snapshot(), blobs));
+
+  const Transaction edit = store.edit({.private_memory_budget = 0});
+  const auto bytes = edit.tensor("w").bytes();
+  bytes[kPage] = blobs["w"][kPage] ^= std::byte{1};
+  CHECK(holds(store.snapshot(edit.commit({.encoding = Encoding::Packed})), blobs));
+  CHECK(private_bytes_in(bytes) == 0);
+
+  store.save(state_of(blobs), {.branch = "raw", .parent = 1, .encoding = Encoding::Raw});
+  CHECK(std::ranges::all_of(pages_in(scratch.path(), 4), &engine::Page::is_raw));
+  CHECK(store.verify().ok());
+}
+
+TEST_CASE("damage to a packed page gives the right data or a Corruption error") {
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path());
+  const Blobs blobs{{"w", nibbles(600, 1)}};
+  store.save(state_of(blobs), {.encoding = Encoding::Packed});
+  const engine::Layer layer = pages_in(scratch.path(), 1)[0].layers[0];
+  REQUIRE(layer.codec == engine::Codec::Packed);
+  const fs::path segment = files_in(scratch / "segments")[0];
+  for (std::uint64_t at = layer.extent.offset; at < layer.extent.end(); ++at) {
+    flip_bit(segment, at, at % 8);
+    bool is_right = false;
+    const auto error = error_of([&] { is_right = holds(store.snapshot(), blobs); });
+    REQUIRE((error ? error->code() == ErrorCode::Corruption : is_right));
+    flip_bit(segment, at, at % 8);
+  }
+}
+
+}  // namespace
+}  // namespace ckptdb::test
