@@ -4,6 +4,12 @@
 
 #include "codec/words.hpp"
 
+#ifdef __clang__
+#define CKPTDB_NO_OVERLAP
+#else
+#define CKPTDB_NO_OVERLAP _Pragma("GCC ivdep")
+#endif
+
 // The compiler vectorises these loops, once for any processor and once for AVX2.
 namespace ckptdb::engine {
 namespace {
@@ -12,7 +18,7 @@ template <typename Word, int kRotation>
 struct Split {
   [[gnu::always_inline]] static void run(const std::byte* words, std::byte* planes,
                                          std::size_t count) {
-#pragma GCC ivdep
+    CKPTDB_NO_OVERLAP
     for (std::size_t at = 0; at < count; ++at) {
       const Word word = std::rotl(load_word<Word>(words, at), kRotation);
       for (std::size_t byte = 0; byte < sizeof(Word); ++byte) {
@@ -25,7 +31,7 @@ struct Split {
 template <typename Word, int kRotation>
 struct Join {
   [[gnu::always_inline]] static void run(Planes planes, std::byte* words, std::size_t count) {
-#pragma GCC ivdep
+    CKPTDB_NO_OVERLAP
     for (std::size_t at = 0; at < count; ++at) {
       Word word = 0;
       for (std::size_t byte = 0; byte < sizeof(Word); ++byte) {

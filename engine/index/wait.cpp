@@ -11,12 +11,11 @@ namespace ckptdb::engine {
 
 std::optional<SnapshotInfo> wait_for_head(const StoreFolder& store, const Ref& after,
                                           const WaitOptions& options) {
-  using Clock = std::chrono::steady_clock;
   using Seconds = std::chrono::duration<double>;
   constexpr Seconds kShortestPause{0.001};
   constexpr Seconds kLongestPause{0.05};
   check_ref_name(options.branch);
-  const Clock::time_point start = Clock::now();
+  const auto start = std::chrono::steady_clock::now();
   SnapshotId known = 0;
   query_history(store, [&](const History& history) { known = history.id_of(after); });
 
@@ -26,7 +25,9 @@ std::optional<SnapshotInfo> wait_for_head(const StoreFolder& store, const Ref& a
       const SnapshotId head = history.target_of(options.branch, RefKind::Branch).value_or(0);
       newer = head > known ? std::optional(history.resolve(head).info) : std::nullopt;
     });
-    const Seconds left = options.timeout ? *options.timeout - Seconds(Clock::now() - start) : pause;
+    const Seconds left = options.timeout
+                             ? *options.timeout - Seconds(std::chrono::steady_clock::now() - start)
+                             : pause;
     if (newer || !(left > Seconds::zero())) {
       return newer;
     }
