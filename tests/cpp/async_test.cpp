@@ -115,8 +115,8 @@ TEST_CASE("a failure at any call is reported once, and the next save works") {
         store.save_async(state_of(blobs_at(2)));
         store.flush();
       });
+      store.flush();  // A save that was abandoned may still be closing its files.
     }
-    store.flush();
     REQUIRE(holds(store.snapshot(), blobs_at(error ? 1 : 2)));
     save_step(store, 1, {.full = true});
     store.prune({.keep_last = 1});
