@@ -8,8 +8,11 @@
 #include "maintenance/clean_up.hpp"
 #include "maintenance/removal.hpp"
 #include "maintenance/repair.hpp"
+#include "maintenance/usage.hpp"
 #include "maintenance/verify.hpp"
 #include "read/pinned_snapshot.hpp"
+#include "rewrite/compact.hpp"
+#include "rewrite/copy.hpp"
 #include "write/save.hpp"
 
 namespace ckptdb {
@@ -97,6 +100,19 @@ std::vector<SnapshotId> Store::prune(const PruneOptions& options) const {
 void Store::delete_snapshot(const Ref& ref) const {
   saves_->report();
   engine::remove_snapshot(*folder_, ref);
+}
+
+CompactReport Store::compact(const CompactOptions& options) const {
+  return engine::compact(settled(), options);
+}
+
+std::vector<CopiedSnapshot> Store::copy_to(const Store& destination,
+                                           const CopyOptions& options) const {
+  return engine::copy_snapshots(settled(), destination.settled(), options);
+}
+
+Usage Store::usage(const UsageOptions& options) const {
+  return engine::measure_usage(*folder_, options);
 }
 
 VerifyReport Store::verify(const VerifyOptions& options) const {

@@ -13,6 +13,10 @@ struct Hash {
   std::uint64_t high = 0;
 
   auto operator<=>(const Hash&) const = default;
+
+  struct Hasher {
+    std::size_t operator()(const Hash& hash) const noexcept { return hash.low; }
+  };
 };
 
 [[nodiscard]] Hash hash_of(std::span<const std::byte> bytes);

@@ -13,12 +13,16 @@
 namespace ckptdb::engine {
 namespace {
 
-/// Weights hardly repeat, so matches cost more time, and even more bytes, than they save.
-ZSTD_CCtx* make_entropy_coder() {
+ZSTD_CCtx* make_context(Effort effort) {
   ZSTD_CCtx* context = ZSTD_createCCtx();
   if (context == nullptr) {
     throw std::bad_alloc();
   }
+  if (effort == Effort::Thorough) {
+    ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, 1);
+    return context;
+  }
+  // Weights hardly repeat, so matches cost more time, and even more bytes, than they save.
   ZSTD_CCtx_setParameter(context, ZSTD_c_strategy, ZSTD_fast);
   ZSTD_CCtx_setParameter(context, ZSTD_c_hashLog, 6);
   ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, 7);
@@ -74,33 +78,52 @@ std::span<std::byte> scratch_for_thread(std::size_t size) {
 
 }  // namespace
 
-void Packer::Free::operator()(ZSTD_CCtx* context) const { ZSTD_freeCCtx(context); }
+void Packer::Coder::Free::operator()(ZSTD_CCtx* context) const { ZSTD_freeCCtx(context); }
 
-std::optional<ByteView> Packer::pack(ByteView page, WordForm form) {
+ByteView Packer::Coder::code(ByteView plane, Effort effort) {
+  if (!context) {
+    context.reset(make_context(effort));
+  }
+  frame.resize(std::max(frame.size(), ZSTD_compressBound(plane.size())));
+  const std::size_t size =
+      ZSTD_compress2(context.get(), frame.data(), frame.size(), plane.data(), plane.size());
+  // An error's code is larger than any size.
+  return size < plane.size() ? ByteView(frame).first(size) : plane;
+}
+
+std::optional<ByteView> Packer::pack(ByteView page, WordForm form, Effort effort) {
   planes_.resize(page.size());
   split_planes(page, form, planes_);
   packed_.clear();
   packed_.varint(form.size);
   packed_.varint(form.is_rotated ? 1 : 0);
-  const std::size_t size = page.size() / form.size;
-  for (std::size_t byte = 0; byte < form.size; ++byte) {
-    packed_.blob(smallest_form_of(ByteView(planes_).subspan(byte * size, size)));
-  }
-  return packed_.size() < page.size() ? std::optional(packed_.bytes()) : std::nullopt;
+  return add_planes(form.size, effort);
 }
 
-ByteView Packer::smallest_form_of(ByteView plane) {
+std::optional<ByteView> Packer::pack_difference(ByteView base, ByteView page,
+                                                std::uint64_t word_size) {
+  planes_.resize(page.size());
+  split_differences(base, page, word_size, planes_);
+  packed_.clear();
+  packed_.varint(word_size);
+  return add_planes(word_size, Effort::Thorough);
+}
+
+std::optional<ByteView> Packer::add_planes(std::uint64_t word_size, Effort effort) {
+  const std::size_t size = planes_.size() / word_size;
+  for (std::size_t byte = 0; byte < word_size; ++byte) {
+    packed_.blob(smallest_form_of(ByteView(planes_).subspan(byte * size, size), effort));
+  }
+  return packed_.size() < planes_.size() ? std::optional(packed_.bytes()) : std::nullopt;
+}
+
+ByteView Packer::smallest_form_of(ByteView plane, Effort effort) {
   if (looks_random(plane)) {
     return plane;
   }
-  if (!context_) {
-    context_.reset(make_entropy_coder());
-  }
-  frame_.resize(std::max(frame_.size(), ZSTD_compressBound(plane.size())));
-  const std::size_t size =
-      ZSTD_compress2(context_.get(), frame_.data(), frame_.size(), plane.data(), plane.size());
-  // An error's code is larger than any size.
-  return size < plane.size() ? ByteView(frame_).first(size) : plane;
+  const ByteView quick = quick_.code(plane, Effort::Quick);
+  const ByteView thorough = effort == Effort::Thorough ? thorough_.code(plane, effort) : plane;
+  return thorough.size() < quick.size() ? thorough : quick;
 }
 
 void apply_packed(ByteView stored, std::span<std::byte> page) {
@@ -111,16 +134,8 @@ void apply_packed(ByteView stored, std::span<std::byte> page) {
 
 void apply_delta(ByteView stored, std::span<std::byte> page) {
   ByteReader in(stored);
-  const WordForm form{in.varint()};
-  const auto scratch = scratch_for_thread(2 * page.size());
-  const auto folded = scratch.last(page.size());
-  join_planes(read_planes(in, form.size, scratch.first(page.size())), form, folded);
-  with_word_type(form.size, page.size(), [&]<typename Word>(Word /*zero*/) {
-    for (std::size_t at = 0; at < page.size() / sizeof(Word); ++at) {
-      const std::uint64_t word = load_word<Word>(folded.data(), at);
-      add_to_word(page.data(), at, static_cast<Word>((word >> 1U) ^ (0 - (word & 1U))));
-    }
-  });
+  const std::uint64_t width = in.varint();
+  add_differences(read_planes(in, width, scratch_for_thread(page.size())), width, page);
 }
 
 }  // namespace ckptdb::engine

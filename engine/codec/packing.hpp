@@ -13,22 +13,40 @@ struct ZSTD_CCtx_s;
 // Packed and delta layers: byte planes, each entropy-coded or kept as it is.
 namespace ckptdb::engine {
 
-/// Packs pages for one thread, and keeps its memory from one to the next.
+enum class Effort : std::uint8_t {
+  Quick,     ///< Entropy coding alone, which is all that weights gain from.
+  Thorough,  ///< Also a search for repeats, which gets a plane below one bit for each byte.
+};
+
+/// Packs pages for one thread, and keeps its memory from one to the next. Each result is valid
+/// until the next call, and there is none unless it is smaller than the page.
 class Packer {
  public:
-  /// Nothing unless that makes the page smaller. The result is valid until the next call.
-  [[nodiscard]] std::optional<ByteView> pack(ByteView page, WordForm form);
+  [[nodiscard]] std::optional<ByteView> pack(ByteView page, WordForm form,
+                                             Effort effort = Effort::Quick);
+  /// The delta layer that turns `base` into `page`, which is as long.
+  [[nodiscard]] std::optional<ByteView> pack_difference(ByteView base, ByteView page,
+                                                        std::uint64_t word_size);
 
  private:
-  struct Free {
-    void operator()(ZSTD_CCtx_s* context) const;
+  struct Coder {
+    struct Free {
+      void operator()(ZSTD_CCtx_s* context) const;
+    };
+
+    /// A frame, or `plane` itself if that is no larger.
+    [[nodiscard]] ByteView code(ByteView plane, Effort effort);
+
+    std::unique_ptr<ZSTD_CCtx_s, Free> context;
+    Bytes frame;
   };
 
-  [[nodiscard]] ByteView smallest_form_of(ByteView plane);
+  [[nodiscard]] std::optional<ByteView> add_planes(std::uint64_t word_size, Effort effort);
+  [[nodiscard]] ByteView smallest_form_of(ByteView plane, Effort effort);
 
-  std::unique_ptr<ZSTD_CCtx_s, Free> context_;
+  Coder quick_;
+  Coder thorough_;
   Bytes planes_;
-  Bytes frame_;
   ByteWriter packed_;
 };
 

@@ -14,16 +14,30 @@
 namespace ckptdb::engine {
 namespace {
 
+template <typename Word>
+[[gnu::always_inline]] inline void scatter(Word word, std::byte* planes, std::size_t count,
+                                           std::size_t at) {
+  for (std::size_t byte = 0; byte < sizeof(Word); ++byte) {
+    planes[byte * count + at] = static_cast<std::byte>(word >> (8 * byte));
+  }
+}
+
+template <typename Word>
+[[gnu::always_inline]] inline Word collect(const Planes& planes, std::size_t at) {
+  Word word = 0;
+  for (std::size_t byte = 0; byte < sizeof(Word); ++byte) {
+    word |= static_cast<Word>(std::to_integer<Word>(planes[byte][at]) << (8 * byte));
+  }
+  return word;
+}
+
 template <typename Word, int kRotation>
 struct Split {
   [[gnu::always_inline]] static void run(const std::byte* words, std::byte* planes,
                                          std::size_t count) {
     CKPTDB_NO_OVERLAP
     for (std::size_t at = 0; at < count; ++at) {
-      const Word word = std::rotl(load_word<Word>(words, at), kRotation);
-      for (std::size_t byte = 0; byte < sizeof(Word); ++byte) {
-        planes[byte * count + at] = static_cast<std::byte>(word >> (8 * byte));
-      }
+      scatter(std::rotl(load_word<Word>(words, at), kRotation), planes, count, at);
     }
   }
 };
@@ -33,11 +47,32 @@ struct Join {
   [[gnu::always_inline]] static void run(Planes planes, std::byte* words, std::size_t count) {
     CKPTDB_NO_OVERLAP
     for (std::size_t at = 0; at < count; ++at) {
-      Word word = 0;
-      for (std::size_t byte = 0; byte < sizeof(Word); ++byte) {
-        word |= static_cast<Word>(std::to_integer<Word>(planes[byte][at]) << (8 * byte));
-      }
-      store_word(words, at, std::rotr(word, kRotation));
+      store_word(words, at, std::rotr(collect<Word>(planes, at), kRotation));
+    }
+  }
+};
+
+template <typename Word>
+struct SplitDifferences {
+  [[gnu::always_inline]] static void run(const std::byte* base, const std::byte* words,
+                                         std::byte* planes, std::size_t count) {
+    CKPTDB_NO_OVERLAP
+    for (std::size_t at = 0; at < count; ++at) {
+      const auto rise = static_cast<Word>(load_word<Word>(words, at) - load_word<Word>(base, at));
+      const auto sign = static_cast<Word>(0 - (rise >> (8 * sizeof(Word) - 1)));
+      scatter(static_cast<Word>(static_cast<Word>(rise << 1U) ^ sign), planes, count, at);
+    }
+  }
+};
+
+template <typename Word>
+struct AddDifferences {
+  [[gnu::always_inline]] static void run(Planes planes, std::byte* words, std::size_t count) {
+    CKPTDB_NO_OVERLAP
+    for (std::size_t at = 0; at < count; ++at) {
+      const Word folded = collect<Word>(planes, at);
+      const auto sign = static_cast<Word>(0 - (folded & 1U));
+      add_to_word(words, at, static_cast<Word>(static_cast<Word>(folded >> 1U) ^ sign));
     }
   }
 };
@@ -79,6 +114,21 @@ void split_planes(ByteView words, WordForm form, std::span<std::byte> planes,
 void join_planes(const Planes& planes, WordForm form, std::span<std::byte> words,
                  Instructions instructions) {
   transpose<Join>(planes, words, form, instructions);
+}
+
+void split_differences(ByteView base, ByteView words, std::uint64_t word_size,
+                       std::span<std::byte> planes, Instructions instructions) {
+  with_word_type(word_size, words.size(), [&]<typename Word>(Word /*zero*/) {
+    run_with<SplitDifferences<Word>>(instructions, base.data(), words.data(), planes.data(),
+                                     words.size() / sizeof(Word));
+  });
+}
+
+void add_differences(const Planes& planes, std::uint64_t word_size, std::span<std::byte> words,
+                     Instructions instructions) {
+  with_word_type(word_size, words.size(), [&]<typename Word>(Word /*zero*/) {
+    run_with<AddDifferences<Word>>(instructions, planes, words.data(), words.size() / sizeof(Word));
+  });
 }
 
 }  // namespace ckptdb::engine

@@ -1,6 +1,7 @@
 #include "core/names.hpp"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <bit>
@@ -144,6 +145,12 @@ Value key_named(std::string_view part, bool prefer_number) {
          cite(part));
   }
   return text;
+}
+
+bool matches_any(std::span<const std::string> globs, const std::string& name) {
+  return std::ranges::any_of(globs, [&](const std::string& glob) {
+    return glob == name || ::fnmatch(glob.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+  });
 }
 
 std::string cite_node(std::string_view name) { return name.empty() ? "the state" : cite(name); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,9 @@ namespace ckptdb::engine {
 /// The string key whose part of a name is `part`; or with `prefer_number` the integer, if it is
 /// one. Throws InvalidArgument if there is no such key.
 [[nodiscard]] Value key_named(std::string_view part, bool prefer_number);
+
+/// Whether `name` equals or matches one of the globs, in which `*` crosses `/`.
+[[nodiscard]] bool matches_any(std::span<const std::string> globs, const std::string& name);
 
 /// A node's name as messages cite it.
 [[nodiscard]] std::string cite_node(std::string_view name);

@@ -167,6 +167,34 @@ Value replace_leaves(const Value& root, const std::function<Value(const Value&)>
   return replace(root);
 }
 
+std::optional<Value> keep_children(const Value& node, const std::string& name,
+                                   const KeepChild& keep) {
+  const Value& content = untagged(node);
+  if (const auto* dict = content.get_if<Dict>()) {
+    const auto parts = key_names(*dict);
+    Dict kept;
+    for (std::size_t at = 0; at < dict->size(); ++at) {
+      if (auto child = keep((*dict)[at].second, child_name(name, parts[at]))) {
+        kept.emplace_back((*dict)[at].first, std::move(*child));
+      }
+    }
+    return kept.empty() ? std::nullopt : std::optional<Value>(std::move(kept));
+  }
+  const List* items = items_of(content);
+  List kept(items != nullptr ? items->size() : 0);
+  bool any = false;
+  for (std::size_t at = 0; at < kept.size(); ++at) {
+    if (auto child = keep((*items)[at], child_name(name, std::to_string(at)))) {
+      kept[at] = std::move(*child);
+      any = true;
+    }
+  }
+  if (!any) {
+    return std::nullopt;
+  }
+  return content.is<Tuple>() ? Value(Tuple{std::move(kept)}) : Value(std::move(kept));
+}
+
 void walk(const Value& root, const NodeVisitor& visit) { walk_from(root, "", 0, visit); }
 
 LinkTargets::LinkTargets(const Value& root) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -32,6 +33,13 @@ void check_tensor_count(std::uint64_t count);
 /// The same tree, with `replace(node)` for each node but the containers, tags and keys.
 [[nodiscard]] Value replace_leaves(const Value& root,
                                    const std::function<Value(const Value&)>& replace);
+
+using KeepChild = std::function<std::optional<Value>(const Value& child, const std::string& name)>;
+
+/// The container `node`, without its tags, holding what `keep` makes of each child. A list keeps
+/// its length, with none in the gaps. Nothing if no child is kept, or it is no container.
+[[nodiscard]] std::optional<Value> keep_children(const Value& node, const std::string& name,
+                                                 const KeepChild& keep);
 
 using NodeVisitor = std::function<void(const std::string& name, const Value& node)>;
 

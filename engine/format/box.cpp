@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/shape.hpp"
+#include "format/envelope.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -69,6 +70,16 @@ bool lies_within(const Box& box, const Shape& shape) {
 const Hash& digest_of(const PageTable& table) {
   const auto* page = std::get_if<Page>(&table);
   return page != nullptr ? page->hash : std::get<StoredTable>(table).digest;
+}
+
+std::vector<Page> read_page_table(const File& segment, const StoredTable& table) {
+  const Bytes record =
+      read_checked(segment, table.extent.offset, table.extent.size, table.checksum);
+  return decode_record(segment, record, [&](ByteReader& in) {
+    auto pages = decode_page_table(in);
+    expect(digest_of(pages) == table.digest, "does not list the pages that its manifest says");
+    return pages;
+  });
 }
 
 std::uint64_t Paging::table_count() const { return divide_up(bytes, table_size()); }

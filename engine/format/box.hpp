@@ -23,6 +23,8 @@ struct StoredTable {
 using PageTable = std::variant<Page, StoredTable>;
 
 [[nodiscard]] const Hash& digest_of(const PageTable& table);
+/// Throws Corruption unless `segment` holds that very table.
+[[nodiscard]] std::vector<Page> read_page_table(const File& segment, const StoredTable& table);
 
 struct ByteRange {
   std::uint64_t offset = 0;
@@ -57,6 +59,12 @@ struct Box {
 
 /// A box as this version cuts it, with its tables still to be filled in.
 [[nodiscard]] Box make_box(DType dtype, Shape offset, Shape shape);
+
+/// Whether they start at one place and are cut alike, so that their pages pair off until one ends.
+[[nodiscard]] inline bool start_alike(const Box& a, const Box& b) {
+  return a.offset == b.offset && a.paging.page_size == b.paging.page_size &&
+         a.paging.pages_per_table == b.paging.pages_per_table;
+}
 
 /// Whether the boxes cover `shape`, with no gap and no overlap.
 [[nodiscard]] bool boxes_tile(std::span<const Box> boxes, const Shape& shape);

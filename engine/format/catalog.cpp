@@ -21,6 +21,7 @@ Bytes encode_catalog(const Catalog& catalog) {
   history.list(catalog.snapshots, [&](const auto& entry) {
     history.varint(entry.first);
     history.varint(entry.second.generation);
+    history.varint(entry.second.compacted_form);
     encode_properties(history, entry.second.late_properties);
   });
   history.list(catalog.refs, [&](const auto& ref) { encode_ref(history, ref.first, ref.second); });
@@ -55,7 +56,8 @@ Catalog CatalogFile::read() const {
     Catalog read{.store = fields_.store, .next_id = fields_.next_id};
     in.each([&] {
       CatalogEntry& entry = read.snapshots[in.varint_up_to(read.next_id - 1)];
-      entry.generation = in.varint();
+      entry.generation = in.varint_up_to(kMostSnapshots);
+      entry.compacted_form = in.varint();
       entry.late_properties = decode_properties(in);
     });
     in.each([&] {

@@ -29,9 +29,11 @@ void encode_ref(ByteWriter& out, std::string_view name, const RefTarget& target)
 struct CatalogEntry {
   std::uint64_t generation = 0;
   Properties late_properties{};  ///< Added after the commit; they override the manifest's.
+  /// What compaction last made of it, so that it need not try again. 0 if nothing.
+  std::uint64_t compacted_form = 0;
 
   bool operator==(const CatalogEntry& other) const {
-    return generation == other.generation && same_bits(late_properties, other.late_properties);
+    return generation == other.generation && compacted_form == other.compacted_form && same_bits(late_properties, other.late_properties);
   }
 };
 

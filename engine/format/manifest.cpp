@@ -1,9 +1,11 @@
 #include "format/manifest.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "format/state_tree.hpp"
 #include "format/summary.hpp"
+#include "io/folder.hpp"
 
 namespace ckptdb::engine {
 
@@ -24,11 +26,12 @@ ManifestBody encode_manifest_body(ByteView tree, std::span<const TensorRecord> t
 }
 
 Bytes encode_manifest_header(const Uuid& store, const SnapshotInfo& summary,
-                             const ManifestSections& sections) {
+                             const ManifestSections& sections, bool moves_branch) {
   ByteWriter fields;
   fields.fixed(store);
   fields.fixed(sections);
   encode_summary(fields, summary);
+  fields.varint(moves_branch ? 1 : 0);
   return encode_header(FileKind::Manifest, fields.bytes());
 }
 
@@ -44,8 +47,20 @@ Manifest::Fields Manifest::read_fields(const File& file) {
     return Fields{header.size,
                   in.fixed<Uuid>(),
                   {decode_section(in), decode_section(in), decode_section(in), decode_section(in)},
-                  decode_summary(in)};
+                  decode_summary(in), in.flag()};
   });
+}
+
+std::vector<const TensorRecord*> Manifest::records() const {
+  std::vector<const TensorRecord*> all = tensors_.all();
+  const auto files = attachments_.all();
+  all.insert(all.end(), files.begin(), files.end());
+  return all;
+}
+
+Bytes Manifest::read_encoded_tree() const {
+  const Section& tree = fields_.sections.tree;
+  return read_checked(file_, fields_.header_size + tree.offset, tree.size, tree.checksum);
 }
 
 Value Manifest::read_tree() const {
@@ -71,6 +86,12 @@ SegmentUses Manifest::read_segments() const {
       use.used = in.varint_up_to(use.size);
     });
     return segments;
+  });
+}
+
+bool has_all_segments(const Layout& layout, const Manifest& manifest) {
+  return std::ranges::all_of(manifest.read_segments(), [&](const auto& use) {
+    return size_if_present(layout.segment(use.first)) == use.second.size;
   });
 }
 

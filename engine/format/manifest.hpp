@@ -18,6 +18,13 @@ struct SegmentUse {
 
 using SegmentUses = std::map<SegmentId, SegmentUse>;
 
+/// What an extent adds to SegmentUse::used. It counts its padding and its entry in the footer, or
+/// a segment of tiny tensors would look sparse.
+[[nodiscard]] constexpr std::uint64_t use_of(const Extent& extent) {
+  constexpr std::uint64_t kFooterEntryBytes = 20;
+  return round_up(extent.size, kVectorAlignment) + kFooterEntryBytes;
+}
+
 struct ManifestSections {
   Section tree;
   Section tensors;
@@ -38,7 +45,7 @@ struct ManifestBody {
                                                 const SegmentUses& segments);
 
 [[nodiscard]] Bytes encode_manifest_header(const Uuid& store, const SnapshotInfo& summary,
-                                           const ManifestSections& sections);
+                                           const ManifestSections& sections, bool moves_branch = true);
 
 /// An open manifest. It reads the header at once and the rest on demand. Safe for many threads.
 class Manifest {
@@ -49,10 +56,16 @@ class Manifest {
   [[nodiscard]] const Uuid& store() const { return fields_.store; }
   /// The snapshot as it was committed: no id, and only the tag that the commit set.
   [[nodiscard]] const SnapshotInfo& summary() const { return fields_.summary; }
+  /// False for a copy that its commit put behind the head of its branch.
+  [[nodiscard]] bool moves_branch() const { return fields_.moves_branch; }
   [[nodiscard]] const TensorTable& tensors() const { return tensors_; }
   [[nodiscard]] const TensorTable& attachments() const { return attachments_; }
 
+  /// The tensors, and then the attachments.
+  [[nodiscard]] std::vector<const TensorRecord*> records() const;
   [[nodiscard]] Value read_tree() const;
+  /// As encode_tree() gave it.
+  [[nodiscard]] Bytes read_encoded_tree() const;
   [[nodiscard]] SegmentUses read_segments() const;
 
  private:
@@ -61,6 +74,7 @@ class Manifest {
     Uuid store;
     ManifestSections sections;
     SnapshotInfo summary;
+    bool moves_branch;
   };
 
   static Fields read_fields(const File& file);
@@ -70,5 +84,8 @@ class Manifest {
   TensorTable tensors_;
   TensorTable attachments_;
 };
+
+/// Whether every segment that it needs is there, and as long as it was.
+[[nodiscard]] bool has_all_segments(const Layout& layout, const Manifest& manifest);
 
 }  // namespace ckptdb::engine

@@ -20,6 +20,11 @@ inline constexpr std::uint64_t kVectorAlignment = 64;
 /// Where other raw pages start, so that versions can be mapped side by side on any system.
 inline constexpr std::uint64_t kMappingAlignment = 64 * kKiB;
 
+/// A box of one page is mapped whole or not at all, which works from any offset.
+constexpr std::uint64_t raw_alignment(bool is_whole_box) {
+  return is_whole_box ? kVectorAlignment : kMappingAlignment;
+}
+
 /// A run of bytes in a segment.
 struct Extent {
   SegmentId segment;

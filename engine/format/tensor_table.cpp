@@ -58,6 +58,18 @@ bool strictly_sorted(const Items& items, const Name& name) {
 
 }  // namespace
 
+std::vector<TableOf> tables_of(std::span<const TensorRecord* const> records) {
+  std::vector<TableOf> tables;
+  for (const TensorRecord* record : records) {
+    for (const Box& box : record->boxes) {
+      for (std::uint64_t table = 0; table < box.tables.size(); ++table) {
+        tables.push_back({record, &box, table});
+      }
+    }
+  }
+  return tables;
+}
+
 Section append_tensor_table(ByteWriter& body, std::span<const TensorRecord> records) {
   ByteWriter directory;
   for (auto record = records.begin(); record != records.end();) {

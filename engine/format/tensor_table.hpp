@@ -19,6 +19,24 @@ struct TensorRecord {
   [[nodiscard]] bool is_tied() const { return info.tied_to != info.name; }
 };
 
+/// One of a tensor's page tables.
+struct TableOf {
+  const TensorRecord* record;
+  const Box* box;
+  std::uint64_t table;
+
+  [[nodiscard]] const PageTable& listed() const { return box->tables[table]; }
+  /// Null if the table is a page in the manifest.
+  [[nodiscard]] const StoredTable* stored() const { return std::get_if<StoredTable>(&listed()); }
+  [[nodiscard]] std::uint64_t size() const { return box->paging.table_range(table).size; }
+  [[nodiscard]] std::uint64_t size_of(std::uint64_t page) const {
+    return box->paging.page_range(table, page).size;
+  }
+  [[nodiscard]] bool is_whole_box() const { return box->paging.page_count() == 1; }
+};
+
+[[nodiscard]] std::vector<TableOf> tables_of(std::span<const TensorRecord* const> records);
+
 /// Appends the records, which are sorted by name, in blocks. Returns the directory of the blocks.
 [[nodiscard]] Section append_tensor_table(ByteWriter& body, std::span<const TensorRecord> records);
 

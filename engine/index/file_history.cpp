@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "format/manifest.hpp"
 #include "io/folder.hpp"
 
 namespace ckptdb::engine {
@@ -19,15 +18,30 @@ void replay_log(const StoreFolder& store, Catalog& catalog, SnapshotId known_nex
   }
   while (catalog.next_id < end) {
     const ManifestId id{catalog.next_id, 0};
-    apply_commit(catalog, id, Manifest(open_listed_file(store.layout.manifest(id))).summary());
+    apply_commit(catalog, id, Manifest(open_listed_file(store.layout.manifest(id))));
   }
+}
+
+bool follow_to_later_generation(const StoreFolder& store, SnapshotId id,
+                                std::uint64_t& generation) {
+  Catalog now;
+  succeeds_undamaged([&] { now = store.open_catalog().read(); });
+  const auto listed = now.snapshots.find(id);
+  if (listed == now.snapshots.end() || listed->second.generation <= generation) {
+    return false;
+  }
+  generation = listed->second.generation;
+  return true;
 }
 
 }  // namespace
 
-void apply_commit(Catalog& catalog, ManifestId id, const SnapshotInfo& summary) {
+void apply_commit(Catalog& catalog, ManifestId id, const Manifest& manifest) {
+  const SnapshotInfo& summary = manifest.summary();
   catalog.snapshots[id.snapshot] = {.generation = id.generation};
-  catalog.refs[summary.branch] = {RefKind::Branch, id.snapshot};
+  if (manifest.moves_branch()) {
+    catalog.refs[summary.branch] = {RefKind::Branch, id.snapshot};
+  }
   for (const std::string& tag : summary.tags) {
     catalog.refs[tag] = {RefKind::Tag, id.snapshot};
   }
@@ -90,10 +104,13 @@ std::vector<HistoryEntry> FileHistory::snapshots() const {
 
 HistoryEntry FileHistory::describe(SnapshotId id, const CatalogEntry& listed) const {
   HistoryEntry entry{.info = {}, .generation = listed.generation};
-  entry.is_described = succeeds_undamaged([&] {
-    entry.info =
-        Manifest(open_listed_file(store_.layout.manifest({id, listed.generation}))).summary();
-  });
+  // Without the lock, compaction may have replaced the manifest since the catalog was read.
+  do {
+    entry.is_described = succeeds_undamaged([&] {
+      const Path path = store_.layout.manifest({id, entry.generation});
+      entry.info = Manifest(open_listed_file(path)).summary();
+    });
+  } while (!entry.is_described && follow_to_later_generation(store_, id, entry.generation));
   entry.info.id = id;
   entry.info.tags = tags_of(id);
   for (const auto& [name, value] : listed.late_properties) {

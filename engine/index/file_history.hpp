@@ -4,13 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "format/manifest.hpp"
 #include "index/history.hpp"
 #include "index/store_folder.hpp"
 
 namespace ckptdb::engine {
 
-/// Brings `catalog` past one commit: the snapshot exists, and its branch and tags point to it.
-void apply_commit(Catalog& catalog, ManifestId id, const SnapshotInfo& summary);
+/// Brings `catalog` past one commit: the snapshot exists, and the refs that it set point to it.
+void apply_commit(Catalog& catalog, ManifestId id, const Manifest& manifest);
 
 /// The catalog with every later commit applied. It needs no lock. Throws Corruption if the manifest
 /// of such a commit is damaged, or is missing though a later one exists or `known_next_id` says so.

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
+#include "core/nearest.hpp"
 
 namespace ckptdb::engine {
 
@@ -28,7 +29,7 @@ std::vector<SnapshotInfo> History::described(std::optional<std::string_view> bra
   if (branch && *branch != kMainBranch && infos.empty()) {
     const auto ref = find_ref(*branch);
     if (!ref || ref->kind != RefKind::Branch) {
-      fail(ErrorCode::NotFound, "the store has no branch named {}", cite(*branch));
+      fail(ErrorCode::NotFound, "the store has no branch named {}{}", cite(*branch), suggest_ref(*branch, RefKind::Branch));
     }
   }
   return infos;
@@ -50,7 +51,7 @@ SnapshotId History::id_of(const Ref& ref) const {
   if (next_id() == 1) {
     fail(ErrorCode::NotFound, "there is no {}: the store has no snapshots yet", cite(text));
   }
-  fail(ErrorCode::NotFound, "the store has no tag or branch named {}", cite(text));
+  fail(ErrorCode::NotFound, "the store has no tag or branch named {}{}", cite(text), suggest_ref(text));
 }
 
 HistoryEntry History::resolve(const Ref& ref) const {
@@ -70,6 +71,16 @@ std::optional<SnapshotId> History::target_of(std::string_view name, RefKind kind
          noun_for(is_branch ? RefKind::Branch : RefKind::Tag), noun_for(kind));
   }
   return target ? std::optional(target->snapshot) : std::nullopt;
+}
+
+std::string History::suggest_ref(std::string_view mistyped, std::optional<RefKind> kind) const {
+  Nearest nearest(mistyped);
+  for (const auto& [name, target] : refs()) {
+    if (!kind || target.kind == *kind) {
+      nearest.consider(name);
+    }
+  }
+  return nearest.suggestion();
 }
 
 std::string_view noun_for(RefKind kind) { return kind == RefKind::Branch ? "branch" : "tag"; }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -48,6 +49,9 @@ class History {
 
   /// Where the ref `name` points, if it exists. Throws Conflict if it is of the other kind.
   [[nodiscard]] std::optional<SnapshotId> target_of(std::string_view name, RefKind kind) const;
+  /// As Nearest::suggestion(), among its refs.
+  [[nodiscard]] std::string suggest_ref(std::string_view mistyped,
+                                        std::optional<RefKind> kind = std::nullopt) const;
 };
 
 [[nodiscard]] std::string_view noun_for(RefKind kind);

@@ -114,7 +114,7 @@ std::vector<HistoryEntry> IndexHistory::snapshots() const {
   return entries;
 }
 
-void index_commit(LmdbTransaction& transaction, const SnapshotInfo& info, const Hash& catalog) {
+void index_commit(LmdbTransaction& transaction, const SnapshotInfo& info, bool moves_branch, const Hash& catalog) {
   const IndexHistory index(transaction);
   for (const std::string& tag : info.tags) {
     const auto previous = index.find_ref(tag);
@@ -124,7 +124,9 @@ void index_commit(LmdbTransaction& transaction, const SnapshotInfo& info, const 
     }
     put_ref(transaction, tag, {RefKind::Tag, info.id});
   }
-  put_ref(transaction, info.branch, {RefKind::Branch, info.id});
+  if (moves_branch) {
+    put_ref(transaction, info.branch, {RefKind::Branch, info.id});
+  }
   put_entry(transaction, {.info = info});
   put_stamp(transaction, {catalog, info.id + 1});
 }

@@ -14,6 +14,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::uint64_t kTurnstileByte = 0;
 constexpr std::uint64_t kStoreByte = 1;
+constexpr std::uint64_t kRewriteByte = 2;
 constexpr std::chrono::seconds kReaderPatience{2};
 
 // The kernel has no lock with a time limit, so this polls.
@@ -78,6 +79,13 @@ StoreLock StoreLock::exclusive(const StoreFolder& store) {
   }
   throw Error("wait any longer for a stopped or stuck process to unlock", store.layout.lock(),
               ETIMEDOUT);
+}
+
+StoreLock StoreLock::for_rewriting(const StoreFolder& store) {
+  store.check_writable();
+  UninheritedFile file = open_or_create(store.layout.lock());
+  wait_for_byte(file, kRewriteByte, LockMode::Exclusive, Clock::time_point::max(), store.options);
+  return StoreLock(std::move(file));
 }
 
 std::optional<StoreLock> StoreLock::try_shared(const StoreFolder& store) {

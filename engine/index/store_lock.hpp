@@ -20,6 +20,9 @@ class StoreLock {
 
   /// Nothing if the lock file is missing, locks do not work, or a writer is taking very long.
   [[nodiscard]] static std::optional<StoreLock> try_shared(const StoreFolder& store);
+  /// Not the store's lock, but a turn that one compaction or incoming copy has at a time. Saves and
+  /// readers take no notice of it. It waits for as long as it takes.
+  [[nodiscard]] static StoreLock for_rewriting(const StoreFolder& store);
 
  private:
   explicit StoreLock(UninheritedFile file) : file_(std::move(file)) {}

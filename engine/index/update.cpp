@@ -65,7 +65,7 @@ void Update::query(const HistoryQuery& query) {
   }
 }
 
-void Update::publish(const Path& new_manifest, SnapshotInfo& info) {
+void Update::publish(const Path& new_manifest, SnapshotInfo& info, bool moves_branch) {
   info.id = next_id_;
   const Path manifest = store_.layout.manifest({info.id, 0});
   rename_without_replacing(new_manifest, manifest);
@@ -77,7 +77,7 @@ void Update::publish(const Path& new_manifest, SnapshotInfo& info) {
   }
   ++next_id_;
   write_index([&](LmdbTransaction& transaction, const Hash& catalog) {
-    index_commit(transaction, info, catalog);
+    index_commit(transaction, info, moves_branch, catalog);
   });
 }
 
@@ -89,6 +89,7 @@ void Update::amend(const std::function<void(const FileHistory&, Catalog&)>& chan
     return;
   }
   index_is_current_ = write_catalog_from_reserve(store_, changed) && index_is_current_;
+  next_id_ = changed.next_id;
   const FileHistory after(store_, std::move(changed));
   write_index([&](LmdbTransaction& transaction, const Hash& catalog) {
     index_difference(transaction, before, after, catalog);

@@ -28,7 +28,7 @@ class Update {
   [[nodiscard]] Catalog read_catalog() const { return replay_catalog(store_, next_id_); }
 
   /// Publishes a synced manifest as the next snapshot, durably, and sets `info.id`.
-  void publish(const Path& new_manifest, SnapshotInfo& info);
+  void publish(const Path& new_manifest, SnapshotInfo& info, bool moves_branch = true);
 
   /// Lets `change` edit the catalog, and replaces it durably if it did, even on a full disk.
   void amend(const std::function<void(const FileHistory& before, Catalog& after)>& change);

@@ -85,9 +85,19 @@ class Survey {
     } else if (const auto dead = parse_dead_manifest_name(name)) {
       consider_dead(*dead);
     } else if (const auto id = parse_manifest_name(name); id && !catalog.lists(*id)) {
+      consider_unlisted(*id, catalog);
+    }
+  }
+
+  void consider_unlisted(ManifestId id, const Catalog& catalog) {
+    const auto listed = catalog.snapshots.find(id.snapshot);
+    if (listed == catalog.snapshots.end() || listed->second.generation > id.generation) {
       // Once it is renamed, no new pin can be taken.
-      rename_over(layout_.manifest(*id), layout_.dead_manifest(*id));
-      consider_dead(*id);
+      rename_over(layout_.manifest(id), layout_.dead_manifest(id));
+      consider_dead(id);
+    } else if (size_if_present(layout_.manifest({id.snapshot, listed->second.generation}))) {
+      // Compaction never got to list it, and will use its name again, so it goes under the lock.
+      remove_file(layout_.manifest(id));
     }
   }
 

@@ -8,10 +8,10 @@
 #include <set>
 #include <span>
 #include <string>
-#include <unordered_set>
 
+#include "core/recent.hpp"
+#include "index/store_folder.hpp"
 #include "read/page_reader.hpp"
-#include "read/pinned_snapshot.hpp"
 
 namespace ckptdb::engine {
 
@@ -22,28 +22,30 @@ namespace ckptdb::engine {
 /// that what snapshots share is read once.
 class PageChecker {
  public:
-  /// For each of `records` that is damaged, the first thing found wrong.
+  /// For each tensor that is damaged, the first thing found wrong.
   using Findings = std::map<const TensorRecord*, std::string>;
 
-  [[nodiscard]] Findings check(const PinnedSnapshot& snapshot,
-                               std::span<const TensorRecord* const> records,
+  /// It remembers this many pages, and as many tables. Past that, some are read more than once.
+  explicit PageChecker(std::size_t memory) : sound_tables_(memory), sound_pages_(memory) {}
+
+  /// The caller keeps the tables' segments from being removed.
+  [[nodiscard]] Findings check(const StoreFolder& store, std::span<const TableOf> tables,
                                const Progress& progress);
 
   /// Every page table and layer that has had a part in a failure.
   [[nodiscard]] const std::set<Extent>& damaged() const { return damaged_; }
 
  private:
-  struct Hasher {
-    std::size_t operator()(const Hash& hash) const { return hash.low; }
-  };
+  using Sound = Recent<Hash, Hash::Hasher>;
 
-  std::optional<std::string> check_table(PageReader& reader, const Box& box, std::uint64_t table);
+  std::optional<std::string> check_table(PageReader& reader, const TableOf& table);
   std::optional<std::string> check_page(PageReader& reader, const Page& page, std::uint64_t size);
-  bool is_known_sound(const Hash& key);
-  void remember_sound(const Hash& key);
+  bool is_among(const Sound& sound, const Hash& key);
+  void remember(Sound& sound, const Hash& key);
 
   std::mutex mutex_;
-  std::unordered_set<Hash, Hasher> sound_;
+  Sound sound_tables_;
+  Sound sound_pages_;
   std::set<Extent> damaged_;
 };
 

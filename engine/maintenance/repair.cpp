@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -15,6 +16,8 @@
 namespace ckptdb::engine {
 namespace {
 
+using Generations = std::set<std::uint64_t, std::greater<>>;
+
 class Repairer {
  public:
   explicit Repairer(StoreFolder& store) : store_(store), layout_(store.layout) {}
@@ -23,6 +26,8 @@ class Repairer {
     if (!succeeds_undamaged([&] { catalog_ = store_.open_catalog().read(); })) {
       set_catalog_aside();
     }
+    list_manifests();
+    follow_compaction();
     adopt_unlisted();
     steer_around_unreadable();
     if (catalog_.store == Uuid{}) {
@@ -54,29 +59,57 @@ class Repairer {
                      "annotations and the record of damaged pages are lost, so verify next");
   }
 
-  /// The log of commits since the catalog was written, which may have gaps or damage.
-  void adopt_unlisted() {
-    std::map<SnapshotId, std::uint64_t> generations;
-    SnapshotId end = catalog_.next_id;
+  void list_manifests() {
+    end_ = catalog_.next_id;
     for (const std::string& name : list_folder(layout_.snapshots())) {
       if (const auto dead = parse_dead_manifest_name(name)) {
-        end = std::max(end, dead->snapshot + 1);
-      } else if (const auto id = parse_manifest_name(name);
-                 id && id->snapshot >= catalog_.next_id) {
-        generations[id->snapshot] = std::max(generations[id->snapshot], id->generation);
+        end_ = std::max(end_, dead->snapshot + 1);
+      } else if (const auto id = parse_manifest_name(name)) {
+        generations_[id->snapshot].insert(id->generation);
       }
     }
+  }
+
+  /// A crash can leave a snapshot two manifests, of which one may have lost its segments.
+  [[nodiscard]] std::uint64_t best_generation(SnapshotId id) const {
+    const Generations& found = generations_.at(id);
+    const auto whole = std::ranges::find_if(found, [&](std::uint64_t generation) {
+      return found.size() == 1 || is_whole({id, generation});
+    });
+    return whole != found.end() ? *whole : *found.begin();
+  }
+
+  [[nodiscard]] bool is_whole(ManifestId id) const {
+    bool has_all = false;
+    succeeds_undamaged([&] {
+      has_all = has_all_segments(layout_, Manifest(open_listed_file(layout_.manifest(id))));
+    });
+    return has_all;
+  }
+
+  /// For a catalog that has been put back from before a compaction.
+  void follow_compaction() {
+    for (auto& [id, entry] : catalog_.snapshots) {
+      if (generations_.contains(id) && !generations_.at(id).contains(entry.generation)) {
+        entry.generation = best_generation(id);
+        entry.compacted_form = 0;
+      }
+    }
+  }
+
+  /// The log of commits since the catalog was written, which may have gaps or damage.
+  void adopt_unlisted() {
     const bool has_log = catalog_.store != Uuid{};
-    for (const auto& [snapshot, generation] : generations) {
-      // A gap is a lost manifest, unless it is so wide that the file after it is more likely a
-      // stray.
+    for (auto found = generations_.lower_bound(catalog_.next_id); found != generations_.end(); ++found) {
+      const SnapshotId snapshot = found->first;
+      // A gap is a lost manifest, unless it is so wide that the file after it is likely a stray.
       constexpr SnapshotId kWidestGap = 100'000;
       while (has_log && catalog_.next_id < snapshot && snapshot - catalog_.next_id <= kWidestGap) {
         adopt({catalog_.next_id, 0});
       }
-      adopt({snapshot, generation});
+      adopt({snapshot, best_generation(snapshot)});
     }
-    catalog_.next_id = std::max(catalog_.next_id, end);
+    catalog_.next_id = std::max(catalog_.next_id, end_);
   }
 
   void adopt(ManifestId id) {
@@ -86,7 +119,7 @@ class Repairer {
         catalog_.store = manifest.store();
       }
       expect(manifest.store() == catalog_.store, "belongs to another store");
-      apply_commit(catalog_, id, manifest.summary());
+      apply_commit(catalog_, id, manifest);
     });
     if (!is_readable) {
       catalog_.snapshots[id.snapshot] = {.generation = id.generation};
@@ -121,6 +154,8 @@ class Repairer {
   StoreFolder& store_;
   const Layout& layout_;
   Catalog catalog_;
+  std::map<SnapshotId, Generations> generations_;
+  SnapshotId end_ = 0;  ///< Past every id that the catalog or a dead manifest has used.
   std::vector<std::string> notes_;
 };
 

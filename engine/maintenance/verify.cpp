@@ -9,6 +9,7 @@
 #include "index/update.hpp"
 #include "io/folder.hpp"
 #include "maintenance/page_checker.hpp"
+#include "read/pinned_snapshot.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -99,11 +100,8 @@ class Verifier {
   }
 
   void check_snapshot(ManifestId id, std::uint64_t count) {
-    const auto snapshot = PinnedSnapshot::try_open(store_, id);
+    const auto snapshot = PinnedSnapshot::open_unless_removed(store_, id);
     if (!snapshot) {
-      if (replay_catalog(store_).lists(id)) {  // Otherwise it has been removed meanwhile.
-        fail(ErrorCode::Corruption, "its manifest is missing; {}", store_.advise_repair());
-      }
       return;
     }
     const Manifest& manifest = snapshot->manifest();
@@ -115,7 +113,7 @@ class Verifier {
     };
     for (const TensorTable* table : {&manifest.tensors(), &manifest.attachments()}) {
       const auto records = table->all();
-      const auto findings = pages_.check(*snapshot, records, progress);
+      const auto findings = pages_.check(store_, tables_of(records), progress);
       for (const TensorRecord* record : records) {
         if (const auto found = findings.find(&table->holder_of(*record)); found != findings.end()) {
           const std::string& name = record->info.name;
@@ -154,7 +152,7 @@ class Verifier {
 
   const StoreFolder& store_;
   const VerifyOptions& options_;
-  PageChecker pages_;
+  PageChecker pages_{1'000'000};  // 250 to 500 GB of pages, in at most 100 MB.
   std::set<SegmentId> segments_;
   std::map<std::string, DamagedTensor> damaged_;
   VerifyReport report_;

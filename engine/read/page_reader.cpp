@@ -6,7 +6,6 @@
 #include "codec/patch.hpp"
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
-#include "format/envelope.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -34,14 +33,12 @@ std::vector<Page> PageReader::pages_of(const Box& box, std::uint64_t table) {
     return {std::get<Page>(box.tables[table])};
   }
   const auto file = files_.open(stored->extent.segment);
-  const Bytes record =
-      read_checked(*file, stored->extent.offset, stored->extent.size, stored->checksum);
-  return decode_record(*file, record, [&](ByteReader& in) {
-    auto pages = decode_page_table(in);
-    expect(pages.size() == box.paging.pages_in(table) && digest_of(pages) == stored->digest,
-           "does not list the pages that its manifest says");
-    return pages;
-  });
+  auto pages = read_page_table(*file, *stored);
+  if (pages.size() != box.paging.pages_in(table)) {
+    fail(ErrorCode::Corruption, "{} does not list the pages that its manifest says",
+         cite(file->path().native()));
+  }
+  return pages;
 }
 
 void PageReader::read_ahead(std::span<const Layer> layers) {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "format/box.hpp"
+#include "format/tensor_table.hpp"
 #include "io/buffer.hpp"
 #include "read/patch_windows.hpp"
 #include "read/segment_files.hpp"
@@ -20,6 +20,9 @@ class PageReader {
 
   /// The pages that one of a box's tables lists.
   [[nodiscard]] std::vector<Page> pages_of(const Box& box, std::uint64_t table);
+  [[nodiscard]] std::vector<Page> pages_of(const TableOf& of) {
+    return pages_of(*of.box, of.table);
+  }
 
   /// Says what is about to be read. It asks for the short runs all at once, and leaves the long
   /// ones to the kernel's own read-ahead.

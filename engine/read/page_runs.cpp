@@ -19,7 +19,8 @@ void place_pages(PageReader& reader, const Box& box, std::uint64_t table,
                  std::vector<PlacedPage>& placed) {
   std::uint64_t number = 0;
   for (Page& page : reader.pages_of(box, table)) {
-    placed.push_back({box.paging.page_range(table, number++), std::move(page)});
+    placed.push_back({box.paging.page_range(table, number), std::move(page), number == 0});
+    ++number;
   }
 }
 

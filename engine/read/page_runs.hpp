@@ -12,6 +12,7 @@ namespace ckptdb::engine {
 struct PlacedPage {
   ByteRange range;  ///< In its box.
   Page page;
+  bool starts_table = false;
 };
 
 /// Pages of a box, in order.

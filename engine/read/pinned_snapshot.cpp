@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
+#include "core/nearest.hpp"
 #include "index/lookup.hpp"
 #include "index/store_lock.hpp"
 
@@ -55,6 +56,24 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::try_open(const StoreFolder
                                                 std::move(*file));
 }
 
+std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_unless_removed(const StoreFolder& store,
+                                                                          ManifestId id) {
+  auto snapshot = try_open(store, id);
+  return snapshot ? snapshot : open_unless_removed(store, id.snapshot);
+}
+
+std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_unless_removed(const StoreFolder& store,
+                                                                          SnapshotId id) {
+  try {
+    return open(store, id);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::NotFound) {
+      throw;
+    }
+    return nullptr;
+  }
+}
+
 std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_unpublished(const StoreFolder& store,
                                                                        const Path& manifest,
                                                                        const SnapshotInfo& info) {
@@ -80,7 +99,12 @@ PinnedSnapshot::PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned
 const TensorRecord& PinnedSnapshot::tensor(std::string_view name) const {
   const TensorRecord* record = manifest_.tensors().find(name);
   if (record == nullptr) {
-    fail(ErrorCode::NotFound, "snapshot {} has no tensor named {}", info_.id, cite(name));
+    Nearest nearest(name);
+    for (const TensorRecord* each : manifest_.tensors().all()) {
+      nearest.consider(each->info.name);
+    }
+    fail(ErrorCode::NotFound, "snapshot {} has no tensor named {}{}", info_.id, cite(name),
+         nearest.suggestion());
   }
   return *record;
 }

@@ -21,6 +21,12 @@ class PinnedSnapshot {
   [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> try_open(const StoreFolder& store,
                                                                       ManifestId id);
 
+  /// As open(), but null if the snapshot has been removed.
+  [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> open_unless_removed(
+      const StoreFolder& store, SnapshotId id);
+  /// The same, with no lookup unless compaction has replaced this manifest.
+  [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> open_unless_removed(
+      const StoreFolder& store, ManifestId id);
   /// A manifest that is about to be published as `info`. The pin follows it to its new name.
   [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> open_unpublished(
       const StoreFolder& store, const Path& manifest, const SnapshotInfo& info);

@@ -34,18 +34,26 @@ std::vector<PlacedPage> Stitcher::pages_of(const Box& box) {
 std::vector<bool> Stitcher::stitch(std::string_view name, Patchwork& memory, Run pages,
                                    std::uint64_t shortest_run) {
   std::vector<bool> is_done;
-  while (!pages.empty()) {
-    const Run run = first_run(pages);
-    pages = pages.subspan(run.size());
+  // Zeros, and tables that snapshots share, leave short runs that even compaction cannot join.
+  const auto is_fixed_seam = [&](std::size_t at) {
+    return at == pages.size() || pages[at].starts_table || pages[at].page.is_zero() ||
+           pages[at - 1].page.is_zero();
+  };
+  while (is_done.size() < pages.size()) {
+    const std::size_t first = is_done.size();
+    const Run run = first_run(pages.subspan(first));
     const auto base = raw_base(run);
-    const bool shows_base = run[0].page.is_patched_zero() ||
-                            (base && base->size >= shortest_run &&
-                             memory.try_show(run[0].range.offset, *files_.open(base->segment),
+    const bool is_worth_mapping =
+        base && (base->size >= shortest_run ||
+                 (is_fixed_seam(first) && is_fixed_seam(first + run.size())));
+    const bool shows_base =
+        run[0].page.is_patched_zero() ||
+        (is_worth_mapping && memory.try_show(run[0].range.offset, *files_.open(base->segment),
                                              base->offset, base->size));
     if (shows_base) {
       patch(name, memory.bytes(), run);
     }
-    for (const auto& [range, page] : run) {
+    for (const auto& [range, page, starts_table] : run) {
       is_done.push_back(page.is_zero() || (shows_base && page.is_raw()));
       if (!shows_base && !page.is_zero()) {
         spend(name, range.size);
@@ -57,7 +65,7 @@ std::vector<bool> Stitcher::stitch(std::string_view name, Patchwork& memory, Run
 }
 
 void Stitcher::patch(std::string_view name, std::span<std::byte> memory, Run pages) {
-  for (const auto& [range, page] : pages) {
+  for (const auto& [range, page, starts_table] : pages) {
     if (!page.patches().empty()) {
       fills_.push_back({name, page, memory.subspan(range.offset, range.size), true});
     }
@@ -114,9 +122,7 @@ void Stitcher::spend(std::string_view name, std::uint64_t bytes) {
   if ((spent_ += bytes) > limit_) {
     fail(ErrorCode::InvalidArgument,
          "mapping {} passes the private_memory_limit of {} bytes, because patched, packed and "
-         "scattered "
-         "pages have to be copied; compact the store, save with the raw encoding, or raise the "
-         "limit",
+         "scattered pages have to be copied; compact the store with this snapshot as a head or tag, save with the raw encoding, or raise the limit",
          snapshot_.describe(name), limit_);
   }
 }

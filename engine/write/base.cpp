@@ -76,8 +76,7 @@ const Base::TableIn* Base::find_table(const Content& content) const {
 const Box* Base::find_box(std::string_view name, const Box& box) const {
   for (auto [holder, end] = holders_.equal_range(name); holder != end; ++holder) {
     for (const Box& earlier : holder->second->boxes) {
-      if (earlier.offset == box.offset && earlier.paging.page_size == box.paging.page_size &&
-          earlier.paging.pages_per_table == box.paging.pages_per_table) {
+      if (start_alike(earlier, box)) {
         return &earlier;
       }
     }

@@ -12,7 +12,7 @@ namespace ckptdb::engine {
 /// they are most likely to be read in, until their boxes have been written.
 class NewTable {
  public:
-  /// Has room for `count` records, none of which moves before sorted().
+  /// Has room for `count` records, and up to that many stay where they are until sorted().
   explicit NewTable(std::size_t count);
 
   /// `node` is the Tensor or TensorInfo that stands for it in the tree.

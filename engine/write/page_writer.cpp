@@ -45,10 +45,9 @@ Page PageWriter::write_plain(const NewPage& fresh, Caching caching) {
 Page PageWriter::write_raw(const NewPage& fresh, Caching caching) {
   Page page = fresh.page;
   if (!is_all_zero(fresh)) {
-    // A box of one page is mapped whole or not at all, which works from any offset.
     const auto stored =
         lane().segment().append(static_cast<std::uint8_t>(Codec::Raw), fresh.bytes,
-                                fresh.is_whole_box ? kVectorAlignment : kMappingAlignment, caching);
+                                raw_alignment(fresh.is_whole_box), caching);
     check_unchanged(fresh, stored.checksum);
     page.layers = {{Codec::Raw, stored.extent}};
   }
@@ -129,11 +128,7 @@ Layer PageWriter::append_patch(ByteView patch) {
           lane().segment().append(static_cast<std::uint8_t>(Codec::Patch), patch, 1).extent};
 }
 
-/// With its padding and its entry in the footer, or a segment of tiny tensors would look sparse.
-void PageWriter::count(const Extent& extent) {
-  constexpr std::uint64_t kFooterEntryBytes = 20;
-  used_[extent.segment] += round_up(extent.size, kVectorAlignment) + kFooterEntryBytes;
-}
+void PageWriter::count(const Extent& extent) { used_[extent.segment] += use_of(extent); }
 
 void PageWriter::count(std::span<const Page> pages) {
   for (const Page& page : pages) {

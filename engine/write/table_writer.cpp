@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/word_size.hpp"
 #include "write/chains.hpp"
 
 namespace ckptdb::engine {
@@ -24,12 +23,9 @@ std::uint64_t TableJob::cost() const {
 }
 
 NewPage TableJob::describe(ByteView bytes, const Hash& hash) const {
-  const std::uint64_t width = word_size(target->dtype);
-  return {target->name,
-          {width, is_wide_float(target->dtype)},
-          paging().page_count() == 1,
-          bytes,
-          {.hash = hash, .sample = sample_of(bytes, width)}};
+  const WordForm words = word_form_of(target->dtype);
+  return {target->name, words, paging().page_count() == 1, bytes,
+          {.hash = hash, .sample = sample_of(bytes, words.size)}};
 }
 
 std::uint64_t TableJob::room_for_patch(const Base& base, const Page& earlier,

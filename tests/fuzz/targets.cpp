@@ -132,6 +132,7 @@ Bytes seed_manifest() {
   ByteWriter summary;
   engine::encode_summary(summary,
                          {.branch = "b", .step = 1, .properties = {{"p", std::string("s")}}});
+  summary.varint(1);
   return blobs_in_a_row({table.bytes().first(directory.offset), summary.bytes(), Bytes(1)});
 }
 
@@ -183,7 +184,7 @@ void fuzz_catalog(ByteView input) {
 Bytes seed_catalog() {
   ByteWriter out;
   out.varint(2);
-  out.text(std::string_view("\1\1\0\1\1p\3\1s\1\1t\1\1", 14));
+  out.text(std::string_view("\1\1\0\0\1\1p\3\1s\1\1t\1\1", 15));
   out.blob(Bytes(2));
   return out.take();
 }

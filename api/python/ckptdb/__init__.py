@@ -21,7 +21,7 @@ from ._errors import (
     StorageError,
     UnsupportedError,
 )
-from ._records import DamagedTensor, LoadStatus, SnapshotDiff, SnapshotInfo, VerifyReport
+from ._records import CompactReport, DamagedTensor, LoadStatus, SnapshotDiff, SnapshotInfo, VerifyReport
 from ._snapshot import Snapshot
 from ._store import Store, open, repair
 from ._stored_tensor import StoredTensor
@@ -34,6 +34,7 @@ if _typing.TYPE_CHECKING:
     from . import transformers as transformers
 
 __all__ = [
+    "CompactReport",
     "ConflictError",
     "CorruptionError",
     "DamagedTensor",

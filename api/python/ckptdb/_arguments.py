@@ -83,7 +83,7 @@ def keep_best_rule(rule: Any) -> tuple[str, str, int]:
     return rule[0], rule[1], integer("the count of keep_best", rule[2], 1)
 
 
-def globs(include: Globs) -> list[str]:
+def globs(include: Globs, *, may_be_empty: bool = False) -> list[str]:
     if include is None:
         return []
     listed = (
@@ -91,7 +91,7 @@ def globs(include: Globs) -> list[str]:
         if isinstance(include, Iterable) and not isinstance(include, str)
         else [include]
     )
-    if not listed:
+    if not listed and not may_be_empty:
         raise InvalidArgumentError("include is empty; pass None to take everything")
     return listed
 

@@ -58,6 +58,19 @@ class SnapshotDiff:
 
 
 @dataclass(frozen=True)
+class CompactReport:
+    """What `Store.compact` did, or after a dry run what it expects to."""
+
+    bytes_before: int
+    bytes_after: int
+    bytes_held: int
+    """The part of `bytes_after` that only open snapshots, or saves in progress, still need."""
+    rewritten: list[int]
+    """The ids of the snapshots. It is empty if there was nothing to do."""
+    tensors_dropped: int
+
+
+@dataclass(frozen=True)
 class DamagedTensor:
     """A tensor or attachment that cannot be read whole."""
 

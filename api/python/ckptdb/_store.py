@@ -10,9 +10,11 @@ from ._adapter import Adapter
 from ._arguments import (
     Attachment,
     Encoding,
+    Globs,
     PathArgument,
     SaveOptions,
     byte_count,
+    globs,
     integer,
     keep_best_rule,
     one_of,
@@ -24,7 +26,7 @@ from ._arguments import (
 from ._errors import InvalidArgumentError
 from ._frameworks import FrameworkName
 from ._pending import SaveLine
-from ._records import DamagedTensor, Ref, SnapshotInfo, VerifyReport
+from ._records import CompactReport, DamagedTensor, Ref, SnapshotInfo, VerifyReport
 from ._snapshot import Snapshot
 from ._transaction import Transaction
 
@@ -216,6 +218,18 @@ class Store:
             bool(dry_run),
             [],
         )
+
+    def compact(
+        self, *, drop: Globs = None, archive: bool = False, dry_run: bool = False
+    ) -> CompactReport:
+        """Shrink the history without changing a bit of it, and make heads and tags map with no copy.
+
+        `drop` is globs over names, removed for good from snapshots that are neither head nor
+        tagged. `archive` compresses heads and tags too. `dry_run` only estimates the result. It is
+        safe beside readers and writers, and may be interrupted and run again.
+        """
+        patterns = globs(drop, may_be_empty=True)
+        return CompactReport(*self._settled().compact(patterns, bool(archive), bool(dry_run)))
 
     def verify(self) -> VerifyReport:
         """Check every page and manifest, and the index against the files.

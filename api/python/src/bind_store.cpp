@@ -149,6 +149,13 @@ std::vector<SnapshotId> prune(const Store& self, std::optional<std::uint64_t> ke
   return without_gil([&] { return self.prune(options); });
 }
 
+nb::tuple compact(const Store& self, nb::handle drop, bool archive, bool dry_run) {
+  const CompactOptions options{.drop = to_texts(drop), .archive = archive, .dry_run = dry_run, .progress = interruptible()};
+  const CompactReport report = without_gil([&] { return self.compact(options); });
+  return nb::make_tuple(report.bytes_before, report.bytes_after, report.bytes_held,
+                        report.rewritten, report.tensors_dropped);
+}
+
 nb::tuple verify_store(const Store& self) {
   const VerifyReport report =
       without_gil([&] { return self.verify({.progress = interruptible()}); });
@@ -192,6 +199,7 @@ void bind_store(nb::module_& module) {
       .def("annotate", annotate)
       .def("prune", prune, "keep_last"_a.none(), "keep_every"_a.none(), "keep_best"_a.none(),
            "branch"_a.none(), "dry_run"_a, "keep"_a)
+      .def("compact", compact, "drop"_a, "archive"_a, "dry_run"_a)
       .def("verify", verify_store);
 
   module.def("repair", repair_store);

@@ -52,4 +52,68 @@ struct VerifyReport {
   [[nodiscard]] bool ok() const noexcept { return damaged.empty() && problems.empty(); }
 };
 
+struct CompactOptions {
+  /// Globs, as in Selection, over what to remove for good from the state of each snapshot that is
+  /// neither a head nor tagged.
+  std::vector<std::string> drop{};
+  bool archive = false;  ///< Compress heads and tags too. Mapping them then takes a copy.
+  bool dry_run = false;  ///< Only estimate the result, from a sample. Works on any open store.
+  /// About how many bytes of tensors are rewritten before old bytes are let go. If unset, 1 GiB or
+  /// a 64th of the snapshot, whichever is more.
+  std::optional<std::uint64_t> step_bytes{};
+  Progress progress{};  ///< If it throws, the steps that are done stay done.
+};
+
+/// Sizes are of all the store's segments and manifests. After a dry run, it tells what is expected.
+struct CompactReport {
+  std::uint64_t bytes_before = 0;
+  std::uint64_t bytes_after = 0;
+  /// The part of `bytes_after` that only open readers, or saves in progress, still need.
+  std::uint64_t bytes_held = 0;
+  std::vector<SnapshotId> rewritten{};  ///< Oldest first.
+  std::uint64_t tensors_dropped = 0;    ///< Over all snapshots.
+};
+
+struct CopyOptions {
+  std::vector<Ref> refs{};  ///< The snapshots to copy. None means all.
+  /// The branch that the copies go on, which moves to the newest. If unset, each keeps its own.
+  std::optional<std::string> branch{};
+  Progress progress{};  ///< If it throws, the snapshots that are copied stay.
+};
+
+struct CopiedSnapshot {
+  SnapshotId source = 0;
+  SnapshotId destination = 0;
+  std::uint64_t bytes_written = 0;  ///< 0 if the destination had it already.
+};
+
+struct UsageOptions {
+  std::optional<Ref> ref{};  ///< Count only this snapshot.
+  Progress progress{};
+};
+
+struct SnapshotUsage {
+  SnapshotId id = 0;
+  std::uint64_t logical = 0;  ///< Its tensors and attachments as they would be in memory.
+  std::uint64_t stored = 0;   ///< All the stored pages that it needs, shared or not.
+  std::uint64_t added = 0;  ///< What is stored for the pages that no older snapshot has.
+  std::uint64_t freed = 0;    ///< The files that would go if it alone were deleted.
+};
+
+/// Logical bytes count once for each snapshot. Stored bytes count once, where they are first met.
+struct PartUsage {
+  std::string name;
+  std::uint64_t logical = 0;
+  std::uint64_t stored = 0;
+};
+
+struct Usage {
+  std::vector<SnapshotUsage> snapshots{};  ///< Oldest first.
+  std::vector<PartUsage> keys{};           ///< By the first part of each tensor's name.
+  PartUsage attachments{};
+  /// Pages: "raw", "patch", "packed", "delta", "shared" and "zero". For the whole store, also
+  /// "metadata", "dead" (unneeded parts of needed files) and "held" (as in CompactReport).
+  std::vector<PartUsage> kinds{};
+};
+
 }  // namespace ckptdb

@@ -1,0 +1,216 @@
+#include "rewrite/compact.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "index/store_lock.hpp"
+#include "maintenance/clean_up.hpp"
+#include "maintenance/page_checker.hpp"
+#include "maintenance/usage.hpp"
+#include "rewrite/estimate.hpp"
+#include "rewrite/flat_policy.hpp"
+#include "rewrite/replace.hpp"
+#include "rewrite/rewrite.hpp"
+#include "rewrite/small_policy.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+using Pinned = std::shared_ptr<const PinnedSnapshot>;
+
+class Compactor {
+ public:
+  Compactor(const StoreFolder& store, const CompactOptions& options)
+      : store_(store), options_(options) {}
+
+  CompactReport run() {
+    report_.bytes_before = measure_files(store_).all;
+    reclaim();
+    for_each_snapshot([&](Pinned snapshot) { drop_from(std::move(snapshot)); });
+    // A round can leave waste that it could not foresee: among pages, and after that among tables.
+    constexpr int kMostRounds = 5;
+    for (int round = 0; round < kMostRounds; ++round) {
+      const Census census(store_, lineup_, meter_);
+      if (round > 0 && census.wasteful().empty() && lineup_.are_all_settled()) {
+        break;
+      }
+      meter_.expect(census.logical_bytes());
+      KnownPages known(store_);
+      for_each_snapshot([&](Pinned snapshot) { rewrite(std::move(snapshot), census, known); });
+    }
+    reclaim();
+    return finish();
+  }
+
+ private:
+  /// One that is damaged stays as it is, and must not stand in the way of the others.
+  void for_each_snapshot(const std::function<void(Pinned)>& work) {
+    for (const SnapshotId id : lineup_.order()) {
+      const auto damage = damage_in([&] {
+        if (Pinned snapshot = lineup_.pin(id)) {
+          work(std::move(snapshot));
+        }
+      });
+      if (damage) {
+        damage_.emplace(id, *damage);
+        lineup_.remove(id);
+      }
+      meter_.advance();
+    }
+  }
+
+  void drop_from(Pinned snapshot) {
+    const Manifest& manifest = snapshot->manifest();
+    const auto rest = lineup_.has_ref(snapshot->info().id)
+                          ? std::nullopt
+                          : Contents::thinned(manifest, options_.drop);
+    if (!rest) {
+      return;
+    }
+    const std::uint64_t dropped = manifest.tensors().all().size() - rest->tensors.size();
+    std::optional<Lease> lease;
+    if (publish(snapshot, *rest, lease, {.of = {}, .needs_no_ref = true})) {
+      report_.tensors_dropped += dropped;
+      reclaim_if_due(0);
+    }
+  }
+
+  void rewrite(Pinned snapshot, const Census& census, KnownPages& known) {
+    const SnapshotId id = snapshot->info().id;
+    const std::uint64_t step_bytes = options_.step_bytes.value_or(
+        std::max(1024 * kMiB, logical_bytes(snapshot->manifest()) / 64));
+    Contents contents = Contents::of(snapshot->manifest());
+    snapshot = lineup_.pin(id);  // Afresh, to be rid of its own copy of the records.
+    if (!snapshot) {
+      return;
+    }
+    const Pinned reference = lineup_.pin_reference_of(id);
+    const FlatPolicy flat(census.wasteful());
+    const SmallPolicy small(census, lineup_.is_settled(id), lineup_.was_ever_compacted(id));
+    Rewrite rewrite(contents,
+                    {store_, store_, lineup_.is_flat(id) ? static_cast<const Policy&>(flat) : small,
+                     known, reference ? &reference->manifest() : nullptr, meter_, 2, step_bytes});
+    known.begin_snapshot(id);
+    do {
+      std::optional<Lease> lease;
+      const RewriteStep step = rewrite.step(lease);
+      check(step);
+      if (!settle(snapshot, contents, lease, step, rewrite.is_done())) {
+        return;
+      }
+      lease.reset();
+      known.release();
+      std::ranges::for_each(step.tables, [&](const TableOf& table) { known.add(table); });
+      if (!step.changed.empty()) {
+        reclaim_if_due(step.bytes_stored);
+      }
+    } while (!rewrite.is_done());
+  }
+
+  /// Reads, as any reader will, every page that the step has given other layers.
+  void check(const RewriteStep& step) {
+    const Progress other_half = meter_.part(divide_up(step.bytes_in_all, 2));
+    const auto findings = checker_.check(store_, step.changed, other_half);
+    if (!findings.empty()) {
+      fail(ErrorCode::Corruption, "{} does not read back: {}",
+           cite_node(findings.begin()->first->info.name), findings.begin()->second);
+    }
+  }
+
+  bool settle(Pinned& snapshot, const Contents& contents, std::optional<Lease>& lease,
+              const RewriteStep& step, bool is_last) {
+    const SnapshotId id = snapshot->info().id;
+    Replacement replacement{.of = lineup_.manifest_of(id),
+                            .needs_no_ref = !options_.archive && !lineup_.is_flat(id)};
+    if (is_last && !lineup_.is_settled(id)) {
+      replacement.compacted_form = lineup_.form_for(id);
+    }
+    if (!step.changed.empty()) {
+      return publish(snapshot, contents, lease, std::move(replacement));
+    }
+    return !replacement.compacted_form || list(replacement);
+  }
+
+  /// Moves the pin to the new manifest. Returns false if the snapshot has left the lineup.
+  bool publish(Pinned& snapshot, const Contents& contents, std::optional<Lease>& lease,
+               Replacement replacement) {
+    const SnapshotId id = snapshot->info().id;
+    const Manifest& old = snapshot->manifest();
+    const ManifestBody body = contents.encode(store_.layout);
+    replacement.of = lineup_.manifest_of(id);
+    replacement.manifest.emplace(NextGeneration{
+        lease ? *lease : lease.emplace(store_),
+        encode_manifest_header(store_.uuid, old.summary(), body.sections, old.moves_branch()),
+        body.bytes});
+    if (!list(replacement)) {
+      return false;
+    }
+    rewritten_.insert(id);
+    snapshot = lineup_.pin(id);
+    return snapshot != nullptr;
+  }
+
+  bool list(const Replacement& replacement) {
+    const auto listed = replace_listing(store_, replacement);
+    listed ? lineup_.update(replacement.of.snapshot, *listed)
+           : lineup_.remove(replacement.of.snapshot);
+    return listed.has_value();
+  }
+
+  /// A clean-up reads every manifest, so in a long history it waits for several small steps.
+  void reclaim_if_due(std::uint64_t bytes) {
+    constexpr std::uint64_t kBytesForEachManifest = 64 * kKiB;
+    unreclaimed_ += std::max(bytes, kMiB);
+    if (unreclaimed_ >= lineup_.size() * kBytesForEachManifest) {
+      reclaim();
+    }
+  }
+
+  void reclaim() {
+    clean_up(store_);
+    unreclaimed_ = 0;
+  }
+
+  CompactReport finish() {
+    if (!damage_.empty()) {
+      std::vector<SnapshotId> ids;
+      for (const auto& entry : damage_) {
+        ids.push_back(entry.first);
+      }
+      fail(ErrorCode::Corruption,
+           "compaction is done but for what it met damage in (snapshots: {}); run: ckptdb verify {}. "
+           "In snapshot {}, {}",
+           fmt::join(ids, ", "), cite(store_.layout.root().native()), ids.back(),
+           damage_.rbegin()->second);
+    }
+    const FileBytes after = measure_files(store_);
+    report_.bytes_after = after.all;
+    report_.bytes_held = after.unlisted;
+    report_.rewritten.assign(rewritten_.begin(), rewritten_.end());
+    return std::move(report_);
+  }
+
+  const StoreFolder& store_;
+  const CompactOptions& options_;
+  StoreLock turn_ = StoreLock::for_rewriting(store_);
+  Lineup lineup_{store_, options_.archive};
+  Meter meter_{options_.progress};
+  PageChecker checker_{150'000};
+  std::uint64_t unreclaimed_ = 0;
+  std::set<SnapshotId> rewritten_;
+  std::map<SnapshotId, std::string> damage_;
+  CompactReport report_;
+};
+
+}  // namespace
+
+CompactReport compact(const StoreFolder& store, const CompactOptions& options) {
+  return options.dry_run ? estimate_compaction(store, options) : Compactor(store, options).run();
+}
+
+}  // namespace ckptdb::engine

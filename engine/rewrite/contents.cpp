@@ -1,0 +1,124 @@
+#include "rewrite/contents.hpp"
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+#include <utility>
+
+#include "core/thin.hpp"
+#include "core/tree.hpp"
+#include "format/state_tree.hpp"
+#include "read/page_reader.hpp"
+#include "write/new_table.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+std::vector<TensorRecord> copies_of(const TensorTable& table) {
+  const auto listed = table.all();
+  std::vector<TensorRecord> records;
+  records.reserve(listed.size());
+  for (const TensorRecord* record : listed) {
+    records.push_back(*record);
+  }
+  return records;
+}
+
+void count_uses(const TensorRecord& record, PageReader& reader, SegmentUses& uses) {
+  for (const TableOf& table : tables_of(std::array{&record})) {
+    if (const StoredTable* stored = table.stored()) {
+      uses[stored->extent.segment].used += use_of(stored->extent);
+    }
+    for (const Page& page : reader.pages_of(table)) {
+      for (const Layer& layer : page.layers) {
+        uses[layer.extent.segment].used += use_of(layer.extent);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Contents Contents::of(const Manifest& manifest) {
+  (void)manifest.read_tree();  // So that its positions can be trusted.
+  return {manifest.read_encoded_tree(), copies_of(manifest.tensors()),
+          copies_of(manifest.attachments())};
+}
+
+std::optional<Contents> Contents::thinned(const Manifest& manifest,
+                                          std::span<const std::string> globs) {
+  const auto tree = globs.empty() ? std::nullopt : thin(manifest.read_tree(), globs);
+  if (!tree) {
+    return std::nullopt;
+  }
+  const TensorTable& before = manifest.tensors();
+  NewTable table(0);
+  // Of tensors that were tied, the first that is left takes over the pages.
+  std::unordered_map<const TensorRecord*, std::string> holders;
+  for_each_tensor(*tree, [&](const std::string& name, const Value& node) {
+    const auto* listed = node.get_if<TensorInfo>();
+    const TensorRecord& holder = before.holder_of(*before.find(listed->name));
+    const auto [first, is_first] = holders.try_emplace(&holder, name);
+    TensorRecord& record = table.add(listed, {name, first->second, listed->dtype, listed->shape,
+                                              listed->kind, listed->attributes});
+    if (is_first) {
+      record.boxes = holder.boxes;
+    }
+  });
+  Bytes encoded = table.encode_tree_of(*tree);
+  const auto records = table.sorted();
+  return Contents{std::move(encoded), {records.begin(), records.end()},
+                  copies_of(manifest.attachments())};
+}
+
+std::vector<TensorRecord*> Contents::in_stored_order() {
+  std::vector<TensorRecord*> records;
+  std::vector<bool> is_taken(tensors.size());
+  const auto take = [&](std::uint64_t position) {
+    if (!is_taken.at(position)) {
+      is_taken[position] = true;
+      records.push_back(&tensors[position]);
+    }
+  };
+  const Value any_tensor = TensorInfo();
+  ByteReader in(tree);
+  (void)decode_tree(in, [&](std::uint64_t position) {
+    take(position);
+    return Value(any_tensor);
+  });
+  for (std::uint64_t position = 0; position < tensors.size(); ++position) {
+    take(position);
+  }
+  for (TensorRecord& file : attachments) {
+    records.push_back(&file);
+  }
+  return records;
+}
+
+ManifestBody Contents::encode(const Layout& layout) const {
+  SegmentFiles files(layout, SegmentFiles::Pattern::Scattered);
+  PageReader reader(files);
+  SegmentUses uses;
+  for (const auto* records : {&tensors, &attachments}) {
+    for (const TensorRecord& record : *records) {
+      count_uses(record, reader, uses);
+    }
+  }
+  for (auto& [segment, use] : uses) {
+    use.size = files.open(segment)->size();
+    use.used = std::min(use.used, use.size);  // What it lists twice has been counted twice.
+  }
+  return encode_manifest_body(tree, tensors, attachments, uses);
+}
+
+std::uint64_t logical_bytes(const Manifest& manifest) {
+  std::uint64_t bytes = 0;
+  for (const TensorRecord* record : manifest.records()) {
+    for (const Box& box : record->boxes) {
+      bytes += box.paging.bytes;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,178 @@
+#include "rewrite/copy.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "index/update.hpp"
+#include "io/folder.hpp"
+#include "maintenance/clean_up.hpp"
+#include "rewrite/copy_policy.hpp"
+#include "rewrite/copy_refs.hpp"
+#include "rewrite/rewrite.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+class Copier {
+ public:
+  Copier(const StoreFolder& from, const StoreFolder& to, const CopyOptions& options)
+      : from_(from), to_(to), options_(options) {}
+
+  std::vector<CopiedSnapshot> run() {
+    clean_up_if_due(to_);
+    std::vector<HistoryEntry> present;
+    query_history(to_, [&](const History& history) {
+      present = history.snapshots();
+      for (const HistoryEntry& entry : source_.chosen()) {
+        refs_.check(history, entry.info);
+      }
+    });
+    for (const HistoryEntry& entry : present) {
+      ids_[entry.info.uuid] = entry.info.id;
+    }
+    for (const HistoryEntry& entry : source_.chosen()) {
+      if (!ids_.contains(entry.info.uuid)) {
+        last_missing_ = entry.info.id;
+        expect_bytes_of(entry);
+      }
+    }
+    if (last_missing_ != 0) {
+      std::ranges::for_each(present, [&](const HistoryEntry& entry) { learn(entry); });
+    }
+    std::vector<CopiedSnapshot> copied;
+    for (const HistoryEntry& entry : source_.chosen()) {
+      const auto snapshot = source_.take(entry);
+      if (const auto there = ids_.find(entry.info.uuid); there != ids_.end()) {
+        copied.push_back({entry.info.id, there->second});
+      } else if (snapshot) {
+        copied.push_back(with_context([&] { return fmt::format("snapshot {}", entry.info.id); },
+                                      [&] { return copy(entry.info, snapshot->manifest()); }));
+      } else if (!options_.refs.empty()) {
+        fail(ErrorCode::NotFound, "snapshot {} was removed before its turn came", entry.info.id);
+      }
+    }
+    Update(to_).amend([&](const FileHistory& before, Catalog& after) {
+      refs_.bring_up_to_date(before, after, ids_);
+    });
+    return copied;
+  }
+
+ private:
+  void expect_bytes_of(const HistoryEntry& entry) {
+    if (const auto snapshot = PinnedSnapshot::try_open(from_, entry.manifest())) {
+      succeeds_undamaged([&] { meter_.expect(logical_bytes(snapshot->manifest())); });
+    }
+    meter_.advance();
+  }
+
+  /// Nothing is shared with a snapshot that has lost a segment, or the end of one.
+  void learn(const HistoryEntry& entry) {
+    succeeds_undamaged([&] {
+      const auto snapshot = PinnedSnapshot::open_unless_removed(to_, entry.manifest());
+      if (snapshot && has_all_segments(to_.layout, snapshot->manifest())) {
+        known_.begin_snapshot(entry.info.id);
+        for (const TableOf& table : tables_of(snapshot->manifest().records())) {
+          known_.add(table);
+          meter_.advance();
+        }
+        sound_.insert(entry.info.id);
+      }
+    });
+  }
+
+  CopiedSnapshot copy(const SnapshotInfo& info, const Manifest& manifest) {
+    Contents contents = Contents::of(manifest);
+    const auto reference = pin_reference_for(info);
+    const CopyPolicy policy(source_footers_, destination_footers_, info.id != last_missing_);
+    Rewrite rewrite(contents, {from_, to_, policy, known_, reference ? &reference->manifest() : nullptr,
+                               meter_, 1, UINT64_MAX});
+    std::optional<Lease> lease(to_);
+    std::uint64_t bytes = 0;
+    known_.begin_snapshot();
+    while (!rewrite.is_done()) {
+      const RewriteStep step = rewrite.step(lease);
+      std::ranges::for_each(step.tables, [&](const TableOf& table) { known_.add(table); });
+      bytes += step.bytes_written;
+    }
+    const SnapshotInfo copy = commit(info, contents.encode(to_.layout), bytes, *lease);
+    known_.set_snapshot_id(copy.id);
+    known_.release();
+    ids_[copy.uuid] = last_on_branch_[info.branch] = copy.id;
+    sound_.insert(copy.id);
+    return {info.id, copy.id, copy.bytes_written};
+  }
+
+  [[nodiscard]] std::optional<SnapshotId> copy_of(std::optional<SnapshotId> id) const {
+    const auto uuid = source_.uuid_of(id);
+    return uuid && ids_.contains(*uuid) ? std::optional(ids_.at(*uuid)) : std::nullopt;
+  }
+
+  std::shared_ptr<const PinnedSnapshot> pin_reference_for(const SnapshotInfo& info) {
+    auto heads = list_branches(to_);
+    for (const SnapshotId id : {copy_of(info.parent).value_or(0), last_on_branch_[info.branch],
+                                heads[refs_.branch_for(info)], heads[std::string(kMainBranch)]}) {
+      if (auto snapshot = sound_.contains(id) ? PinnedSnapshot::open_unless_removed(to_, id) : nullptr) {
+        return snapshot;
+      }
+    }
+    return nullptr;
+  }
+
+  SnapshotInfo commit(const SnapshotInfo& info, const ManifestBody& body, std::uint64_t bytes,
+                      Lease& lease) {
+    SnapshotInfo copy = info;
+    copy.parent = copy_of(info.parent);
+    copy.branch = refs_.branch_for(info);
+    Update update(to_);
+    bool advances = false;
+    SnapshotId next_id = 0;
+    update.query([&](const History& history) {
+      refs_.check(history, info);
+      advances = refs_.advances(history, info);
+      next_id = history.next_id();
+    });
+    const auto header = [&] { return encode_manifest_header(to_.uuid, copy, body.sections, advances); };
+    copy.bytes_written = bytes + header().size() + body.bytes.size();
+    const Path path = to_.layout.new_manifest(lease.id());
+    write_file(path, {header(), body.bytes});
+    // It keeps its id if it can, so that a backup answers to the same numbers.
+    if (next_id < info.id) {
+      update.amend([&](const FileHistory& /*before*/, Catalog& after) { after.next_id = info.id; });
+    }
+    lease.keep_segments();
+    update.publish(path, copy, advances);
+    lease.settle();
+    return copy;
+  }
+
+  const StoreFolder& from_;
+  const StoreFolder& to_;
+  const CopyOptions& options_;
+  StoreLock turn_ = StoreLock::for_rewriting(to_);
+  CopySource source_{from_, options_.refs};
+  CopyRefs refs_{source_, options_.branch};
+  Meter meter_{options_.progress};
+  KnownPages known_{to_};
+  Footers source_footers_{from_.layout};
+  Footers destination_footers_{to_.layout};
+  SnapshotId last_missing_ = 0;  ///< In the source.
+  // These hold ids in the destination.
+  std::map<Uuid, SnapshotId> ids_;
+  std::map<std::string, SnapshotId> last_on_branch_;
+  std::set<SnapshotId> sound_;
+};
+
+}  // namespace
+
+std::vector<CopiedSnapshot> copy_snapshots(const StoreFolder& source,
+                                           const StoreFolder& destination,
+                                           const CopyOptions& options) {
+  if (options.branch) {
+    check_ref_name(*options.branch);
+  }
+  return Copier(source, destination, options).run();
+}
+
+}  // namespace ckptdb::engine

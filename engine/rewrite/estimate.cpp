@@ -1,0 +1,138 @@
+#include "rewrite/estimate.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "core/fail.hpp"
+#include "maintenance/usage.hpp"
+#include "rewrite/census.hpp"
+#include "rewrite/contents.hpp"
+#include "rewrite/known_pages.hpp"
+#include "rewrite/neighbours.hpp"
+#include "rewrite/shrinker.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+class Estimator {
+ public:
+  Estimator(const StoreFolder& store, const CompactOptions& options)
+      : store_(store), options_(options) {}
+
+  CompactReport run() {
+    const FileBytes before = measure_files(store_);
+    const Census census(store_, lineup_, meter_);
+    meter_.expect(census.logical_bytes());
+    for (const SnapshotId id : lineup_.order()) {
+      if (const auto snapshot = lineup_.pin(id)) {
+        with_context([&] { return fmt::format("snapshot {}", id); }, [&] { count(*snapshot, census); });
+      }
+    }
+    std::ranges::sort(report_.rewritten);
+    report_.bytes_before = before.all;
+    report_.bytes_after = report_.rewritten.empty()
+                              ? before.all - before.unlisted
+                              : bytes_ + static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
+    return std::move(report_);
+  }
+
+ private:
+  /// For its entries in a table and in a footer.
+  static constexpr std::uint64_t kBytesAroundPage = 56;
+
+  void count(const PinnedSnapshot& snapshot, const Census& census) {
+    const SnapshotId id = snapshot.info().id;
+    const Manifest& manifest = snapshot.manifest();
+    std::vector<const TensorRecord*> records = manifest.records();
+    const auto rest = lineup_.has_ref(id) ? std::nullopt : Contents::thinned(manifest, options_.drop);
+    if (rest) {
+      report_.tensors_dropped += manifest.tensors().all().size() - rest->tensors.size();
+      records = manifest.attachments().all();
+      for (const TensorRecord& record : rest->tensors) {
+        records.push_back(&record);
+      }
+    }
+    const auto is_wasteful = [&](const auto& use) { return census.wasteful().contains(use.first); };
+    if (rest || !lineup_.is_settled(id) || std::ranges::any_of(manifest.read_segments(), is_wasteful)) {
+      report_.rewritten.push_back(id);
+    }
+    const auto reference = lineup_.pin_reference_of(id);
+    depths_[id] = reference ? depths_[reference->info().id] + 1 : 0;
+    bytes_ += manifest.file().size();
+    for (const TableOf& table : tables_of(records)) {
+      if (tables_.add(TableKey(table))) {
+        count(id, table, reference.get());
+      }
+      meter_.advance(table.size());
+    }
+  }
+
+  void count(SnapshotId id, const TableOf& table, const PinnedSnapshot* reference) {
+    const std::vector<Page> pages = reader_.pages_of(table);
+    const auto neighbours =
+        reference != nullptr ? neighbours_in(reference->manifest(), table, reader_) : std::vector<Page>();
+    for (std::size_t at = 0; at < pages.size(); ++at) {
+      const Page& page = pages[at];
+      const Page* neighbour = at < neighbours.size() && !neighbours[at].is_zero() ? &neighbours[at] : nullptr;
+      const bool is_new = pages_.add(page.hash.low) && (neighbour == nullptr || neighbour->hash != page.hash);
+      bytes_ += kBytesAroundPage;
+      if (page.is_zero()) {
+        continue;
+      }
+      if (lineup_.is_flat(id)) {
+        bytes_ += round_up(table.size_of(at), raw_alignment(table.is_whole_box()));
+      } else if (is_new && lineup_.is_settled(id) && !page.is_raw()) {
+        bytes_ += page.layers.back().extent.size;
+      } else if (is_new) {
+        sample(page, neighbour, table, table.size_of(at), depths_[id]);
+      }
+    }
+  }
+
+  /// Each page that is encoded stands for those since the last, and ever fewer are.
+  void sample(const Page& page, const Page* neighbour, const TableOf& table, std::uint64_t size,
+              std::uint64_t depth) {
+    constexpr std::uint64_t kSamplesForEachDoubling = 400;
+    unsampled_ += size;
+    if (unsampled_ < sampled_ / kSamplesForEachDoubling) {
+      return;
+    }
+    const WordForm words = word_form_of(table.record->info.dtype);
+    const ByteView plain = reader_.view(page, size);
+    std::uint64_t stored = shrinker_.alone(plain, words).bytes.size();
+    const auto layer =
+        neighbour != nullptr ? shrinker_.on(other_reader_.view(*neighbour, size), plain, words) : std::nullopt;
+    // A chain starts again each time that it is full.
+    if (layer && depth % (kFullChain / chain_cost(layer->codec, layer->bytes.size(), size) + 1) != 0) {
+      stored = layer->bytes.size();
+    }
+    last_share_ = static_cast<double>(stored) / static_cast<double>(size);
+    bytes_ += static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
+    sampled_ += std::exchange(unsampled_, 0);
+  }
+
+  const StoreFolder& store_;
+  const CompactOptions& options_;
+  Lineup lineup_{store_, options_.archive};
+  Meter meter_{options_.progress};
+  SegmentFiles files_{store_.layout, SegmentFiles::Pattern::Scattered};
+  PageReader reader_{files_};
+  PageReader other_reader_{files_};
+  Shrinker shrinker_;
+  Recent<TableKey, TableKey::Hasher> tables_{150'000};
+  Recent<std::uint64_t> pages_{500'000};
+  std::map<SnapshotId, std::uint64_t> depths_;  ///< How many references lie between it and none.
+  std::uint64_t bytes_ = 0;
+  std::uint64_t sampled_ = 0;
+  std::uint64_t unsampled_ = 0;
+  double last_share_ = 1;
+  CompactReport report_;
+};
+
+}  // namespace
+
+CompactReport estimate_compaction(const StoreFolder& store, const CompactOptions& options) {
+  return Estimator(store, options).run();
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "codec/packing.hpp"
+#include "codec/patch.hpp"
+#include "format/page.hpp"
+
+namespace ckptdb::engine {
+
+/// What a chain of layers on a base costs to read, where this is the most that compaction allows:
+/// six times the page's size, 32 deltas or 64 patches. Small pages get shorter chains, since each
+/// layer is a read of its own and a line in a table.
+inline constexpr std::uint64_t kFullChain = std::uint64_t{1} << 16U;
+
+[[nodiscard]] std::uint64_t chain_cost(Codec codec, std::uint64_t size, std::uint64_t page_size);
+[[nodiscard]] std::uint64_t chain_cost(const Page& page, std::uint64_t page_size);
+
+struct EncodedLayer {
+  Codec codec;
+  ByteView bytes;
+};
+
+/// Finds the smallest form of pages, for one thread. A result is valid until the next call.
+class Shrinker {
+ public:
+  /// Packed, or else raw.
+  [[nodiscard]] EncodedLayer alone(ByteView page, WordForm words);
+  /// A patch or a delta that turns `base` into `page`, if that is clearly smaller than alone().
+  [[nodiscard]] std::optional<EncodedLayer> on(ByteView base, ByteView page, WordForm words);
+  [[nodiscard]] PatchEncoder& patch_encoder() { return patch_encoder_; }
+
+ private:
+  Packer whole_;
+  Packer difference_;
+  PatchEncoder patch_encoder_;
+};
+
+}  // namespace ckptdb::engine
