@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ckptdb/maintenance.hpp"
+#include "ckptdb/store.hpp"
 
 namespace ckptdb::cli {
 
@@ -23,19 +23,37 @@ struct Arguments {
   std::optional<std::uint64_t> shard_bytes;
   std::string name;
   bool remove = false;
+  std::optional<std::string> slice;
+  std::optional<std::string> only;
+  std::vector<std::string> refs;
+  std::vector<std::string> more_refs;
+  std::size_t columns = 32;
   PruneOptions prune;
+  CompactOptions compact;
   unsigned threads = 0;
   bool json = false;
 };
+
+/// Opening to append would create a store at a mistyped path.
+[[nodiscard]] inline Store open_existing(const std::string& path, const OpenOptions& options) {
+  const Store existing = Store::open(path);
+  return Store::open(existing.path(), options);
+}
 
 // Each returns the exit status, or throws.
 int run_import(const Arguments& arguments);
 int run_export(const Arguments& arguments);
 int run_log(const Arguments& arguments);
 int run_ls(const Arguments& arguments);
+int run_show(const Arguments& arguments);
+int run_diff(const Arguments& arguments);
+int run_du(const Arguments& arguments);
+int run_report(const Arguments& arguments);
 int run_tag(const Arguments& arguments);
 int run_prune(const Arguments& arguments);
 int run_delete(const Arguments& arguments);
+int run_compact(const Arguments& arguments);
+int run_copy(const Arguments& arguments);
 int run_verify(const Arguments& arguments);
 int run_repair(const Arguments& arguments);
 

@@ -52,7 +52,11 @@ int run_export(const Arguments& arguments) {
   const Snapshot snapshot =
       Store::open(arguments.store, {.threads = arguments.threads}).snapshot(arguments.at);
   export_with_progress(snapshot, arguments);
-  fmt::print("exported snapshot {} to {}\n", snapshot.info().id, printable(arguments.file));
+  if (arguments.json) {
+    print_json({{"snapshot", snapshot.info().id}, {"destination", arguments.file}});
+  } else {
+    fmt::print("exported snapshot {} to {}\n", snapshot.info().id, printable(arguments.file));
+  }
   return 0;
 }
 

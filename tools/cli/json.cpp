@@ -7,12 +7,7 @@
 namespace ckptdb::cli {
 namespace {
 
-Json plain(double number) {
-  if (std::isnan(number)) {
-    return "nan";
-  }
-  return std::isinf(number) ? Json(number > 0 ? "inf" : "-inf") : Json(number);
-}
+Json plain(double number) { return json_of(number); }
 
 template <typename T>
 Json plain(const T& value) {
@@ -35,6 +30,13 @@ Json plain(const std::optional<T>& value) {
 
 }  // namespace
 
+Json json_of(double number) {
+  if (std::isnan(number)) {
+    return "nan";
+  }
+  return std::isinf(number) ? Json(number > 0 ? "inf" : "-inf") : Json(number);
+}
+
 Json json_of(const Properties& properties) {
   Json object = Json::object();
   for (const auto& [name, value] : properties) {
@@ -52,6 +54,20 @@ Json json_of(const SnapshotInfo& info) {
           {"properties", json_of(info.properties)},
           {"tags", info.tags},
           {"bytes_written", info.bytes_written}};
+}
+
+Json json_of(const TensorInfo& tensor) {
+  return {{"name", tensor.name},
+          {"dtype", dtype_name(tensor.dtype)},
+          {"shape", tensor.shape},
+          {"bytes", byte_size(tensor.dtype, tensor.shape)},
+          {"tied_to", tensor.tied_to == tensor.name ? Json() : Json(tensor.tied_to)},
+          {"attributes", json_of(tensor.attributes)}};
+}
+
+Json json_of(const SnapshotUsage& usage) {
+  return {{"id", usage.id}, {"logical", usage.logical}, {"needs", usage.stored},
+          {"adds", usage.added}, {"frees", usage.freed}};
 }
 
 void print_json(const Json& json) {

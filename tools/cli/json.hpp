@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "ckptdb/snapshot_info.hpp"
+#include "ckptdb/maintenance.hpp"
 
 // Output for programs.
 namespace ckptdb::cli {
@@ -10,8 +10,11 @@ namespace ckptdb::cli {
 using Json = nlohmann::json;
 
 /// NaN and the infinities, which JSON lacks, become the strings "nan", "inf" and "-inf".
+[[nodiscard]] Json json_of(double number);
 [[nodiscard]] Json json_of(const Properties& properties);
 [[nodiscard]] Json json_of(const SnapshotInfo& info);
+[[nodiscard]] Json json_of(const TensorInfo& tensor);
+[[nodiscard]] Json json_of(const SnapshotUsage& usage);
 
 /// In ASCII, so that it is as safe on a terminal as in a pipe.
 void print_json(const Json& json);

@@ -3,35 +3,19 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <map>
-
 #include "ckptdb/ckptdb.hpp"
 #include "commands.hpp"
 #include "json.hpp"
+#include "measure.hpp"
 #include "text.hpp"
 
 namespace ckptdb::cli {
 namespace {
 
-constexpr auto kRight = Table::Align::Right;
-
-template <typename T>
-std::string or_dash(const std::optional<T>& number) {
-  return number ? std::to_string(*number) : "-";
-}
-
-std::uint64_t size_of(const TensorInfo& tensor) { return byte_size(tensor.dtype, tensor.shape); }
-
 void print_contents_as_json(const Snapshot& snapshot) {
   Json tensors = Json::array();
   for (const std::string& name : snapshot.names()) {
-    const TensorInfo& tensor = snapshot.tensor(name);
-    tensors.push_back({{"name", name},
-                       {"dtype", dtype_name(tensor.dtype)},
-                       {"shape", tensor.shape},
-                       {"bytes", size_of(tensor)},
-                       {"tied_to", tensor.tied_to == name ? Json() : Json(tensor.tied_to)},
-                       {"attributes", json_of(tensor.attributes)}});
+    tensors.push_back(json_of(snapshot.tensor(name)));
   }
   Json attachments = Json::array();
   for (const std::string& name : snapshot.attachments()) {
@@ -42,7 +26,7 @@ void print_contents_as_json(const Snapshot& snapshot) {
 }
 
 void print_contents(const Snapshot& snapshot) {
-  Table table({{"NAME"}, {"DTYPE"}, {"SHAPE"}, {"SIZE", kRight}, {""}});
+  Table table({{"NAME"}, {"DTYPE"}, {"SHAPE"}, {"SIZE", Table::kRight}, {""}});
   const auto names = snapshot.names();
   std::uint64_t total = 0;
   for (const std::string& name : names) {
@@ -76,25 +60,19 @@ int run_log(const Arguments& arguments) {
     print_json(list);
     return 0;
   }
-  std::map<SnapshotId, std::vector<std::string>> refs;
-  for (const auto& [branch, head] : store.branches()) {
-    refs[head].push_back(branch);
-  }
-  Table table({{"ID", kRight},
-               {"PARENT", kRight},
+  const auto heads = store.branches();
+  Table table({{"ID", Table::kRight},
+               {"PARENT", Table::kRight},
                {"BRANCH"},
-               {"STEP", kRight},
+               {"STEP", Table::kRight},
                {"TIME"},
-               {"WRITTEN", kRight},
+               {"WRITTEN", Table::kRight},
                {"REFS"},
                {"PROPERTIES"}});
   for (const SnapshotInfo& info : snapshots) {
-    for (const std::string& tag : info.tags) {
-      refs[info.id].push_back("tag:" + tag);
-    }
     table.add({std::to_string(info.id), or_dash(info.parent), info.branch, or_dash(info.step),
                readable_time(info), readable_size(info.bytes_written),
-               fmt::format("{}", fmt::join(refs[info.id], ", ")),
+               readable_refs(info, heads),
                readable_properties(info.properties)});
   }
   table.print();

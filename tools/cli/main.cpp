@@ -1,239 +1,16 @@
-// The command line: what it accepts, and how failures become an exit status.
+// How failures become an exit status.
 
-#include <fmt/core.h>
-
-#include <CLI/CLI.hpp>
-#include <cctype>
-#include <charconv>
-#include <climits>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 
-#include "ckptdb/formats.hpp"
-#include "commands.hpp"
+#include "ckptdb/error.hpp"
+#include "command_line.hpp"
 #include "progress_bar.hpp"
-
-namespace ckptdb::cli {
-namespace {
-
-constexpr int kFailed = 1;
-constexpr int kWrongUsage = 2;
-
-/// CLI11 reads a leading zero as octal, and steps are often padded with zeros.
-CLI::Validator decimal() {
-  const auto unpad = [](std::string& text) {
-    const std::size_t start = text.starts_with('-') ? 1 : 0;
-    while (text.size() > start + 1 && text[start] == '0' &&
-           std::isdigit(static_cast<unsigned char>(text[start + 1])) != 0) {
-      text.erase(start, 1);
-    }
-    return std::string();
-  };
-  return {unpad, ""};
-}
-
-/// From the right, since a property's name may have colons of its own.
-KeepBest parse_keep_best(const std::string& rule) {
-  for (const auto& [word, goal] : {std::pair(":min:", Goal::Min), std::pair(":max:", Goal::Max)}) {
-    const std::size_t at = rule.rfind(word);
-    std::uint64_t count = 0;
-    const char* end = rule.data() + rule.size();
-    if (at != std::string::npos &&
-        std::from_chars(rule.data() + at + std::strlen(word), end, count).ptr == end && count > 0) {
-      return {rule.substr(0, at), goal, count};
-    }
-  }
-  throw CLI::ValidationError("--keep-best", "it takes NAME:min:N or NAME:max:N, not " + rule);
-}
-
-class CommandLine {
- public:
-  CommandLine() {
-    app_.set_version_flag("--version", "ckptdb " CKPTDB_VERSION);
-    app_.require_subcommand(0, 1);
-    declare_import();
-    declare_export();
-    declare_log();
-    declare_ls();
-    declare_tag();
-    declare_prune();
-    declare_delete();
-    declare_verify();
-    declare_repair();
-  }
-
-  int run(int argc, char** argv) {
-    try {
-      app_.parse(argc, argv);
-    } catch (const CLI::Success& success) {
-      return app_.exit(success);
-    } catch (const CLI::ParseError& error) {
-      fmt::print(stderr, "ckptdb: {}\nRun with --help for more information.\n",
-                 printable(error.what()));
-      return kWrongUsage;
-    }
-    if (chosen_ == nullptr) {
-      fmt::print(stderr, "{}", app_.help());
-      return kWrongUsage;
-    }
-    return chosen_(arguments_);
-  }
-
- private:
-  using Run = int (*)(const Arguments&);
-
-  CLI::App& command(const char* name, const char* summary, const std::string& examples,
-                    Run action) {
-    return *app_.add_subcommand(name, summary)
-                ->footer("Examples:\n" + examples)
-                ->callback([this, action] { chosen_ = action; });
-  }
-
-  void add_store(CLI::App& to) {
-    to.add_option("STORE", arguments_.store, "The store's folder")->required();
-  }
-  void add_at(CLI::App& to) {
-    to.add_option("--at", arguments_.at, "A snapshot id, tag or branch (default: main)")
-        ->type_name("REF");
-  }
-  void add_json(CLI::App& to) { to.add_flag("--json", arguments_.json, "Print JSON"); }
-  void add_threads(CLI::App& to) {
-    to.add_option("--threads", arguments_.threads, "Threads to use (default: one for each core)")
-        ->transform(decimal())
-        ->check(CLI::Range(1, 4096));
-  }
-  void add_format(CLI::App& to) {
-    to.add_option("--format", arguments_.format, "The format, if the path does not tell it")
-        ->check(CLI::IsMember(format_names()));
-  }
-
-  void declare_import() {
-    CLI::App& app = command("import", "Add another system's checkpoint to a store",
-                            "  ckptdb import model.safetensors run\n"
-                            "  ckptdb import ./gpt2 run --tag base",
-                            run_import);
-    app.add_option("SOURCE", arguments_.file, "A file, an index of shards, or a model's folder")
-        ->required();
-    add_store(app);
-    add_format(app);
-    app.add_option("--branch", arguments_.branch, "The branch to commit to (default: main)");
-    app.add_option("--tag", arguments_.tag, "A tag for the new snapshot");
-    app.add_option("--step", arguments_.step, "Its training step")->transform(decimal());
-    add_threads(app);
-    add_json(app);
-  }
-
-  void declare_export() {
-    CLI::App& app = command("export", "Write a snapshot in another system's format",
-                            "  ckptdb export run ./tuned-gpt2\n"
-                            "  ckptdb export run best.safetensors --at best",
-                            run_export);
-    add_store(app);
-    app.add_option("DEST", arguments_.file, "A .safetensors file, its .index.json, or a new folder")
-        ->required();
-    add_at(app);
-    add_format(app);
-    app.add_option("--root", arguments_.root, "The subtree to export (default: model, if any)");
-    app.add_option("--include", arguments_.include, "Only names that match; may be repeated")
-        ->type_name("GLOB")
-        ->allow_extra_args(false);
-    app.add_option("--shard-size", arguments_.shard_bytes, "The largest shard (default: 5GB)")
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
-        ->transform(decimal())
-        ->check(CLI::Range(std::int64_t{1}, INT64_MAX).description(""));
-    add_threads(app);
-  }
-
-  void declare_log() {
-    CLI::App& app = command("log", "List snapshots, oldest first",
-                            "  ckptdb log run\n"
-                            "  ckptdb log run --branch main --json",
-                            run_log);
-    add_store(app);
-    app.add_option("--branch", arguments_.branch, "Only those saved on this branch");
-    add_json(app);
-  }
-
-  void declare_ls() {
-    CLI::App& app = command("ls", "List the tensors and attachments of a snapshot",
-                            "  ckptdb ls run\n"
-                            "  ckptdb ls run --at 3 --json",
-                            run_ls);
-    add_store(app);
-    add_at(app);
-    add_json(app);
-  }
-
-  void declare_tag() {
-    CLI::App& app = command("tag", "Set, move or remove a tag",
-                            "  ckptdb tag run best --at 12\n"
-                            "  ckptdb tag run best --delete",
-                            run_tag);
-    add_store(app);
-    app.add_option("NAME", arguments_.name, "The tag")->required();
-    add_at(app);
-    app.add_flag("--delete", arguments_.remove, "Remove the tag")->excludes("--at");
-  }
-
-  void declare_prune() {
-    CLI::App& app = command("prune", "Remove the snapshots that no rule, branch or tag keeps",
-                            "  ckptdb prune run --keep-last 3 --dry-run\n"
-                            "  ckptdb prune run --keep-every 1000 --keep-best loss:min:2",
-                            run_prune);
-    add_store(app);
-    PruneOptions& options = arguments_.prune;
-    CLI::App& rules = *app.add_option_group("Rules")->require_option();
-    rules.add_option("--keep-last", options.keep_last, "The last N of each branch")
-        ->transform(decimal())
-        ->check(CLI::Range(0, INT_MAX).description(""));
-    rules.add_option("--keep-every", options.keep_every, "Those whose step is a multiple of N")
-        ->transform(decimal())
-        ->check(CLI::Range(1, INT_MAX).description(""));
-    rules
-        .add_option_function<std::string>(
-            "--keep-best",
-            [&options](const std::string& rule) { options.keep_best = parse_keep_best(rule); },
-            "The best N of each branch by a property")
-        ->type_name("NAME:min|max:N");
-    app.add_option("--branch", arguments_.branch, "Only those saved on this branch");
-    app.add_flag("--dry-run", options.dry_run, "Only say what would be removed");
-    add_json(app);
-  }
-
-  void declare_delete() {
-    CLI::App& app = command("delete", "Remove one snapshot that no branch or tag points to",
-                            "  ckptdb delete run 12", run_delete);
-    add_store(app);
-    app.add_option("ID", arguments_.name, "The snapshot")->required();
-  }
-
-  void declare_verify() {
-    CLI::App& app = command("verify", "Check every page, manifest and the index",
-                            "  ckptdb verify run", run_verify);
-    add_store(app);
-    add_threads(app);
-    add_json(app);
-  }
-
-  void declare_repair() {
-    CLI::App& app = command("repair", "Rebuild the index from the store's files",
-                            "  ckptdb repair run", run_repair);
-    add_store(app);
-    add_json(app);
-  }
-
-  CLI::App app_{"Versioned, memory-mapped checkpoints.", "ckptdb"};
-  Arguments arguments_;
-  Run chosen_ = nullptr;
-};
-
-}  // namespace
-}  // namespace ckptdb::cli
 
 int main(int argc, char** argv) {
   try {
-    const int status = ckptdb::cli::CommandLine().run(argc, argv);
+    const int status = ckptdb::cli::run_command_line(argc, argv);
     if (std::fflush(stdout) != 0) {
       throw ckptdb::Error("write to", "standard output", errno);
     }
@@ -241,6 +18,9 @@ int main(int argc, char** argv) {
   } catch (const ckptdb::cli::Interrupted& interrupted) {
     // Partial output has been removed on the way here. Now die as the shell expects.
     (void)std::raise(interrupted.signal());
+  } catch (const ckptdb::cli::WrongUsage& error) {
+    (void)std::fprintf(stderr, "ckptdb: %s\nRun with --help for more information.\n", error.what());
+    return ckptdb::cli::kWrongUsage;
   } catch (const std::exception& error) {
     (void)std::fprintf(stderr, "ckptdb: %s\n", error.what());
   }

@@ -9,22 +9,17 @@
 #include "text.hpp"
 
 namespace ckptdb::cli {
-namespace {
-
-/// Opening to append would create a store at a mistyped path.
-Store open_existing(const std::string& path, Mode mode) {
-  const Store existing = Store::open(path);
-  return mode == Mode::Read ? existing : Store::open(path, {.mode = mode});
-}
-
-}  // namespace
 
 int run_tag(const Arguments& arguments) {
-  const Store store = open_existing(arguments.store, Mode::Append);
+  const Store store = open_existing(arguments.store, {Mode::Append});
   if (arguments.remove) {
     store.untag(arguments.name);
   } else {
     store.tag(arguments.name, arguments.at);
+  }
+  if (arguments.json) {
+    print_json({{"tag", arguments.name},
+                {"snapshot", arguments.remove ? Json() : Json(store.snapshot(arguments.name).info().id)}});
   }
   return 0;
 }
@@ -33,7 +28,7 @@ int run_prune(const Arguments& arguments) {
   PruneOptions options = arguments.prune;
   options.branch = arguments.branch;
   const auto ids =
-      open_existing(arguments.store, options.dry_run ? Mode::Read : Mode::Append).prune(options);
+      open_existing(arguments.store, {options.dry_run ? Mode::Read : Mode::Append}).prune(options);
   if (arguments.json) {
     print_json({{"removed", ids}, {"dry_run", options.dry_run}});
   } else {
@@ -44,7 +39,11 @@ int run_prune(const Arguments& arguments) {
 }
 
 int run_delete(const Arguments& arguments) {
-  open_existing(arguments.store, Mode::Append).delete_snapshot(arguments.name);
+  open_existing(arguments.store, {Mode::Append}).delete_snapshot(arguments.name);
+  if (arguments.json) {
+    // Only an id can have been deleted, since a name would still point to it.
+    print_json({{"removed", {std::stoull(arguments.name)}}});
+  }
   return 0;
 }
 

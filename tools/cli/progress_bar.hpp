@@ -3,11 +3,15 @@
 #include <chrono>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <string>
 
 #include "ckptdb/options.hpp"
 
 namespace ckptdb::cli {
+
+/// Told how many more bytes have been gone through.
+using Advance = std::function<void(std::uint64_t bytes)>;
 
 class Interrupted : public std::exception {
  public:
@@ -27,14 +31,20 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();
 
-  /// Valid as long as this is.
+  // Each is valid as long as this is.
   [[nodiscard]] Progress callback();
+  [[nodiscard]] Advance counter(std::uint64_t total);
+  /// For OpenOptions.
+  [[nodiscard]] std::function<void()> while_waiting();
 
  private:
+  /// Throws Interrupted if a signal has come.
+  [[nodiscard]] bool is_time_to_draw();
   void update(std::uint64_t done, std::uint64_t total);
 
   std::string label_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point last_drawn_ = start_;
   bool is_drawn_ = false;
 };
 

@@ -20,7 +20,7 @@ std::size_t width_of(const std::string& text) {
   return ample - (fmt::formatted_size("{:{}}", text, ample) - text.size());
 }
 
-std::string readable(double number) { return fmt::format("{:.6g}", number); }
+std::string readable(double number) { return readable_number(number); }
 
 template <typename T>
 std::string readable(const T& value) {
@@ -53,6 +53,40 @@ std::string counted(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+std::string readable_number(double number, int digits) {
+  return fmt::format("{:.{}g}", number, digits);
+}
+
+std::string readable_share(std::uint64_t part, std::uint64_t whole) {
+  const double percent = 100 * static_cast<double>(part) / static_cast<double>(std::max<std::uint64_t>(whole, 1));
+  if (part > 0 && part < whole && (percent < 0.01 || percent > 99.9)) {
+    return percent < 1 ? "<0.01%" : ">99.9%";
+  }
+  return percent >= 100 ? fmt::format("{:.0f}%", percent) : fmt::format("{:.3g}%", percent);
+}
+
+std::string readable_type(const TensorInfo& tensor) {
+  return fmt::format("{} [{}]", dtype_name(tensor.dtype), fmt::join(tensor.shape, ", "));
+}
+
+std::string readable_refs(const SnapshotInfo& info, const std::map<std::string, SnapshotId>& heads) {
+  std::vector<std::string> refs;
+  for (const auto& [branch, head] : heads) {
+    if (head == info.id) {
+      refs.push_back(branch);
+    }
+  }
+  for (const std::string& tag : info.tags) {
+    refs.push_back("tag:" + tag);
+  }
+  return fmt::format("{}", fmt::join(refs, ", "));
+}
+
+std::string cut_short(const std::string& text, std::size_t letters) {
+  const std::string start = fmt::format("{:.{}}", text, letters);
+  return start.size() < text.size() ? start + "..." : text;
+}
+
 std::string readable_time(const SnapshotInfo& info) {
   const std::time_t seconds = std::chrono::system_clock::to_time_t(info.time);
   std::tm local{};
@@ -64,8 +98,7 @@ std::string readable_properties(const Properties& properties) {
   std::vector<std::string> pairs;
   for (const auto& [name, value] : properties) {
     const std::string whole = std::visit([](const auto& each) { return readable(each); }, value);
-    const std::string start = fmt::format("{:.40}", whole);
-    pairs.push_back(fmt::format("{}={}{}", name, start, start.size() < whole.size() ? "..." : ""));
+    pairs.push_back(name + "=" + cut_short(whole, 40));
   }
   return fmt::format("{}", fmt::join(pairs, " "));
 }

@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "ckptdb/snapshot_info.hpp"
+#include "ckptdb/tensor.hpp"
 
 // Output for people.
 namespace ckptdb::cli {
@@ -15,6 +18,22 @@ namespace ckptdb::cli {
 
 /// "1 tensor", "2 tensors".
 [[nodiscard]] std::string counted(std::uint64_t count, std::string_view noun);
+
+[[nodiscard]] std::string readable_number(double number, int digits = 6);
+/// "12.5%". Only none is "0%", and only all is "100%".
+[[nodiscard]] std::string readable_share(std::uint64_t part, std::uint64_t whole);
+/// "float32 [768, 3]".
+[[nodiscard]] std::string readable_type(const TensorInfo& tensor);
+/// "main, tag:best".
+[[nodiscard]] std::string readable_refs(const SnapshotInfo& info,
+                                        const std::map<std::string, SnapshotId>& heads);
+/// With "..." in place of what passes so many letters.
+[[nodiscard]] std::string cut_short(const std::string& text, std::size_t letters);
+
+template <typename T>
+[[nodiscard]] std::string or_dash(const std::optional<T>& number) {
+  return number ? std::to_string(*number) : "-";
+}
 
 /// In local time, to the second.
 [[nodiscard]] std::string readable_time(const SnapshotInfo& info);
@@ -26,6 +45,7 @@ namespace ckptdb::cli {
 class Table {
  public:
   enum class Align : std::uint8_t { Left, Right };
+  static constexpr Align kRight = Align::Right;
   struct Column {
     std::string title;
     Align align = Align::Left;

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace ckptdb::cli {
+
+inline constexpr int kFailed = 1;
+inline constexpr int kWrongUsage = 2;
+
+class WrongUsage : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Parses the arguments and runs the command that they name. Returns the exit status, or throws.
+int run_command_line(int argc, char** argv);
+
+}  // namespace ckptdb::cli

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+// Charts as SVG, for the styles of the report's page. Their texts are plain, and escaped here.
+
+namespace ckptdb::cli {
+
+/// The page has a class "cN" for each. Any number stands for one of them.
+inline constexpr std::size_t kColours = 6;
+
+struct Point {
+  double x;
+  double y;          ///< One that is not finite is marked at the top.
+  std::string note;  ///< Shown under the pointer.
+};
+
+struct Series {
+  std::string name;
+  std::size_t colour;
+  std::vector<Point> points{};
+};
+
+[[nodiscard]] std::string line_chart(const std::string& title, const std::string& x_title,
+                                     const std::vector<Series>& all);
+
+struct Bar {
+  std::string label;
+  std::uint64_t bytes;
+  std::size_t colour;
+  std::string note;
+};
+
+[[nodiscard]] std::string bar_chart(const std::string& title, const std::vector<Bar>& bars);
+
+}  // namespace ckptdb::cli

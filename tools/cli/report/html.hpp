@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "ckptdb/error.hpp"
+
+namespace ckptdb::cli {
+
+/// `text` as it may stand in an element or a quoted attribute. All that comes from a store goes
+/// through this.
+[[nodiscard]] inline std::string escaped(std::string_view text) {
+  std::string safe;
+  for (const char letter : printable(text)) {
+    const bool is_markup = std::string_view("&<>\"'").find(letter) != std::string_view::npos;
+    safe += is_markup ? "&#" + std::to_string(letter) + ";" : std::string(1, letter);
+  }
+  return safe;
+}
+
+}  // namespace ckptdb::cli

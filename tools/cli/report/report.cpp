@@ -1,0 +1,81 @@
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <fstream>
+
+#include "ckptdb/ckptdb.hpp"
+#include "commands.hpp"
+#include "json.hpp"
+#include "report/page.hpp"
+#include "text.hpp"
+
+namespace ckptdb::cli {
+namespace {
+
+Report gather(const Arguments& arguments) {
+  const Store store = Store::open(arguments.store, {.threads = arguments.threads});
+  Report report{std::filesystem::canonical(store.path()).filename(), store.snapshots(arguments.branch),
+                store.branches()};
+  const bool has_main = report.heads.contains(std::string(kMainBranch));
+  report.mapped_branch = arguments.branch.value_or(
+      has_main || report.snapshots.empty() ? std::string(kMainBranch) : report.snapshots.back().branch);
+  ProgressBar bar("reading");
+  const Usage usage = store.usage({.progress = bar.callback()});
+  for (const SnapshotUsage& each : usage.snapshots) {
+    report.usage[each.id] = each;
+  }
+  for (const PartUsage& kind : usage.kinds) {
+    report.bytes_on_disk += kind.stored;
+  }
+  report.movement = measure_movement(store, store.snapshots(report.mapped_branch), arguments.include,
+                                     arguments.columns, bar);
+  return report;
+}
+
+Json json_of_report(const Report& report, const std::string& file) {
+  Json snapshots = Json::array();
+  for (const SnapshotInfo& info : report.snapshots) {
+    snapshots.push_back(json_of(info));
+    snapshots.back()["usage"] = report.usage.contains(info.id) ? json_of(report.usage.at(info.id)) : Json();
+  }
+  Json compared = Json::array();
+  for (const SnapshotInfo& info : report.movement.snapshots) {
+    compared.push_back(info.id);
+  }
+  Json layers = Json::array();
+  for (const Movement::Layer& layer : report.movement.layers) {
+    Json changes = Json::array();
+    for (const auto& change : layer.changes) {
+      changes.push_back(change ? json_of(change->relative()) : Json());
+    }
+    layers.push_back({{"name", layer.name}, {"relative_changes", changes}});
+  }
+  return {{"file", file}, {"snapshots", snapshots}, {"compared", compared}, {"layers", layers}};
+}
+
+}  // namespace
+
+int run_report(const Arguments& arguments) {
+  const std::filesystem::path path = arguments.file.empty() ? "report.html" : arguments.file;
+  // Before the long part; and a slip of the hand must not put a page in place of a checkpoint.
+  if (path.extension() != ".html" && path.extension() != ".htm" && std::filesystem::is_regular_file(path)) {
+    throw Error("put a report in place of", path, EEXIST);
+  }
+  if (!std::filesystem::is_directory(std::filesystem::absolute(path).parent_path())) {
+    throw Error("write", path, ENOENT);
+  }
+  const Report report = gather(arguments);
+  std::ofstream file(path, std::ios::binary);
+  if (!(file << render_page(report)).flush()) {
+    throw Error("write", path, errno);
+  }
+  if (arguments.json) {
+    print_json(json_of_report(report, path));
+  } else {
+    fmt::print("wrote {}: {}, {}\n", printable(path.native()), counted(report.snapshots.size(), "snapshot"),
+               counted(report.movement.layers.size(), "layer"));
+  }
+  return 0;
+}
+
+}  // namespace ckptdb::cli
