@@ -52,11 +52,17 @@ class Contender:
 
     def prepare_to_save(self) -> None:
         """Not timed: no one pays for deleting the last checkpoint."""
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
         self.remove()
         self.folder.mkdir()
 
     def remove(self) -> None:
         shutil.rmtree(self.folder)
+
+    def bytes_on_disk(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
 
     def drop_cached_pages(self) -> None:
         for path in self.folder.rglob("*"):
@@ -180,23 +186,27 @@ class Orbax(Contender):
 
 class Moonclip(Incremental):
     name = "Moonclip"
+    compression_level = 0
     _manager: Any = None
-    _step = 0
 
     def write(self, state: State) -> None:
         import moonclip
 
         if self._manager is None:
             self._manager = moonclip.MoonclipManager(
-                str(self.folder), compression_level=0, async_save=False
+                str(self.folder), compression_level=self.compression_level, async_save=False
             )
-        self._step += 1
-        self._latest = self._manager.save_tensors(self._step, state)
+            self._saved: list[Any] = []
+        self._saved.append(self._manager.save_tensors(len(self._saved) + 1, state))
         self._manager.flush()
 
-    def restore(self, target: State) -> None:
-        for name, data in self._manager.load(self._latest).items():
+    def restore(self, target: State, number: int = -1) -> None:
+        for name, data in self._manager.load(self._saved[number]).items():
             target[name].view(-1).copy_(torch.frombuffer(data, dtype=target[name].dtype))
+
+    def start_afresh(self) -> None:
+        self._manager = None
+        super().start_afresh()
 
 
 class Ztensor(Contender):

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import contenders
+import history
 import in_place
 import memory
 import packing
@@ -29,6 +30,7 @@ WORKLOADS = {
     "rows": speed.rows,
     "map": speed.lazy_map,
     "packing": packing.packing,
+    "history": history.history,
     "memory": memory.memory,
 }
 PACKAGES = [
@@ -56,7 +58,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
     parser.add_argument("--rounds", type=int, default=5, help="for the slowest workloads")
     parser.add_argument(
-        "--folder", type=Path, default=Path.cwd(), help="on the disk to measure; needs 40 GB"
+        "--folder", type=Path, default=Path.cwd(), help="on the disk to measure; needs 45 GB"
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):

@@ -18,7 +18,7 @@ STATES: dict[str, Callable[[], State]] = {
     "one transposed 4 GiB tensor": lambda: {"table": torch.rand(32, 2**25).T},
     "100,000 tensors": states.many_tensors,
 }
-OPERATIONS = ["save", "save again", "restore", "export", "import", "verify", "map and read"]
+OPERATIONS = ["save", "save again", "restore", "export", "import", "verify", "map and read", "compact"]
 
 
 def _status(field: str) -> int:
@@ -44,6 +44,8 @@ def _measure(folder: Path, state_name: str, operation: str) -> int:
         store.snapshot().load_into(state)
     elif operation == "verify":
         store.verify()
+    elif operation == "compact":
+        store.compact()
     elif operation == "export":
         ckptdb.export_file(store.snapshot(), file)
     elif operation == "import":
@@ -53,11 +55,22 @@ def _measure(folder: Path, state_name: str, operation: str) -> int:
     return _status("VmHWM") - start
 
 
+def _train_on(folder: Path, state_name: str) -> None:
+    state = STATES[state_name]()
+    for _ in range(2):
+        states.change_every_value(state)
+        ckptdb.open(folder / "store", "a").save(state)
+
+
 def memory(folder: Path, rounds: int) -> None:
     print("\n### Peak memory beyond the caller's tensors, MiB\n")
     print(f"| | {' | '.join(OPERATIONS)} |\n|---|{'--:|' * len(OPERATIONS)}")
     for state_name in STATES:
-        peaks = [in_new_process(_measure, folder / "each", state_name, op) for op in OPERATIONS]
+        peaks = []
+        for operation in OPERATIONS:
+            if operation == "compact":
+                in_new_process(_train_on, folder / "each", state_name)
+            peaks.append(in_new_process(_measure, folder / "each", state_name, operation))
         print(
             f"| {state_name} | {' | '.join(f'{peak / _MIB:.0f}' for peak in peaks)} |", flush=True
         )

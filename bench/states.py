@@ -112,6 +112,13 @@ class FineTuning:
     def weights(self) -> State:
         return {name: tensor.detach() for name, tensor in self.model.named_parameters()}
 
+    def moments(self) -> State:
+        return {
+            f"{slot}.{name}": self.optimizer.state[parameter][slot]
+            for slot in ("exp_avg", "exp_avg_sq")
+            for name, parameter in self.model.named_parameters()
+        }
+
     def step(self) -> None:
         batch = next(self._batches)[None]
         self.optimizer.zero_grad()

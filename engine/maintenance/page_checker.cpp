@@ -9,7 +9,7 @@
 
 namespace ckptdb::engine {
 
-std::optional<std::string> damage_in(const std::function<void()>& work) {
+std::optional<Error> damage_in(const std::function<void()>& work) {
   try {
     work();
     return std::nullopt;
@@ -17,7 +17,7 @@ std::optional<std::string> damage_in(const std::function<void()>& work) {
     if (error.code() != ErrorCode::Corruption && error.system_error() != EIO) {
       throw;
     }
-    return error.what();
+    return error;
   }
 }
 
@@ -41,7 +41,7 @@ PageChecker::Findings PageChecker::check(const StoreFolder& store, std::span<con
   return findings;
 }
 
-std::optional<std::string> PageChecker::check_table(PageReader& reader, const TableOf& table) {
+std::optional<Error> PageChecker::check_table(PageReader& reader, const TableOf& table) {
   const StoredTable* stored = table.stored();
   const Hash key = stored != nullptr ? hash_of(std::as_bytes(std::span(stored, 1))) : Hash();
   if (stored != nullptr && is_among(sound_tables_, key)) {
@@ -66,7 +66,7 @@ std::optional<std::string> PageChecker::check_table(PageReader& reader, const Ta
   return damage;
 }
 
-std::optional<std::string> PageChecker::check_page(PageReader& reader, const Page& page,
+std::optional<Error> PageChecker::check_page(PageReader& reader, const Page& page,
                                                    std::uint64_t size) {
   const Hash key = hash_of(encode_page_table({&page, 1}));
   if (page.is_zero() || is_among(sound_pages_, key)) {

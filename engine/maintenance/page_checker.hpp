@@ -7,7 +7,6 @@
 #include <optional>
 #include <set>
 #include <span>
-#include <string>
 
 #include "core/recent.hpp"
 #include "index/store_folder.hpp"
@@ -16,14 +15,14 @@
 namespace ckptdb::engine {
 
 /// Runs `work`, and returns what was wrong if it met damage or an unreadable sector.
-[[nodiscard]] std::optional<std::string> damage_in(const std::function<void()>& work);
+[[nodiscard]] std::optional<Error> damage_in(const std::function<void()>& work);
 
 /// Checks the pages of one snapshot after another, on all cores. It remembers what was sound, so
 /// that what snapshots share is read once.
 class PageChecker {
  public:
   /// For each tensor that is damaged, the first thing found wrong.
-  using Findings = std::map<const TensorRecord*, std::string>;
+  using Findings = std::map<const TensorRecord*, Error>;
 
   /// It remembers this many pages, and as many tables. Past that, some are read more than once.
   explicit PageChecker(std::size_t memory) : sound_tables_(memory), sound_pages_(memory) {}
@@ -38,8 +37,8 @@ class PageChecker {
  private:
   using Sound = Recent<Hash, Hash::Hasher>;
 
-  std::optional<std::string> check_table(PageReader& reader, const TableOf& table);
-  std::optional<std::string> check_page(PageReader& reader, const Page& page, std::uint64_t size);
+  std::optional<Error> check_table(PageReader& reader, const TableOf& table);
+  std::optional<Error> check_page(PageReader& reader, const Page& page, std::uint64_t size);
   bool is_among(const Sound& sound, const Hash& key);
   void remember(Sound& sound, const Hash& key);
 

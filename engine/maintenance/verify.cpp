@@ -59,10 +59,15 @@ class Verifier {
   }
 
  private:
-  void note(const std::optional<std::string>& damage, SnapshotId snapshot = 0) {
-    if (damage && std::ranges::find(report_.problems, *damage) == report_.problems.end()) {
-      report_.problems.push_back(snapshot == 0 ? *damage
-                                               : fmt::format("snapshot {}: {}", snapshot, *damage));
+  void note(const std::string& problem) {
+    if (std::ranges::find(report_.problems, problem) == report_.problems.end()) {
+      report_.problems.push_back(problem);
+    }
+  }
+
+  void note(const std::optional<Error>& damage, SnapshotId snapshot = 0) {
+    if (damage) {
+      note(snapshot == 0 ? damage->what() : fmt::format("snapshot {}: {}", snapshot, damage->what()));
     }
   }
 
@@ -117,7 +122,7 @@ class Verifier {
       for (const TensorRecord* record : records) {
         if (const auto found = findings.find(&table->holder_of(*record)); found != findings.end()) {
           const std::string& name = record->info.name;
-          damaged_.try_emplace(name, DamagedTensor{name, {}, found->second})
+          damaged_.try_emplace(name, DamagedTensor{name, {}, found->second.what()})
               .first->second.snapshots.push_back(id.snapshot);
         }
       }

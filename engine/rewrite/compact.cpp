@@ -51,13 +51,15 @@ class Compactor {
   /// One that is damaged stays as it is, and must not stand in the way of the others.
   void for_each_snapshot(const std::function<void(Pinned)>& work) {
     for (const SnapshotId id : lineup_.order()) {
-      const auto damage = damage_in([&] {
+      try {
         if (Pinned snapshot = lineup_.pin(id)) {
           work(std::move(snapshot));
         }
-      });
-      if (damage) {
-        damage_.emplace(id, *damage);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::Corruption) {
+          throw;
+        }
+        damage_.emplace(id, error.what());
         lineup_.remove(id);
       }
       meter_.advance();
@@ -116,9 +118,9 @@ class Compactor {
   void check(const RewriteStep& step) {
     const Progress other_half = meter_.part(divide_up(step.bytes_in_all, 2));
     const auto findings = checker_.check(store_, step.changed, other_half);
-    if (!findings.empty()) {
-      fail(ErrorCode::Corruption, "{} does not read back: {}",
-           cite_node(findings.begin()->first->info.name), findings.begin()->second);
+    for (const auto& finding : findings) {
+      with_context([&] { return cite_node(finding.first->info.name) + " does not read back"; },
+                   [&] { throw finding.second; });
     }
   }
 

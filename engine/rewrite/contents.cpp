@@ -40,7 +40,6 @@ void count_uses(const TensorRecord& record, PageReader& reader, SegmentUses& use
 }  // namespace
 
 Contents Contents::of(const Manifest& manifest) {
-  (void)manifest.read_tree();  // So that its positions can be trusted.
   return {manifest.read_encoded_tree(), copies_of(manifest.tensors()),
           copies_of(manifest.attachments())};
 }
@@ -75,7 +74,8 @@ std::vector<TensorRecord*> Contents::in_stored_order() {
   std::vector<TensorRecord*> records;
   std::vector<bool> is_taken(tensors.size());
   const auto take = [&](std::uint64_t position) {
-    if (!is_taken.at(position)) {
+    expect(position < tensors.size(), "points to a tensor that the table lacks");
+    if (!is_taken[position]) {
       is_taken[position] = true;
       records.push_back(&tensors[position]);
     }

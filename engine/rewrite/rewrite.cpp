@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/workers.hpp"
+#include "io/folder.hpp"
 #include "rewrite/neighbours.hpp"
 
 namespace ckptdb::engine {
@@ -45,6 +46,9 @@ class Step {
       open_[to.table].pages[to.page] = open_[from.table].pages[from.page];
     }
     write_tables();
+    if (result_.bytes_written > 0) {
+      sync_folder(settings_.destination.layout.segments());
+    }
     for (const auto& [table, known] : shared_tables_) {
       replace(table, known);
     }
@@ -172,7 +176,7 @@ class Step {
   Lease& lease() { return lease_ ? *lease_ : lease_.emplace(settings_.destination); }
 
   void finish(Lanes& lanes) {
-    for (const auto& segment : lanes.finish()) {
+    for (const auto& segment : lanes.finish_files()) {
       result_.bytes_written += segment.second;
     }
   }

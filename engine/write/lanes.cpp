@@ -46,6 +46,14 @@ Lanes::Borrowed Lanes::borrow() {
 }
 
 SegmentSizes Lanes::finish() {
+  SegmentSizes sizes = finish_files();
+  if (!sizes.empty()) {
+    sync_folder(lease_.layout().segments());
+  }
+  return sizes;
+}
+
+SegmentSizes Lanes::finish_files() {
   // All the writes go out before the first wait.
   for (Lane& lane : lanes_) {
     if (lane.segment_) {
@@ -56,9 +64,6 @@ SegmentSizes Lanes::finish() {
   for (Lane& lane : lanes_) {
     lane.sync_and_close();
     sizes.merge(lane.finished_);
-  }
-  if (!sizes.empty()) {
-    sync_folder(lease_.layout().segments());
   }
   return sizes;
 }

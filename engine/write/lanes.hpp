@@ -60,6 +60,8 @@ class Lanes {
 
   /// Makes every segment and its name durable. No lane may be on loan.
   [[nodiscard]] SegmentSizes finish();
+  /// The same but for the names, for a caller that syncs their folder later.
+  [[nodiscard]] SegmentSizes finish_files();
 
  private:
   Lease& lease_;

@@ -7,18 +7,12 @@
 #include <random>
 
 #include "support/catch.hpp"
+#include "support/drift.hpp"
 #include "support/inside.hpp"
 #include "support/read_counter.hpp"
 
 namespace ckptdb::test {
 namespace {
-
-/// Bytes of only sixteen values, so half of them is enough.
-Bytes nibbles(std::uint64_t size, std::uint64_t seed) {
-  Bytes bytes = random_bytes(size, seed);
-  std::ranges::for_each(bytes, [](std::byte& byte) { byte &= std::byte{15}; });
-  return bytes;
-}
 
 TEST_CASE("planes are the same with any instructions, and join into their words") {
   std::mt19937_64 random(1);
@@ -40,6 +34,30 @@ TEST_CASE("planes are the same with any instructions, and join into their words"
       engine::split_planes(words, form, found, path);
       REQUIRE(same_bytes(found, expected));
       engine::join_planes(planes, form, found, path);
+      REQUIRE(same_bytes(found, words));
+    }
+  }
+}
+
+TEST_CASE("differences are the same with any instructions, and add up to their words") {
+  std::mt19937_64 random(3);
+  for (int round = 0; round < 100; ++round) {
+    const std::uint64_t width = std::uint64_t{1} << random() % 4;
+    const std::size_t count = 1 + random() % 300;
+    const Bytes base = random_bytes(width * count, random());
+    const Bytes words = random_bytes(width * count, random());
+    Bytes portable(words.size());
+    Bytes fastest(words.size());
+    engine::split_differences(base, words, width, portable, engine::Instructions::Portable);
+    engine::split_differences(base, words, width, fastest);
+    REQUIRE(same_bytes(portable, fastest));
+    engine::Planes planes{};
+    for (std::size_t byte = 0; byte < width; ++byte) {
+      planes[byte] = &fastest[byte * count];
+    }
+    for (const auto path : {engine::Instructions::Portable, engine::Instructions::Fastest}) {
+      Bytes found = base;
+      engine::add_differences(planes, width, found, path);
       REQUIRE(same_bytes(found, words));
     }
   }

@@ -62,14 +62,17 @@ class PowerCuts {
     cut(after);
     is_running_ = false;
     const std::string acknowledged = observe(store_);
+    const auto resume = [&](const fs::path& store) {
+      return !step.can_resume || (!error_of([&] { step.run(store); }) && observe(store) == acknowledged);
+    };
     allowed.insert(acknowledged);
     if (acknowledged.find("WRONG") != std::string::npos || acknowledged == kNeedsRepair) {
       return "it is wrong without any cut: " + acknowledged;
     }
     return without_the_model([&] {
       const Images during = std::exchange(during_, {});
-      const std::string trouble = check(after, {acknowledged}, stale_index);
-      return trouble.empty() ? check(during, allowed, stale_index)
+      const std::string trouble = check(after, {acknowledged}, stale_index, resume);
+      return trouble.empty() ? check(during, allowed, stale_index, resume)
                              : "once acknowledged, " + trouble;
     });
   }
@@ -108,7 +111,7 @@ class PowerCuts {
   }
 
   std::string check(const Images& images, const std::set<std::string>& allowed,
-                    const Bytes& stale_index) {
+                    const Bytes& stale_index, const std::function<bool(const fs::path&)>& resume) {
     const fs::path store = scratch_ / "after/store";
     for (const auto& entry : images) {
       // LMDB writes outside the seam, so each image meets the index of its time or a stale one.
@@ -126,6 +129,9 @@ class PowerCuts {
         }
         if (seen == kNeedsRepair) {
           repair(store);
+        }
+        if (!is_stale && !resume(store)) {
+          return "it does not finish when it is run again";
         }
         if (std::string trouble = is_stale || is_long_run() ? trouble_carrying_on(store) : "";
             !trouble.empty()) {
@@ -169,7 +175,8 @@ TEST_CASE("a power cut leaves the old or the new state, and needs every sync to 
     fmt::print("{} images checked; {} syncs to forget\n", cuts.images_checked(), syncs.size());
   }
   REQUIRE(syncs.contains("save: /store/snapshots #1"));
-  for (const std::string& sync : syncs) {
+  // That tests the trial, on the same code, so a sanitizer would add only minutes.
+  for (const std::string& sync : kIsSanitized && !is_long_run() ? std::set<std::string>() : syncs) {
     INFO("without " << sync);
     CHECK(!PowerCuts(1, sync).run().empty());
   }

@@ -10,6 +10,7 @@
 #include <set>
 #include <thread>
 
+#include "index/file_history.hpp"
 #include "index/open.hpp"
 #include "index/store_lock.hpp"
 #include "support/catch.hpp"
@@ -97,6 +98,60 @@ TEST_CASE("a writer that is killed at any moment loses no commit that it acknowl
   CHECK(garbage_in(path).empty());
 }
 
+TEST_CASE("compaction and copying can be killed at any moment, beside a trainer and readers") {
+  const Scratch scratch;
+  const fs::path path = scratch / "store";
+  const fs::path backup = scratch / "backup";
+  save_step(open_to_append(path), 0);
+  (void)open_to_append(backup);
+  const auto read_for_ever = [](const fs::path& from) {
+    for (RandomReader reader(from, 1);; std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+      reader.read_one();
+    }
+  };
+  Child reader([&] { read_for_ever(path); });
+  Child backup_reader([&] { read_for_ever(backup); });
+  Child trainer([&] {
+    const Store store = open_to_append(path);
+    for (std::int64_t step = 1;; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+      ++step % 2 == 0 ? save_step(store, step) : edit_to_step(store, step);
+      store.prune({.keep_last = 6});
+    }
+  });
+  std::mt19937_64 random(2);
+  bool has_compacted = false;
+  for (int round = 0; round < (is_long_run() ? 1000 : 30); ++round) {
+    const bool archive = random() % 4 == 0;
+    Child compactor([&] {
+      for (const Store store = open_to_append(path);;) {
+        store.compact({.archive = archive, .step_bytes = 1});
+      }
+    });
+    Child copier([&] {
+      for (const Store to = open_to_append(backup);; to.prune({.keep_last = 8})) {
+        Store::open(path).copy_to(to);
+      }
+    });
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 150'000));
+    REQUIRE(compactor.kill());
+    REQUIRE(copier.kill());
+    for (const fs::path& each : {path, backup}) {
+      const VerifyReport report = Store::open(each).verify();
+      INFO((report.problems.empty() ? "" : report.problems[0]));
+      REQUIRE(report.ok());
+    }
+    const auto listed = engine::replay_catalog(engine::open_store(path, {})).snapshots;
+    has_compacted = has_compacted || std::ranges::any_of(listed, [](const auto& entry) { return entry.second.generation > 0; });
+  }
+  CHECK(has_compacted);
+  CHECK((trainer.kill() && reader.kill() && backup_reader.kill()));
+  const Store store = open_to_append(path);
+  store.compact();
+  CHECK(garbage_in(path).empty());
+  store.copy_to(open_to_append(backup));
+  CHECK(holds(Store::open(backup).snapshot(), blobs_at(store.snapshot().info().step.value_or(0))));
+}
+
 /// Works on a branch of its own, so it knows exactly what that must hold whatever others do.
 class ModelledWriter {
  public:
@@ -124,7 +179,7 @@ class ModelledWriter {
   void act() {
     const SnapshotId any =
         std::next(steps_.begin(), static_cast<int>(random_() % steps_.size()))->first;
-    switch (random_() % 10) {
+    switch (random_() % 12) {
       case 0:
         return prune();
       case 1:
@@ -144,6 +199,11 @@ class ModelledWriter {
       case 5:
       case 6:
         return reader_.read_one();
+      case 7:
+        store_.compact({.archive = random_() % 4 == 0});
+        return;
+      case 8:
+        return copy(any);
       default:
         return save();
     }
@@ -156,6 +216,13 @@ class ModelledWriter {
         edits ? edit_to_step(store_, step, branch_) : save_step(store_, step, {.branch = branch_});
     steps_[info.id] = step;
     ensure(holds(store_.snapshot(branch_), blobs_at(step)), "a save has the wrong data");
+  }
+
+  /// Into one store that all the writers share.
+  void copy(SnapshotId id) {
+    const Store backup = open_to_append(store_.path().parent_path() / "backup");
+    const auto copied = store_.copy_to(backup, {.refs = {id}});
+    ensure(holds(backup.snapshot(copied.at(0).destination), blobs_at(steps_.at(id))), "a copy is wrong");
   }
 
   void prune() {
@@ -199,7 +266,7 @@ TEST_CASE("random operations from several processes and threads agree with a mod
   run_threads(30);
   CHECK(first.succeeds());
   CHECK(second.succeeds());
-  const std::string trouble = trouble_carrying_on(path);
+  const std::string trouble = trouble_carrying_on(path) + trouble_carrying_on(scratch / "backup");
   INFO(trouble);
   CHECK(trouble.empty());
 }

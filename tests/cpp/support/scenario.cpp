@@ -7,6 +7,8 @@
 #include <set>
 
 #include "format/manifest.hpp"
+#include "index/file_history.hpp"
+#include "index/open.hpp"
 #include "io/folder.hpp"
 #include "support/intercepting_kernel.hpp"
 
@@ -14,7 +16,7 @@ namespace ckptdb::test {
 namespace {
 
 /// The head when the last step begins, which loses its manifest.
-constexpr SnapshotId kLost = 9;
+constexpr SnapshotId kLost = 11;
 
 /// Runs `work` until the first sync of a folder after a rename, which fails. If the writer `dies`
 /// there, so does every later call.
@@ -50,11 +52,31 @@ void prune_to_one(const fs::path& path) { open_to_append(path).prune({.keep_last
 
 void repair_store(const fs::path& path) { repair(path); }
 
+Step resumable(std::string name, std::function<void(const fs::path&)> run) {
+  return {.name = std::move(name), .run = std::move(run), .can_resume = true};
+}
+
+/// Its head is snapshot 7, which is one more than the next id of the store that takes it.
+fs::path other_store() {
+  static const Scratch kScratch(Scratch::kInMemory);
+  engine::Kernel real;
+  const engine::ScopedKernel installed(real);
+  const Store store = open_to_append(kScratch.path());
+  for (std::int64_t step = 1; step <= 7; ++step) {
+    save_step(store, step, {.branch = "copied"});
+  }
+  return kScratch.path();
+}
+
 std::vector<Step> make_scenario() {
+  const auto copy_in = [source = other_store()](const fs::path& path) {
+    Store::open(source).copy_to(open_to_append(path), {.refs = {"copied"}});
+  };
   return {
       {"create", open_and_close},
       {"save", saving(1)},
       {"save with a tag", saving(2, {.tag = "early"})},
+      resumable("compact", [](const fs::path& path) { open_to_append(path).compact({.drop = {"w"}}); }),
       {"save to a branch", saving(3, {.branch = "side"})},
       {"tag", [](const fs::path& path) { open_to_append(path).tag("kept", 2); }},
       {"untag", [](const fs::path& path) { open_to_append(path).untag("kept"); }},
@@ -68,6 +90,7 @@ std::vector<Step> make_scenario() {
       {"branch", [](const fs::path& path) { open_to_append(path).branch("side", 2, true); }},
       {"delete", [](const fs::path& path) { open_to_append(path).delete_snapshot(3); }},
       {"delete a branch", [](const fs::path& path) { open_to_append(path).delete_branch("side"); }},
+      resumable("copy", copy_in),
       {"save", saving(7)},
       {"save by an edit", [](const fs::path& path) { edit_to_step(open_to_append(path), 8); }},
       {"recover", open_and_close,
@@ -123,17 +146,20 @@ SnapshotInfo edit_to_step(const Store& store, std::int64_t step, const std::stri
 }
 
 std::string observe(const fs::path& path) {
-  if (!fs::exists(path / "catalog") && !fs::exists(path / "snapshots/1.0")) {
+  if (!fs::exists(path / "catalog") && (!fs::exists(path / "snapshots") || fs::is_empty(path / "snapshots"))) {
     return "";
   }
   try {
     const Store store = Store::open(path);
     std::string seen;
     for (const SnapshotInfo& info : store.snapshots()) {
-      const bool is_right = holds(store.snapshot(info), blobs_at(info.step.value_or(0)));
+      const Snapshot snapshot = store.snapshot(info);
+      Blobs expected = blobs_at(info.step.value_or(0));
+      const bool is_thinned = snapshot.names().size() < expected.size() && expected.erase("w") == 1;
+      const char* verdict = !holds(snapshot, expected) ? "WRONG DATA" : is_thinned ? "thinned" : "right";
       seen += fmt::format("{} after {} on {} at step {}, tags {}, {} properties, {}\n", info.id,
                           info.parent.value_or(0), info.branch, info.step.value_or(0), info.tags,
-                          info.properties.size(), is_right ? "right" : "WRONG DATA");
+                          info.properties.size(), verdict);
     }
     for (const auto& [name, head] : store.branches()) {
       seen += fmt::format("{} at {}\n", name, store.snapshot(head).info().id);
@@ -153,7 +179,7 @@ std::string trouble_carrying_on(const fs::path& path) {
       return "a writer sees another history than a reader did";
     }
     // Repair leaves it to the user to give up a snapshot whose manifest is gone.
-    if (!fs::exists(engine::Layout(path).manifest({kLost, 0}))) {
+    if (error_of([&] { (void)store.snapshot(kLost); })) {
       (void)error_of([&] { store.delete_snapshot(kLost); });
     }
     if (const VerifyReport report = store.verify(); !report.ok()) {
@@ -172,8 +198,8 @@ std::string trouble_carrying_on(const fs::path& path) {
 std::vector<fs::path> garbage_in(const fs::path& path) {
   const engine::Layout layout(path);
   std::set<fs::path> needed;
-  for (const SnapshotInfo& info : Store::open(path).snapshots()) {
-    const engine::Manifest manifest(engine::open_listed_file(layout.manifest({info.id, 0})));
+  for (const auto& [id, listed] : engine::replay_catalog(engine::open_store(path, {})).snapshots) {
+    const engine::Manifest manifest(engine::open_listed_file(layout.manifest({id, listed.generation})));
     needed.insert(manifest.file().path());
     for (const auto& use : manifest.read_segments()) {
       needed.insert(layout.segment(use.first));

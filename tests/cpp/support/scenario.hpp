@@ -17,6 +17,8 @@ struct Step {
   std::function<void(const fs::path&)> prepare = [](const fs::path&) {};
   /// A save that `prepare` let fail, and that a crash may yet bring back.
   std::function<void(const fs::path&)> in_doubt{};
+  /// Run again after a crash, it must finish its work.
+  bool can_resume = false;
 };
 
 [[nodiscard]] const std::vector<Step>& scenario();
