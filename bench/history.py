@@ -85,7 +85,9 @@ def _compare(title: str, ours: _History, rounds: int) -> None:
     raw = SNAPSHOTS * states.size_of(ours.load(0))
     store = ckptdb.open(ours.folder, "a")
     rows = [f"| ckptdb, as saved | {ours.bytes_on_disk() / raw:.3f} | |"]
-    rows.append(f"| its dry run's estimate | {store.compact(dry_run=True).bytes_after / raw:.3f} | |")
+    rows.append(
+        f"| its dry run's estimate | {store.compact(dry_run=True).bytes_after / raw:.3f} | |"
+    )
     seconds = _seconds(store.compact)
     rows.append(f"| ckptdb, compacted | {ours.bytes_on_disk() / raw:.3f} | {seconds:.0f} |")
     ours.check_every_snapshot()

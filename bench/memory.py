@@ -18,7 +18,16 @@ STATES: dict[str, Callable[[], State]] = {
     "one transposed 4 GiB tensor": lambda: {"table": torch.rand(32, 2**25).T},
     "100,000 tensors": states.many_tensors,
 }
-OPERATIONS = ["save", "save again", "restore", "export", "import", "verify", "map and read", "compact"]
+OPERATIONS = [
+    "save",
+    "save again",
+    "restore",
+    "export",
+    "import",
+    "verify",
+    "map and read",
+    "compact",
+]
 
 
 def _status(field: str) -> int:

@@ -6,7 +6,8 @@
 
 namespace ckptdb::engine {
 
-/// A set in bounded memory. It has the last `capacity` keys that were added, and up to as many more.
+/// A set in bounded memory. It has the last `capacity` keys that were added, and up to as many
+/// more.
 template <typename Key, typename Hasher = std::hash<Key>>
 class Recent {
  public:

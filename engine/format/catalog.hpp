@@ -33,7 +33,8 @@ struct CatalogEntry {
   std::uint64_t compacted_form = 0;
 
   bool operator==(const CatalogEntry& other) const {
-    return generation == other.generation && compacted_form == other.compacted_form && same_bits(late_properties, other.late_properties);
+    return generation == other.generation && compacted_form == other.compacted_form &&
+           same_bits(late_properties, other.late_properties);
   }
 };
 

@@ -47,7 +47,8 @@ Manifest::Fields Manifest::read_fields(const File& file) {
     return Fields{header.size,
                   in.fixed<Uuid>(),
                   {decode_section(in), decode_section(in), decode_section(in), decode_section(in)},
-                  decode_summary(in), in.flag()};
+                  decode_summary(in),
+                  in.flag()};
   });
 }
 

@@ -45,7 +45,8 @@ struct ManifestBody {
                                                 const SegmentUses& segments);
 
 [[nodiscard]] Bytes encode_manifest_header(const Uuid& store, const SnapshotInfo& summary,
-                                           const ManifestSections& sections, bool moves_branch = true);
+                                           const ManifestSections& sections,
+                                           bool moves_branch = true);
 
 /// An open manifest. It reads the header at once and the rest on demand. Safe for many threads.
 class Manifest {

@@ -29,7 +29,8 @@ std::vector<SnapshotInfo> History::described(std::optional<std::string_view> bra
   if (branch && *branch != kMainBranch && infos.empty()) {
     const auto ref = find_ref(*branch);
     if (!ref || ref->kind != RefKind::Branch) {
-      fail(ErrorCode::NotFound, "the store has no branch named {}{}", cite(*branch), suggest_ref(*branch, RefKind::Branch));
+      fail(ErrorCode::NotFound, "the store has no branch named {}{}", cite(*branch),
+           suggest_ref(*branch, RefKind::Branch));
     }
   }
   return infos;
@@ -51,7 +52,8 @@ SnapshotId History::id_of(const Ref& ref) const {
   if (next_id() == 1) {
     fail(ErrorCode::NotFound, "there is no {}: the store has no snapshots yet", cite(text));
   }
-  fail(ErrorCode::NotFound, "the store has no tag or branch named {}{}", cite(text), suggest_ref(text));
+  fail(ErrorCode::NotFound, "the store has no tag or branch named {}{}", cite(text),
+       suggest_ref(text));
 }
 
 HistoryEntry History::resolve(const Ref& ref) const {

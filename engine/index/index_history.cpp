@@ -114,7 +114,8 @@ std::vector<HistoryEntry> IndexHistory::snapshots() const {
   return entries;
 }
 
-void index_commit(LmdbTransaction& transaction, const SnapshotInfo& info, bool moves_branch, const Hash& catalog) {
+void index_commit(LmdbTransaction& transaction, const SnapshotInfo& info, bool moves_branch,
+                  const Hash& catalog) {
   const IndexHistory index(transaction);
   for (const std::string& tag : info.tags) {
     const auto previous = index.find_ref(tag);

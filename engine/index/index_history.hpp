@@ -32,7 +32,8 @@ class IndexHistory final : public History {
 };
 
 /// Records one commit.
-void index_commit(LmdbTransaction& transaction, const SnapshotInfo& info, bool moves_branch, const Hash& catalog);
+void index_commit(LmdbTransaction& transaction, const SnapshotInfo& info, bool moves_branch,
+                  const Hash& catalog);
 
 /// Turns the records of `before` into those of `after`, reading only the manifests that it must.
 void index_difference(LmdbTransaction& transaction, const FileHistory& before,

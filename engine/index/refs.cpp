@@ -23,7 +23,8 @@ void set_ref(const StoreFolder& store, RefKind kind, const std::string& name, co
 void remove_ref(const StoreFolder& store, RefKind kind, const std::string& name) {
   Update(store).amend([&](const FileHistory& before, Catalog& after) {
     if (const auto present = before.find_ref(name); !present || present->kind != kind) {
-      fail(ErrorCode::NotFound, "the store has no {} named {}{}", noun_for(kind), cite(name), before.suggest_ref(name, kind));
+      fail(ErrorCode::NotFound, "the store has no {} named {}{}", noun_for(kind), cite(name),
+           before.suggest_ref(name, kind));
     }
     after.refs.erase(name);
   });

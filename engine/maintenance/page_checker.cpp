@@ -67,7 +67,7 @@ std::optional<Error> PageChecker::check_table(PageReader& reader, const TableOf&
 }
 
 std::optional<Error> PageChecker::check_page(PageReader& reader, const Page& page,
-                                                   std::uint64_t size) {
+                                             std::uint64_t size) {
   const Hash key = hash_of(encode_page_table({&page, 1}));
   if (page.is_zero() || is_among(sound_pages_, key)) {
     return std::nullopt;

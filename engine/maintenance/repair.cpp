@@ -100,7 +100,8 @@ class Repairer {
   /// The log of commits since the catalog was written, which may have gaps or damage.
   void adopt_unlisted() {
     const bool has_log = catalog_.store != Uuid{};
-    for (auto found = generations_.lower_bound(catalog_.next_id); found != generations_.end(); ++found) {
+    for (auto found = generations_.lower_bound(catalog_.next_id); found != generations_.end();
+         ++found) {
       const SnapshotId snapshot = found->first;
       // A gap is a lost manifest, unless it is so wide that the file after it is likely a stray.
       constexpr SnapshotId kWidestGap = 100'000;

@@ -110,8 +110,8 @@ class UsageCounter {
     for (const auto& [name, key] : keys_) {
       usage_.keys.push_back({name, key.logical, key.stored});
     }
-    usage_.kinds = {of(Codec::Raw), of(Codec::Patch), of(Codec::Packed), of(Codec::Delta),
-                    shared_,        zero_};
+    usage_.kinds = {of(Codec::Raw),   of(Codec::Patch), of(Codec::Packed),
+                    of(Codec::Delta), shared_,          zero_};
     if (!chosen) {
       count_the_rest();
     }
@@ -167,14 +167,17 @@ class UsageCounter {
   }
 
   void count_the_rest() {
-    const auto above = [](std::uint64_t all, std::uint64_t part) { return all - std::min(all, part); };
+    const auto above = [](std::uint64_t all, std::uint64_t part) {
+      return all - std::min(all, part);
+    };
     const std::uint64_t dead = needs_.dead_bytes(store_.layout, live_);
     std::uint64_t pages = dead;
     for (const PartUsage& codec : codecs_) {
       pages += codec.stored;
     }
     std::uint64_t metadata = above(needs_.bytes(), pages);
-    for (const Path& file : {store_.layout.catalog(), store_.layout.index(), store_.layout.reserve()}) {
+    for (const Path& file :
+         {store_.layout.catalog(), store_.layout.index(), store_.layout.reserve()}) {
       metadata += size_if_present(file).value_or(0);
     }
     usage_.kinds.push_back({"metadata", 0, metadata});

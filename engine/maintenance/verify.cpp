@@ -67,7 +67,8 @@ class Verifier {
 
   void note(const std::optional<Error>& damage, SnapshotId snapshot = 0) {
     if (damage) {
-      note(snapshot == 0 ? damage->what() : fmt::format("snapshot {}: {}", snapshot, damage->what()));
+      note(snapshot == 0 ? damage->what()
+                         : fmt::format("snapshot {}: {}", snapshot, damage->what()));
     }
   }
 

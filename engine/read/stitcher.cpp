@@ -44,8 +44,8 @@ std::vector<bool> Stitcher::stitch(std::string_view name, Patchwork& memory, Run
     const Run run = first_run(pages.subspan(first));
     const auto base = raw_base(run);
     const bool is_worth_mapping =
-        base && (base->size >= shortest_run ||
-                 (is_fixed_seam(first) && is_fixed_seam(first + run.size())));
+        base &&
+        (base->size >= shortest_run || (is_fixed_seam(first) && is_fixed_seam(first + run.size())));
     const bool shows_base =
         run[0].page.is_patched_zero() ||
         (is_worth_mapping && memory.try_show(run[0].range.offset, *files_.open(base->segment),
@@ -122,7 +122,8 @@ void Stitcher::spend(std::string_view name, std::uint64_t bytes) {
   if ((spent_ += bytes) > limit_) {
     fail(ErrorCode::InvalidArgument,
          "mapping {} passes the private_memory_limit of {} bytes, because patched, packed and "
-         "scattered pages have to be copied; compact the store with this snapshot as a head or tag, save with the raw encoding, or raise the limit",
+         "scattered pages have to be copied; compact the store with this snapshot as a head or "
+         "tag, save with the raw encoding, or raise the limit",
          snapshot_.describe(name), limit_);
   }
 }

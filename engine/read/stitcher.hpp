@@ -28,8 +28,8 @@ class Stitcher {
 
   [[nodiscard]] std::vector<PlacedPage> pages_of(const Box& box);
 
-  /// Maps the runs that have at least `shortest_run` bytes, or could be no longer. Returns, for each page, whether that
-  /// is all that it needs.
+  /// Maps the runs that have at least `shortest_run` bytes, or could be no longer. Returns, for
+  /// each page, whether that is all that it needs.
   std::vector<bool> stitch(std::string_view name, Patchwork& memory, Run pages,
                            std::uint64_t shortest_run);
 

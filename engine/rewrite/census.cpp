@@ -82,7 +82,8 @@ Census::Census(const StoreFolder& store, Lineup& lineup, Meter& meter) {
   }
   for (const std::string& name : list_folder(store.layout.segments())) {
     const auto segment = parse_segment_name(name);
-    if (segment && tally.staying.has_any_of(*segment) && tally.is_wasteful(store.layout, *segment)) {
+    if (segment && tally.staying.has_any_of(*segment) &&
+        tally.is_wasteful(store.layout, *segment)) {
       wasteful_.insert(*segment);
     }
   }

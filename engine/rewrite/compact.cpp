@@ -185,7 +185,8 @@ class Compactor {
         ids.push_back(entry.first);
       }
       fail(ErrorCode::Corruption,
-           "compaction is done but for what it met damage in (snapshots: {}); run: ckptdb verify {}. "
+           "compaction is done but for what it met damage in (snapshots: {}); run: ckptdb verify "
+           "{}. "
            "In snapshot {}, {}",
            fmt::join(ids, ", "), cite(store_.layout.root().native()), ids.back(),
            damage_.rbegin()->second);

@@ -66,8 +66,8 @@ std::optional<Contents> Contents::thinned(const Manifest& manifest,
   });
   Bytes encoded = table.encode_tree_of(*tree);
   const auto records = table.sorted();
-  return Contents{std::move(encoded), {records.begin(), records.end()},
-                  copies_of(manifest.attachments())};
+  return Contents{
+      std::move(encoded), {records.begin(), records.end()}, copies_of(manifest.attachments())};
 }
 
 std::vector<TensorRecord*> Contents::in_stored_order() {

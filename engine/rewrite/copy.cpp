@@ -86,8 +86,9 @@ class Copier {
     Contents contents = Contents::of(manifest);
     const auto reference = pin_reference_for(info);
     const CopyPolicy policy(source_footers_, destination_footers_, info.id != last_missing_);
-    Rewrite rewrite(contents, {from_, to_, policy, known_, reference ? &reference->manifest() : nullptr,
-                               meter_, 1, UINT64_MAX});
+    Rewrite rewrite(
+        contents, {from_, to_, policy, known_, reference ? &reference->manifest() : nullptr, meter_,
+                   1, UINT64_MAX});
     std::optional<Lease> lease(to_);
     std::uint64_t bytes = 0;
     known_.begin_snapshot();
@@ -113,7 +114,8 @@ class Copier {
     auto heads = list_branches(to_);
     for (const SnapshotId id : {copy_of(info.parent).value_or(0), last_on_branch_[info.branch],
                                 heads[refs_.branch_for(info)], heads[std::string(kMainBranch)]}) {
-      if (auto snapshot = sound_.contains(id) ? PinnedSnapshot::open_unless_removed(to_, id) : nullptr) {
+      if (auto snapshot =
+              sound_.contains(id) ? PinnedSnapshot::open_unless_removed(to_, id) : nullptr) {
         return snapshot;
       }
     }
@@ -133,7 +135,9 @@ class Copier {
       advances = refs_.advances(history, info);
       next_id = history.next_id();
     });
-    const auto header = [&] { return encode_manifest_header(to_.uuid, copy, body.sections, advances); };
+    const auto header = [&] {
+      return encode_manifest_header(to_.uuid, copy, body.sections, advances);
+    };
     copy.bytes_written = bytes + header().size() + body.bytes.size();
     const Path path = to_.layout.new_manifest(lease.id());
     write_file(path, {header(), body.bytes});

@@ -12,14 +12,17 @@ namespace {
 bool try_patch_neighbour(OpenTable& table, std::size_t at, Workbench& bench) {
   Page& page = table.pages[at];
   const Page* neighbour = table.neighbour_of(at);
-  if (neighbour == nullptr || page.patches().empty() || !look_alike(neighbour->sample, page.sample)) {
+  if (neighbour == nullptr || page.patches().empty() ||
+      !look_alike(neighbour->sample, page.sample)) {
     return false;
   }
   const std::uint64_t size = table.of.size_of(at);
-  const std::uint64_t room = room_for_patch(*neighbour, size, table.of.record->info.name,
-                                            table.of.table * table.of.box->paging.pages_per_table + at);
+  const std::uint64_t room =
+      room_for_patch(*neighbour, size, table.of.record->info.name,
+                     table.of.table * table.of.box->paging.pages_per_table + at);
   std::span<std::byte> base;
-  if (room == 0 || !succeeds_undamaged([&] { base = bench.destination().view(*neighbour, size); })) {
+  if (room == 0 ||
+      !succeeds_undamaged([&] { base = bench.destination().view(*neighbour, size); })) {
     return false;
   }
   const auto patch = bench.shrinker().patch_encoder().encode(base, bench.source().view(page, size),
@@ -64,7 +67,8 @@ std::size_t CopyPolicy::start(OpenTable& table, std::size_t at, Workbench& bench
   bool can_be_checked = true;
   for (const Layer& layer : std::span(page.layers).subspan(common)) {
     missing += layer.extent.size;
-    can_be_checked = can_be_checked && layer.extent.size <= size && source_.checksum_of(layer.extent);
+    can_be_checked =
+        can_be_checked && layer.extent.size <= size && source_.checksum_of(layer.extent);
   }
   if (common == 0 && try_patch_neighbour(table, at, bench)) {
     return page.layers.size();

@@ -29,7 +29,8 @@ void CopySource::learn(const History& history, std::span<const Ref> refs) {
     uuids_[id] = entry.info.uuid;
     if (refs.empty() || wanted.contains(id)) {
       if (!entry.is_described) {
-        fail(ErrorCode::Corruption, "the manifest of snapshot {} cannot be read; name the others to copy them", id);
+        fail(ErrorCode::Corruption,
+             "the manifest of snapshot {} cannot be read; name the others to copy them", id);
       }
       chosen_.push_back(std::move(entry));
     }
@@ -40,7 +41,8 @@ void CopySource::pin_the_foremost() {
   constexpr std::size_t kMostPins = 256;  // Each takes a descriptor.
   std::map<SnapshotId, int> ranks;
   for (const auto& [name, target] : refs_) {
-    ranks[target.snapshot] = std::max(ranks[target.snapshot], target.kind == RefKind::Branch ? 2 : 1);
+    ranks[target.snapshot] =
+        std::max(ranks[target.snapshot], target.kind == RefKind::Branch ? 2 : 1);
   }
   std::vector<std::pair<int, ManifestId>> ranked;
   for (const HistoryEntry& entry : chosen_) {

@@ -25,14 +25,16 @@ class Estimator {
     meter_.expect(census.logical_bytes());
     for (const SnapshotId id : lineup_.order()) {
       if (const auto snapshot = lineup_.pin(id)) {
-        with_context([&] { return fmt::format("snapshot {}", id); }, [&] { count(*snapshot, census); });
+        with_context([&] { return fmt::format("snapshot {}", id); },
+                     [&] { count(*snapshot, census); });
       }
     }
     std::ranges::sort(report_.rewritten);
     report_.bytes_before = before.all;
-    report_.bytes_after = report_.rewritten.empty()
-                              ? before.all - before.unlisted
-                              : bytes_ + static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
+    report_.bytes_after =
+        report_.rewritten.empty()
+            ? before.all - before.unlisted
+            : bytes_ + static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
     return std::move(report_);
   }
 
@@ -44,7 +46,8 @@ class Estimator {
     const SnapshotId id = snapshot.info().id;
     const Manifest& manifest = snapshot.manifest();
     std::vector<const TensorRecord*> records = manifest.records();
-    const auto rest = lineup_.has_ref(id) ? std::nullopt : Contents::thinned(manifest, options_.drop);
+    const auto rest =
+        lineup_.has_ref(id) ? std::nullopt : Contents::thinned(manifest, options_.drop);
     if (rest) {
       report_.tensors_dropped += manifest.tensors().all().size() - rest->tensors.size();
       records = manifest.attachments().all();
@@ -53,7 +56,8 @@ class Estimator {
       }
     }
     const auto is_wasteful = [&](const auto& use) { return census.wasteful().contains(use.first); };
-    if (rest || !lineup_.is_settled(id) || std::ranges::any_of(manifest.read_segments(), is_wasteful)) {
+    if (rest || !lineup_.is_settled(id) ||
+        std::ranges::any_of(manifest.read_segments(), is_wasteful)) {
       report_.rewritten.push_back(id);
     }
     const auto reference = lineup_.pin_reference_of(id);
@@ -69,12 +73,15 @@ class Estimator {
 
   void count(SnapshotId id, const TableOf& table, const PinnedSnapshot* reference) {
     const std::vector<Page> pages = reader_.pages_of(table);
-    const auto neighbours =
-        reference != nullptr ? neighbours_in(reference->manifest(), table, reader_) : std::vector<Page>();
+    const auto neighbours = reference != nullptr
+                                ? neighbours_in(reference->manifest(), table, reader_)
+                                : std::vector<Page>();
     for (std::size_t at = 0; at < pages.size(); ++at) {
       const Page& page = pages[at];
-      const Page* neighbour = at < neighbours.size() && !neighbours[at].is_zero() ? &neighbours[at] : nullptr;
-      const bool is_new = pages_.add(page.hash.low) && (neighbour == nullptr || neighbour->hash != page.hash);
+      const Page* neighbour =
+          at < neighbours.size() && !neighbours[at].is_zero() ? &neighbours[at] : nullptr;
+      const bool is_new =
+          pages_.add(page.hash.low) && (neighbour == nullptr || neighbour->hash != page.hash);
       bytes_ += kBytesAroundPage;
       if (page.is_zero()) {
         continue;
@@ -100,10 +107,12 @@ class Estimator {
     const WordForm words = word_form_of(table.record->info.dtype);
     const ByteView plain = reader_.view(page, size);
     std::uint64_t stored = shrinker_.alone(plain, words).bytes.size();
-    const auto layer =
-        neighbour != nullptr ? shrinker_.on(other_reader_.view(*neighbour, size), plain, words) : std::nullopt;
+    const auto layer = neighbour != nullptr
+                           ? shrinker_.on(other_reader_.view(*neighbour, size), plain, words)
+                           : std::nullopt;
     // A chain starts again each time that it is full.
-    if (layer && depth % (kFullChain / chain_cost(layer->codec, layer->bytes.size(), size) + 1) != 0) {
+    if (layer &&
+        depth % (kFullChain / chain_cost(layer->codec, layer->bytes.size(), size) + 1) != 0) {
       stored = layer->bytes.size();
     }
     last_share_ = static_cast<double>(stored) / static_cast<double>(size);

@@ -17,7 +17,8 @@ std::optional<Hash> Footers::checksum_of(const Extent& extent) {
       entries_ = 0;
     }
     std::vector<FooterEntry> read;
-    succeeds_undamaged([&] { read = read_segment_footer(open_listed_file(layout_.segment(id)), id); });
+    succeeds_undamaged(
+        [&] { read = read_segment_footer(open_listed_file(layout_.segment(id)), id); });
     entries_ += read.size();
     footers_[id] = std::move(read);
   }

@@ -58,7 +58,8 @@ class Workbench {
   void begin_job() { segment_ = nullptr; }
   [[nodiscard]] Layer append(const OpenTable& table, Codec codec, ByteView bytes) {
     segment_ = segment_ != nullptr ? segment_ : &lane_->segment();
-    const std::uint64_t alignment = codec == Codec::Raw ? raw_alignment(table.of.is_whole_box()) : 1;
+    const std::uint64_t alignment =
+        codec == Codec::Raw ? raw_alignment(table.of.is_whole_box()) : 1;
     // Past the cache, so that reading it back asks the disk.
     const auto content = static_cast<std::uint8_t>(codec);
     return {codec, segment_->append(content, bytes, alignment, Caching::Bypass).extent};

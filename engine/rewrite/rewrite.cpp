@@ -134,7 +134,8 @@ class Step {
     workers.run(job_bytes_, [&](Batch batch) {
       Workbench bench(source_files_, destination_files_, lanes);
       for (std::size_t at = batch.first; at < batch.last; ++at) {
-        const auto job = std::span(open_).subspan(jobs_[at].first, jobs_[at].last - jobs_[at].first);
+        const auto job =
+            std::span(open_).subspan(jobs_[at].first, jobs_[at].last - jobs_[at].first);
         bench.begin_job();
         about(job.front().of, [&] { policy_.store(job, bench); });
         workers.finished(job_bytes_[at]);
@@ -211,7 +212,8 @@ Rewrite::Rewrite(Contents& contents, const RewriteSettings& settings) : settings
 RewriteStep Rewrite::step(std::optional<Lease>& lease) {
   Step step(settings_, lease);
   while (!is_done()) {
-    const auto job = first_job(std::span(tables_).subspan(next_), settings_.policy.tables_in_a_job());
+    const auto job =
+        first_job(std::span(tables_).subspan(next_), settings_.policy.tables_in_a_job());
     step.add_job(job);
     next_ += job.size();
     if (step.is_full()) {

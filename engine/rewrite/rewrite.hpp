@@ -25,9 +25,9 @@ struct RewriteSettings {
 };
 
 struct RewriteStep {
-  std::vector<TableOf> tables;   ///< All that the step went through.
-  std::vector<TableOf> changed;  ///< Those of them that the old manifest lists otherwise.
-  std::uint64_t bytes_in_all = 0;  ///< The plain bytes of `tables`.
+  std::vector<TableOf> tables;      ///< All that the step went through.
+  std::vector<TableOf> changed;     ///< Those of them that the old manifest lists otherwise.
+  std::uint64_t bytes_in_all = 0;   ///< The plain bytes of `tables`.
   std::uint64_t bytes_stored = 0;   ///< Plain bytes that the policy worked on.
   std::uint64_t bytes_written = 0;  ///< The size of the new segments.
 };

@@ -8,9 +8,10 @@ std::uint64_t chain_cost(Codec codec, std::uint64_t size, std::uint64_t page_siz
   constexpr std::uint64_t kHeaviest = 6;
   constexpr std::uint64_t kPageBytesForEachLayer = 2 * kKiB;
   const std::uint64_t deepest = codec == Codec::Patch ? 64 : 32;
-  return is_base(codec) ? 0
-                        : std::max({kFullChain * size / (kHeaviest * page_size), kFullChain / deepest,
-                                    kFullChain * kPageBytesForEachLayer / page_size});
+  return is_base(codec)
+             ? 0
+             : std::max({kFullChain * size / (kHeaviest * page_size), kFullChain / deepest,
+                         kFullChain * kPageBytesForEachLayer / page_size});
 }
 
 std::uint64_t chain_cost(const Page& page, std::uint64_t page_size) {

@@ -48,7 +48,8 @@ bool SmallPolicy::is_final(const OpenTable& table, std::size_t at) const {
   }
   const Page* neighbour = table.neighbour_of(at);
   return neighbour != nullptr && chain_cost(page, table.of.size_of(at)) <= kFullChain &&
-         std::ranges::equal(std::span(page.layers).first(page.layers.size() - 1), neighbour->layers);
+         std::ranges::equal(std::span(page.layers).first(page.layers.size() - 1),
+                            neighbour->layers);
 }
 
 /// A difference depends only on the bytes below it, so it outlasts a change in how they are stored.
@@ -76,8 +77,8 @@ bool SmallPolicy::try_relink(OpenTable& table, std::size_t at, Workbench& bench)
 void SmallPolicy::encode(OpenTable& table, std::size_t at, Workbench& bench) const {
   Page& page = table.pages[at];
   const ByteView plain = bench.source().view(page, table.of.size_of(at));
-  const bool is_known_to_stay =
-      is_settled_ && page.is_raw() && bench.shrinker().alone(plain, table.words()).codec == Codec::Raw;
+  const bool is_known_to_stay = is_settled_ && page.is_raw() &&
+                                bench.shrinker().alone(plain, table.words()).codec == Codec::Raw;
   if (is_known_to_stay || try_difference(table, at, plain, bench)) {
     return;
   }

@@ -45,9 +45,8 @@ Page PageWriter::write_plain(const NewPage& fresh, Caching caching) {
 Page PageWriter::write_raw(const NewPage& fresh, Caching caching) {
   Page page = fresh.page;
   if (!is_all_zero(fresh)) {
-    const auto stored =
-        lane().segment().append(static_cast<std::uint8_t>(Codec::Raw), fresh.bytes,
-                                raw_alignment(fresh.is_whole_box), caching);
+    const auto stored = lane().segment().append(static_cast<std::uint8_t>(Codec::Raw), fresh.bytes,
+                                                raw_alignment(fresh.is_whole_box), caching);
     check_unchanged(fresh, stored.checksum);
     page.layers = {{Codec::Raw, stored.extent}};
   }

@@ -24,7 +24,10 @@ std::uint64_t TableJob::cost() const {
 
 NewPage TableJob::describe(ByteView bytes, const Hash& hash) const {
   const WordForm words = word_form_of(target->dtype);
-  return {target->name, words, paging().page_count() == 1, bytes,
+  return {target->name,
+          words,
+          paging().page_count() == 1,
+          bytes,
           {.hash = hash, .sample = sample_of(bytes, words.size)}};
 }
 

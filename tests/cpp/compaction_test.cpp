@@ -53,7 +53,9 @@ TEST_CASE("older snapshots become deltas, and the head stays raw") {
   CHECK(report.bytes_after == bytes_in(scratch / "segments") + bytes_in(scratch / "snapshots"));
   // A delta takes a bit and a half for each byte.
   CHECK(report.bytes_after < 8 * kPage);
-  CHECK(std::abs(static_cast<double>(estimate.bytes_after) / static_cast<double>(report.bytes_after) - 1) < 0.1);
+  CHECK(
+      std::abs(static_cast<double>(estimate.bytes_after) / static_cast<double>(report.bytes_after) -
+               1) < 0.1);
   CHECK(pages_in(scratch.path(), 1)[1].layers.size() == 6);
   CHECK(maps_with_no_copy(scratch.path(), 6));
   CHECK(has_nothing_to_do(store));
@@ -66,7 +68,8 @@ TEST_CASE("older snapshots become deltas, and the head stays raw") {
     CHECK(same_bytes(part, std::span(saved[1]["w"]).subspan(kPage, 10)));
     CHECK(reads.bytes() < 2 * kPage + kPage / 10);
   }
-  CHECK(fails(ErrorCode::InvalidArgument, "reading", [&] { Store::open(scratch.path()).compact(); }));
+  CHECK(
+      fails(ErrorCode::InvalidArgument, "reading", [&] { Store::open(scratch.path()).compact(); }));
 }
 
 TEST_CASE("heads and tags map with no copy, however they were saved") {
@@ -75,7 +78,8 @@ TEST_CASE("heads and tags map with no copy, however they were saved") {
   // Two tables and a short third, with a hole of zeros.
   Blobs blobs{{"small", nibbles(5000, 1)}, {"w", nibbles(65 * kPage + 100, 2)}};
   std::fill_n(blobs["w"].begin() + kPage, 2 * kPage, std::byte{0});
-  Saved saved{{store.save(state_of(blobs), {.tag = "packed", .encoding = Encoding::Packed}).id, blobs}};
+  Saved saved{
+      {store.save(state_of(blobs), {.tag = "packed", .encoding = Encoding::Packed}).id, blobs}};
   blobs["w"][40 * kPage] ^= std::byte{1};
   saved[store.save(state_of(blobs)).id] = blobs;
   REQUIRE(!maps_with_no_copy(scratch.path(), "main"));
@@ -169,8 +173,10 @@ TEST_CASE("compaction needs spare room for one step only") {
 class RandomHistory {
  public:
   RandomHistory(const Store& store, std::uint64_t seed) : store_(store), random_(seed) {
-    blobs_ = {{"a", nibbles(kPage + 5000, seed)}, {"b", random_bytes(20'000, seed)},
-              {"c", nibbles(3000, seed + 1)},     {"d", Bytes(2 * kPage + 10)}};
+    blobs_ = {{"a", nibbles(kPage + 5000, seed)},
+              {"b", random_bytes(20'000, seed)},
+              {"c", nibbles(3000, seed + 1)},
+              {"d", Bytes(2 * kPage + 10)}};
   }
 
   void act() {
@@ -234,7 +240,8 @@ TEST_CASE("any history keeps its bits, and a second compaction has nothing to do
       for (std::uint64_t count = 1 + random() % 6; count > 0; --count) {
         history.act();
       }
-      const CompactOptions options{.archive = random() % 4 == 0, .step_bytes = random() % 2 * 4 * kPage};
+      const CompactOptions options{.archive = random() % 4 == 0,
+                                   .step_bytes = random() % 2 * 4 * kPage};
       if (random() % 3 == 0) {
         CompactOptions stopped = options;
         stopped.progress = [left = random() % 20](std::uint64_t, std::uint64_t) mutable {
@@ -249,7 +256,8 @@ TEST_CASE("any history keeps its bits, and a second compaction has nothing to do
       REQUIRE(garbage_in(store.path()).empty());
       REQUIRE(has_nothing_to_do(store, options));
       REQUIRE(stored_as(store, "dead") <= bytes_in(store.path() / "segments") / 32);
-      for (const auto& [branch, head] : options.archive ? std::map<std::string, SnapshotId>() : store.branches()) {
+      for (const auto& [branch, head] :
+           options.archive ? std::map<std::string, SnapshotId>() : store.branches()) {
         for (const engine::Page& page : pages_in(store.path(), head)) {
           REQUIRE((page.is_raw() || page.is_zero()));
         }

@@ -19,7 +19,9 @@ struct TwoStores {
     return bytes;
   }
 
-  void save(const SaveOptions& options = {}) { saved[from.save(state_of(blobs), options).id] = blobs; }
+  void save(const SaveOptions& options = {}) {
+    saved[from.save(state_of(blobs), options).id] = blobs;
+  }
 
   Scratch scratch;
   Store from = open_to_append(scratch / "from");
@@ -79,7 +81,8 @@ TEST_CASE_METHOD(TwoStores, "a copy moves only what the destination lacks") {
   CHECK(to.verify().ok());
 }
 
-TEST_CASE_METHOD(TwoStores, "a compacted history stays small, and one snapshot leaves its chain behind") {
+TEST_CASE_METHOD(TwoStores,
+                 "a compacted history stays small, and one snapshot leaves its chain behind") {
   for (std::uint64_t step = 0; step < 8; ++step) {
     drift(blobs["w"], 10 + step);
     save();
@@ -121,7 +124,8 @@ TEST_CASE_METHOD(TwoStores, "a copy that cannot be made changes nothing") {
   CHECK(fails(ErrorCode::Conflict, "'x' is a branch", [&] { copy(); }));
   CHECK(fails(ErrorCode::NotFound, "did you mean 'main'?", [&] { copy({.refs = {1, "mian"}}); }));
   CHECK(fails(ErrorCode::InvalidArgument, "cannot name", [&] { copy({.branch = "7"}); }));
-  CHECK(fails(ErrorCode::InvalidArgument, "reading", [&] { from.copy_to(Store::open(to.path())); }));
+  CHECK(
+      fails(ErrorCode::InvalidArgument, "reading", [&] { from.copy_to(Store::open(to.path())); }));
   CHECK(files_in(to.path()) == files);
   CHECK(from.copy_to(from).at(1).bytes_written == 0);
 }

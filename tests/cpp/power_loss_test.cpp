@@ -63,7 +63,8 @@ class PowerCuts {
     is_running_ = false;
     const std::string acknowledged = observe(store_);
     const auto resume = [&](const fs::path& store) {
-      return !step.can_resume || (!error_of([&] { step.run(store); }) && observe(store) == acknowledged);
+      return !step.can_resume ||
+             (!error_of([&] { step.run(store); }) && observe(store) == acknowledged);
     };
     allowed.insert(acknowledged);
     if (acknowledged.find("WRONG") != std::string::npos || acknowledged == kNeedsRepair) {

@@ -141,7 +141,9 @@ TEST_CASE("compaction and copying can be killed at any moment, beside a trainer 
       REQUIRE(report.ok());
     }
     const auto listed = engine::replay_catalog(engine::open_store(path, {})).snapshots;
-    has_compacted = has_compacted || std::ranges::any_of(listed, [](const auto& entry) { return entry.second.generation > 0; });
+    has_compacted = has_compacted || std::ranges::any_of(listed, [](const auto& entry) {
+                      return entry.second.generation > 0;
+                    });
   }
   CHECK(has_compacted);
   CHECK((trainer.kill() && reader.kill() && backup_reader.kill()));
@@ -222,7 +224,8 @@ class ModelledWriter {
   void copy(SnapshotId id) {
     const Store backup = open_to_append(store_.path().parent_path() / "backup");
     const auto copied = store_.copy_to(backup, {.refs = {id}});
-    ensure(holds(backup.snapshot(copied.at(0).destination), blobs_at(steps_.at(id))), "a copy is wrong");
+    ensure(holds(backup.snapshot(copied.at(0).destination), blobs_at(steps_.at(id))),
+           "a copy is wrong");
   }
 
   void prune() {

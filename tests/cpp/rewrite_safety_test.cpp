@@ -43,14 +43,15 @@ TEST_CASE("readers and an edit carry on through a compaction, and hold its space
 TEST_CASE("a change to the history at any moment of a compaction loses nothing") {
   const Scratch scratch(Scratch::kInMemory);
   const Saved saved = save_drifting(open_to_append(scratch / "start"), 4, 20'000);
-  const std::function<void(const Store&)> change = GENERATE(values<std::function<void(const Store&)>>({
-      [](const Store& store) { store.delete_snapshot(3); },
-      [](const Store& store) { store.delete_snapshot(2); },
-      [](const Store& store) { store.tag("late", 2); },
-      [](const Store& store) {
-        store.branch("main", 1, true);
-        store.prune({.keep_last = 0, .keep = {2}});
-      }}));
+  const std::function<void(const Store&)> change =
+      GENERATE(values<std::function<void(const Store&)>>(
+          {[](const Store& store) { store.delete_snapshot(3); },
+           [](const Store& store) { store.delete_snapshot(2); },
+           [](const Store& store) { store.tag("late", 2); },
+           [](const Store& store) {
+             store.branch("main", 1, true);
+             store.prune({.keep_last = 0, .keep = {2}});
+           }}));
   for (int moment = 0, calls = 1; moment < calls; ++moment) {
     copy_store(scratch / "start", scratch / "trial");
     const Store store = open_to_append(scratch / "trial");
@@ -126,7 +127,8 @@ TEST_CASE("repair finds compacted snapshots, with no catalog or with one from be
   const Bytes listing = read_file(scratch / "catalog");
   store.compact();
   const int kind = GENERATE(0, 1, 2);
-  kind == 0 ? (void)fs::remove(scratch / "catalog") : overwrite_file(scratch / "catalog", kind == 1 ? log_only : listing);
+  kind == 0 ? (void)fs::remove(scratch / "catalog")
+            : overwrite_file(scratch / "catalog", kind == 1 ? log_only : listing);
   // Nothing may take the new manifests for litter meanwhile.
   CHECK(error_of([&] { store.prune({.keep_last = 9}); }));
   repair(scratch.path());

@@ -131,7 +131,9 @@ def test_copy(store, tmp_path):
     states = train(store.path, steps=3)
     store.tag("best", 2)
     backup = tmp_path / "backup"
-    assert "did you mean 'best'?" in run_command("copy", store.path, backup, "bset", status=1).stderr
+    assert (
+        "did you mean 'best'?" in run_command("copy", store.path, backup, "bset", status=1).stderr
+    )
     assert not backup.exists()
 
     lines = run_command("copy", store.path, backup, "best").stdout.splitlines()

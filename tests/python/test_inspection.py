@@ -129,7 +129,13 @@ def test_diff(store):
     after = before.copy()
     after[::4] *= 1.5
     same = np.ones(3)
-    old = {"w": before, "same": same, "gone": same + 1, "cast": same, "bad": np.array([1, np.nan, 2, 0])}
+    old = {
+        "w": before,
+        "same": same,
+        "gone": same + 1,
+        "cast": same,
+        "bad": np.array([1, np.nan, 2, 0]),
+    }
     store.save(old)
     bad = np.array([np.nan, np.nan, -np.inf, -0.0])
     store.save({"w": after, "same": same, "new": same, "cast": same.astype("f4"), "bad": bad})
@@ -149,7 +155,9 @@ def test_diff(store):
     text = run_command("diff", store.path, "--include", "bad", "--include", "gone").stdout
     assert "1 new NaN, 1 new inf" in text
     assert "1 tensor changed, 0 added, 1 removed, 0 unchanged; 1 with new NaN" in text
-    assert "no snapshot comes before 1" in run_command("diff", store.path, "--at=1", status=1).stderr
+    assert (
+        "no snapshot comes before 1" in run_command("diff", store.path, "--at=1", status=1).stderr
+    )
     run_command("diff", store.path, "1", "2", "2", status=2)
 
 
@@ -208,12 +216,14 @@ def test_report(store, tmp_path):
     assert [layer["name"] for layer in found["layers"]] == ["model/a", "model/frozen"]
     assert [layer["relative_changes"][0] for layer in found["layers"]] == [0.5, 0]
     page = Page(path)
-    assert [a["aria-label"] for tag, a in page.elements if tag == "svg"][0] == "loss"
+    assert next(a["aria-label"] for tag, a in page.elements if tag == "svg") == "loss"
     marked = [tag for tag, attributes in page.elements if attributes.get("class") == "bad"]
     assert marked == ["circle", "i", "td"]
     assert not any({"src", "href"} & attributes.keys() for _, attributes in page.elements)
     assert run_json("report", store.path, "-o", path, "--columns", "1")["compared"] == [1, 3]
-    assert "File exists" in run_command("report", store.path, store.path / "catalog", status=1).stderr
+    assert (
+        "File exists" in run_command("report", store.path, store.path / "catalog", status=1).stderr
+    )
 
 
 def test_names_and_properties_stay_text(store, tmp_path):

@@ -104,7 +104,9 @@ class CommandLine {
   }
   static void add_globs(CLI::App& to, const char* name, std::vector<std::string>& globs,
                         const std::string& summary) {
-    to.add_option(name, globs, summary + "; may be repeated")->type_name("GLOB")->allow_extra_args(false);
+    to.add_option(name, globs, summary + "; may be repeated")
+        ->type_name("GLOB")
+        ->allow_extra_args(false);
   }
 
   void add_format(CLI::App& to) {
@@ -171,7 +173,8 @@ class CommandLine {
                             "  ckptdb show run model/wte.weight --slice '100:108, :4'",
                             run_show);
     add_store(app);
-    app.add_option("NAME", arguments_.name, "A tensor, or any other part of the state (default: all)");
+    app.add_option("NAME", arguments_.name,
+                   "A tensor, or any other part of the state (default: all)");
     add_at(app);
     app.add_option("--slice", arguments_.slice, "Only these elements, written as in NumPy");
   }
@@ -190,12 +193,13 @@ class CommandLine {
   }
 
   void declare_du() {
-    CLI::App& app = command("du", "Show where the bytes go: by snapshot, key and kind of page",
-                            "  ckptdb du run\n"
-                            "  ckptdb du run --at best --json\n\n"
-                            "For each snapshot: LOGICAL is its size in memory, NEEDS the stored pages that it\n"
-                            "reads, ADDS those that no older one has, and FREES what deleting it alone frees.",
-                            run_du);
+    CLI::App& app =
+        command("du", "Show where the bytes go: by snapshot, key and kind of page",
+                "  ckptdb du run\n"
+                "  ckptdb du run --at best --json\n\n"
+                "For each snapshot: LOGICAL is its size in memory, NEEDS the stored pages that it\n"
+                "reads, ADDS those that no older one has, and FREES what deleting it alone frees.",
+                run_du);
     add_store(app);
     app.add_option("--at", arguments_.only, "Only this snapshot")->type_name("REF");
   }
@@ -258,11 +262,12 @@ class CommandLine {
   }
 
   void declare_compact() {
-    CLI::App& app = command("compact", "Shrink the history without loss, and make heads and tags mappable",
-                            "  ckptdb compact run --dry-run\n"
-                            "  ckptdb compact run --drop 'optimizer/*'\n"
-                            "  ckptdb compact run --archive",
-                            run_compact);
+    CLI::App& app =
+        command("compact", "Shrink the history without loss, and make heads and tags mappable",
+                "  ckptdb compact run --dry-run\n"
+                "  ckptdb compact run --drop 'optimizer/*'\n"
+                "  ckptdb compact run --archive",
+                run_compact);
     add_store(app);
     CompactOptions& options = arguments_.compact;
     add_globs(app, "--drop", options.drop, "Remove for good, from all but heads and tags");
@@ -310,4 +315,3 @@ class CommandLine {
 int run_command_line(int argc, char** argv) { return CommandLine().run(argc, argv); }
 
 }  // namespace ckptdb::cli
-

@@ -26,7 +26,8 @@ SnapshotId predecessor_of(const Store& store, const SnapshotInfo& info) {
     found = other.id < info.id && other.branch == info.branch ? other.id : found;
   }
   if (!found) {
-    throw Error(ErrorCode::NotFound, fmt::format("no snapshot comes before {}; name two to compare", info.id));
+    throw Error(ErrorCode::NotFound,
+                fmt::format("no snapshot comes before {}; name two to compare", info.id));
   }
   return *found;
 }
@@ -37,7 +38,8 @@ std::set<std::string> names_in_either(const Snapshot& before, const Snapshot& af
   std::set<std::string> names;
   for (const Snapshot* snapshot : {&before, &after}) {
     try {
-      const auto matches = globs.empty() ? snapshot->names() : selected_names(*snapshot, {.include = globs});
+      const auto matches =
+          globs.empty() ? snapshot->names() : selected_names(*snapshot, {.include = globs});
       names.insert(matches.begin(), matches.end());
     } catch (const Error& error) {
       if (error.code() != ErrorCode::NotFound || (snapshot == &after && names.empty())) {
@@ -81,23 +83,29 @@ class Comparison {
       entry["name"] = name;
       changed.push_back(std::move(entry));
     }
-    return {{"from", before_.info().id}, {"to", after_.info().id}, {"changed", changed},
+    return {{"from", before_.info().id}, {"to", after_.info().id},   {"changed", changed},
             {"added", diff_.added},      {"removed", diff_.removed}, {"unchanged", unchanged_}};
   }
 
   void print() const {
-    Table table({{"NAME"}, {"CHANGED", Table::kRight}, {"LARGEST", Table::kRight},
-                 {"NORM", Table::kRight}, {"RELATIVE", Table::kRight}, {""}});
+    Table table({{"NAME"},
+                 {"CHANGED", Table::kRight},
+                 {"LARGEST", Table::kRight},
+                 {"NORM", Table::kRight},
+                 {"RELATIVE", Table::kRight},
+                 {""}});
     std::uint64_t spoiled = 0;
     for (const std::string& name : diff_.changed) {
       if (!changes_.contains(name)) {
         table.add({name, "", "", "", "",
-                   readable_type(before_.tensor(name)) + " became " + readable_type(after_.tensor(name))});
+                   readable_type(before_.tensor(name)) + " became " +
+                       readable_type(after_.tensor(name))});
         continue;
       }
       const Change& change = changes_.at(name);
       spoiled += change.new_nans + change.new_infinities > 0 ? 1U : 0U;
-      table.add({name, readable_share(change.changed, change.items), readable_number(change.largest, 3),
+      table.add({name, readable_share(change.changed, change.items),
+                 readable_number(change.largest, 3),
                  readable_number(std::sqrt(change.squared_change), 3),
                  readable_number(change.relative(), 3), warning_of(change)});
     }
@@ -118,14 +126,15 @@ class Comparison {
 
  private:
   static Json json_of_change(const Change& change) {
-    return {{"elements", change.items},
-            {"elements_changed", change.changed},
-            {"share_changed", static_cast<double>(change.changed) / static_cast<double>(change.items)},
-            {"largest_change", json_of(change.largest)},
-            {"norm_of_change", json_of(std::sqrt(change.squared_change))},
-            {"relative_change", json_of(change.relative())},
-            {"new_nan", change.new_nans},
-            {"new_inf", change.new_infinities}};
+    return {
+        {"elements", change.items},
+        {"elements_changed", change.changed},
+        {"share_changed", static_cast<double>(change.changed) / static_cast<double>(change.items)},
+        {"largest_change", json_of(change.largest)},
+        {"norm_of_change", json_of(std::sqrt(change.squared_change))},
+        {"relative_change", json_of(change.relative())},
+        {"new_nan", change.new_nans},
+        {"new_inf", change.new_infinities}};
   }
 
   Snapshot before_;

@@ -43,8 +43,13 @@ void print_snapshots(const Store& store, const Usage& usage) {
     infos[info.id] = std::move(info);
   }
   const auto heads = store.branches();
-  Table table({{"ID", Table::kRight}, {"STEP", Table::kRight}, {"LOGICAL", Table::kRight},
-               {"NEEDS", Table::kRight}, {"ADDS", Table::kRight}, {"FREES", Table::kRight}, {"REFS"}});
+  Table table({{"ID", Table::kRight},
+               {"STEP", Table::kRight},
+               {"LOGICAL", Table::kRight},
+               {"NEEDS", Table::kRight},
+               {"ADDS", Table::kRight},
+               {"FREES", Table::kRight},
+               {"REFS"}});
   for (const SnapshotUsage& each : usage.snapshots) {
     table.add({std::to_string(each.id), or_dash(infos[each.id].step), readable_size(each.logical),
                readable_size(each.stored), readable_size(each.added), readable_size(each.freed),
@@ -54,7 +59,8 @@ void print_snapshots(const Store& store, const Usage& usage) {
 }
 
 void print_parts(const std::string& title, const std::vector<PartUsage>& parts) {
-  Table table({{title}, {"LOGICAL", Table::kRight}, {"STORED", Table::kRight}, {"RATIO", Table::kRight}});
+  Table table(
+      {{title}, {"LOGICAL", Table::kRight}, {"STORED", Table::kRight}, {"RATIO", Table::kRight}});
   for (const auto& [name, logical, stored] : parts) {
     if (logical > 0 || stored > 0) {
       table.add({name, logical > 0 ? readable_size(logical) : "-", readable_size(stored),

@@ -22,7 +22,8 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 [[noreturn]] void refuse(std::string_view part) {
-  throw WrongUsage(fmt::format("{} is not a number, or START:STOP:STEP with a positive step", cite(part)));
+  throw WrongUsage(
+      fmt::format("{} is not a number, or START:STOP:STEP with a positive step", cite(part)));
 }
 
 std::optional<std::int64_t> number_in(std::string_view text, std::string_view part) {
@@ -43,7 +44,8 @@ void add_dimension(std::string_view part, std::int64_t length, Index& index) {
     refuse(part);
   }
   const auto place = [&](std::int64_t at) {
-    return static_cast<std::uint64_t>(std::clamp<std::int64_t>(at < 0 ? at + length : at, 0, length));
+    return static_cast<std::uint64_t>(
+        std::clamp<std::int64_t>(at < 0 ? at + length : at, 0, length));
   };
   const std::uint64_t start = place(numbers[0].value_or(0));
   index.is_kept.push_back(numbers.size() > 1);
@@ -54,8 +56,9 @@ void add_dimension(std::string_view part, std::int64_t length, Index& index) {
   } else if (*numbers[0] >= -length && *numbers[0] < length) {
     index.slice.push_back({start, start + 1});
   } else {
-    throw Error(ErrorCode::OutOfRange,
-                fmt::format("the index {} is outside a dimension of length {}", *numbers[0], length));
+    throw Error(
+        ErrorCode::OutOfRange,
+        fmt::format("the index {} is outside a dimension of length {}", *numbers[0], length));
   }
 }
 
@@ -71,8 +74,8 @@ Index parse_index(std::string_view text, const Shape& shape) {
   auto rest = std::ranges::find(parts, "...");
   rest = rest != parts.end() ? parts.erase(rest) : rest;
   if (parts.size() > shape.size()) {
-    throw Error(ErrorCode::OutOfRange,
-                fmt::format("{} has more dimensions than the tensor's {}", cite(text), shape.size()));
+    throw Error(ErrorCode::OutOfRange, fmt::format("{} has more dimensions than the tensor's {}",
+                                                   cite(text), shape.size()));
   }
   parts.insert(rest, shape.size() - parts.size(), ":");
   Index index;

@@ -66,8 +66,11 @@ Json json_of(const TensorInfo& tensor) {
 }
 
 Json json_of(const SnapshotUsage& usage) {
-  return {{"id", usage.id}, {"logical", usage.logical}, {"needs", usage.stored},
-          {"adds", usage.added}, {"frees", usage.freed}};
+  return {{"id", usage.id},
+          {"logical", usage.logical},
+          {"needs", usage.stored},
+          {"adds", usage.added},
+          {"frees", usage.freed}};
 }
 
 void print_json(const Json& json) {

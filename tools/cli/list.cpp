@@ -71,8 +71,7 @@ int run_log(const Arguments& arguments) {
                {"PROPERTIES"}});
   for (const SnapshotInfo& info : snapshots) {
     table.add({std::to_string(info.id), or_dash(info.parent), info.branch, or_dash(info.step),
-               readable_time(info), readable_size(info.bytes_written),
-               readable_refs(info, heads),
+               readable_time(info), readable_size(info.bytes_written), readable_refs(info, heads),
                readable_properties(info.properties)});
   }
   table.print();

@@ -18,8 +18,9 @@ int run_tag(const Arguments& arguments) {
     store.tag(arguments.name, arguments.at);
   }
   if (arguments.json) {
-    print_json({{"tag", arguments.name},
-                {"snapshot", arguments.remove ? Json() : Json(store.snapshot(arguments.name).info().id)}});
+    print_json(
+        {{"tag", arguments.name},
+         {"snapshot", arguments.remove ? Json() : Json(store.snapshot(arguments.name).info().id)}});
   }
   return 0;
 }

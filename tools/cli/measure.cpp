@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <future>
 
 #include "numbers.hpp"
 
@@ -24,7 +25,8 @@ void for_each_piece(DType dtype, const Slice& slice,
     return;
   }
   const auto dim = static_cast<std::size_t>(
-      std::ranges::find_if(lengths, [](std::uint64_t length) { return length > 1; }) - lengths.begin());
+      std::ranges::find_if(lengths, [](std::uint64_t length) { return length > 1; }) -
+      lengths.begin());
   Slice first = slice;
   Slice second = slice;
   first[dim].stop = second[dim].start = slice[dim].start + lengths[dim] / 2 * slice[dim].step;
@@ -32,8 +34,8 @@ void for_each_piece(DType dtype, const Slice& slice,
   for_each_piece(dtype, second, visit);
 }
 
-Items read_into(Bytes& memory, const Snapshot& snapshot, const std::string& name, const Slice& piece,
-                std::uint64_t bytes) {
+Items read_into(Bytes& memory, const Snapshot& snapshot, const std::string& name,
+                const Slice& piece, std::uint64_t bytes) {
   memory.resize(std::max<std::size_t>(memory.size(), bytes));
   snapshot.read(name, piece, std::span(memory).first(bytes));
   return Items(memory).first(bytes);
@@ -146,7 +148,8 @@ std::string warning_of(const Change& change) {
   const auto text = [](std::uint64_t count, const char* what) {
     return count > 0 ? std::to_string(count) + what : "";
   };
-  return text(change.new_nans, " new NaN") + (change.new_nans > 0 && change.new_infinities > 0 ? ", " : "") +
+  return text(change.new_nans, " new NaN") +
+         (change.new_nans > 0 && change.new_infinities > 0 ? ", " : "") +
          text(change.new_infinities, " new inf");
 }
 
@@ -164,18 +167,23 @@ Change measure_change(const Snapshot& before, const Snapshot& after, const std::
   Bytes new_memory;
   std::vector<double> old_numbers;
   std::vector<double> new_numbers;
-  for_each_piece(tensor.dtype, whole_of(tensor.shape), [&](const Slice& piece, std::uint64_t bytes) {
-    const Items old_items = read_into(old_memory, before, name, piece, bytes);
-    const Items new_items = read_into(new_memory, after, name, piece, bytes);
-    for (std::size_t at = 0; at < bytes; at += kItemsAtOnce * item) {
-      const std::size_t size = std::min(kItemsAtOnce * item, bytes - at);
-      reader.read(old_items.subspan(at, size), old_numbers);
-      reader.read(new_items.subspan(at, size), new_numbers);
-      change += change_between(old_numbers, new_numbers);
-    }
-    change.changed += count_unequal(old_items, new_items, item);
-    advance(bytes);
-  });
+  for_each_piece(
+      tensor.dtype, whole_of(tensor.shape), [&](const Slice& piece, std::uint64_t bytes) {
+        // The engine reads a few megabytes on one core, and deltas keep that core busy.
+        auto old_read =
+            std::async(bytes > 1'000'000 ? std::launch::async : std::launch::deferred,
+                       [&] { return read_into(old_memory, before, name, piece, bytes); });
+        const Items new_items = read_into(new_memory, after, name, piece, bytes);
+        const Items old_items = old_read.get();
+        for (std::size_t at = 0; at < bytes; at += kItemsAtOnce * item) {
+          const std::size_t size = std::min(kItemsAtOnce * item, bytes - at);
+          reader.read(old_items.subspan(at, size), old_numbers);
+          reader.read(new_items.subspan(at, size), new_numbers);
+          change += change_between(old_numbers, new_numbers);
+        }
+        change.changed += count_unequal(old_items, new_items, item);
+        advance(bytes);
+      });
   return change;
 }
 

@@ -28,15 +28,17 @@ struct SmallFloat {
     const unsigned exponent = size >> mantissa_bits;
     const unsigned mantissa = size - (exponent << mantissa_bits);
     const bool is_special = specials == Specials::Ieee && exponent + 1 == 1U << exponent_bits;
-    if ((is_special && mantissa != 0) || (specials == Specials::NanAtMinusZero && code == sign_bit) ||
+    if ((is_special && mantissa != 0) ||
+        (specials == Specials::NanAtMinusZero && code == sign_bit) ||
         (specials == Specials::NanAtAllOnes && size == sign_bit - 1)) {
       return std::numeric_limits<double>::quiet_NaN();
     }
     const bool is_subnormal = exponent == 0 && mantissa_bits > 0;
     const double magnitude =
-        is_special ? std::numeric_limits<double>::infinity()
-                   : std::ldexp(is_subnormal ? 2 * mantissa : (1U << mantissa_bits) + mantissa,
-                                static_cast<int>(exponent) - bias - static_cast<int>(mantissa_bits));
+        is_special
+            ? std::numeric_limits<double>::infinity()
+            : std::ldexp(is_subnormal ? 2 * mantissa : (1U << mantissa_bits) + mantissa,
+                         static_cast<int>(exponent) - bias - static_cast<int>(mantissa_bits));
     return code >= sign_bit ? -magnitude : magnitude;
   }
 };
@@ -109,7 +111,8 @@ void convert_each(const std::byte* bytes, std::span<double> numbers, const Conve
 
 const NumberReader& NumberReader::of(DType dtype) {
   static std::map<DType, NumberReader> readers;
-  return (readers.contains(dtype) ? readers.find(dtype) : readers.emplace(dtype, NumberReader(dtype)).first)
+  return (readers.contains(dtype) ? readers.find(dtype)
+                                  : readers.emplace(dtype, NumberReader(dtype)).first)
       ->second;
 }
 
@@ -129,11 +132,13 @@ NumberReader::NumberReader(DType dtype)
                         : dtype >= UInt1 && dtype <= UInt7 ? number_from(UInt1)
                                                            : bits_;
   is_float_ = small || (dtype >= Float16 && dtype <= Complex128);
-  is_signed_ = is_narrow_signed || (dtype >= Int8 && dtype <= Int64) || dtype == QInt8 || dtype == QInt32;
+  is_signed_ =
+      is_narrow_signed || (dtype >= Int8 && dtype <= Int64) || dtype == QInt8 || dtype == QInt32;
   for (unsigned all = 0; bits_ <= 16 && all < 1U << bits_; ++all) {
     const unsigned code = all & ((1U << used) - 1);
     const bool is_negative = is_signed_ && code >> (used - 1) != 0;
-    table_.push_back(small ? small->value_of(code) : code - (is_negative ? std::ldexp(1, static_cast<int>(used)) : 0));
+    table_.push_back(small ? small->value_of(code)
+                           : code - (is_negative ? std::ldexp(1, static_cast<int>(used)) : 0));
   }
 }
 
@@ -152,7 +157,8 @@ void NumberReader::read(std::span<const std::byte> items, std::vector<double>& n
     bits_ == 8 ? convert_each<std::uint8_t>(bytes, numbers, look_up)
                : convert_each<std::uint16_t>(bytes, numbers, look_up);
   } else if (is_float_) {
-    bits_ == 32 ? convert_each<float>(bytes, numbers, widen) : convert_each<double>(bytes, numbers, widen);
+    bits_ == 32 ? convert_each<float>(bytes, numbers, widen)
+                : convert_each<double>(bytes, numbers, widen);
   } else if (is_signed_) {
     bits_ == 32 ? convert_each<std::int32_t>(bytes, numbers, widen)
                 : convert_each<std::int64_t>(bytes, numbers, widen);
@@ -164,7 +170,8 @@ void NumberReader::read(std::span<const std::byte> items, std::vector<double>& n
 
 Json NumberReader::json_of(std::span<const std::byte> item) const {
   if (!is_float_ && bits_ == 64) {
-    return is_signed_ ? Json(load<std::int64_t>(item.data())) : Json(load<std::uint64_t>(item.data()));
+    return is_signed_ ? Json(load<std::int64_t>(item.data()))
+                      : Json(load<std::uint64_t>(item.data()));
   }
   std::vector<double> numbers;
   read(item, numbers);

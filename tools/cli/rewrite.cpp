@@ -28,8 +28,9 @@ void print_report(const CompactReport& report, const CompactOptions& options) {
     fmt::print("nothing to do: the store takes {}\n", before);
   } else {
     fmt::print("{} {}: {} to {}{} ({})\n", options.dry_run ? "would rewrite" : "rewrote",
-               counted(report.rewritten.size(), "snapshot"), before, options.dry_run ? "about " : "",
-               readable_size(needed), readable_share(needed, report.bytes_before));
+               counted(report.rewritten.size(), "snapshot"), before,
+               options.dry_run ? "about " : "", readable_size(needed),
+               readable_share(needed, report.bytes_before));
   }
   if (!options.drop.empty()) {
     fmt::print("{} {} in all\n", options.dry_run ? "would drop" : "dropped",
@@ -83,13 +84,15 @@ int run_copy(const Arguments& arguments) {
     infos[info.id] = std::move(info);
   }
   Json snapshots = Json::array();
-  Table table({{"FROM", Table::kRight}, {"TO", Table::kRight}, {"WRITTEN", Table::kRight}, {"REFS"}});
+  Table table(
+      {{"FROM", Table::kRight}, {"TO", Table::kRight}, {"WRITTEN", Table::kRight}, {"REFS"}});
   std::uint64_t bytes = 0;
   std::uint64_t count = 0;
   for (const auto& [from, to, written] : copied) {
     snapshots.push_back({{"source", from}, {"destination", to}, {"bytes_written", written}});
     if (written > 0) {
-      table.add({std::to_string(from), std::to_string(to), readable_size(written), readable_refs(infos[to], heads)});
+      table.add({std::to_string(from), std::to_string(to), readable_size(written),
+                 readable_refs(infos[to], heads)});
       bytes += written;
       ++count;
     }
@@ -102,7 +105,9 @@ int run_copy(const Arguments& arguments) {
     table.print();
   }
   fmt::print("copied {} and wrote {}{}\n", counted(count, "snapshot"), readable_size(bytes),
-             count < copied.size() ? fmt::format("; the destination had {} already", copied.size() - count) : "");
+             count < copied.size()
+                 ? fmt::format("; the destination had {} already", copied.size() - count)
+                 : "");
   return 0;
 }
 

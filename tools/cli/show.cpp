@@ -61,8 +61,9 @@ class Excerpt {
     for (std::uint64_t at = 0; at < items_.size() / item_size(dtype_); ++at) {
       width = std::max(width, cells.emplace_back(text_of(item(at))).size());
     }
-    std::ranges::transform(cells, cells.begin(),
-                           [&](const std::string& cell) { return fmt::format("{:>{}}", cell, width); });
+    std::ranges::transform(cells, cells.begin(), [&](const std::string& cell) {
+      return fmt::format("{:>{}}", cell, width);
+    });
     std::size_t next = 0;
     return cells.empty() ? "[]" : lay_out(0, cells, next);
   }
@@ -107,7 +108,8 @@ class Excerpt {
     if (shown_[dim] < asked_[dim]) {
       parts.emplace_back("...");
     }
-    const std::string between = dim + 1 == shown_.size() ? "  " : fmt::format("\n{:{}}", "", dim + 1);
+    const std::string between =
+        dim + 1 == shown_.size() ? "  " : fmt::format("\n{:{}}", "", dim + 1);
     return fmt::format("[{}]", fmt::join(parts, between));
   }
 
@@ -119,15 +121,20 @@ class Excerpt {
 
 Json json_of_statistics(const Statistics& found) {
   const auto if_any = [&](double number) { return found.finite > 0 ? json_of(number) : Json(); };
-  return {{"count", found.numbers},        {"min", if_any(found.least)},
-          {"max", if_any(found.greatest)}, {"mean", if_any(found.mean)},
+  return {{"count", found.numbers},
+          {"min", if_any(found.least)},
+          {"max", if_any(found.greatest)},
+          {"mean", if_any(found.mean)},
           {"std", if_any(found.standard_deviation())},
-          {"zeros", found.zeros},          {"nan", found.nans},
+          {"zeros", found.zeros},
+          {"nan", found.nans},
           {"inf", found.infinities}};
 }
 
 void print_statistics(const Statistics& found) {
-  const auto if_any = [&](double number) { return found.finite > 0 ? readable_number(number) : "-"; };
+  const auto if_any = [&](double number) {
+    return found.finite > 0 ? readable_number(number) : "-";
+  };
   std::vector<Table::Column> columns;
   for (const char* title : {"COUNT", "MIN", "MAX", "MEAN", "STD", "ZEROS", "NAN", "INF"}) {
     columns.push_back({title, Table::kRight});
@@ -139,9 +146,11 @@ void print_statistics(const Statistics& found) {
   table.print();
 }
 
-Statistics measure_with_progress(const Snapshot& snapshot, const TensorInfo& tensor, const Slice& slice) {
+Statistics measure_with_progress(const Snapshot& snapshot, const TensorInfo& tensor,
+                                 const Slice& slice) {
   ProgressBar bar("reading");
-  return measure(snapshot, tensor.name, slice, bar.counter(byte_size(tensor.dtype, lengths_of(slice))));
+  return measure(snapshot, tensor.name, slice,
+                 bar.counter(byte_size(tensor.dtype, lengths_of(slice))));
 }
 
 void show_tensor(const Snapshot& snapshot, const TensorInfo& tensor,
@@ -159,12 +168,14 @@ void show_tensor(const Snapshot& snapshot, const TensorInfo& tensor,
     print_json(found);
     return;
   }
-  fmt::print("{} in snapshot {}: {}, {}{}\n\n", printable(tensor.name), snapshot.info().id,
-             readable_type(tensor), readable_size(size_of(tensor)),
-             tensor.attributes.empty() ? "" : ", " + printable(readable_properties(tensor.attributes)));
+  fmt::print(
+      "{} in snapshot {}: {}, {}{}\n\n", printable(tensor.name), snapshot.info().id,
+      readable_type(tensor), readable_size(size_of(tensor)),
+      tensor.attributes.empty() ? "" : ", " + printable(readable_properties(tensor.attributes)));
   print_statistics(statistics);
   const bool is_whole = items <= (slice ? kMostValuesInText : 16);
-  fmt::print("\n{}\n", Excerpt(snapshot, tensor, index, is_whole ? index.slice : corner_of(index)).text());
+  fmt::print("\n{}\n",
+             Excerpt(snapshot, tensor, index, is_whole ? index.slice : corner_of(index)).text());
 }
 
 /// "w[:4]" is a slice of w, unless something has that very name.
@@ -173,7 +184,8 @@ Value find_node(const Snapshot& snapshot, std::string name, std::optional<std::s
     return snapshot.tree({.root = name});
   } catch (const Error& error) {
     const std::size_t bracket = name.rfind('[');
-    if (error.code() != ErrorCode::NotFound || slice || !name.ends_with(']') || bracket == std::string::npos) {
+    if (error.code() != ErrorCode::NotFound || slice || !name.ends_with(']') ||
+        bracket == std::string::npos) {
       throw;
     }
     slice = name.substr(bracket);
@@ -193,7 +205,8 @@ int run_show(const Arguments& arguments) {
   } else if (slice) {
     throw WrongUsage("only a tensor can be sliced, and " + cite(arguments.name) + " is none");
   } else if (arguments.json) {
-    print_json({{"snapshot", snapshot.info().id}, {"name", arguments.name}, {"tree", json_of_tree(node)}});
+    print_json(
+        {{"snapshot", snapshot.info().id}, {"name", arguments.name}, {"tree", json_of_tree(node)}});
   } else {
     print_tree(node);
   }

@@ -58,7 +58,8 @@ std::string readable_number(double number, int digits) {
 }
 
 std::string readable_share(std::uint64_t part, std::uint64_t whole) {
-  const double percent = 100 * static_cast<double>(part) / static_cast<double>(std::max<std::uint64_t>(whole, 1));
+  const double percent =
+      100 * static_cast<double>(part) / static_cast<double>(std::max<std::uint64_t>(whole, 1));
   if (part > 0 && part < whole && (percent < 0.01 || percent > 99.9)) {
     return percent < 1 ? "<0.01%" : ">99.9%";
   }
@@ -69,7 +70,8 @@ std::string readable_type(const TensorInfo& tensor) {
   return fmt::format("{} [{}]", dtype_name(tensor.dtype), fmt::join(tensor.shape, ", "));
 }
 
-std::string readable_refs(const SnapshotInfo& info, const std::map<std::string, SnapshotId>& heads) {
+std::string readable_refs(const SnapshotInfo& info,
+                          const std::map<std::string, SnapshotId>& heads) {
   std::vector<std::string> refs;
   for (const auto& [branch, head] : heads) {
     if (head == info.id) {

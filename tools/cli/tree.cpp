@@ -76,7 +76,9 @@ std::optional<std::string> scalar_text(const Value& node) {
 std::optional<std::string> row_text(const Value& node) {
   constexpr std::size_t kMostShown = 8;
   const List* items = items_in(node);
-  if (items == nullptr || !std::ranges::all_of(*items, [](const Value& item) { return scalar_text(item).has_value(); })) {
+  if (items == nullptr || !std::ranges::all_of(*items, [](const Value& item) {
+        return scalar_text(item).has_value();
+      })) {
     return std::nullopt;
   }
   std::vector<std::string> shown;
@@ -90,8 +92,8 @@ std::optional<std::string> row_text(const Value& node) {
   return node.is<Tuple>() ? "(" + joined + ")" : "[" + joined + "]";
 }
 
-void add_rows(const Value& node, const std::string& part, std::size_t depth, const std::string& tags,
-              Table& table) {
+void add_rows(const Value& node, const std::string& part, std::size_t depth,
+              const std::string& tags, Table& table) {
   if (const auto* tagged = node.get_if<Tagged>()) {
     add_rows(tagged->content, part, depth, tags + tagged->tag + " ", table);
     return;
@@ -115,7 +117,8 @@ void add_rows(const Value& node, const std::string& part, std::size_t depth, con
   }
 }
 
-void collect_names(const Value& node, std::set<std::string>& seen, std::vector<std::string>& names) {
+void collect_names(const Value& node, std::set<std::string>& seen,
+                   std::vector<std::string>& names) {
   if (const auto* tagged = node.get_if<Tagged>()) {
     collect_names(tagged->content, seen, names);
   } else if (const auto* tensor = node.get_if<TensorInfo>()) {

@@ -21,7 +21,14 @@ from ._errors import (
     StorageError,
     UnsupportedError,
 )
-from ._records import CompactReport, DamagedTensor, LoadStatus, SnapshotDiff, SnapshotInfo, VerifyReport
+from ._records import (
+    CompactReport,
+    DamagedTensor,
+    LoadStatus,
+    SnapshotDiff,
+    SnapshotInfo,
+    VerifyReport,
+)
 from ._snapshot import Snapshot
 from ._store import Store, open, repair
 from ._stored_tensor import StoredTensor

@@ -222,7 +222,7 @@ class Store:
     def compact(
         self, *, drop: Globs = None, archive: bool = False, dry_run: bool = False
     ) -> CompactReport:
-        """Shrink the history without changing a bit of it, and make heads and tags map with no copy.
+        """Shrink the history without loss, and make heads and tags map with no copy.
 
         `drop` is globs over names, removed for good from snapshots that are neither head nor
         tagged. `archive` compresses heads and tags too. `dry_run` only estimates the result. It is

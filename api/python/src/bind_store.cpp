@@ -150,7 +150,8 @@ std::vector<SnapshotId> prune(const Store& self, std::optional<std::uint64_t> ke
 }
 
 nb::tuple compact(const Store& self, nb::handle drop, bool archive, bool dry_run) {
-  const CompactOptions options{.drop = to_texts(drop), .archive = archive, .dry_run = dry_run, .progress = interruptible()};
+  const CompactOptions options{
+      .drop = to_texts(drop), .archive = archive, .dry_run = dry_run, .progress = interruptible()};
   const CompactReport report = without_gil([&] { return self.compact(options); });
   return nb::make_tuple(report.bytes_before, report.bytes_after, report.bytes_held,
                         report.rewritten, report.tensors_dropped);

@@ -22,7 +22,8 @@ inline void drift(Bytes& bytes, std::uint64_t seed) {
   std::byte* const data = bytes.data();
   const std::byte* const flips = noise.data();
   for (std::size_t at = 0, size = bytes.size(); at < size; ++at) {
-    data[at] = static_cast<std::byte>(static_cast<unsigned>(data[at]) ^ (static_cast<unsigned>(flips[at]) & 1U));
+    data[at] = static_cast<std::byte>(static_cast<unsigned>(data[at]) ^
+                                      (static_cast<unsigned>(flips[at]) & 1U));
   }
 }
 

@@ -76,7 +76,8 @@ std::vector<Step> make_scenario() {
       {"create", open_and_close},
       {"save", saving(1)},
       {"save with a tag", saving(2, {.tag = "early"})},
-      resumable("compact", [](const fs::path& path) { open_to_append(path).compact({.drop = {"w"}}); }),
+      resumable("compact",
+                [](const fs::path& path) { open_to_append(path).compact({.drop = {"w"}}); }),
       {"save to a branch", saving(3, {.branch = "side"})},
       {"tag", [](const fs::path& path) { open_to_append(path).tag("kept", 2); }},
       {"untag", [](const fs::path& path) { open_to_append(path).untag("kept"); }},
@@ -146,7 +147,8 @@ SnapshotInfo edit_to_step(const Store& store, std::int64_t step, const std::stri
 }
 
 std::string observe(const fs::path& path) {
-  if (!fs::exists(path / "catalog") && (!fs::exists(path / "snapshots") || fs::is_empty(path / "snapshots"))) {
+  if (!fs::exists(path / "catalog") &&
+      (!fs::exists(path / "snapshots") || fs::is_empty(path / "snapshots"))) {
     return "";
   }
   try {
@@ -156,7 +158,9 @@ std::string observe(const fs::path& path) {
       const Snapshot snapshot = store.snapshot(info);
       Blobs expected = blobs_at(info.step.value_or(0));
       const bool is_thinned = snapshot.names().size() < expected.size() && expected.erase("w") == 1;
-      const char* verdict = !holds(snapshot, expected) ? "WRONG DATA" : is_thinned ? "thinned" : "right";
+      const char* verdict = !holds(snapshot, expected) ? "WRONG DATA"
+                            : is_thinned               ? "thinned"
+                                                       : "right";
       seen += fmt::format("{} after {} on {} at step {}, tags {}, {} properties, {}\n", info.id,
                           info.parent.value_or(0), info.branch, info.step.value_or(0), info.tags,
                           info.properties.size(), verdict);
@@ -199,7 +203,8 @@ std::vector<fs::path> garbage_in(const fs::path& path) {
   const engine::Layout layout(path);
   std::set<fs::path> needed;
   for (const auto& [id, listed] : engine::replay_catalog(engine::open_store(path, {})).snapshots) {
-    const engine::Manifest manifest(engine::open_listed_file(layout.manifest({id, listed.generation})));
+    const engine::Manifest manifest(
+        engine::open_listed_file(layout.manifest({id, listed.generation})));
     needed.insert(manifest.file().path());
     for (const auto& use : manifest.read_segments()) {
       needed.insert(layout.segment(use.first));

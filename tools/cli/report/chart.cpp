@@ -79,10 +79,11 @@ std::string below_axis(double x, const std::string& text, int row = 1) {
 }
 
 std::string figure(const std::string& title, const std::string& x_title, const std::string& svg) {
-  return fmt::format(R"(<figure><figcaption>{0}</figcaption>)"
-                     R"(<svg viewBox="0 0 464 230" role="img" aria-label="{0}">{1}{2}</svg></figure>)"
-                     "\n",
-                     escaped(title), svg, below_axis((kLeft + kRight) / 2, x_title, 2));
+  return fmt::format(
+      R"(<figure><figcaption>{0}</figcaption>)"
+      R"(<svg viewBox="0 0 464 230" role="img" aria-label="{0}">{1}{2}</svg></figure>)"
+      "\n",
+      escaped(title), svg, below_axis((kLeft + kRight) / 2, x_title, 2));
 }
 
 std::string draw(const Series& series, const Axis& x, const Axis& y) {
@@ -98,7 +99,8 @@ std::string draw(const Series& series, const Axis& x, const Axis& y) {
     }
     if (!is_finite || series.points.size() <= kMostDots) {
       dots += fmt::format(R"(<circle{} cx="{:.1f}" cy="{:.1f}" r="3"><title>{}</title></circle>)",
-                          is_finite ? "" : R"( class="bad")", x.place(point.x), height, escaped(point.note));
+                          is_finite ? "" : R"( class="bad")", x.place(point.x), height,
+                          escaped(point.note));
     }
     is_joined = is_finite;
   }
@@ -135,15 +137,16 @@ std::string bar_chart(const std::string& title, const std::vector<Bar>& bars) {
   for (const Bar& bar : bars) {
     y.include(static_cast<double>(bar.bytes));
   }
-  std::string svg = grid_lines(y, 1, [](double tick) { return readable_size(static_cast<std::uint64_t>(tick)); });
+  std::string svg =
+      grid_lines(y, 1, [](double tick) { return readable_size(static_cast<std::uint64_t>(tick)); });
   const double width = (kRight - kLeft) / static_cast<double>(bars.size());
   for (std::size_t at = 0; at < bars.size(); ++at) {
     const double left = kLeft + width * static_cast<double>(at);
     const double top = std::min(kBottom - 1, y.place(static_cast<double>(bars[at].bytes)));
     svg += fmt::format(R"(<rect class="c{}" x="{:.2f}" y="{:.1f}" width="{:.2f}" height="{:.1f}">)"
                        "<title>{}</title></rect>",
-                       bars[at].colour % kColours, left + width / 10, top, std::max(0.5, width * 0.8),
-                       kBottom - top, escaped(bars[at].note));
+                       bars[at].colour % kColours, left + width / 10, top,
+                       std::max(0.5, width * 0.8), kBottom - top, escaped(bars[at].note));
     if (at % ((bars.size() + kMostLabels - 1) / kMostLabels) == 0) {
       svg += below_axis(left + width / 2, bars[at].label);
     }

@@ -26,7 +26,9 @@ class Shades {
   }
 
   [[nodiscard]] std::string of(double size) const {
-    const double share = size < greatest_ ? std::log(std::max(size, least_) / least_) / std::log(greatest_ / least_) : 1;
+    const double share =
+        size < greatest_ ? std::log(std::max(size, least_) / least_) / std::log(greatest_ / least_)
+                         : 1;
     return colour_at(std::isfinite(share) ? share : 0);
   }
 
@@ -34,7 +36,8 @@ class Shades {
     return fmt::format(
         R"(<p class="legend">{} <i class="ramp" style="background:linear-gradient(90deg,{},{},{});">)"
         R"(</i> {} <i class="same"></i> unchanged <i class="bad"></i> new NaN or infinity</p>)",
-        readable_number(least_, 2), colour_at(0), colour_at(0.5), colour_at(1), readable_number(greatest_, 2));
+        readable_number(least_, 2), colour_at(0), colour_at(0.5), colour_at(1),
+        readable_number(greatest_, 2));
   }
 
  private:
@@ -46,7 +49,8 @@ class Shades {
   double greatest_ = 0;
 };
 
-std::string heat_cell(const std::optional<Change>& change, const std::string& when, const Shades& shades) {
+std::string heat_cell(const std::optional<Change>& change, const std::string& when,
+                      const Shades& shades) {
   if (!change) {
     return fmt::format(R"(<td title="{}: not in both"></td>)", when);
   }
@@ -55,8 +59,9 @@ std::string heat_cell(const std::optional<Change>& change, const std::string& wh
   }
   const std::string warning = warning_of(*change);
   return fmt::format(R"(<td {} title="{}: moved {}, in {} of its elements{}"></td>)",
-                     warning.empty() ? fmt::format(R"(style="background:{}")", shades.of(change->relative()))
-                                     : R"(class="bad")",
+                     warning.empty()
+                         ? fmt::format(R"(style="background:{}")", shades.of(change->relative()))
+                         : R"(class="bad")",
                      when, readable_number(change->relative(), 3),
                      escaped(readable_share(change->changed, change->items)),
                      warning.empty() ? "" : "; " + warning);
@@ -66,18 +71,22 @@ std::string heat_cell(const std::optional<Change>& change, const std::string& wh
 
 std::string heat_map(const Movement& movement) {
   const auto& snapshots = movement.snapshots;
-  const bool has_steps = std::ranges::all_of(snapshots, [](const SnapshotInfo& info) { return info.step.has_value(); });
+  const bool has_steps = std::ranges::all_of(
+      snapshots, [](const SnapshotInfo& info) { return info.step.has_value(); });
   const Shades shades(movement);
-  std::string html = shades.legend() + fmt::format(R"(<div class="wide"><table class="map"><tr><th>up to {}</th>)",
-                                                   has_steps ? "step" : "snapshot");
+  std::string html =
+      shades.legend() + fmt::format(R"(<div class="wide"><table class="map"><tr><th>up to {}</th>)",
+                                    has_steps ? "step" : "snapshot");
   for (const SnapshotInfo& info : std::span(snapshots).subspan(1)) {
-    html += fmt::format("<th><span>{}</span></th>", has_steps ? or_dash(info.step) : std::to_string(info.id));
+    html += fmt::format("<th><span>{}</span></th>",
+                        has_steps ? or_dash(info.step) : std::to_string(info.id));
   }
   for (const Movement::Layer& layer : movement.layers) {
     html += fmt::format("</tr>\n<tr><th title=\"{0}\">{0}</th>", escaped(layer.name));
     for (std::size_t at = 0; at < layer.changes.size(); ++at) {
       html += heat_cell(layer.changes[at],
-                        fmt::format("snapshot {} to {}", snapshots[at].id, snapshots[at + 1].id), shades);
+                        fmt::format("snapshot {} to {}", snapshots[at].id, snapshots[at + 1].id),
+                        shades);
     }
   }
   return html + "</tr></table></div>\n";

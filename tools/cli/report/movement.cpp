@@ -56,12 +56,14 @@ std::vector<std::string> tensors_to_map(const Snapshot& snapshot, std::vector<st
 }
 
 /// What is unchanged in a layer that has moved still counts towards its size, and so is read.
-void add_column(const Snapshot& before, const Snapshot& after, const std::vector<NamedGroup>& groups,
-                const Snapshot& newest, const Advance& advance, Movement& movement) {
+void add_column(const Snapshot& before, const Snapshot& after,
+                const std::vector<NamedGroup>& groups, const Snapshot& newest,
+                const Advance& advance, Movement& movement) {
   const SnapshotDiff diff = after.diff(before);
   const std::vector<std::string> names = after.names();
   const auto is_common = [&](const std::string& name) {
-    return std::ranges::binary_search(names, name) && !std::ranges::binary_search(diff.added, name) &&
+    return std::ranges::binary_search(names, name) &&
+           !std::ranges::binary_search(diff.added, name) &&
            are_comparable(before.tensor(name), after.tensor(name));
   };
   for (std::size_t row = 0; row < groups.size(); ++row) {

@@ -69,8 +69,10 @@ class PageWriter {
       logical += entry.second.logical;
     }
     return fmt::format(
-        "{0}<title>{1}</title></head><body>\n<h1>{1}</h1>\n<p>{2}, {3} in memory. The store takes {4}.</p>\n{5}"
-        "<h2>Metrics</h2>\n{6}<h2>Bytes per snapshot</h2>\n{7}<h2>How far each layer moved</h2>\n{8}"
+        "{0}<title>{1}</title></head><body>\n<h1>{1}</h1>\n<p>{2}, {3} in memory. The store takes "
+        "{4}.</p>\n{5}"
+        "<h2>Metrics</h2>\n{6}<h2>Bytes per snapshot</h2>\n{7}<h2>How far each layer "
+        "moved</h2>\n{8}"
         "<h2>Snapshots</h2>\n{9}</body></html>\n",
         kHead, escaped(report_.store), counted(report_.snapshots.size(), "snapshot"),
         readable_size(logical), readable_size(report_.bytes_on_disk), legend(), metrics(), bytes(),
@@ -81,7 +83,8 @@ class PageWriter {
   [[nodiscard]] std::string legend() const {
     std::string html;
     for (const auto& [branch, colour] : colours_) {
-      html += fmt::format(R"(<i class="c{}"></i> <bdi>{}</bdi> )", colour % kColours, escaped(branch));
+      html +=
+          fmt::format(R"(<i class="c{}"></i> <bdi>{}</bdi> )", colour % kColours, escaped(branch));
     }
     return colours_.size() > 1 ? R"(<p class="legend">)" + html + "</p>\n" : "";
   }
@@ -101,9 +104,14 @@ class PageWriter {
     for (std::size_t count = 0; count < std::min(kMostCharts, names.size()); ++count) {
       html += chart_of(*name++);
     }
-    return names.empty() ? "<p>No snapshot has a number among its properties.</p>\n"
-                         : fmt::format("<div class=\"charts\">{}</div>{}\n", html,
-                                       name == names.end() ? "" : fmt::format("<p>These are the first {} of {}.</p>", kMostCharts, names.size()));
+    return names.empty()
+               ? "<p>No snapshot has a number among its properties.</p>\n"
+               : fmt::format(
+                     "<p>A red dot marks NaN or infinity.</p><div class=\"charts\">{}</div>{}\n",
+                     html,
+                     name == names.end() ? ""
+                                         : fmt::format("<p>These are the first {} of {}.</p>",
+                                                       kMostCharts, names.size()));
   }
 
   /// By step, unless a snapshot that has the metric has no step.
@@ -111,11 +119,13 @@ class PageWriter {
     std::vector<std::pair<const SnapshotInfo*, double>> found;
     for (const SnapshotInfo& info : report_.snapshots) {
       const auto property = info.properties.find(metric);
-      if (const auto value = property != info.properties.end() ? number_in(property->second) : std::nullopt) {
+      if (const auto value =
+              property != info.properties.end() ? number_in(property->second) : std::nullopt) {
         found.emplace_back(&info, *value);
       }
     }
-    const bool by_step = std::ranges::all_of(found, [](const auto& each) { return each.first->step.has_value(); });
+    const bool by_step =
+        std::ranges::all_of(found, [](const auto& each) { return each.first->step.has_value(); });
     std::vector<Series> all;
     std::map<std::string, std::size_t> latest;
     for (const auto& [info, value] : found) {
@@ -125,13 +135,15 @@ class PageWriter {
         latest[info->branch] = all.size();
         all.push_back({info->branch, colours_.at(info->branch)});
       }
-      all[latest[info->branch]].points.push_back({x, value, note_on(*info, readable_number(value))});
+      all[latest[info->branch]].points.push_back(
+          {x, value, note_on(*info, readable_number(value))});
     }
     return line_chart(metric, by_step ? "step" : "snapshot", all);
   }
 
   static std::string note_on(const SnapshotInfo& info, const std::string& value) {
-    return fmt::format("snapshot {}{}: {}", info.id, info.step ? ", step " + or_dash(info.step) : "", value);
+    return fmt::format("snapshot {}{}: {}", info.id,
+                       info.step ? ", step " + or_dash(info.step) : "", value);
   }
 
   [[nodiscard]] SnapshotUsage usage_of(const SnapshotInfo& info) const {
@@ -143,19 +155,22 @@ class PageWriter {
     std::vector<Bar> added;
     for (const SnapshotInfo& info : report_.snapshots) {
       const auto bar_of = [&](std::uint64_t size) {
-        return Bar{std::to_string(info.id), size, colours_.at(info.branch), note_on(info, readable_size(size))};
+        return Bar{std::to_string(info.id), size, colours_.at(info.branch),
+                   note_on(info, readable_size(size))};
       };
       written.push_back(bar_of(info.bytes_written));
       added.push_back(bar_of(usage_of(info).added));
     }
-    return fmt::format("<div class=\"charts\">{}{}</div>\n", bar_chart("Written by its commit", written),
+    return fmt::format("<div class=\"charts\">{}{}</div>\n",
+                       bar_chart("Written by its commit", written),
                        bar_chart("Stored now, for what it adds", added));
   }
 
   [[nodiscard]] std::string movement() const {
     const std::string branch = "<bdi>" + escaped(report_.mapped_branch) + "</bdi>";
     if (report_.movement.layers.empty()) {
-      return fmt::format("<p>The branch {} has no two snapshots with tensors to compare.</p>\n", branch);
+      return fmt::format("<p>The branch {} has no two snapshots with tensors to compare.</p>\n",
+                         branch);
     }
     return fmt::format(
         "<p>On the branch {}: the norm of the change since the column before, over the norm of the "
@@ -169,10 +184,12 @@ class PageWriter {
         R"(<{0} class="number">{4}</{0}><{0} class="number">{5}</{0}><{0} class="number">{6}</{0}>)"
         R"(<{0} class="text">{7}</{0}><{0} class="text">{8}</{0}></tr>)"
         "\n";
-    std::string html = fmt::format(kRow, "th", "Id", "Step", "Branch", "Time", "In memory", "Adds", "Refs", "Properties");
+    std::string html = fmt::format(kRow, "th", "Id", "Step", "Branch", "Time", "In memory", "Adds",
+                                   "Refs", "Properties");
     for (const SnapshotInfo& info : report_.snapshots) {
-      html += fmt::format(kRow, "td", info.id, or_dash(info.step), escaped(info.branch), readable_time(info),
-                          readable_size(usage_of(info).logical), readable_size(usage_of(info).added),
+      html += fmt::format(kRow, "td", info.id, or_dash(info.step), escaped(info.branch),
+                          readable_time(info), readable_size(usage_of(info).logical),
+                          readable_size(usage_of(info).added),
                           escaped(readable_refs(info, report_.heads)),
                           escaped(readable_properties(info.properties)));
     }

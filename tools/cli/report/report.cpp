@@ -14,11 +14,12 @@ namespace {
 
 Report gather(const Arguments& arguments) {
   const Store store = Store::open(arguments.store, {.threads = arguments.threads});
-  Report report{std::filesystem::canonical(store.path()).filename(), store.snapshots(arguments.branch),
-                store.branches()};
+  Report report{std::filesystem::canonical(store.path()).filename(),
+                store.snapshots(arguments.branch), store.branches()};
   const bool has_main = report.heads.contains(std::string(kMainBranch));
-  report.mapped_branch = arguments.branch.value_or(
-      has_main || report.snapshots.empty() ? std::string(kMainBranch) : report.snapshots.back().branch);
+  report.mapped_branch = arguments.branch.value_or(has_main || report.snapshots.empty()
+                                                       ? std::string(kMainBranch)
+                                                       : report.snapshots.back().branch);
   ProgressBar bar("reading");
   const Usage usage = store.usage({.progress = bar.callback()});
   for (const SnapshotUsage& each : usage.snapshots) {
@@ -27,8 +28,8 @@ Report gather(const Arguments& arguments) {
   for (const PartUsage& kind : usage.kinds) {
     report.bytes_on_disk += kind.stored;
   }
-  report.movement = measure_movement(store, store.snapshots(report.mapped_branch), arguments.include,
-                                     arguments.columns, bar);
+  report.movement = measure_movement(store, store.snapshots(report.mapped_branch),
+                                     arguments.include, arguments.columns, bar);
   return report;
 }
 
@@ -36,7 +37,8 @@ Json json_of_report(const Report& report, const std::string& file) {
   Json snapshots = Json::array();
   for (const SnapshotInfo& info : report.snapshots) {
     snapshots.push_back(json_of(info));
-    snapshots.back()["usage"] = report.usage.contains(info.id) ? json_of(report.usage.at(info.id)) : Json();
+    snapshots.back()["usage"] =
+        report.usage.contains(info.id) ? json_of(report.usage.at(info.id)) : Json();
   }
   Json compared = Json::array();
   for (const SnapshotInfo& info : report.movement.snapshots) {
@@ -58,7 +60,8 @@ Json json_of_report(const Report& report, const std::string& file) {
 int run_report(const Arguments& arguments) {
   const std::filesystem::path path = arguments.file.empty() ? "report.html" : arguments.file;
   // Before the long part; and a slip of the hand must not put a page in place of a checkpoint.
-  if (path.extension() != ".html" && path.extension() != ".htm" && std::filesystem::is_regular_file(path)) {
+  if (path.extension() != ".html" && path.extension() != ".htm" &&
+      std::filesystem::is_regular_file(path)) {
     throw Error("put a report in place of", path, EEXIST);
   }
   if (!std::filesystem::is_directory(std::filesystem::absolute(path).parent_path())) {
@@ -72,7 +75,8 @@ int run_report(const Arguments& arguments) {
   if (arguments.json) {
     print_json(json_of_report(report, path));
   } else {
-    fmt::print("wrote {}: {}, {}\n", printable(path.native()), counted(report.snapshots.size(), "snapshot"),
+    fmt::print("wrote {}: {}, {}\n", printable(path.native()),
+               counted(report.snapshots.size(), "snapshot"),
                counted(report.movement.layers.size(), "layer"));
   }
   return 0;

@@ -105,21 +105,22 @@ class CKPTDB_API Store {
   /// Removes one snapshot, as prune() does. Throws Conflict if a branch or tag points to it.
   void delete_snapshot(const Ref& ref) const;
 
-  /// Makes heads and tags raw and contiguous, turns the other snapshots into compressed differences,
-  /// stores equal pages once and frees dead bytes. No snapshot's content changes, but for
-  /// `options.drop`. It works in steps, each checked and then atomic, so it may be stopped at any
-  /// moment, and readers and writers carry on beside it. It waits for another compaction, or a copy
-  /// into this store, to end. It leaves a damaged snapshot as it is, and throws Corruption once the
-  /// others are done.
+  /// Makes heads and tags raw and contiguous, turns the other snapshots into compressed
+  /// differences, stores equal pages once and frees dead bytes. No snapshot's content changes, but
+  /// for `options.drop`. It works in steps, each checked and then atomic, so it may be stopped at
+  /// any moment, and readers and writers carry on beside it. It waits for another compaction, or a
+  /// copy into this store, to end. It leaves a damaged snapshot as it is, and throws Corruption
+  /// once the others are done.
   CompactReport compact(const CompactOptions& options = {}) const;
-  /// Copies snapshots as they are at the call, oldest first and each atomically, with their tags and
-  /// properties. It writes only what `destination` lacks, and waits as compact() does. A copy keeps
-  /// its id if the destination has not reached it. A branch there moves to a copy unless its head
-  /// is newer. Throws Conflict, before it writes anything, if a name is a tag in one store and a
-  /// branch in the other, and Corruption if it meets damage.
+  /// Copies snapshots as they are at the call, oldest first and each atomically, with their tags
+  /// and properties. It writes only what `destination` lacks, and waits as compact() does. A copy
+  /// keeps its id if the destination has not reached it. A branch there moves to a copy unless its
+  /// head is newer. Throws Conflict, before it writes anything, if a name is a tag in one store and
+  /// a branch in the other, and Corruption if it meets damage.
   std::vector<CopiedSnapshot> copy_to(const Store& destination,
                                       const CopyOptions& options = {}) const;
-  /// Where the bytes go. It reads every page table and no page. Throws Corruption if it meets damage.
+  /// Where the bytes go. It reads every page table and no page. Throws Corruption if it meets
+  /// damage.
   [[nodiscard]] Usage usage(const UsageOptions& options = {}) const;
 
   /// Checks every page and manifest, and the index against the files. If the store is open for

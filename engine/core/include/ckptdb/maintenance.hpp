@@ -96,7 +96,7 @@ struct SnapshotUsage {
   SnapshotId id = 0;
   std::uint64_t logical = 0;  ///< Its tensors and attachments as they would be in memory.
   std::uint64_t stored = 0;   ///< All the stored pages that it needs, shared or not.
-  std::uint64_t added = 0;  ///< What is stored for the pages that no older snapshot has.
+  std::uint64_t added = 0;    ///< What is stored for the pages that no older snapshot has.
   std::uint64_t freed = 0;    ///< The files that would go if it alone were deleted.
 };
 
