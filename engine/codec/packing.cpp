@@ -78,7 +78,7 @@ std::span<std::byte> scratch_for_thread(std::size_t size) {
 
 }  // namespace
 
-void Packer::Coder::Free::operator()(ZSTD_CCtx* context) const { ZSTD_freeCCtx(context); }
+void Packer::Coder::Free::operator()(ZSTD_CCtx* unused) const { ZSTD_freeCCtx(unused); }
 
 ByteView Packer::Coder::code(ByteView plane, Effort effort) {
   if (!context) {

@@ -31,7 +31,7 @@ class Packer {
  private:
   struct Coder {
     struct Free {
-      void operator()(ZSTD_CCtx_s* context) const;
+      void operator()(ZSTD_CCtx_s* unused) const;
     };
 
     /// A frame, or `plane` itself if that is no larger.

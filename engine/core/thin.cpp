@@ -52,10 +52,16 @@ class Thinner {
   std::optional<Value> apply_to_children(const Value& node, const std::string& name,
                                          bool through_link) {
     const bool is_list = items_of(untagged(node)) != nullptr;
-    return keep_children(node, name, [&](const Value& child, const std::string& its_name) {
+    auto rest = keep_children(node, name, [&](const Value& child, const std::string& its_name) {
       // A gap must not match again when the same globs come back.
       return is_list && child.is<None>() ? std::nullopt : apply(child, its_name, through_link);
     });
+    // A part of any other tagged value might not load. A state_dict needs its tag's detail.
+    const auto* tagged = node.get_if<Tagged>();
+    if (rest && tagged != nullptr && tagged->tag == "python.OrderedDict") {
+      return Tagged{tagged->tag, std::move(*rest), tagged->extra};
+    }
+    return rest;
   }
 
   const Value& tree_;
@@ -69,7 +75,12 @@ class Thinner {
 }  // namespace
 
 std::optional<Value> thin(const Value& tree, std::span<const std::string> globs) {
-  return Thinner(tree, globs).run();
+  // A container that takes the place of a link has new names below it, which may match too.
+  std::optional<Value> thinned;
+  while (auto rest = Thinner(thinned ? *thinned : tree, globs).run()) {
+    thinned = std::move(rest);
+  }
+  return thinned;
 }
 
 }  // namespace ckptdb::engine

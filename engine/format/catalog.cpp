@@ -25,6 +25,11 @@ Bytes encode_catalog(const Catalog& catalog) {
     encode_properties(history, entry.second.late_properties);
   });
   history.list(catalog.refs, [&](const auto& ref) { encode_ref(history, ref.first, ref.second); });
+  history.list(catalog.copied, [&](const auto& mark) {
+    history.fixed(mark.first);
+    history.varint(mark.second.id);
+    history.fixed(mark.second.snapshot);
+  });
   ExtentWriter damaged;
   damaged.list(catalog.damaged, [&](const Extent& extent) { damaged.extent(extent); });
 
@@ -64,6 +69,10 @@ Catalog CatalogFile::read() const {
       auto ref = decode_ref(in);
       expect(read.snapshots.contains(ref.second.snapshot), "has a ref to no snapshot");
       read.refs.insert(std::move(ref));
+    });
+    in.each([&] {
+      const auto store = in.fixed<Uuid>();
+      read.copied[store] = {in.varint(), in.fixed<Uuid>()};
     });
     return read;
   });

@@ -38,6 +38,14 @@ struct CatalogEntry {
   }
 };
 
+/// The newest snapshot of another store when all of that was copied into this one.
+struct CopyMark {
+  SnapshotId id = 0;
+  Uuid snapshot{};
+
+  bool operator==(const CopyMark&) const = default;
+};
+
 /// Everything about a store that can change, as of the commit before `next_id`. A commit does not
 /// rewrite it: the manifests from `next_id` on are a log of what has happened since.
 struct Catalog {
@@ -45,7 +53,8 @@ struct Catalog {
   SnapshotId next_id = 1;
   std::map<SnapshotId, CatalogEntry> snapshots{};
   Refs refs{};
-  std::set<Extent> damaged{};  ///< No new snapshot may share these.
+  std::map<Uuid, CopyMark> copied{};  ///< By the store.
+  std::set<Extent> damaged{};         ///< No new snapshot may share these.
 
   [[nodiscard]] bool lists(ManifestId id) const {
     const auto found = snapshots.find(id.snapshot);

@@ -52,6 +52,11 @@ SnapshotId History::id_of(const Ref& ref) const {
   if (next_id() == 1) {
     fail(ErrorCode::NotFound, "there is no {}: the store has no snapshots yet", cite(text));
   }
+  if (const Refs all = text == kMainBranch ? refs() : Refs(); !all.empty()) {
+    fail(ErrorCode::NotFound,
+         "the store has no tag or branch named {}; name one that it has, such as {}", cite(text),
+         cite(all.begin()->first));
+  }
   fail(ErrorCode::NotFound, "the store has no tag or branch named {}{}", cite(text),
        suggest_ref(text));
 }

@@ -2,10 +2,11 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <system_error>
 
-#include "ckptdb/error.hpp"
+#include "core/fail.hpp"
 #include "io/kernel.hpp"
 #include "io/retry.hpp"
 
@@ -86,6 +87,18 @@ void write_file(const Path& path, std::initializer_list<std::span<const std::byt
     offset += part.size();
   }
   file.sync();
+}
+
+void write_checked_file(const Path& path, std::initializer_list<std::span<const std::byte>> parts) {
+  write_file(path, parts);
+  const File file = File::open(path, File::Access::Read);
+  std::uint64_t offset = 0;
+  for (const auto part : parts) {
+    if (!std::ranges::equal(file.read_bytes(offset, part.size()), part)) {
+      fail(ErrorCode::Corruption, "{} does not read back as it was written", cite(path.native()));
+    }
+    offset += part.size();
+  }
 }
 
 void rename_over(const Path& from, const Path& to) {

@@ -33,6 +33,8 @@ void sync_folder(const Path& folder);
 /// Writes and syncs a file, in place of any that has the name.
 void write_file(const Path& path, std::initializer_list<std::span<const std::byte>> parts);
 
+/// The same, and throws Corruption unless it then reads back.
+void write_checked_file(const Path& path, std::initializer_list<std::span<const std::byte>> parts);
 void rename_over(const Path& from, const Path& to);
 
 /// Fails with EEXIST if `to` exists.

@@ -1,50 +1,15 @@
 #include "maintenance/removal.hpp"
 
-#include <algorithm>
-
 #include "core/fail.hpp"
-#include "format/manifest.hpp"
 #include "index/update.hpp"
-#include "io/folder.hpp"
 #include "maintenance/clean_up.hpp"
+#include "maintenance/recorded_damage.hpp"
 #include "maintenance/retention.hpp"
-#include "read/page_reader.hpp"
 
 namespace ckptdb::engine {
 namespace {
 
 using Choose = std::function<std::vector<SnapshotId>(const FileHistory&)>;
-
-bool needs_any(PageReader& reader, const Box& box, const std::set<Extent>& extents) {
-  const auto is_listed = [&](const Layer& layer) { return extents.contains(layer.extent); };
-  for (std::uint64_t table = 0; table < box.tables.size(); ++table) {
-    for (const Page& page : reader.pages_of(box, table)) {
-      if (std::ranges::any_of(page.layers, is_listed)) {
-        return true;
-      }
-    }
-  }
-  return false;
-}
-
-bool has_recorded_damage(const StoreFolder& store, const Catalog& catalog, SnapshotId id) {
-  if (catalog.damaged.empty()) {
-    return false;
-  }
-  SegmentFiles files(store.layout, SegmentFiles::Pattern::Scattered);
-  PageReader reader(files);
-  bool found = false;
-  const bool is_readable = succeeds_undamaged([&] {
-    const Manifest manifest(
-        open_listed_file(store.layout.manifest({id, catalog.snapshots.at(id).generation})));
-    for (const TensorRecord* record : manifest.tensors().all()) {
-      for (const Box& box : record->boxes) {
-        found = found || needs_any(reader, box, catalog.damaged);
-      }
-    }
-  });
-  return found || !is_readable;
-}
 
 std::vector<SnapshotId> remove_chosen(const StoreFolder& store, const Choose& choose) {
   std::vector<SnapshotId> ids;

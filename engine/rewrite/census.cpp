@@ -101,8 +101,19 @@ void Census::count_compacted(const TableOf& table, bool is_settled, Tally& tally
   }
   for (std::size_t at = 0; at < pages.size(); ++at) {
     if (pages[at].layers.size() > 1) {
-      std::uint64_t& longest = longest_chains_[area_of(pages[at])];
-      longest = std::max(longest, chain_cost(pages[at], table.size_of(at)));
+      note_chain(pages[at], table.size_of(at));
+    }
+  }
+}
+
+void Census::note_chain(const Page& page, std::uint64_t page_size) {
+  constexpr std::size_t kMostAreas = 200'000;
+  std::uint64_t& longest = longest_chains_[area_of(page)];
+  longest = std::max(longest, chain_cost(page, page_size));
+  for (; longest_chains_.size() > kMostAreas && area_size_ < 1024 * kMiB; area_size_ *= 2) {
+    for (const auto& [area, cost] : std::exchange(longest_chains_, {})) {
+      std::uint64_t& merged = longest_chains_[{area.first, area.second / 2}];
+      merged = std::max(merged, cost);
     }
   }
 }

@@ -28,16 +28,17 @@ class Census {
 
  private:
   struct Tally;
-  /// Bases that lie close together share an entry, which keeps this small.
   using Area = std::pair<SegmentId, std::uint64_t>;
 
-  static Area area_of(const Page& page) {
-    return {page.layers[0].extent.segment, page.layers[0].extent.offset / (2 * kMiB)};
+  [[nodiscard]] Area area_of(const Page& page) const {
+    return {page.layers[0].extent.segment, page.layers[0].extent.offset / area_size_};
   }
+  void note_chain(const Page& page, std::uint64_t page_size);
   void count_compacted(const TableOf& table, bool is_settled, Tally& tally);
 
   std::set<SegmentId> wasteful_;
-  std::map<Area, std::uint64_t> longest_chains_;
+  std::map<Area, std::uint64_t> longest_chains_;  ///< By where their bases lie.
+  std::uint64_t area_size_ = 1;                   ///< It grows with the store, to keep that small.
   std::uint64_t logical_bytes_ = 0;
 };
 

@@ -1,7 +1,5 @@
 #include "rewrite/compact.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -12,6 +10,7 @@
 #include "maintenance/clean_up.hpp"
 #include "maintenance/page_checker.hpp"
 #include "maintenance/usage.hpp"
+#include "rewrite/damage_list.hpp"
 #include "rewrite/estimate.hpp"
 #include "rewrite/flat_policy.hpp"
 #include "rewrite/replace.hpp"
@@ -31,7 +30,10 @@ class Compactor {
   CompactReport run() {
     report_.bytes_before = measure_files(store_).all;
     reclaim();
-    for_each_snapshot([&](Pinned snapshot) { drop_from(std::move(snapshot)); });
+    if (!options_.drop.empty()) {
+      check_refs();
+      for_each_snapshot([&](Pinned snapshot) { drop_from(std::move(snapshot)); });
+    }
     // A round can leave waste that it could not foresee: among pages, and after that among tables.
     constexpr int kMostRounds = 5;
     for (int round = 0; round < kMostRounds; ++round) {
@@ -51,18 +53,32 @@ class Compactor {
   /// One that is damaged stays as it is, and must not stand in the way of the others.
   void for_each_snapshot(const std::function<void(Pinned)>& work) {
     for (const SnapshotId id : lineup_.order()) {
-      try {
+      const bool is_sound = damage_.attempt(id, [&] {
         if (Pinned snapshot = lineup_.pin(id)) {
           work(std::move(snapshot));
         }
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::Corruption) {
-          throw;
-        }
-        damage_.emplace(id, error.what());
+      });
+      if (!is_sound) {
         lineup_.remove(id);
       }
       meter_.advance();
+    }
+  }
+
+  /// If what keeps everything is damaged, a drop might remove the last sound state to resume from.
+  void check_refs() {
+    for (const SnapshotId id : lineup_.order()) {
+      if (const Pinned snapshot = lineup_.has_ref(id) ? lineup_.pin(id) : nullptr) {
+        const auto tables = tables_of(snapshot->manifest().tensors().all());
+        for (const auto& finding : checker_.check(store_, tables, meter_.part(0))) {
+          with_context(
+              [&] {
+                return "nothing was dropped, because " +
+                       snapshot->describe(finding.first->info.name);
+              },
+              [&] { throw finding.second; });
+        }
+      }
     }
   }
 
@@ -74,7 +90,7 @@ class Compactor {
     if (!rest) {
       return;
     }
-    const std::uint64_t dropped = manifest.tensors().all().size() - rest->tensors.size();
+    const std::uint64_t dropped = rest->count_missing(manifest);
     std::optional<Lease> lease;
     if (publish(snapshot, *rest, lease, {.of = {}, .needs_no_ref = true})) {
       report_.tensors_dropped += dropped;
@@ -179,18 +195,9 @@ class Compactor {
   }
 
   CompactReport finish() {
-    if (!damage_.empty()) {
-      std::vector<SnapshotId> ids;
-      for (const auto& entry : damage_) {
-        ids.push_back(entry.first);
-      }
-      fail(ErrorCode::Corruption,
-           "compaction is done but for what it met damage in (snapshots: {}); run: ckptdb verify "
-           "{}. "
-           "In snapshot {}, {}",
-           fmt::join(ids, ", "), cite(store_.layout.root().native()), ids.back(),
-           damage_.rbegin()->second);
-    }
+    damage_.fail_if_any(
+        "the others are compacted. It may lie in another snapshot's copy of a page, so run ckptdb "
+        "verify to see where, and then compact again");
     const FileBytes after = measure_files(store_);
     report_.bytes_after = after.all;
     report_.bytes_held = after.unlisted;
@@ -206,7 +213,7 @@ class Compactor {
   PageChecker checker_{150'000};
   std::uint64_t unreclaimed_ = 0;
   std::set<SnapshotId> rewritten_;
-  std::map<SnapshotId, std::string> damage_;
+  DamageList damage_;
   CompactReport report_;
 };
 

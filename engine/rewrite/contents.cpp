@@ -70,6 +70,16 @@ std::optional<Contents> Contents::thinned(const Manifest& manifest,
       std::move(encoded), {records.begin(), records.end()}, copies_of(manifest.attachments())};
 }
 
+std::uint64_t Contents::count_missing(const Manifest& other) const {
+  const auto name_of = [](const TensorRecord& each) -> const std::string& {
+    return each.info.name;
+  };
+  return static_cast<std::uint64_t>(
+      std::ranges::count_if(other.tensors().all(), [&](const TensorRecord* record) {
+        return !std::ranges::binary_search(tensors, record->info.name, {}, name_of);
+      }));
+}
+
 std::vector<TensorRecord*> Contents::in_stored_order() {
   std::vector<TensorRecord*> records;
   std::vector<bool> is_taken(tensors.size());

@@ -21,6 +21,8 @@ struct Contents {
   [[nodiscard]] static std::optional<Contents> thinned(const Manifest& manifest,
                                                        std::span<const std::string> globs);
 
+  /// How many of the names of tensors in `other` this lacks.
+  [[nodiscard]] std::uint64_t count_missing(const Manifest& other) const;
   /// The tensors in the order of the tree, which is how saves lay them out, then the attachments.
   [[nodiscard]] std::vector<TensorRecord*> in_stored_order();
   /// It reads every page table, to find the segments that are needed.

@@ -8,8 +8,11 @@
 #include "index/update.hpp"
 #include "io/folder.hpp"
 #include "maintenance/clean_up.hpp"
+#include "rewrite/copy_plan.hpp"
 #include "rewrite/copy_policy.hpp"
 #include "rewrite/copy_refs.hpp"
+#include "rewrite/damage_list.hpp"
+#include "rewrite/replace.hpp"
 #include "rewrite/rewrite.hpp"
 
 namespace ckptdb::engine {
@@ -22,49 +25,63 @@ class Copier {
 
   std::vector<CopiedSnapshot> run() {
     clean_up_if_due(to_);
-    std::vector<HistoryEntry> present;
-    query_history(to_, [&](const History& history) {
-      present = history.snapshots();
-      for (const HistoryEntry& entry : source_.chosen()) {
-        refs_.check(history, entry.info);
-      }
-    });
-    for (const HistoryEntry& entry : present) {
-      ids_[entry.info.uuid] = entry.info.id;
-    }
-    for (const HistoryEntry& entry : source_.chosen()) {
-      if (!ids_.contains(entry.info.uuid)) {
-        last_missing_ = entry.info.id;
-        expect_bytes_of(entry);
-      }
-    }
-    if (last_missing_ != 0) {
-      std::ranges::for_each(present, [&](const HistoryEntry& entry) { learn(entry); });
-    }
+    prepare();
     std::vector<CopiedSnapshot> copied;
+    DamageList damage;
+    std::optional<CopyMark> mark;
+    bool is_unbroken = options_.refs.empty();
     for (const HistoryEntry& entry : source_.chosen()) {
-      const auto snapshot = source_.take(entry);
-      if (const auto there = ids_.find(entry.info.uuid); there != ids_.end()) {
-        copied.push_back({entry.info.id, there->second});
-      } else if (snapshot) {
-        copied.push_back(with_context([&] { return fmt::format("snapshot {}", entry.info.id); },
-                                      [&] { return copy(entry.info, snapshot->manifest()); }));
-      } else if (!options_.refs.empty()) {
-        fail(ErrorCode::NotFound, "snapshot {} was removed before its turn came", entry.info.id);
-      }
+      is_unbroken =
+          damage.attempt(entry.info.id, [&] { bring_over(entry, copied); }) && is_unbroken;
+      mark = is_unbroken ? CopyMark{entry.info.id, entry.info.uuid} : mark;
+      source_.release(entry);
     }
     Update(to_).amend([&](const FileHistory& before, Catalog& after) {
-      refs_.bring_up_to_date(before, after, ids_);
+      refs_.bring_up_to_date(before, after, plan_.ids);
+      if (mark && from_.uuid != to_.uuid) {
+        after.copied[from_.uuid] = *mark;
+      }
     });
+    clean_up_if_due(to_);
+    damage.fail_if_any("the others are copied");
     return copied;
   }
 
  private:
-  void expect_bytes_of(const HistoryEntry& entry) {
-    if (const auto snapshot = PinnedSnapshot::try_open(from_, entry.manifest())) {
-      succeeds_undamaged([&] { meter_.expect(logical_bytes(snapshot->manifest())); });
+  [[nodiscard]] bool takes_work(const HistoryEntry& entry) const {
+    const CopyNeed need = plan_.needs.at(entry.info.id);
+    return need == CopyNeed::Copy || need == CopyNeed::Mend;
+  }
+
+  void prepare() {
+    query_history(to_, [&](const History& history) {
+      for (const HistoryEntry& entry : source_.chosen()) {
+        refs_.check(history, entry.info);
+      }
+    });
+    for (const HistoryEntry& entry : source_.chosen()) {
+      if (takes_work(entry)) {
+        last_missing_ = entry.info.id;
+        succeeds_undamaged([&] {
+          const auto snapshot = source_.open(entry);
+          meter_.expect(snapshot ? logical_bytes(snapshot->manifest()) : 0);
+        });
+        meter_.advance();
+      }
     }
-    meter_.advance();
+    if (last_missing_ != 0) {
+      std::ranges::for_each(plan_.present, [&](const HistoryEntry& entry) { learn(entry); });
+    }
+  }
+
+  void bring_over(const HistoryEntry& entry, std::vector<CopiedSnapshot>& copied) {
+    if (!takes_work(entry)) {
+      copied.push_back({entry.info.id, copy_of(entry.info.id).value_or(0)});
+    } else if (const auto snapshot = source_.open(entry)) {
+      copied.push_back(copy(entry.info, snapshot->manifest()));
+    } else if (!options_.refs.empty()) {
+      fail(ErrorCode::NotFound, "snapshot {} was removed before its turn came", entry.info.id);
+    }
   }
 
   /// Nothing is shared with a snapshot that has lost a segment, or the end of one.
@@ -97,17 +114,20 @@ class Copier {
       std::ranges::for_each(step.tables, [&](const TableOf& table) { known_.add(table); });
       bytes += step.bytes_written;
     }
-    const SnapshotInfo copy = commit(info, contents.encode(to_.layout), bytes, *lease);
+    const ManifestBody body = contents.encode(to_.layout);
+    const SnapshotInfo copy = plan_.needs.at(info.id) == CopyNeed::Mend
+                                  ? mend(plan_.ids.at(info.uuid), body, bytes, *lease)
+                                  : commit(info, body, bytes, *lease);
     known_.set_snapshot_id(copy.id);
     known_.release();
-    ids_[copy.uuid] = last_on_branch_[info.branch] = copy.id;
+    plan_.ids[copy.uuid] = last_on_branch_[info.branch] = copy.id;
     sound_.insert(copy.id);
     return {info.id, copy.id, copy.bytes_written};
   }
 
   [[nodiscard]] std::optional<SnapshotId> copy_of(std::optional<SnapshotId> id) const {
     const auto uuid = source_.uuid_of(id);
-    return uuid && ids_.contains(*uuid) ? std::optional(ids_.at(*uuid)) : std::nullopt;
+    return uuid && plan_.ids.contains(*uuid) ? std::optional(plan_.ids.at(*uuid)) : std::nullopt;
   }
 
   std::shared_ptr<const PinnedSnapshot> pin_reference_for(const SnapshotInfo& info) {
@@ -122,6 +142,19 @@ class Copier {
     return nullptr;
   }
 
+  /// Gives a snapshot of the destination another manifest.
+  SnapshotInfo mend(SnapshotId id, const ManifestBody& body, std::uint64_t bytes, Lease& lease) {
+    const HistoryEntry& old =
+        *std::ranges::find(plan_.present, id, [](const auto& each) { return each.info.id; });
+    SnapshotInfo copy = old.info;
+    const Bytes header = encode_manifest_header(to_.uuid, copy, body.sections);
+    if (!replace_listing(to_, {old.manifest(), NextGeneration{lease, header, body.bytes}, 0})) {
+      fail(ErrorCode::Conflict, "snapshot {} was removed from the destination meanwhile", id);
+    }
+    copy.bytes_written = bytes + header.size() + body.bytes.size();
+    return copy;
+  }
+
   SnapshotInfo commit(const SnapshotInfo& info, const ManifestBody& body, std::uint64_t bytes,
                       Lease& lease) {
     SnapshotInfo copy = info;
@@ -132,6 +165,7 @@ class Copier {
     SnapshotId next_id = 0;
     update.query([&](const History& history) {
       refs_.check(history, info);
+      copy.tags = refs_.tags_for(history, info);
       advances = refs_.advances(history, info);
       next_id = history.next_id();
     });
@@ -140,7 +174,7 @@ class Copier {
     };
     copy.bytes_written = bytes + header().size() + body.bytes.size();
     const Path path = to_.layout.new_manifest(lease.id());
-    write_file(path, {header(), body.bytes});
+    write_checked_file(path, {header(), body.bytes});
     // It keeps its id if it can, so that a backup answers to the same numbers.
     if (next_id < info.id) {
       update.amend([&](const FileHistory& /*before*/, Catalog& after) { after.next_id = info.id; });
@@ -157,13 +191,13 @@ class Copier {
   StoreLock turn_ = StoreLock::for_rewriting(to_);
   CopySource source_{from_, options_.refs};
   CopyRefs refs_{source_, options_.branch};
+  CopyPlan plan_{source_, from_.uuid, to_, options_.refs.empty()};
   Meter meter_{options_.progress};
   KnownPages known_{to_};
   Footers source_footers_{from_.layout};
   Footers destination_footers_{to_.layout};
   SnapshotId last_missing_ = 0;  ///< In the source.
   // These hold ids in the destination.
-  std::map<Uuid, SnapshotId> ids_;
   std::map<std::string, SnapshotId> last_on_branch_;
   std::set<SnapshotId> sound_;
 };

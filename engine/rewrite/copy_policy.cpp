@@ -62,7 +62,7 @@ std::size_t CopyPolicy::start(OpenTable& table, std::size_t at, Workbench& bench
   Page& page = table.pages[at];
   const std::uint64_t size = table.of.size_of(at);
   const Page* neighbour = table.neighbour_of(at);
-  const std::size_t common = neighbour != nullptr ? layers_in_common(page, *neighbour) : 0;
+  const std::size_t common = neighbour != nullptr ? layers_in_common(page, *neighbour, bench) : 0;
   std::uint64_t missing = 0;
   bool can_be_checked = true;
   for (const Layer& layer : std::span(page.layers).subspan(common)) {
@@ -83,13 +83,15 @@ std::size_t CopyPolicy::start(OpenTable& table, std::size_t at, Workbench& bench
   return common;
 }
 
-std::size_t CopyPolicy::layers_in_common(const Page& page, const Page& neighbour) const {
+std::size_t CopyPolicy::layers_in_common(const Page& page, const Page& neighbour,
+                                         Workbench& bench) const {
   const auto are_equal = [&](const Layer& ours, const Layer& theirs) {
     if (ours.codec != theirs.codec || ours.extent.size != theirs.extent.size) {
       return false;
     }
     const auto checksum = source_.checksum_of(ours.extent);
-    return checksum && checksum == destination_.checksum_of(theirs.extent);
+    return checksum && checksum == destination_.checksum_of(theirs.extent) &&
+           destination_.is_sound(theirs.extent, bench.destination());
   };
   const auto first_apart = std::ranges::mismatch(page.layers, neighbour.layers, are_equal).in1;
   return static_cast<std::size_t>(first_apart - page.layers.begin());

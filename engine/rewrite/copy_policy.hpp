@@ -22,7 +22,8 @@ class CopyPolicy final : public Policy {
  private:
   /// Returns how many of the page's layers are in the destination after it.
   [[nodiscard]] std::size_t start(OpenTable& table, std::size_t at, Workbench& bench) const;
-  [[nodiscard]] std::size_t layers_in_common(const Page& page, const Page& neighbour) const;
+  [[nodiscard]] std::size_t layers_in_common(const Page& page, const Page& neighbour,
+                                             Workbench& bench) const;
   [[nodiscard]] Layer copy(const OpenTable& table, const Layer& layer, Workbench& bench) const;
 
   Footers& source_;

@@ -19,6 +19,16 @@ void CopyRefs::check(const History& destination, const SnapshotInfo& info) const
   }
 }
 
+std::vector<std::string> CopyRefs::tags_for(const History& destination,
+                                            const SnapshotInfo& info) const {
+  std::vector<std::string> tags = info.tags;
+  std::erase_if(tags, [&](const std::string& tag) {
+    const auto holder = destination.target_of(tag, RefKind::Tag);
+    return branch_ && holder && destination.resolve(*holder).info.branch != *branch_;
+  });
+  return tags;
+}
+
 bool CopyRefs::advances(const History& destination, const SnapshotInfo& info) const {
   if (branch_) {
     return true;
@@ -43,6 +53,9 @@ void CopyRefs::bring_up_to_date(const FileHistory& before, Catalog& after,
     }
     check(before, entry.info);
     copies[entry.info.id] = copy->info;
+    for (const std::string& tag : tags_for(before, entry.info)) {
+      after.refs[tag] = {RefKind::Tag, id->second};
+    }
     for (const auto& property : entry.info.properties) {
       const auto present = copy->info.properties.find(property.first);
       if (present == copy->info.properties.end() || !same_bits({*present}, {property})) {
@@ -52,10 +65,10 @@ void CopyRefs::bring_up_to_date(const FileHistory& before, Catalog& after,
   }
   for (const auto& [name, target] : source_.refs()) {
     const auto copy = copies.find(target.snapshot);
-    if (copy == copies.end() || (branch_ && target.kind == RefKind::Branch)) {
+    if (copy == copies.end() || branch_ || target.kind == RefKind::Tag) {
       continue;
     }
-    const auto head = target.kind == RefKind::Branch ? head_of(before, name) : std::nullopt;
+    const auto head = head_of(before, name);
     if (!head || source_.id_of(head->uuid) || head->time < copy->second.time) {
       after.refs[name] = {target.kind, copy->second.id};
     }

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "index/file_history.hpp"
 #include "rewrite/copy_source.hpp"
@@ -22,6 +23,9 @@ class CopyRefs {
   }
   /// Throws Conflict if the snapshot needs a name for a tag that is a branch there, or the reverse.
   void check(const History& destination, const SnapshotInfo& info) const;
+  /// Its tags, but for any that a copy to a named branch would take from another branch.
+  [[nodiscard]] std::vector<std::string> tags_for(const History& destination,
+                                                  const SnapshotInfo& info) const;
   /// Whether its commit moves its branch.
   [[nodiscard]] bool advances(const History& destination, const SnapshotInfo& info) const;
   /// Once the snapshots are there, under these ids: all that their commits have not done.

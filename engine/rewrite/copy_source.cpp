@@ -22,16 +22,18 @@ void CopySource::learn(const History& history, std::span<const Ref> refs) {
     wanted.insert(history.resolve(ref).info.id);
   }
   refs_ = history.refs();
+  next_id_ = history.next_id();
   chosen_.clear();
+  ranks_.clear();
+  for (const auto& [name, target] : refs_) {
+    int& rank = ranks_[target.snapshot];
+    rank = std::max(rank, target.kind == RefKind::Branch ? 2 : 1);
+  }
   for (HistoryEntry& entry : history.snapshots()) {
     const SnapshotId id = entry.info.id;
     ids_[entry.info.uuid] = id;
     uuids_[id] = entry.info.uuid;
     if (refs.empty() || wanted.contains(id)) {
-      if (!entry.is_described) {
-        fail(ErrorCode::Corruption,
-             "the manifest of snapshot {} cannot be read; name the others to copy them", id);
-      }
       chosen_.push_back(std::move(entry));
     }
   }
@@ -39,19 +41,15 @@ void CopySource::learn(const History& history, std::span<const Ref> refs) {
 
 void CopySource::pin_the_foremost() {
   constexpr std::size_t kMostPins = 256;  // Each takes a descriptor.
-  std::map<SnapshotId, int> ranks;
-  for (const auto& [name, target] : refs_) {
-    ranks[target.snapshot] =
-        std::max(ranks[target.snapshot], target.kind == RefKind::Branch ? 2 : 1);
-  }
   std::vector<std::pair<int, ManifestId>> ranked;
   for (const HistoryEntry& entry : chosen_) {
-    ranked.emplace_back(ranks[entry.info.id], entry.manifest());
+    ranked.emplace_back(has_ref_to(entry.info.id) ? ranks_.at(entry.info.id) : 0, entry.manifest());
   }
   std::ranges::sort(ranked, std::greater<>());
   ranked.resize(std::min(ranked.size(), kMostPins));
   for (const auto& entry : ranked) {
-    pins_[entry.second.snapshot] = PinnedSnapshot::try_open(store_, entry.second);
+    succeeds_undamaged(
+        [&] { pins_[entry.second.snapshot] = PinnedSnapshot::try_open(store_, entry.second); });
   }
 }
 
@@ -65,9 +63,13 @@ std::optional<Uuid> CopySource::uuid_of(std::optional<SnapshotId> id) const {
   return found != uuids_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-std::shared_ptr<const PinnedSnapshot> CopySource::take(const HistoryEntry& entry) {
-  auto snapshot = std::exchange(pins_[entry.info.id], nullptr);
-  return snapshot ? snapshot : PinnedSnapshot::open_unless_removed(store_, entry.manifest());
+std::shared_ptr<const PinnedSnapshot> CopySource::open(const HistoryEntry& entry) const {
+  // Afresh, so that what the caller reads goes with it. The pin keeps the file, under any name.
+  auto snapshot = PinnedSnapshot::try_open(store_, entry.manifest());
+  if (const auto pin = pins_.find(entry.info.id); !snapshot && pin != pins_.end()) {
+    snapshot = pin->second;
+  }
+  return snapshot ? snapshot : PinnedSnapshot::open_unless_removed(store_, entry.info.id);
 }
 
 }  // namespace ckptdb::engine

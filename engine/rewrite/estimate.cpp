@@ -21,12 +21,10 @@ class Estimator {
 
   CompactReport run() {
     const FileBytes before = measure_files(store_);
-    const Census census(store_, lineup_, meter_);
-    meter_.expect(census.logical_bytes());
+    meter_.expect(census_.logical_bytes());
     for (const SnapshotId id : lineup_.order()) {
       if (const auto snapshot = lineup_.pin(id)) {
-        with_context([&] { return fmt::format("snapshot {}", id); },
-                     [&] { count(*snapshot, census); });
+        with_context([&] { return fmt::format("snapshot {}", id); }, [&] { count(*snapshot); });
       }
     }
     std::ranges::sort(report_.rewritten);
@@ -41,21 +39,25 @@ class Estimator {
  private:
   /// For its entries in a table and in a footer.
   static constexpr std::uint64_t kBytesAroundPage = 56;
+  static constexpr std::uint64_t kBytesForLayer = 10;  ///< With its share of the list of segments.
+  static constexpr std::uint64_t kUsualDepth = 30;
 
-  void count(const PinnedSnapshot& snapshot, const Census& census) {
+  void count(const PinnedSnapshot& snapshot) {
     const SnapshotId id = snapshot.info().id;
     const Manifest& manifest = snapshot.manifest();
     std::vector<const TensorRecord*> records = manifest.records();
     const auto rest =
         lineup_.has_ref(id) ? std::nullopt : Contents::thinned(manifest, options_.drop);
     if (rest) {
-      report_.tensors_dropped += manifest.tensors().all().size() - rest->tensors.size();
+      report_.tensors_dropped += rest->count_missing(manifest);
       records = manifest.attachments().all();
       for (const TensorRecord& record : rest->tensors) {
         records.push_back(&record);
       }
     }
-    const auto is_wasteful = [&](const auto& use) { return census.wasteful().contains(use.first); };
+    const auto is_wasteful = [&](const auto& use) {
+      return census_.wasteful().contains(use.first);
+    };
     if (rest || !lineup_.is_settled(id) ||
         std::ranges::any_of(manifest.read_segments(), is_wasteful)) {
       report_.rewritten.push_back(id);
@@ -82,7 +84,7 @@ class Estimator {
           at < neighbours.size() && !neighbours[at].is_zero() ? &neighbours[at] : nullptr;
       const bool is_new =
           pages_.add(page.hash.low) && (neighbour == nullptr || neighbour->hash != page.hash);
-      bytes_ += kBytesAroundPage;
+      bytes_ += kBytesAroundPage + kBytesForLayer * std::min(depths_[id], kUsualDepth);
       if (page.is_zero()) {
         continue;
       }
@@ -110,10 +112,11 @@ class Estimator {
     const auto layer = neighbour != nullptr
                            ? shrinker_.on(other_reader_.view(*neighbour, size), plain, words)
                            : std::nullopt;
-    // A chain starts again each time that it is full.
-    if (layer &&
-        depth % (kFullChain / chain_cost(layer->codec, layer->bytes.size(), size) + 1) != 0) {
-      stored = layer->bytes.size();
+    if (layer) {
+      const std::uint64_t cost = chain_cost(layer->codec, layer->bytes.size(), size);
+      const std::uint64_t load = page.layers.size() == 1 ? census_.load_on(page, size) : 0;
+      const bool starts_chain = depth % (kNewChain / cost + 1) == 0 || cost + load > kFullChain;
+      stored = starts_chain ? stored : layer->bytes.size();
     }
     last_share_ = static_cast<double>(stored) / static_cast<double>(size);
     bytes_ += static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
@@ -124,6 +127,7 @@ class Estimator {
   const CompactOptions& options_;
   Lineup lineup_{store_, options_.archive};
   Meter meter_{options_.progress};
+  Census census_{store_, lineup_, meter_};
   SegmentFiles files_{store_.layout, SegmentFiles::Pattern::Scattered};
   PageReader reader_{files_};
   PageReader other_reader_{files_};

@@ -29,4 +29,17 @@ std::optional<Hash> Footers::checksum_of(const Extent& extent) {
              : std::nullopt;
 }
 
+bool Footers::is_sound(const Extent& extent, PageReader& reader) {
+  if (const std::scoped_lock lock(mutex_); sound_.contains(extent)) {
+    return true;
+  }
+  bool matches = false;
+  succeeds_undamaged(
+      [&] { matches = hash_of(reader.stored_bytes(extent)) == checksum_of(extent); });
+  if (const std::scoped_lock lock(mutex_); matches) {
+    sound_.add(extent);
+  }
+  return matches;
+}
+
 }  // namespace ckptdb::engine

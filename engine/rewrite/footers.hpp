@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "format/page.hpp"
-#include "format/segment.hpp"
+#include "format/extent_set.hpp"
+#include "read/page_reader.hpp"
 
 namespace ckptdb::engine {
 
@@ -18,12 +18,15 @@ class Footers {
 
   /// Nothing if the segment or its footer is damaged.
   [[nodiscard]] std::optional<Hash> checksum_of(const Extent& extent);
+  /// Whether the bytes there have that checksum. It reads each extent once.
+  [[nodiscard]] bool is_sound(const Extent& extent, PageReader& reader);
 
  private:
   const Layout& layout_;
   std::mutex mutex_;
   std::map<SegmentId, std::vector<FooterEntry>> footers_;
   std::size_t entries_ = 0;
+  ExtentSet sound_;
 };
 
 }  // namespace ckptdb::engine

@@ -21,7 +21,7 @@ std::vector<SnapshotId> Lineup::order() const {
   for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
     ids.push_back(member->first);
   }
-  std::ranges::stable_partition(ids, [&](SnapshotId id) { return is_flat(id); });
+  std::stable_partition(ids.begin(), ids.end(), [&](SnapshotId id) { return is_flat(id); });
   return ids;
 }
 

@@ -14,7 +14,7 @@ std::optional<CatalogEntry> replace_listing(const StoreFolder& store,
   const SnapshotId id = replacement.of.snapshot;
   const auto& next = replacement.manifest;
   if (next) {
-    write_file(layout.new_manifest(next->lease.id()), {next->header, next->body});
+    write_checked_file(layout.new_manifest(next->lease.id()), {next->header, next->body});
   }
   std::optional<CatalogEntry> listed;
   Update(store).amend([&](const FileHistory& /*before*/, Catalog& catalog) {

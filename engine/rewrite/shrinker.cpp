@@ -5,9 +5,9 @@
 namespace ckptdb::engine {
 
 std::uint64_t chain_cost(Codec codec, std::uint64_t size, std::uint64_t page_size) {
-  constexpr std::uint64_t kHeaviest = 6;
+  constexpr std::uint64_t kHeaviest = 8;
   constexpr std::uint64_t kPageBytesForEachLayer = 2 * kKiB;
-  const std::uint64_t deepest = codec == Codec::Patch ? 64 : 32;
+  const std::uint64_t deepest = codec == Codec::Patch ? 80 : 40;
   return is_base(codec)
              ? 0
              : std::max({kFullChain * size / (kHeaviest * page_size), kFullChain / deepest,

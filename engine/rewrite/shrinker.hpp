@@ -10,9 +10,11 @@
 namespace ckptdb::engine {
 
 /// What a chain of layers on a base costs to read, where this is the most that compaction allows:
-/// six times the page's size, 32 deltas or 64 patches. Small pages get shorter chains, since each
+/// eight times the page's size, 40 deltas or 80 patches. Small pages get shorter chains, since each
 /// layer is a read of its own and a line in a table.
 inline constexpr std::uint64_t kFullChain = std::uint64_t{1} << 16U;
+/// A new chain stops here, so that later compactions can put newer snapshots below it.
+inline constexpr std::uint64_t kNewChain = kFullChain / 4 * 3;
 
 [[nodiscard]] std::uint64_t chain_cost(Codec codec, std::uint64_t size, std::uint64_t page_size);
 [[nodiscard]] std::uint64_t chain_cost(const Page& page, std::uint64_t page_size);

@@ -96,8 +96,9 @@ bool SmallPolicy::try_difference(OpenTable& table, std::size_t at, ByteView plai
   Page& page = table.pages[at];
   const Page* neighbour = table.neighbour_of(at);
   // Older snapshots' chains will come to hang on this one. A save's patches carry none.
-  const std::uint64_t load =
-      was_ever_compacted_ || page.layers.size() == 1 ? census_.load_on(page, plain.size()) : 0;
+  const std::uint64_t load = std::max(
+      kFullChain - kNewChain,
+      was_ever_compacted_ || page.layers.size() == 1 ? census_.load_on(page, plain.size()) : 0);
   ByteView base;
   if (neighbour == nullptr || !fits_on(*neighbour, Codec::Patch, 0, plain.size(), load) ||
       !succeeds_undamaged([&] { base = bench.destination().view(*neighbour, plain.size()); })) {

@@ -130,8 +130,24 @@ TEST_CASE("chains are bounded, and compacting after every save costs no more roo
   once.compact();
   for (const Store* store : {&once, &often}) {
     CHECK(holds_all(*store, saved));
-    CHECK(deepest_chain(*store) == 9);
-    CHECK(stored_as(*store, "packed") < 4 * 9000);
+    CHECK(deepest_chain(*store) == (store == &once ? 7 : 9));
+    CHECK(stored_as(*store, "packed") < 5 * 9000);
+  }
+}
+
+TEST_CASE("a few more edits on full chains do not make compaction store the state again") {
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path());
+  Blobs blobs{{"w", random_bytes(kPage, 1)}};
+  std::uint64_t first = 0;
+  for (std::uint64_t step = 0; step < 76; ++step) {
+    nudge(blobs["w"], step);
+    store.save(state_of(blobs));
+    if (step >= 70) {
+      const std::uint64_t size = store.compact().bytes_after;
+      first = first == 0 ? size : first;
+      REQUIRE(size < first + kPage / 4);
+    }
   }
 }
 

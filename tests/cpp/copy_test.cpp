@@ -116,6 +116,34 @@ TEST_CASE_METHOD(TwoStores, "a branch never goes back to a copy, unless it is na
   CHECK(holds(to.snapshot("theirs"), saved[3]));
 }
 
+TEST_CASE_METHOD(TwoStores, "what a backup has pruned or thinned comes back only if it is wanted") {
+  for (std::uint64_t step = 0; step < 7; ++step) {
+    nudge(blobs["w"], step);
+    save();
+    copy();
+    to.prune({.keep_last = 3});
+    to.compact({.drop = {"frozen"}});
+  }
+  CHECK(copy() == 0);
+  CHECK(ids_of(to.snapshots()) == std::vector<SnapshotId>{5, 6, 7});
+  from.tag("best", 2);
+  copy();
+  CHECK(holds(to.snapshot("best"), saved[2]));
+  copy({.refs = {5}});
+  CHECK(holds(to.snapshot(5), saved[5]));
+  CHECK(to.snapshot(6).names().size() == 1);
+  // Nor does a thinned one replace what is whole.
+  to.copy_to(from, {.refs = {6}});
+  CHECK(holds_all(from, saved));
+}
+
+TEST_CASE_METHOD(TwoStores, "a copy to a named branch takes no tag from another") {
+  to.save(1, {.tag = "best", .branch = "a"});
+  save({.tag = "best"});
+  copy({.branch = "b"});
+  CHECK(to.snapshot("best").info().branch == "a");
+}
+
 TEST_CASE_METHOD(TwoStores, "a copy that cannot be made changes nothing") {
   save();
   save({.tag = "x"});

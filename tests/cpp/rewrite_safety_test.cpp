@@ -73,10 +73,17 @@ TEST_CASE("the old bytes stay if the new ones do not read back") {
     ssize_t write(int descriptor, const void* data, std::size_t size, off_t offset) override {
       const auto* first = static_cast<const std::byte*>(data);
       Bytes changed(first, first + size);
-      changed[size / 2] ^= std::byte{size > 50'000 ? std::uint8_t{1} : std::uint8_t{0}};
+      const fs::path file = fs::read_symlink("/proc/self/fd/" + std::to_string(descriptor));
+      if (file.parent_path().filename() == folder && size > smallest) {
+        changed[size / 2] ^= std::byte{1};
+      }
       return Kernel::write(descriptor, changed.data(), size, offset);
     }
+    std::string folder;
+    std::size_t smallest = 0;
   } disk;
+  disk.folder = GENERATE("segments", "snapshots");
+  disk.smallest = disk.folder == "segments" ? 50'000 : 0;
   const Scratch scratch;
   const Store store = open_to_append(scratch.path());
   const Saved saved = save_drifting(store, 3);
@@ -118,6 +125,16 @@ TEST_CASE("the only sound copy of a page is not given up for a damaged one") {
   CHECK(holds(store.snapshot(1), blobs));
 }
 
+TEST_CASE("nothing is dropped while the head is damaged") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  const Saved saved = save_drifting(store, 2);
+  damage(scratch.path(), pages_in(scratch.path(), 2)[0].layers[0].extent);
+  CHECK(
+      fails(ErrorCode::Corruption, "nothing was dropped", [&] { store.compact({.drop = {"w"}}); }));
+  CHECK(holds(store.snapshot(1), saved.at(1)));
+}
+
 TEST_CASE("repair finds compacted snapshots, with no catalog or with one from before") {
   const Scratch scratch;
   const Store store = open_to_append(scratch.path());
@@ -152,26 +169,40 @@ TEST_CASE("a copy is of one moment, though the source is pruned and compacted un
   CHECK(holds_all(destination, saved));
 }
 
-TEST_CASE("a copy neither carries damage over nor builds on it") {
+TEST_CASE("a copy leaves out a damaged snapshot, and takes the others") {
   const Scratch scratch;
   const Store source = open_to_append(scratch / "source");
   const Store destination = open_to_append(scratch / "destination");
-  const Saved saved = save_drifting(source, 2);
-  damage(source.path(), pages_in(source.path(), 2)[1].layers[0].extent);
-  CHECK(fails(ErrorCode::Corruption, "snapshot 2: 'w'", [&] { source.copy_to(destination); }));
-  CHECK(ids_of(destination.snapshots()) == std::vector<SnapshotId>{1});
+  const Saved saved = save_drifting(source, 3);
+  GENERATE(true, false) ? damage(source.path(), pages_in(source.path(), 2)[1].layers[0].extent)
+                        : flip_bit(source.path() / "snapshots/2.0", 40);
+  CHECK(fails(ErrorCode::Corruption, "In snapshot 2, ", [&] { source.copy_to(destination); }));
+  CHECK(ids_of(destination.snapshots()) == std::vector<SnapshotId>{1, 3});
+  CHECK(holds_all(destination, saved));
   CHECK(garbage_in(destination.path()).empty());
+}
 
+TEST_CASE("a copy builds on no damage in the destination, and mends what is known") {
+  const Scratch scratch;
+  const Store source = open_to_append(scratch / "source");
+  const Store destination = open_to_append(scratch / "destination");
+  Saved saved{{1, {{"w", random_bytes(kPage, 1)}}}};
+  source.save(state_of(saved[1]));
+  source.copy_to(destination);
   const engine::Extent first = pages_in(destination.path(), 1)[0].layers[0].extent;
-  if (GENERATE(true, false)) {
-    damage(destination.path(), first);
-    CHECK(!destination.verify().ok());
-  } else {
-    fs::resize_file(engine::Layout(destination.path()).segment(first.segment), first.end() - 1);
-  }
-  const SnapshotInfo again = source.save(state_of(saved.at(1)), {.parent = 1});
-  source.copy_to(destination, {.refs = {again}});
-  CHECK(holds(destination.snapshot(), saved.at(1)));
+  GENERATE(true, false)
+  ? damage(destination.path(), first)
+  : fs::resize_file(engine::Layout(destination.path()).segment(first.segment), first.end() - 1);
+  saved[2] = saved[1];
+  nudge(saved[2]["w"], 1);
+  source.save(state_of(saved[2]));
+  source.copy_to(destination, {.refs = {2}});
+  CHECK(holds(destination.snapshot(), saved[2]));
+
+  CHECK(!destination.verify().ok());
+  CHECK(source.copy_to(destination).at(0).bytes_written > 0);
+  CHECK(holds_all(destination, saved));
+  CHECK(destination.verify().ok());
 }
 
 }  // namespace

@@ -184,7 +184,7 @@ void fuzz_catalog(ByteView input) {
 Bytes seed_catalog() {
   ByteWriter out;
   out.varint(2);
-  out.text(std::string_view("\1\1\0\0\1\1p\3\1s\1\1t\1\1", 15));
+  out.text(std::string_view("\1\1\0\0\1\1p\3\1s\1\1t\1\1\0", 16));
   out.blob(Bytes(2));
   return out.take();
 }

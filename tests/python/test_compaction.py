@@ -87,6 +87,31 @@ def test_what_a_drop_leaves_of_ties_lists_and_shared_containers(store):
     assert store.load(1) == {}
 
 
+def test_a_drop_keeps_a_state_dict_and_follows_links_in_links(store):
+    inner = {"x": np.ones(1), "y": np.ones(2)}
+    outer = {"l": inner, "q": np.ones(3)}
+    weights = torch.nn.BatchNorm1d(2).state_dict()
+    store.save({"c": inner, "a": outer, "b": outer, "bn": weights})
+    store.save({})
+    globs = ["a/q", "b/l/x", "bn/bias"]
+    assert store.compact(drop=globs).tensors_dropped == 2
+    assert store.compact(drop=globs).rewritten == []
+    found = store.load(1)
+    assert (list(found["b"]["l"]), list(found["c"])) == (["y"], ["x", "y"])
+    assert found["bn"]._metadata == weights._metadata
+
+
+def test_weights_restore_from_a_snapshot_that_has_lost_its_moments(store):
+    states = train(store.path, steps=2)
+    done = run_command("compact", store.path, "--drop", "optimizer/state/*", "--drop", "modle")
+    assert "did you mean 'model'?" in done.stderr
+    model = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.Linear(512, 256))
+    objects = {"model": model, "optimizer": torch.optim.AdamW(model.parameters())}
+    with ckptdb.torch.Checkpointer(store.path, objects) as ck:
+        assert ck.restore(1, strict=False).missing == ["optimizer/state"]
+    assert_same(model[0].weight, states[1]["model"]["0.weight"])
+
+
 def test_wrong_arguments_change_nothing(store):
     train(store.path, steps=2)
     before = files_of(store.path)
@@ -138,7 +163,7 @@ def test_copy(store, tmp_path):
 
     lines = run_command("copy", store.path, backup, "best").stdout.splitlines()
     assert lines[1].split()[:2] == ["2", "2"]
-    assert lines[1].endswith("main, tag:best")
+    assert lines[2:4] == ["main is now at 2", "tag:best is now at 2"]
     assert_same(ckptdb.open(backup).load(), states[2])
     report = json.loads(run_command("copy", store.path, backup, "--json").stdout)
     copies = [(s["source"], s["destination"], s["bytes_written"] > 0) for s in report["snapshots"]]

@@ -12,7 +12,7 @@ from helpers import files_of, run_command
 
 import ckptdb
 
-EVIL = "</title><script>alert(1)</script>\"'&amp;\x1b[2J{}"
+EVIL = "</title><script>alert(1)</script>\"'&amp;\x1b[2J\u202e{}"
 
 
 def run_json(*arguments):
@@ -235,10 +235,10 @@ def test_names_and_properties_stay_text(store, tmp_path):
     run_command("report", store.path, path, "--branch", EVIL)
     page = Page(path)
     assert "script" not in {tag for tag, _ in page.elements}
-    assert page.text.count(EVIL.replace("\x1b", "\\x1b")) >= 5
+    assert page.text.count(EVIL.replace("\x1b", "\\x1b").replace("\u202e", "\\u202e")) >= 5
     for arguments in (["show"], ["diff"], ["du"], ["copy", tmp_path / "copy"]):
         output = run_command(arguments[0], store.path, *arguments[1:]).stdout
-        assert "[2J" in output
+        assert "[2J\\u202e" in output
         assert "\x1b" not in output
 
 

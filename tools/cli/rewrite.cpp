@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <map>
+
 #include "ckptdb/ckptdb.hpp"
 #include "commands.hpp"
 #include "json.hpp"
@@ -27,9 +30,11 @@ void print_report(const CompactReport& report, const CompactOptions& options) {
   if (report.rewritten.empty() && report.bytes_after >= report.bytes_before) {
     fmt::print("nothing to do: the store takes {}\n", before);
   } else {
-    fmt::print("{} {}: {} to {}{} ({})\n", options.dry_run ? "would rewrite" : "rewrote",
-               counted(report.rewritten.size(), "snapshot"), before,
-               options.dry_run ? "about " : "", readable_size(needed),
+    fmt::print("{} from {} to {}{} ({})\n",
+               options.dry_run ? "the store would go"
+                               : fmt::format("rewrote {}; the store went",
+                                             counted(report.rewritten.size(), "snapshot")),
+               before, options.dry_run ? "about " : "", readable_size(needed),
                readable_share(needed, report.bytes_before));
   }
   if (!options.drop.empty()) {
@@ -42,7 +47,45 @@ void print_report(const CompactReport& report, const CompactOptions& options) {
   }
 }
 
-std::vector<CopiedSnapshot> copy_with_progress(const Arguments& arguments) {
+/// It is no error, since an earlier run may have dropped all that there was.
+void warn_of_idle_globs(const Arguments& arguments) {
+  const Store store = Store::open(arguments.store);
+  const auto heads = store.branches();
+  for (const std::string& glob : arguments.compact.drop) {
+    std::string warning;
+    const bool matches = std::ranges::any_of(heads, [&](const auto& head) {
+      try {
+        (void)store.snapshot(head.first).tree({.include = {glob}});
+        return true;
+      } catch (const Error& error) {
+        warning = error.what();
+        return false;
+      }
+    });
+    if (!matches && !warning.empty()) {
+      fmt::print(stderr, "warning: in the head, {}\n", warning);
+    }
+  }
+}
+
+/// Each branch, and each tag as "tag:NAME".
+std::map<std::string, SnapshotId> refs_of(const Store& store) {
+  auto refs = store.branches();
+  for (const SnapshotInfo& info : store.snapshots()) {
+    for (const std::string& tag : info.tags) {
+      refs["tag:" + tag] = info.id;
+    }
+  }
+  return refs;
+}
+
+struct CopyOutcome {
+  std::vector<CopiedSnapshot> snapshots;
+  std::map<std::string, SnapshotId> refs_before;
+  std::map<std::string, SnapshotId> refs_after;
+};
+
+CopyOutcome copy_with_progress(const Arguments& arguments) {
   ProgressBar bar("copying");
   const Store source = Store::open(arguments.store);
   CopyOptions options{.branch = arguments.branch, .progress = bar.callback()};
@@ -55,12 +98,15 @@ std::vector<CopiedSnapshot> copy_with_progress(const Arguments& arguments) {
   const Store destination = Store::open(
       arguments.file,
       {.mode = Mode::Append, .threads = arguments.threads, .while_waiting = bar.while_waiting()});
-  return source.copy_to(destination, options);
+  auto refs_before = refs_of(destination);
+  auto snapshots = source.copy_to(destination, options);
+  return {std::move(snapshots), std::move(refs_before), refs_of(destination)};
 }
 
 }  // namespace
 
 int run_compact(const Arguments& arguments) {
+  warn_of_idle_globs(arguments);
   const CompactReport report = compact_with_progress(arguments);
   if (arguments.json) {
     print_json({{"bytes_before", report.bytes_before},
@@ -76,38 +122,45 @@ int run_compact(const Arguments& arguments) {
 }
 
 int run_copy(const Arguments& arguments) {
-  const auto copied = copy_with_progress(arguments);
-  const Store destination = Store::open(arguments.file);
-  const auto heads = destination.branches();
-  std::map<SnapshotId, SnapshotInfo> infos;
-  for (SnapshotInfo& info : destination.snapshots()) {
-    infos[info.id] = std::move(info);
-  }
+  const auto [copied, refs_before, refs_after] = copy_with_progress(arguments);
   Json snapshots = Json::array();
-  Table table(
-      {{"FROM", Table::kRight}, {"TO", Table::kRight}, {"WRITTEN", Table::kRight}, {"REFS"}});
+  Table table({{"FROM", Table::kRight}, {"TO", Table::kRight}, {"WRITTEN", Table::kRight}});
   std::uint64_t bytes = 0;
   std::uint64_t count = 0;
+  std::uint64_t removed = 0;
   for (const auto& [from, to, written] : copied) {
-    snapshots.push_back({{"source", from}, {"destination", to}, {"bytes_written", written}});
+    snapshots.push_back({{"source", from},
+                         {"destination", to != 0 ? Json(to) : Json()},
+                         {"bytes_written", written}});
+    removed += to == 0 ? 1U : 0U;
     if (written > 0) {
-      table.add({std::to_string(from), std::to_string(to), readable_size(written),
-                 readable_refs(infos[to], heads)});
+      table.add({std::to_string(from), std::to_string(to), readable_size(written)});
       bytes += written;
       ++count;
     }
   }
+  Json moved = Json::object();
+  std::string moves;
+  for (const auto& [name, id] : refs_after) {
+    if (const auto was = refs_before.find(name); was == refs_before.end() || was->second != id) {
+      moved[name] = id;
+      moves +=
+          fmt::format("{} is now at {}{}\n", printable(name), id,
+                      was == refs_before.end() ? "" : fmt::format(", and was at {}", was->second));
+    }
+  }
   if (arguments.json) {
-    print_json({{"snapshots", snapshots}, {"bytes_written", bytes}});
+    print_json({{"snapshots", snapshots}, {"refs_moved", moved}, {"bytes_written", bytes}});
     return 0;
   }
   if (count > 0) {
     table.print();
   }
-  fmt::print("copied {} and wrote {}{}\n", counted(count, "snapshot"), readable_size(bytes),
-             count < copied.size()
-                 ? fmt::format("; the destination had {} already", copied.size() - count)
-                 : "");
+  const std::uint64_t had = copied.size() - count - removed;
+  fmt::print("{}copied {} and wrote {}{}{}\n", moves, counted(count, "snapshot"),
+             readable_size(bytes),
+             had > 0 ? fmt::format("; the destination had {} already", had) : "",
+             removed > 0 ? fmt::format("; left out {} that it has removed since", removed) : "");
   return 0;
 }
 

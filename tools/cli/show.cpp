@@ -108,9 +108,14 @@ class Excerpt {
     if (shown_[dim] < asked_[dim]) {
       parts.emplace_back("...");
     }
-    const std::string between =
-        dim + 1 == shown_.size() ? "  " : fmt::format("\n{:{}}", "", dim + 1);
-    return fmt::format("[{}]", fmt::join(parts, between));
+    const std::string new_line = fmt::format("\n{:{}}", "", dim + 1);
+    const std::size_t in_line =
+        dim + 1 == shown_.size() ? std::max<std::size_t>(1, 110 / (parts[0].size() + 2)) : 1;
+    std::string text = "[";
+    for (std::size_t at = 0; at < parts.size(); ++at) {
+      text.append(at == 0 ? "" : at % in_line == 0 ? new_line : "  ").append(parts[at]);
+    }
+    return text + "]";
   }
 
   DType dtype_;
@@ -172,6 +177,9 @@ void show_tensor(const Snapshot& snapshot, const TensorInfo& tensor,
       "{} in snapshot {}: {}, {}{}\n\n", printable(tensor.name), snapshot.info().id,
       readable_type(tensor), readable_size(size_of(tensor)),
       tensor.attributes.empty() ? "" : ", " + printable(readable_properties(tensor.attributes)));
+  if (slice) {
+    fmt::print("the slice {}:\n", cite(*slice));
+  }
   print_statistics(statistics);
   const bool is_whole = items <= (slice ? kMostValuesInText : 16);
   fmt::print("\n{}\n",

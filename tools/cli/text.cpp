@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <ctime>
 #include <utility>
 
@@ -54,7 +55,7 @@ std::string counted(std::uint64_t count, std::string_view noun) {
 }
 
 std::string readable_number(double number, int digits) {
-  return fmt::format("{:.{}g}", number, digits);
+  return std::isnan(number) ? "nan" : fmt::format("{:.{}g}", number, digits);
 }
 
 std::string readable_share(std::uint64_t part, std::uint64_t whole) {

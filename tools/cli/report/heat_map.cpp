@@ -23,6 +23,7 @@ class Shades {
         }
       }
     }
+    least_ = std::min(least_, greatest_ / 10);  // So that noise does not span all the shades.
   }
 
   [[nodiscard]] std::string of(double size) const {
@@ -35,7 +36,7 @@ class Shades {
   [[nodiscard]] std::string legend() const {
     return fmt::format(
         R"(<p class="legend">{} <i class="ramp" style="background:linear-gradient(90deg,{},{},{});">)"
-        R"(</i> {} <i class="same"></i> unchanged <i class="bad"></i> new NaN or infinity</p>)",
+        R"(</i> {} <i class="same"></i> unchanged <i class="bad"></i> new NaN or infinity. Blank: not in both.</p>)",
         readable_number(least_, 2), colour_at(0), colour_at(0.5), colour_at(1),
         readable_number(greatest_, 2));
   }

@@ -97,11 +97,13 @@ std::optional<Snapshot> unless_removed(const Store& store, const SnapshotInfo& i
 Movement measure_movement(const Store& store, const std::vector<SnapshotInfo>& line,
                           const std::vector<std::string>& globs, std::size_t most_columns,
                           ProgressBar& bar) {
-  const std::size_t count = std::min(line.size(), most_columns + 1);
+  // Equally far apart and ending at the newest, or wider columns would look like events.
+  const std::size_t gaps = std::max<std::size_t>(line.size(), 2) - 1;
+  const std::size_t stride = (gaps + most_columns - 1) / most_columns;
   std::vector<Snapshot> snapshots;
   Movement movement;
-  for (std::size_t at = 0; at < count; ++at) {
-    const SnapshotInfo& info = line[at * (line.size() - 1) / std::max<std::size_t>(count - 1, 1)];
+  for (std::size_t at = gaps % stride; at < line.size(); at += stride) {
+    const SnapshotInfo& info = line[at];
     if (auto snapshot = unless_removed(store, info)) {
       snapshots.push_back(std::move(*snapshot));
       movement.snapshots.push_back(info);

@@ -35,7 +35,7 @@ svg path { fill: none; stroke: currentColor; stroke-width: 1.5; } rect, circle {
 .c3 { color: #a866c9; } .c4 { color: #8a8f98; } .c5 { color: #b5a019; }
 .legend i { display: inline-block; width: .9em; height: .9em; margin-left: 1em; vertical-align: -.1em;
   background: currentColor; }
-.legend .ramp { width: 10em; margin: 0 .3em; } .legend i:first-child { margin-left: 0; }
+.legend .ramp { width: 10em; margin: 0 .3em; } .legend span { display: inline-block; margin: 0 1em 0 -1em; }
 .bad, .legend .bad { fill: #e5342f; background: #e5342f; } .same, .legend .same { background: var(--line); }
 .wide { overflow-x: auto; } table { border-collapse: collapse; font-size: 13px; }
 th { text-align: left; } .list { width: 100%; }
@@ -83,8 +83,8 @@ class PageWriter {
   [[nodiscard]] std::string legend() const {
     std::string html;
     for (const auto& [branch, colour] : colours_) {
-      html +=
-          fmt::format(R"(<i class="c{}"></i> <bdi>{}</bdi> )", colour % kColours, escaped(branch));
+      html += fmt::format(R"(<span><i class="c{}"></i> <bdi>{}</bdi></span> )", colour % kColours,
+                          escaped(branch));
     }
     return colours_.size() > 1 ? R"(<p class="legend">)" + html + "</p>\n" : "";
   }

@@ -116,7 +116,7 @@ class CKPTDB_API Store {
   /// and properties. It writes only what `destination` lacks, and waits as compact() does. A copy
   /// keeps its id if the destination has not reached it. A branch there moves to a copy unless its
   /// head is newer. Throws Conflict, before it writes anything, if a name is a tag in one store and
-  /// a branch in the other, and Corruption if it meets damage.
+  /// a branch in the other, and Corruption, once the others are done, if a snapshot is damaged.
   std::vector<CopiedSnapshot> copy_to(const Store& destination,
                                       const CopyOptions& options = {}) const;
   /// Where the bytes go. It reads every page table and no page. Throws Corruption if it meets

@@ -207,6 +207,11 @@ class _Plan:
     def _plan_optimizer(self, node: Node, place: str) -> None:
         names = {id(tensor): name for name, tensor in self._parameters.items()}
         live = _optimizers.names_in(node.value, node.name, names)
+        # Compaction may have dropped a part of it.
+        parts = (f"{place}/state", f"{place}/param_groups")
+        if self._stored.has(f"{place}/class") and not all(map(self._stored.has, parts)):
+            self.missing += [part for part in parts if not self._stored.has(part)]
+            return
         stored, slots = self._stored.optimizer(place)
         _optimizers.check_fits(node.value, node.name, live, stored)
         saved = {name for group in stored["param_groups"] for name in group["params"]}

@@ -83,6 +83,7 @@ struct CopyOptions {
 
 struct CopiedSnapshot {
   SnapshotId source = 0;
+  /// 0 if an earlier copy of everything brought it, and the destination has removed it since.
   SnapshotId destination = 0;
   std::uint64_t bytes_written = 0;  ///< 0 if the destination had it already.
 };
