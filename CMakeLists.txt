@@ -8,9 +8,17 @@ endif()
 
 option(CKPTDB_CLI "Build the ckptdb command" ON)
 option(CKPTDB_PYTHON "Build the Python extension" OFF)
+option(CKPTDB_OBJC "Build the Objective-C class, with GNUstep" OFF)
 option(CKPTDB_TESTS "Build the C++ tests" OFF)
 option(CKPTDB_WERROR "Treat warnings as errors" OFF)
 set(CKPTDB_SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as address,undefined")
+
+if(CKPTDB_TESTS)
+  enable_language(C)
+endif()
+if(CKPTDB_OBJC)
+  enable_language(OBJC)
+endif()
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -1,7 +1,8 @@
 set(public_headers
   ${PROJECT_SOURCE_DIR}/engine/core/include
   ${CMAKE_CURRENT_SOURCE_DIR}/cpp/include
-  ${CMAKE_CURRENT_SOURCE_DIR}/formats/include)
+  ${CMAKE_CURRENT_SOURCE_DIR}/formats/include
+  ${CMAKE_CURRENT_SOURCE_DIR}/c/include)
 
 file(GLOB cpp_sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_library(ckptdb_cpp OBJECT ${cpp_sources})
@@ -13,8 +14,14 @@ ckptdb_warnings(ckptdb_cpp)
 file(GLOB_RECURSE format_sources CONFIGURE_DEPENDS formats/*.cpp)
 add_library(ckptdb_formats OBJECT ${format_sources})
 target_include_directories(ckptdb_formats PRIVATE formats ${public_headers})
-target_link_libraries(ckptdb_formats PRIVATE fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(ckptdb_formats PRIVATE fmt::fmt nlohmann_json::nlohmann_json
+                      system::flatbuffers system::protozero system::snappy system::zip)
 ckptdb_warnings(ckptdb_formats)
+
+file(GLOB c_sources CONFIGURE_DEPENDS c/*.cpp)
+add_library(ckptdb_c OBJECT ${c_sources})
+target_include_directories(ckptdb_c PRIVATE formats ${public_headers})
+ckptdb_warnings(ckptdb_c)
 
 function(ckptdb_library name kind)
   add_library(${name} ${kind})
@@ -28,6 +35,7 @@ endfunction()
 ckptdb_library(ckptdb_static STATIC)
 
 ckptdb_library(ckptdb SHARED)
+target_link_libraries(ckptdb PRIVATE ckptdb_c)
 add_library(ckptdb::ckptdb ALIAS ckptdb)
 set_target_properties(ckptdb PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
@@ -43,6 +51,9 @@ install(EXPORT ckptdb NAMESPACE ckptdb:: FILE ckptdb-config.cmake DESTINATION ${
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ckptdb-config-version.cmake DESTINATION ${package_folder}
         COMPONENT cpp)
 
+if(CKPTDB_OBJC)
+  add_subdirectory(objc)
+endif()
 if(CKPTDB_PYTHON)
   add_subdirectory(python)
 endif()

@@ -1,11 +1,12 @@
-file(GLOB support_sources CONFIGURE_DEPENDS cpp/support/*.cpp)
-add_library(ckptdb_test_support STATIC ${support_sources} fuzz/targets.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS cpp/support/*.cpp fuzz/*targets.cpp)
+add_library(ckptdb_test_support STATIC ${support_sources})
 # Some tests go below the public API: to the parsers, and to the file-system seam.
 target_include_directories(ckptdb_test_support PUBLIC cpp ${PROJECT_SOURCE_DIR}/engine
                            ${PROJECT_SOURCE_DIR}/api/formats)
 target_link_libraries(ckptdb_test_support PUBLIC ckptdb_static fmt::fmt system::zstd Threads::Threads)
 string(COMPARE NOTEQUAL "${CKPTDB_SANITIZE}" "" is_sanitized)
-target_compile_definitions(ckptdb_test_support PUBLIC CKPTDB_SANITIZED=${is_sanitized})
+target_compile_definitions(ckptdb_test_support PUBLIC CKPTDB_SANITIZED=${is_sanitized}
+                           PRIVATE CKPTDB_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 ckptdb_warnings(ckptdb_test_support)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)
@@ -32,9 +33,24 @@ foreach(suite ${suites})
   add_test(NAME ${name} COMMAND ckptdb_tests --filenames-as-tags --warn NoAssertions "[#${name}]")
 endforeach()
 
+function(ckptdb_program_test name source library)
+  add_executable(${name} ${source})
+  set_target_properties(${name} PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF UNITY_BUILD OFF)
+  target_link_libraries(${name} PRIVATE ${library})
+  ckptdb_warnings(${name})
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in_empty_folder.sh $<TARGET_FILE:${name}>
+                                ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/ort/adamw.ckpt)
+endfunction()
+
+ckptdb_program_test(c_api_test c/c_api_test.c ckptdb::ckptdb)
+if(CKPTDB_OBJC)
+  ckptdb_program_test(objc_test objc/checkpoint_test.m ckptdb::objc)
+endif()
+
 if(NOT CKPTDB_SANITIZE)
   # Compiled here so that the linters see them; the test builds them against an installed copy.
-  file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/cpp/*.cpp)
+  file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/cpp/*.cpp
+       ${PROJECT_SOURCE_DIR}/docs/examples/c/*.c)
   add_library(ckptdb_examples OBJECT ${examples})
   set_target_properties(ckptdb_examples PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(ckptdb_examples PRIVATE ckptdb::ckptdb)

@@ -5,7 +5,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 cmake --install "$1" --component cpp --prefix "$scratch/prefix"
-if grep -rE '#include <(fmt/|lmdb|zstd|xxh|nlohmann)' "$scratch/prefix/include"; then
+if grep -rE '#include <(fmt/|lmdb|zstd|xxh|nlohmann|flatbuffers|protozero|snappy|zip)' "$scratch/prefix/include"; then
   echo "A public header includes a dependency's."
   exit 1
 fi
@@ -18,3 +18,7 @@ echo "$output"
 output=$("$scratch/build/update_in_place" "$scratch/table")
 echo "$output"
 [[ $output =~ "of 768 MB wrote "[0-9]{1,4}" kB in all; the last row trained reads back the same" ]]
+
+cmake -S "$(dirname "$0")/../docs/examples/c" -B "$scratch/build-c" -DCMAKE_PREFIX_PATH="$scratch/prefix"
+cmake --build "$scratch/build-c"
+[[ $("$scratch/build-c/write_and_read" "$scratch/from-c") == "row 100 is 1.5, 2.5" ]]

@@ -6,9 +6,18 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <map>
 
+#include "common/blob.hpp"
+#include "common/carry.hpp"
+#include "common/nodes.hpp"
 #include "huggingface/converter.hpp"
+#include "ort/converter.hpp"
+#include "paddle/converter.hpp"
 #include "safetensors/converter.hpp"
+#include "tensorflow/converter.hpp"
+#include "torch/converter.hpp"
+#include "torchsharp/converter.hpp"
 
 namespace ckptdb {
 namespace {
@@ -16,25 +25,64 @@ namespace {
 namespace fs = std::filesystem;
 using formats::Checkpoint;
 using formats::Converter;
+using formats::Match;
 using formats::Path;
 
-/// The first that accepts a path gets it.
-constexpr std::array kConverters{&formats::safetensors::kConverter,
-                                 &formats::huggingface::kConverter};
+/// The first that suits a destination gets it. A folder suits nearly any name, and so comes last.
+constexpr std::array kConverters{
+    &formats::safetensors::kConverter, &formats::torch::kConverter,
+    &formats::ort::kConverter,         &formats::torchsharp::kConverter,
+    &formats::tensorflow::kConverter,  &formats::paddle::kConverter,
+    &formats::huggingface::kConverter};
 
-const Converter& choose(const std::optional<std::string>& format, const Path& path,
-                        bool (*Converter::*accepts)(const Path&)) {
-  for (const Converter* converter : kConverters) {
-    if (format ? converter->name == *format : (converter->*accepts)(path)) {
-      return *converter;
-    }
-  }
-  const std::string known = fmt::format("{}", fmt::join(format_names(), ", "));
-  if (format) {
+std::string known_formats() { return fmt::format("{}", fmt::join(format_names(), ", ")); }
+
+const Converter& converter_named(const std::string& format) {
+  const auto* found = std::ranges::find(kConverters, format, &Converter::name);
+  if (found == kConverters.end()) {
     throw Error(ErrorCode::InvalidArgument,
-                fmt::format("there is no format {}; there are: {}", cite(*format), known));
+                fmt::format("there is no format {}; there are: {}", cite(format), known_formats()));
   }
-  formats::refuse(ErrorCode::Unsupported, path, "matches none of the known formats: {}", known);
+  return **found;
+}
+
+/// By its content, and failing that by its neighbours and name.
+const Converter& converter_of(const Path& source) {
+  std::map<Match, std::vector<std::string>> matches;
+  for (const Converter* converter : kConverters) {
+    matches[converter->recognises_source(source)].emplace_back(converter->name);
+  }
+  const auto& [match, names] = *matches.rbegin();
+  if (match == Match::No && !fs::exists(source)) {
+    throw Error("read", source, ENOENT);
+  }
+  if (match == Match::No && fs::is_directory(source)) {
+    formats::refuse(ErrorCode::NotFound, source,
+                    "holds no .safetensors file, nor a checkpoint of TensorFlow, Paddle or "
+                    "TorchSharp; name the file to import");
+  }
+  if (match == Match::No) {
+    formats::refuse(ErrorCode::Unsupported, source,
+                    "matches none of the known formats: {}; if it is one of them but damaged, "
+                    "--format will tell how",
+                    known_formats());
+  }
+  if (names.size() > 1) {
+    formats::refuse(ErrorCode::InvalidArgument, source,
+                    "is ambiguous: it could be {}; choose with --format", fmt::join(names, " or "));
+  }
+  return converter_named(names[0]);
+}
+
+const Converter& converter_for(const formats::Destination& destination) {
+  const auto* found = std::ranges::find_if(
+      kConverters, [&](const Converter* each) { return each->suits_destination(destination); });
+  if (found == kConverters.end()) {
+    formats::refuse(ErrorCode::Unsupported, destination.path,
+                    "has a name that tells none of the known formats; choose with --format from {}",
+                    known_formats());
+  }
+  return **found;
 }
 
 /// Converters use std::filesystem freely; its failures become the library's own here.
@@ -48,29 +96,53 @@ auto with_storage_errors(std::string_view action, const Work& work) {
   }
 }
 
-Checkpoint read_source(const Path& source, const ImportOptions& options) {
+Checkpoint read_source(const Path& given, const ImportOptions& options) {
   return with_storage_errors("read", [&] {
-    if (!fs::exists(source)) {
-      throw Error("read", source, ENOENT);
+    const Path absolute = fs::absolute(given);
+    const Path source = absolute.has_filename() ? absolute : absolute.parent_path();
+    if (formats::start_of_file(source, 64).starts_with("version https://git-lfs")) {
+      formats::refuse(ErrorCode::Corruption, source, formats::kLfsPointer);
     }
-    return choose(options.format, source, &Converter::recognises_source)
-        .read(fs::absolute(source), options);
+    return (options.format ? converter_named(*options.format) : converter_of(source))
+        .read(source, options);
   });
 }
 
-SnapshotInfo save_checkpoint(const Store& store, Checkpoint checkpoint, SaveOptions options) {
-  options.properties.merge(checkpoint.properties);
-  Attachments attachments = options.attachments.value_or(Attachments());
-  attachments.merge(checkpoint.attachments);
-  options.attachments = std::move(attachments);
-  return store.save(checkpoint.state, options);
+/// An optimizer joins the model of the snapshot that it follows, if it is that model's.
+void join_model(const Store& store, const Path& source, const ImportOptions& options,
+                Checkpoint& checkpoint) {
+  const SaveOptions& save = options.save;
+  const auto heads = store.branches();
+  const std::string branch = heads.contains(save.branch) ? save.branch : std::string(kMainBranch);
+  if (!save.parent && !heads.contains(branch)) {
+    return;
+  }
+  const Snapshot parent = store.snapshot(save.parent.value_or(branch));
+  const std::string key(formats::kModelKey);
+  const auto model = formats::subtree(parent, key);
+  if (auto both =
+          model ? checkpoint.beside(formats::carried_over(parent, *model, key)) : std::nullopt) {
+    checkpoint.state = std::move(*both);
+    checkpoint.properties.merge(Properties(parent.info().properties));
+    checkpoint.attachments = formats::carried_attachments(parent);
+  } else if (model && options.on_skip) {
+    options.on_skip(key, fmt::format("that of snapshot {} does not match the optimizer in {}",
+                                     parent.info().id, cite(source.native())));
+  }
 }
 
-std::string default_root(const Snapshot& snapshot) {
-  const std::string prefix = std::string(formats::kModelKey) + "/";
-  const bool has_model = std::ranges::any_of(
-      snapshot.names(), [&](const std::string& name) { return name.starts_with(prefix); });
-  return has_model ? std::string(formats::kModelKey) : "";
+SnapshotInfo save_checkpoint(const Store& store, const Path& source, Checkpoint checkpoint,
+                             const ImportOptions& options) {
+  SaveOptions save = options.save;
+  if (checkpoint.beside) {
+    store.flush();
+    join_model(store, source, options, checkpoint);
+  }
+  save.properties.merge(checkpoint.properties);
+  Attachments attachments = save.attachments.value_or(Attachments());
+  attachments.merge(checkpoint.attachments);
+  save.attachments = std::move(attachments);
+  return store.save(checkpoint.state, save);
 }
 
 }  // namespace
@@ -85,25 +157,23 @@ std::vector<std::string> format_names() {
 }
 
 SnapshotInfo import_file(const Path& source, const Store& store, const ImportOptions& options) {
-  return save_checkpoint(store, read_source(source, options), options.save);
+  return save_checkpoint(store, source, read_source(source, options), options);
 }
 
 SnapshotInfo import_file(const Path& source, const Path& store, const ImportOptions& options,
                          OpenOptions open) {
   Checkpoint checkpoint = read_source(source, options);
   open.mode = Mode::Append;
-  return save_checkpoint(Store::open(store, open), std::move(checkpoint), options.save);
+  return save_checkpoint(Store::open(store, open), source, std::move(checkpoint), options);
 }
 
 void export_file(const Snapshot& snapshot, const Path& destination, const ExportOptions& options) {
-  ExportOptions rooted = options;
-  if (!rooted.root) {
-    rooted.root = default_root(snapshot);
-  }
   with_storage_errors("write", [&] {
     const Path absolute = fs::absolute(destination);
-    choose(options.format, destination, &Converter::suits_destination)
-        .write(snapshot, absolute.has_filename() ? absolute : absolute.parent_path(), rooted);
+    const formats::Destination to{absolute.has_filename() ? absolute : absolute.parent_path(),
+                                  !absolute.has_filename() || fs::is_directory(absolute)};
+    (options.format ? converter_named(*options.format) : converter_for(to))
+        .write(snapshot, to, options);
   });
 }
 

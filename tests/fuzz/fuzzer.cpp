@@ -1,4 +1,7 @@
 // The entry points of libFuzzer. tools/fuzz names the target and the corpus in the environment.
+// With no target named, it lists them.
+
+#include <fmt/core.h>
 
 #include <cstdlib>
 
@@ -14,7 +17,13 @@ const ckptdb::test::FuzzTarget* target = nullptr;
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread.
 extern "C" int LLVMFuzzerInitialize(int* /*argc*/, char*** /*argv*/) {
   const char* name = std::getenv("CKPTDB_FUZZ_TARGET");
-  target = &ckptdb::test::fuzz_targets().at(name != nullptr ? name : "");
+  if (name == nullptr) {
+    for (const auto& entry : ckptdb::test::fuzz_targets()) {
+      fmt::print("{}\n", entry.first);
+    }
+    std::exit(0);
+  }
+  target = &ckptdb::test::fuzz_targets().at(name);
   if (const char* seed = std::getenv("CKPTDB_FUZZ_SEED")) {
     ckptdb::test::overwrite_file(seed, target->seed());
   }

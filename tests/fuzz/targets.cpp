@@ -1,228 +1,30 @@
 #include "targets.hpp"
 
-#include <array>
-
-#include "ckptdb/formats.hpp"
-#include "core/select.hpp"
-#include "format/catalog.hpp"
-#include "format/manifest.hpp"
-#include "format/segment.hpp"
-#include "format/state_tree.hpp"
-#include "format/summary.hpp"
-#include "index/open.hpp"
-#include "read/mapped_tensor.hpp"
-#include "read/stream.hpp"
-#include "safetensors/reader.hpp"
+#include "codec/bytes.hpp"
 #include "support/helpers.hpp"
 
 namespace ckptdb::test {
-namespace {
 
-using engine::ByteReader;
-using engine::ByteView;
-using engine::ByteWriter;
-using engine::File;
-using engine::FileKind;
+const FuzzTargets& fuzz_targets() {
+  static const FuzzTargets targets = [] {
+    FuzzTargets all = store_targets();
+    all.merge(foreign_targets());
+    return all;
+  }();
+  return targets;
+}
 
 const fs::path& fuzz_folder() {
   static const Scratch scratch(Scratch::kInMemory);
   return scratch.path();
 }
 
-File file_of(ByteView first, ByteView second = {}) {
-  ByteWriter content;
-  content.raw(first);
-  content.raw(second);
-  overwrite_file(fuzz_folder() / "input", content.bytes());
-  return File::open(fuzz_folder() / "input", File::Access::Read);
-}
-
-Bytes blobs_in_a_row(std::initializer_list<ByteView> blobs) {
-  ByteWriter out;
-  for (const ByteView blob : blobs) {
+Bytes blobs_in_a_row(std::initializer_list<std::span<const std::byte>> blobs) {
+  engine::ByteWriter out;
+  for (const auto blob : blobs) {
     out.blob(blob);
   }
   return out.take();
-}
-
-void fuzz_tree(ByteView input) {
-  ByteReader in(input);
-  const Value tree = engine::decode_tree(in, [](std::uint64_t) { return TensorInfo(); });
-  (void)engine::select(tree, {});
-  (void)engine::select(tree, {.root = "a", .include = {"*b"}});
-}
-
-Bytes seed_tree() {
-  const Value inner = Dict{{"b", TensorInfo()}, {7, Link{""}}, {Tagged{"t", 1.5}, Tuple{{true}}}};
-  return engine::encode_tree(Dict{{"c", Link{"a"}}, {"a", Tagged{"t", inner, BigInt{Bytes(9)}}}},
-                             [](const Value&) { return 0U; });
-}
-
-void fuzz_layer(ByteView input) {
-  ByteReader in(input);
-  const auto codec = static_cast<engine::Codec>(1 + in.varint_up_to(3));
-  Bytes page(1 + in.varint_up_to(4096));
-  engine::apply_layer(codec, in.blob(), page);
-}
-
-void fuzz_patch(ByteView input) {
-  Bytes page(4096);
-  engine::apply_layer(engine::Codec::Patch, input, page);
-}
-
-Bytes seed_patch() {
-  ByteWriter out;
-  out.raw(engine::bytes_of("\2\1\5\7\1aabb\3\4ccdd"));
-  return out.take();
-}
-
-Bytes seed_layer() {
-  ByteWriter out;
-  out.varint(3);
-  out.varint(7);
-  out.text(std::string_view("\2\4abcd\4efgh"));
-  return out.take();
-}
-
-constexpr engine::SegmentId kFuzzSegment{1, 2};
-
-/// A block of tensor records, the rest of the manifest's fields, and a segment to point into.
-void fuzz_manifest(ByteView input) {
-  static const engine::StoreFolder store =
-      engine::open_store(fuzz_folder() / "store", {.mode = Mode::Append, .threads = 1});
-  ByteReader in(input);
-  const ByteView block = in.blob();
-  const ByteView summary = in.blob();
-  const ByteView segments = in.blob();
-  overwrite_file(store.layout.segment(kFuzzSegment), input);
-
-  ByteWriter body;
-  ByteWriter directory;
-  directory.text("w");
-  directory.fixed(engine::append_section(body, block));
-  const engine::Section tensors = engine::append_section(body, directory.bytes());
-  ByteWriter fields;
-  fields.fixed(store.uuid);
-  fields.fixed(engine::ManifestSections{
-      engine::append_section(body, engine::bytes_of(std::string_view("\13\0", 2))), tensors,
-      engine::append_section(body, block), engine::append_section(body, segments)});
-  fields.raw(summary);
-  const auto snapshot = std::make_shared<const engine::PinnedSnapshot>(
-      store, SnapshotInfo(),
-      file_of(engine::encode_header(FileKind::Manifest, fields.bytes()), body.bytes()));
-  (void)error_of([&] { (void)snapshot->manifest().attachments().all(); });
-  (void)snapshot->manifest().read_segments();
-  (void)snapshot->manifest().read_tree();
-  for (const engine::TensorRecord* record : snapshot->manifest().tensors().all()) {
-    if (byte_size(record->info.dtype, record->info.shape) <= 1U << 20U) {
-      engine::stream_tensor(*snapshot, snapshot->holder_of(record->info.name), [](ByteView) {});
-      const auto mapped = engine::map_tensors(snapshot, std::array{record->info.name}, {});
-      (void)engine::hash_of(mapped[0]->bytes);
-    }
-  }
-}
-
-Bytes seed_manifest() {
-  std::vector<engine::TensorRecord> records{{{"w", "w", DType::Int16, {4, 3}, "", {{"a", 1.5}}}},
-                                            {{"x", "w", DType::Int16, {4, 3}}}};
-  records[0].boxes = {engine::make_box(DType::Int16, {0, 0}, {4, 1}),
-                      engine::make_box(DType::Int16, {0, 1}, {4, 2})};
-  ByteWriter table;
-  const engine::Section directory = engine::append_tensor_table(table, records);
-  ByteWriter summary;
-  engine::encode_summary(summary,
-                         {.branch = "b", .step = 1, .properties = {{"p", std::string("s")}}});
-  summary.varint(1);
-  return blobs_in_a_row({table.bytes().first(directory.offset), summary.bytes(), Bytes(1)});
-}
-
-/// The parts of a segment: a page table, the footer, and what every header has after its size.
-void fuzz_segment(ByteView input) {
-  ByteReader in(input);
-  const ByteView table = in.blob();
-  const ByteView footer = in.blob();
-  const ByteView header = in.blob();
-  ByteWriter out;
-  out.raw(engine::bytes_of("CKPTDB/S"));
-  out.fixed(engine::kFormatVersion);
-  out.fixed(static_cast<std::uint32_t>(32 + header.size()));
-  out.raw(header);
-  out.fixed(engine::hash_of(out.bytes()));
-  out.raw(footer);
-  out.fixed(std::uint64_t{footer.size()});
-  out.fixed(engine::hash_of(footer));
-  (void)engine::read_segment_footer(file_of(out.bytes()), kFuzzSegment);
-  ByteReader pages(table);
-  (void)engine::digest_of(engine::decode_page_table(pages));
-}
-
-Bytes seed_segment() {
-  const Bytes header = engine::encode_segment_header(kFuzzSegment);
-  const Bytes footer = engine::encode_segment_footer(std::array{engine::FooterEntry{1, 0, 8, {}}});
-  const engine::Page page{{}, {{engine::Codec::Raw, {kFuzzSegment, 0, 8}}}};
-  return blobs_in_a_row({engine::encode_page_table({&page, 1}),
-                         ByteView(footer).first(footer.size() - 24),
-                         ByteView(header).subspan(16, header.size() - 32)});
-}
-
-void fuzz_catalog(ByteView input) {
-  ByteReader in(input);
-  ByteWriter body;
-  ByteWriter fields;
-  fields.fixed(Uuid());
-  fields.fixed(in.varint());
-  fields.fixed(std::uint64_t{0});
-  fields.fixed(engine::append_section(body, in.blob()));
-  fields.fixed(engine::append_section(body, in.blob()));
-  const engine::Catalog catalog =
-      engine::CatalogFile(
-          file_of(engine::encode_header(FileKind::Catalog, fields.bytes()), body.bytes()))
-          .read();
-  (void)engine::encode_catalog(catalog);
-}
-
-Bytes seed_catalog() {
-  ByteWriter out;
-  out.varint(2);
-  out.text(std::string_view("\1\1\0\0\1\1p\3\1s\1\1t\1\1\0", 16));
-  out.blob(Bytes(2));
-  return out.take();
-}
-
-/// An index, and the one shard that it may name.
-void fuzz_safetensors(ByteView input) {
-  ByteReader in(input);
-  const ByteView header = in.blob();
-  ByteWriter shard;
-  shard.fixed(std::uint64_t{header.size()});
-  shard.raw(header);
-  shard.raw(Bytes(8));
-  overwrite_file(fuzz_folder() / "s", shard.bytes());
-  (void)error_of([&] { (void)formats::safetensors::read_weights(fuzz_folder() / "s"); });
-  overwrite_file(fuzz_folder() / "index.json", in.blob());
-  (void)formats::safetensors::read_weights(fuzz_folder() / "index.json");
-}
-
-Bytes seed_safetensors() {
-  return blobs_in_a_row(
-      {engine::bytes_of(
-           R"({"__metadata__":{"k":"v"},"w":{"dtype":"F4","shape":[4,4],"data_offsets":[0,8]}})"),
-       engine::bytes_of(R"({"weight_map":{"w":"s"}})")});
-}
-
-}  // namespace
-
-const std::map<std::string, FuzzTarget>& fuzz_targets() {
-  static const std::map<std::string, FuzzTarget> targets{
-      {"catalog", {fuzz_catalog, seed_catalog}},
-      {"layer", {fuzz_layer, seed_layer}},
-      {"manifest", {fuzz_manifest, seed_manifest}},
-      {"patch", {fuzz_patch, seed_patch}},
-      {"safetensors", {fuzz_safetensors, seed_safetensors}},
-      {"segment", {fuzz_segment, seed_segment}},
-      {"tree", {fuzz_tree, seed_tree}},
-  };
-  return targets;
 }
 
 }  // namespace ckptdb::test

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+#include <initializer_list>
 #include <map>
 #include <span>
 #include <string>
@@ -16,6 +18,16 @@ struct FuzzTarget {
   Bytes (*seed)();
 };
 
-[[nodiscard]] const std::map<std::string, FuzzTarget>& fuzz_targets();
+using FuzzTargets = std::map<std::string, FuzzTarget>;
+
+[[nodiscard]] const FuzzTargets& fuzz_targets();
+
+// For the targets themselves.
+
+[[nodiscard]] FuzzTargets store_targets();
+[[nodiscard]] FuzzTargets foreign_targets();
+[[nodiscard]] const std::filesystem::path& fuzz_folder();
+/// An input of several parts, each after its length.
+[[nodiscard]] Bytes blobs_in_a_row(std::initializer_list<std::span<const std::byte>> blobs);
 
 }  // namespace ckptdb::test

@@ -117,10 +117,11 @@ class CommandLine {
   void declare_import() {
     CLI::App& app = command("import", "Add another system's checkpoint to a store",
                             "  ckptdb import model.safetensors run\n"
-                            "  ckptdb import ./gpt2 run --tag base",
+                            "  ckptdb import ./gpt2 run --tag base\n"
+                            "  ckptdb import last.pt run --step 9000\n"
+                            "  ckptdb import checkpoints/ckpt-7 run --format tensorflow",
                             run_import);
-    app.add_option("SOURCE", arguments_.file, "A file, an index of shards, or a model's folder")
-        ->required();
+    app.add_option("SOURCE", arguments_.file, "A file, a folder, or a prefix of files")->required();
     add_store(app);
     add_format(app);
     app.add_option("--branch", arguments_.branch, "The branch to commit to (default: main)");
@@ -132,14 +133,17 @@ class CommandLine {
   void declare_export() {
     CLI::App& app = command("export", "Write a snapshot in another system's format",
                             "  ckptdb export run ./tuned-gpt2\n"
-                            "  ckptdb export run best.safetensors --at best",
+                            "  ckptdb export run best.safetensors --at best\n"
+                            "  ckptdb export run checkpoint --format ort\n"
+                            "  ckptdb export run optimizer.dat --root optimizer",
                             run_export);
     add_store(app);
-    app.add_option("DEST", arguments_.file, "A .safetensors file, its .index.json, or a new folder")
+    app.add_option("DEST", arguments_.file, "A file, a prefix of files, or a new folder")
         ->required();
     add_at(app);
     add_format(app);
-    app.add_option("--root", arguments_.root, "The subtree to export (default: model, if any)");
+    app.add_option("--root", arguments_.root,
+                   "The subtree to export (default: what the format holds)");
     add_globs(app, "--include", arguments_.include, "Only names that match");
     app.add_option("--shard-size", arguments_.shard_bytes, "The largest shard (default: 5GB)")
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))

@@ -2,9 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
+
+#include "common/nodes.hpp"
 
 namespace ckptdb::formats {
 namespace {
@@ -52,22 +55,12 @@ class Flattener {
   }
 
   void add_content(const Value& node, const std::string& name, const std::string& key) {
-    const auto add_child = [&](const Value& child, const std::string& part,
-                               const std::string& typed) {
-      add(child, child_name(name, part), name.empty() ? typed : key + "." + typed);
-    };
-    const auto* tuple = node.get_if<Tuple>();
     if (const auto* tagged = node.get_if<Tagged>()) {
       add(tagged->content, name, key);
-    } else if (const auto* dict = node.get_if<Dict>()) {
-      const auto parts = key_names(*dict);
-      for (std::size_t at = 0; at < parts.size(); ++at) {
-        const auto* text = (*dict)[at].first.get_if<std::string>();
-        add_child((*dict)[at].second, parts[at], text != nullptr ? *text : parts[at]);
-      }
-    } else if (const List* items = tuple != nullptr ? &tuple->items : node.get_if<List>()) {
-      for (std::size_t at = 0; at < items->size(); ++at) {
-        add_child((*items)[at], std::to_string(at), std::to_string(at));
+    } else if (node.is<Dict>() || sequence_in(node) != nullptr) {
+      for (const Child& child : children_in(node)) {
+        add(*child.value, child_name(name, child.part),
+            name.empty() ? child.key : key + "." + child.key);
       }
     } else {
       refuse(name, "is a value other than a tensor");
@@ -83,6 +76,15 @@ class Flattener {
 };
 
 }  // namespace
+
+Selection weights_of(const Snapshot& snapshot, const ExportOptions& options) {
+  const std::string model(kModelKey);
+  const auto is_in_model = [&](const std::string& name) { return name.starts_with(model + "/"); };
+  return {options.root                                         ? *options.root
+          : std::ranges::any_of(snapshot.names(), is_in_model) ? model
+                                                               : "",
+          options.include};
+}
 
 std::vector<FlatTensor> flatten(const Snapshot& snapshot, const Selection& selection) {
   const Value tree = snapshot.tree(selection);

@@ -12,6 +12,9 @@ struct FlatTensor {
   TensorInfo info;
 };
 
+/// What the options select. With no root, that is under "model" if the snapshot has tensors there.
+[[nodiscard]] Selection weights_of(const Snapshot& snapshot, const ExportOptions& options);
+
 /// The selected tensors, for a format that holds nothing but a flat map of them. A tied tensor is
 /// there under each of its names. Throws Unsupported for any other value but none, for a cycle,
 /// and for two paths with one key.

@@ -23,7 +23,7 @@ void StreamFile::seek(std::uint64_t offset) {
 }
 
 void StreamFile::read(std::span<std::byte> out) {
-  if (std::fread(out.data(), 1, out.size(), stream_.get()) == out.size()) {
+  if (out.empty() || std::fread(out.data(), 1, out.size(), stream_.get()) == out.size()) {
     return;
   }
   if (std::ferror(stream_.get()) != 0) {
@@ -39,18 +39,17 @@ std::string StreamFile::read_text(std::uint64_t size) {
 }
 
 void StreamFile::write(std::span<const std::byte> bytes) {
-  if (std::fwrite(bytes.data(), 1, bytes.size(), stream_.get()) != bytes.size()) {
+  if (!bytes.empty() && std::fwrite(bytes.data(), 1, bytes.size(), stream_.get()) != bytes.size()) {
     throw Error("write", path_, errno);
   }
   // Starts write-back behind large writes, so that the disk works while the next piece is read.
   if (bytes.size() >= (1U << 20U)) {
-    ::sync_file_range(::fileno(stream_.get()), 0, 0, SYNC_FILE_RANGE_WRITE);
+    ::sync_file_range(descriptor(), 0, 0, SYNC_FILE_RANGE_WRITE);
   }
 }
 
 void StreamFile::sync() {
-  if (std::fflush(stream_.get()) != 0 ||
-      (::fsync(::fileno(stream_.get())) != 0 && errno != EINVAL)) {
+  if (std::fflush(stream_.get()) != 0 || (::fsync(descriptor()) != 0 && errno != EINVAL)) {
     throw Error("write", path_, errno);
   }
 }

@@ -18,6 +18,7 @@ class StreamFile {
   [[nodiscard]] static StreamFile open(const Path& path) { return {path, "rbe"}; }
   [[nodiscard]] static StreamFile create(const Path& path) { return {path, "wbxe"}; }
 
+  [[nodiscard]] int descriptor() const { return ::fileno(stream_.get()); }
   void seek(std::uint64_t offset);
   /// Throws Corruption if the file ends first.
   void read(std::span<std::byte> out);

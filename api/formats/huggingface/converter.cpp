@@ -6,6 +6,7 @@
 #include <array>
 #include <optional>
 
+#include "common/neighbours.hpp"
 #include "safetensors/reader.hpp"
 #include "safetensors/writer.hpp"
 
@@ -80,13 +81,20 @@ Checkpoint read(const Path& folder, const ImportOptions& options) {
   return std::move(weights.checkpoint);
 }
 
+Match recognises(const Path& source) {
+  return files_ending_in(safetensors::kFileSuffix, source).empty() &&
+                 files_ending_in(safetensors::kIndexSuffix, source).empty()
+             ? Match::No
+             : Match::ByContent;
+}
+
 /// A name that suggests a file of some other format was not meant for a folder.
-bool suits(const Path& destination) {
+bool suits(const Destination& to) {
   constexpr auto kFileSuffixes = std::to_array<std::string_view>(
       {".bin", ".ckpt", ".dat", ".gguf", ".h5", ".index", ".json", ".npz", ".onnx", ".pdiparams",
        ".pdopt", ".pdparams", ".pkl", ".pt", ".pth"});
-  return fs::is_directory(destination) ||
-         std::ranges::find(kFileSuffixes, destination.extension().native()) == kFileSuffixes.end();
+  return to.is_folder ||
+         std::ranges::find(kFileSuffixes, to.path.extension().native()) == kFileSuffixes.end();
 }
 
 /// Each library looks for its weights under a name of its own.
@@ -103,7 +111,7 @@ std::string weights_name(const Snapshot& snapshot, const std::vector<std::string
              : "model.safetensors";
 }
 
-void write(const Snapshot& snapshot, const Path& destination, const ExportOptions& options) {
+void write(const Snapshot& snapshot, const Destination& to, const ExportOptions& options) {
   const std::vector<std::string> attachments = snapshot.attachments();
   const WeightsWriter weights(snapshot, options, weights_name(snapshot, attachments),
                               WeightsWriter::Layout::ShardsIfLarge);
@@ -112,7 +120,7 @@ void write(const Snapshot& snapshot, const Path& destination, const ExportOption
       refuse(ErrorCode::Unsupported, name, "is both an attachment and the name of the weights");
     }
   }
-  Staging staging(destination, Staging::Target::Folder);
+  Staging staging(to.path, Staging::Target::Folder);
   for (const std::string& name : attachments) {
     StreamFile file = staging.create(name);
     snapshot.stream_attachment(name, [&](std::span<const std::byte> piece) { file.write(piece); });
@@ -124,7 +132,6 @@ void write(const Snapshot& snapshot, const Path& destination, const ExportOption
 
 }  // namespace
 
-const Converter kConverter{
-    "huggingface", [](const Path& source) { return fs::is_directory(source); }, suits, read, write};
+const Converter kConverter{"huggingface", recognises, suits, read, write};
 
 }  // namespace ckptdb::formats::huggingface

@@ -13,17 +13,21 @@ bool has_usual_name(const Path& path) {
   return path.native().ends_with(kFileSuffix) || path.native().ends_with(kIndexSuffix);
 }
 
-bool recognises(const Path& source) {
-  return fs::is_regular_file(source) && (has_header(source) || has_usual_name(source));
+Match recognises(const Path& source) {
+  if (!fs::is_regular_file(source)) {
+    return Match::No;
+  }
+  return has_header(source) ? Match::ByContent : has_usual_name(source) ? Match::ByName : Match::No;
 }
 
 Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
   return read_weights(fs::is_directory(source) ? find_weights(source) : source).checkpoint;
 }
 
-void write(const Snapshot& snapshot, const Path& destination, const ExportOptions& options) {
+void write(const Snapshot& snapshot, const Destination& to, const ExportOptions& options) {
+  const Path& destination = to.path;
   const std::string name = destination.filename();
-  const Layout layout = fs::is_directory(destination)  ? Layout::ShardsIfLarge
+  const Layout layout = to.is_folder                   ? Layout::ShardsIfLarge
                         : name.ends_with(kIndexSuffix) ? Layout::Shards
                                                        : Layout::OneFile;
   const bool is_folder = layout == Layout::ShardsIfLarge;
@@ -42,6 +46,8 @@ void write(const Snapshot& snapshot, const Path& destination, const ExportOption
 
 }  // namespace
 
-const Converter kConverter{"safetensors", recognises, has_usual_name, read, write};
+const Converter kConverter{"safetensors", recognises,
+                           [](const Destination& to) { return has_usual_name(to.path); }, read,
+                           write};
 
 }  // namespace ckptdb::formats::safetensors

@@ -2,12 +2,14 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
+#include "common/neighbours.hpp"
 #include "common/stream_file.hpp"
 #include "safetensors/header.hpp"
 
@@ -23,8 +25,7 @@ Header read_header(const Path& path) {
   StreamFile file = StreamFile::open(path);
   const std::string start = file.read_text(kLengthBytes);
   if (start == "version ") {
-    refuse(ErrorCode::Corruption, path,
-           "is a Git LFS pointer; fetch the weights with: git lfs pull");
+    refuse(ErrorCode::Corruption, path, kLfsPointer);
   }
   std::uint64_t length = 0;
   std::memcpy(&length, start.data(), sizeof length);
@@ -93,7 +94,7 @@ void add_shards(WeightsCollector& collector, const Path& index) {
     shards.insert(entry.second);
   }
   for (const std::string& shard : shards) {
-    if (Path(shard).filename() != shard || shard.find('\0') != std::string::npos) {
+    if (!is_plain_file_name(shard)) {
       refuse(ErrorCode::Corruption, index, "names a shard outside its folder: {}", cite(shard));
     }
     Header header = read_header(index.parent_path() / shard);
@@ -114,18 +115,6 @@ void add_shards(WeightsCollector& collector, const Path& index) {
   collector.add(index, {});
 }
 
-std::set<Path> files_ending_in(std::string_view suffix, const Path& folder) {
-  std::set<Path> files;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    // macOS leaves a "._name" beside each file that it copies to a foreign disk.
-    if (name.ends_with(suffix) && !name.starts_with('.')) {
-      files.insert(entry.path());
-    }
-  }
-  return files;
-}
-
 }  // namespace
 
 bool has_header(const Path& file) {
@@ -140,7 +129,7 @@ Path find_weights(const Path& folder) {
   // The order that transformers looks in.
   for (const Path& usual :
        {folder / "model.safetensors", folder / "model.safetensors.index.json"}) {
-    if (files.contains(usual) || indexes.contains(usual)) {
+    if (std::ranges::binary_search(files, usual) || std::ranges::binary_search(indexes, usual)) {
       return usual;
     }
   }

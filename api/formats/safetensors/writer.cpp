@@ -34,7 +34,7 @@ WeightsWriter::WeightsWriter(const Snapshot& snapshot, const ExportOptions& opti
                              const std::string& name, Layout layout)
     : snapshot_(snapshot), progress_(options.progress), shards_(1) {
   std::uint64_t shard_bytes = 0;
-  for (FlatTensor& tensor : flatten(snapshot, {options.root.value_or(""), options.include})) {
+  for (FlatTensor& tensor : flatten(snapshot, weights_of(snapshot, options))) {
     const std::uint64_t size = byte_size(tensor.info.dtype, tensor.info.shape);
     if (layout != Layout::OneFile && shard_bytes > 0 && shard_bytes + size > options.shard_bytes) {
       shards_.emplace_back();

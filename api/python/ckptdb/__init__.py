@@ -9,6 +9,7 @@ import importlib as _importlib
 import typing as _typing
 from types import ModuleType as _ModuleType
 
+from ._checkpoint_state import CheckpointState
 from ._convert import export_file, import_file
 from ._core import __version__
 from ._errors import (
@@ -41,6 +42,7 @@ if _typing.TYPE_CHECKING:
     from . import transformers as transformers
 
 __all__ = [
+    "CheckpointState",
     "CompactReport",
     "ConflictError",
     "CorruptionError",

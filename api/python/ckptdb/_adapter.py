@@ -12,7 +12,7 @@ from ._errors import UnsupportedError
 if TYPE_CHECKING:
     from . import _torch
 
-_Adapted = _core.Tensor | tuple[str, Any, Any]
+Adapted = _core.Tensor | tuple[str, Any, Any]
 
 
 class Adapter:
@@ -26,7 +26,7 @@ class Adapter:
         self._array_copies: dict[tuple[Any, ...], Any] = {}
         self._torch: _torch.Describer | None = None
 
-    def __call__(self, value: Any, name: str) -> _Adapted:
+    def __call__(self, value: Any, name: str) -> Adapted:
         try:
             return self._adapt(value, name)
         except UnsupportedError as error:
@@ -58,7 +58,7 @@ class Adapter:
         if self._torch is not None:
             self._torch.release_originals()
 
-    def _adapt(self, value: Any, name: str) -> _Adapted:
+    def _adapt(self, value: Any, name: str) -> Adapted:
         if (tagged := _tags.encode(value)) is not None:
             return tagged
         if type(value) in _numpy.ARRAY_TYPES:
@@ -82,7 +82,7 @@ class Adapter:
             self._array_copies[view] = array.copy("K")
         return self._array_copies[view]
 
-    def _adapt_torch(self, value: Any, name: str) -> _Adapted | None:
+    def _adapt_torch(self, value: Any, name: str) -> Adapted | None:
         if self._torch is None:
             from . import _torch
 

@@ -18,11 +18,11 @@ def import_file(
     format: str | None = None,
     **save_options: Any,
 ) -> SnapshotInfo:
-    """Commit a safetensors file, an index of shards or a Hugging Face folder.
+    """Commit another system's checkpoint, which is a file, a folder or a prefix of files.
 
-    Its weights land under `model/`, and a folder's other small files become attachments; each file
-    that is left out gives a warning. `store` is an open store, or the path of one to open or
-    create. `save_options` are those of `Store.save`.
+    `format` is safetensors, huggingface, torch, ort, torchsharp, tensorflow or paddle; by default
+    the source decides. Whatever is left out gives a warning. `store` is an open store, or the path
+    of one to open or create. `save_options` are those of `Store.save`.
     """
     options = SaveOptions.of("import_file", save_options)
     target = store._settled() if isinstance(store, Store) else path_text(store)
@@ -40,10 +40,11 @@ def export_file(
     root: str | None = None,
     include: Globs = None,
 ) -> None:
-    """Write a snapshot's tensors as a .safetensors file, as shards, or as a Hugging Face folder.
+    """Write a snapshot in another system's format.
 
-    The name decides: `x.safetensors`, `x.safetensors.index.json`, or else a new folder. `root`
-    defaults to "model" where there is one. Nothing appears until everything has been written.
+    Without `format` the name decides, and one with no known extension is a Hugging Face folder.
+    `root` defaults to all that the format has a place for. Nothing appears until everything has
+    been written.
     """
     if not isinstance(snap, Snapshot):
         raise UnsupportedError(f"export_file takes store.snapshot(...), not {snap!r}")

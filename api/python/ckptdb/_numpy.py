@@ -36,8 +36,10 @@ def _find_dtype(name: str) -> np.dtype[Any] | None:
     return np.dtype(scalar_type) if is_dtype else None
 
 
-def describe(array: NDArray[Any]) -> _core.Tensor:
+def describe(array: NDArray[Any], like: TensorInfo | None = None) -> _core.Tensor:
+    """`like` gives it the kind and attributes of a stored tensor."""
     flags = array.flags
+    order = {} if flags.c_contiguous else dim_order_attribute(array.shape, array.strides)
     return _core.Tensor(
         _name_of(array.dtype),
         array.shape,
@@ -45,8 +47,8 @@ def describe(array: NDArray[Any]) -> _core.Tensor:
         array.strides,
         writable=flags.writeable,
         big_endian=array.dtype.byteorder == ">",
-        kind="numpy.ndarray",
-        attributes={} if flags.c_contiguous else dim_order_attribute(array.shape, array.strides),
+        kind="numpy.ndarray" if like is None else like.kind,
+        attributes=order if like is None else like.attributes,
     )
 
 

@@ -20,12 +20,14 @@ struct ImportOptions {
   std::optional<std::string> format{};  ///< If unset, the source decides.
   /// Its properties and attachments are added to the source's own, and win over them.
   SaveOptions save{};
-  /// Told of each file in a source folder that is left out, and why.
+  /// Told of what is left out, and why: a file in a source folder, or the model of an optimizer.
   std::function<void(const std::filesystem::path& file, std::string_view reason)> on_skip{};
 };
 
-/// Commits the checkpoint at `source`, with its weights under `model/`. Throws Corruption if the
-/// source is malformed, and Unsupported if it is of no known format; then nothing is committed.
+/// Commits the checkpoint at `source`, which is a file, a folder or a prefix of files. An
+/// optimizer's file joins the model of the branch's head, if it matches. Throws Corruption if the
+/// source is malformed, Unsupported if it is of no known format or holds more than data, and
+/// InvalidArgument if it could be of several; then nothing is committed.
 CKPTDB_API SnapshotInfo import_file(const std::filesystem::path& source, const Store& store,
                                     const ImportOptions& options = {});
 
@@ -35,10 +37,10 @@ CKPTDB_API SnapshotInfo import_file(const std::filesystem::path& source,
                                     const ImportOptions& options = {}, OpenOptions open = {});
 
 struct ExportOptions {
-  /// If unset: "safetensors" for a name that ends in .safetensors or .safetensors.index.json, and
-  /// "huggingface" for any other.
+  /// If unset, the destination's extension decides. A name with none that is known is a Hugging
+  /// Face folder.
   std::optional<std::string> format{};
-  std::optional<std::string> root{};   ///< If unset: "model" where there is one, else everything.
+  std::optional<std::string> root{};   ///< If unset, all that the format has a place for.
   std::vector<std::string> include{};  ///< As in Selection.
   /// A folder or an index gets shards of at most this size, or of one tensor that is larger.
   std::uint64_t shard_bytes = 5'000'000'000;
@@ -46,8 +48,8 @@ struct ExportOptions {
 };
 
 /// Writes beside `destination`, syncs, and renames. It replaces a single file, but throws Conflict
-/// for an index that exists or a folder that is not empty. Throws Unsupported, before it writes
-/// anything, for a value or a name that the format cannot hold.
+/// for one of several files that exists, or a folder that is not empty. Throws Unsupported, before
+/// it writes anything, for a value or a name that the format cannot hold.
 CKPTDB_API void export_file(const Snapshot& snapshot, const std::filesystem::path& destination,
                             const ExportOptions& options = {});
 

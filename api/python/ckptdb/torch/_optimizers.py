@@ -79,7 +79,11 @@ def load(
         is_wanted = whole or states.keys() >= set(listed)
         saved = (is_wanted and source_of(position, live, stored)) or group
         kept = {key: group[key] for key in ("params", "param_names") if key in group}
-        groups.append({k: v for k, v in saved.items() if k != "param_names"} | kept)
+        # Another system's optimizer has only some of the options.
+        lacking = {
+            key: group[key] for key in optimizer.defaults.keys() & group.keys() - saved.keys()
+        }
+        groups.append({k: v for k, v in saved.items() if k != "param_names"} | lacking | kept)
         for number, name in zip(group["params"], listed, strict=True):
             if name in states:
                 state[number] = states[name]

@@ -212,7 +212,8 @@ class _Plan:
         if self._stored.has(f"{place}/class") and not all(map(self._stored.has, parts)):
             self.missing += [part for part in parts if not self._stored.has(part)]
             return
-        stored, slots = self._stored.optimizer(place)
+        tensors = [{name: self._parameters[name] for name in group} for group in live]
+        stored, slots = self._stored.optimizer(place, tensors)
         _optimizers.check_fits(node.value, node.name, live, stored)
         saved = {name for group in stored["param_groups"] for name in group["params"]}
         listed = [name for group in live for name in group]

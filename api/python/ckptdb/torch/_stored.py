@@ -76,8 +76,13 @@ class Stored:
         self.snap._open().read([(name, adapter.describe(t, name), []) for name, t in plain])
         adapter.finish_filling()
 
-    def optimizer(self, name: str) -> tuple[Any, Callable[[list[str]], dict[str, Any]]]:
-        """All but its parameters' state, and a function that loads that: None where it has none."""
+    def optimizer(
+        self, name: str, live: list[dict[str, torch.Tensor]]
+    ) -> tuple[Any, Callable[[list[str]], dict[str, Any]]]:
+        """All but its parameters' state, and a function that loads that: None where it has none.
+
+        `live` is the parameters of each group that it will be loaded into.
+        """
         if f"{name}/class" not in self.children(name):
             raise InvalidArgumentError(
                 f"{name!r} was not saved by a Checkpointer; give it to load_state_dict instead"
@@ -91,9 +96,36 @@ class Stored:
             for key in self.snap._open().tree(under, []).keys()  # noqa: SIM118
             if key not in known
         }
+        key_of = self._by_position(name, stored, live) if stored.pop("by_position", False) else {}
 
         def slots(parameters: list[str]) -> dict[str, Any]:
-            state = self.load(under) if parameters else {}
-            return {parameter: state.get(parameter) for parameter in parameters}
+            # Another system's tensors have no kind, and would come back as arrays.
+            snap = self.snap if self.is_from_a_checkpointer else Snapshot(self.snap._open(), "torch")
+            state = snap.load(root=under) if parameters else {}
+            return {each: state.get(key_of.get(each, each)) for each in parameters}
 
         return stored, slots
+
+    def _by_position(
+        self, name: str, stored: Any, live: list[dict[str, torch.Tensor]]
+    ) -> dict[str, Any]:
+        """Gives an optimizer from a file without names the live ones, and maps them to its keys."""
+        groups = stored["param_groups"]
+        keys = [key for group in groups for key in group["params"]]
+        parameters = [item for group in live for item in group.items()]
+        if (len(groups), len(keys)) != (len(live), len(parameters)):
+            raise InvalidArgumentError(
+                f"{name!r} was saved with {len(keys)} parameters in {len(groups)} groups, "
+                f"and now has {len(parameters)} in {len(live)}; nothing was restored"
+            )
+        for key, (parameter, tensor) in zip(keys, parameters, strict=True):
+            state = _core.child_name(f"{name}/state", str(key))
+            for fields in self.snap._open().tree(state, []).tensors() if self.has(state) else ():
+                if (slot := TensorInfo._make(fields)).shape != tensor.shape:
+                    raise InvalidArgumentError(
+                        f"{slot.name!r} is {list(slot.shape)}, but {parameter!r} is in its place "
+                        f"and is {list(tensor.shape)}; nothing was restored"
+                    )
+        for group, named in zip(groups, live, strict=True):
+            group["params"] = list(named)
+        return {parameter: key for key, (parameter, _) in zip(keys, parameters, strict=True)}

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "common/blob.hpp"
+
+// Row-major bytes from tensors that lie otherwise, in bounded memory.
+
+namespace ckptdb::formats {
+
+/// Fills `out`, row-major, with a slice that has a range for every dimension.
+using SliceReader = std::function<void(const Slice& slice, std::span<std::byte> out)>;
+
+/// A ByteSource that asks for a few rectangular slices each time.
+[[nodiscard]] ByteSource by_slices(DType dtype, Shape shape, SliceReader read);
+
+/// In bytes, of a shape that byte_size() has accepted.
+[[nodiscard]] Shape row_major_steps(DType dtype, const Shape& shape);
+[[nodiscard]] Shape lengths_in(const Slice& slice);
+
+/// Items in a blob that go to memory. Steps are bytes from one item to the next.
+struct Transfer {
+  std::uint64_t item_size;
+  Shape lengths;
+  std::uint64_t from;
+  Shape from_steps;
+  std::byte* to;
+  Shape to_steps;
+};
+
+/// The items must lie within the blob.
+void gather(const Blob& blob, const Transfer& transfer);
+
+/// A view of a blob, with its `dim_order` if it is permuted. The offset and strides count items.
+/// Throws Corruption if it reaches outside.
+[[nodiscard]] Tensor strided_tensor(const Blob& blob, DType dtype, const Shape& shape,
+                                    std::uint64_t offset, const Shape& strides);
+
+}  // namespace ckptdb::formats

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/converter.hpp"
+
+namespace ckptdb::formats {
+
+/// The files of a folder whose names end so, sorted, but for hidden ones. None if it is no folder.
+[[nodiscard]] std::vector<Path> files_ending_in(std::string_view suffix, const Path& folder);
+
+/// Whether a name that comes from a file can only mean a file in the same folder.
+[[nodiscard]] bool is_plain_file_name(const std::string& name);
+
+/// Throws InvalidArgument, and asks for a choice, unless there is just one.
+[[nodiscard]] Path the_only(const std::vector<Path>& found, const Path& folder);
+
+}  // namespace ckptdb::formats

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "common/converter.hpp"
+
+// Ways into a snapshot's tree.
+
+namespace ckptdb::formats {
+
+/// What `node` holds under any tags.
+[[nodiscard]] const Value& content_of(const Value& node);
+/// The items of a list or tuple, else null.
+[[nodiscard]] const List* sequence_in(const Value& node);
+
+struct Child {
+  std::string key;   ///< As it was typed.
+  std::string part;  ///< As it stands in a name.
+  const Value* value;
+};
+
+/// Of a dict, list or tuple, through any tags. None for anything else.
+[[nodiscard]] std::vector<Child> children_in(const Value& node);
+/// The value of a dict's string key, or null.
+[[nodiscard]] const Value* entry_in(const Value& node, std::string_view key);
+
+/// The same tree with what each link leads to in its place. Throws Unsupported for a cycle.
+[[nodiscard]] Value without_links(const Value& tree);
+/// Nothing if it has no node of that name.
+[[nodiscard]] std::optional<Value> subtree(const Snapshot& snapshot, std::string_view root);
+
+/// A bool, an integer, a float, or a tensor or NumPy scalar that is one of those.
+[[nodiscard]] std::optional<double> number_of(const Snapshot& snapshot, const Value& node);
+
+/// The same containers and tags, with `replace(child, its name)` for each child.
+template <typename Replace>
+Value with_children(const Value& node, const std::string& name, const Replace& replace) {
+  if (const auto* tagged = node.get_if<Tagged>()) {
+    return Tagged{tagged->tag, replace(tagged->content, name), tagged->extra};
+  }
+  List items;
+  for (const Child& child : children_in(node)) {
+    items.push_back(replace(*child.value, child_name(name, child.part)));
+  }
+  if (const auto* dict = node.get_if<Dict>()) {
+    Dict entries = *dict;
+    for (std::size_t at = 0; at < entries.size(); ++at) {
+      entries[at].second = items[at];
+    }
+    return entries;
+  }
+  return node.is<Tuple>()  ? Tuple{std::move(items)}
+         : node.is<List>() ? Value(std::move(items))
+                           : node;
+}
+
+template <typename T>
+[[nodiscard]] const T* property_in(const Properties& properties, std::string_view name) {
+  const auto found = properties.find(name);
+  return found != properties.end() ? std::get_if<T>(&found->second) : nullptr;
+}
+
+}  // namespace ckptdb::formats

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/converter.hpp"
+
+namespace ckptdb::formats::ort {
+
+/// What a snapshot becomes in ONNX Runtime's terms.
+struct Contents {
+  struct Named {
+    std::string name;
+    TensorInfo tensor;
+    bool is_zeros = false;  ///< It only has the dtype and shape of `tensor`.
+  };
+  struct State {
+    std::string parameter;
+    std::vector<Named> momentums;
+  };
+  struct Group {
+    std::int64_t step = 0;
+    float initial_rate = 0;
+    std::vector<State> states{};
+  };
+
+  /// With a root or globs, it has no optimizer. Throws Unsupported for what the format cannot hold.
+  Contents(const Snapshot& snapshot, const ExportOptions& options);
+
+  std::vector<Named> trainable;
+  std::vector<Named> frozen;
+  bool is_nominal = false;
+  std::optional<Group> optimizer;
+};
+
+}  // namespace ckptdb::formats::ort

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "pickle/reader.hpp"
+
+namespace ckptdb::formats::torch {
+
+/// Whether it is one of PyTorch's names that TensorMaker knows.
+[[nodiscard]] bool is_torch_name(std::string_view name);
+/// Whether the object is a call that makes a tensor.
+[[nodiscard]] bool makes_tensor(const pickle::Object& object);
+
+/// What a pickle says of a storage that lies outside it.
+struct StorageId {
+  std::string key;
+  DType dtype;  ///< UInt8 if it has none.
+  std::uint64_t bytes;
+
+  StorageId(const pickle::Pickle& pickle, const pickle::Object& persistent);
+};
+
+/// Gives PyTorch's tensors, sizes, dtypes and devices the form that a save from Python would.
+class TensorMaker {
+ public:
+  /// `storages` has each key. Both must outlive this.
+  TensorMaker(const pickle::Pickle& pickle, const std::map<std::string, Blob>& storages)
+      : pickle_(pickle), storages_(storages) {}
+
+  /// Nothing if the object is none of those.
+  [[nodiscard]] std::optional<Value> make(const pickle::Object& object);
+
+ private:
+  using View = std::tuple<std::string, DType, std::uint64_t, Shape, Shape, std::string, bool>;
+
+  struct Role {
+    bool is_parameter = false;
+    bool requires_grad = false;
+  };
+
+  Value rebuild(const std::string& function, const pickle::Object& arguments,
+                std::optional<Role> role, int depth);
+  Value part(const pickle::Object& call, int depth);
+  Value dense(const pickle::Object& arguments, std::optional<DType> dtype, Role role);
+  Value sparse(const pickle::Object& arguments, Role role, int depth);
+  Value quantized(const pickle::Object& arguments, int depth);
+
+  const pickle::Pickle& pickle_;
+  const std::map<std::string, Blob>& storages_;
+  std::map<View, Value> views_;  ///< One node for each, which makes them ties.
+};
+
+}  // namespace ckptdb::formats::torch

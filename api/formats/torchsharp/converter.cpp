@@ -1,0 +1,128 @@
+#include "torchsharp/converter.hpp"
+
+#include <array>
+
+#include "common/flat_tensors.hpp"
+#include "common/neighbours.hpp"
+#include "torchsharp/optimizer_reader.hpp"
+#include "torchsharp/optimizer_writer.hpp"
+#include "torchsharp/tensors.hpp"
+
+namespace ckptdb::formats::torchsharp {
+namespace {
+
+constexpr std::string_view kSuffix = ".dat";
+
+template <typename Read>
+auto read_whole(const Path& file, std::string_view as, const Read& read) {
+  return about_file(file, as, [&] {
+    Cursor in(Blob::of_file(file));
+    auto content = read(in);
+    in.expect_end();
+    return content;
+  });
+}
+
+bool is_optimizer(const Path& file) { return OptimizerFile::starts(start_of_file(file, 16)); }
+
+OptimizerFile optimizer_in(const Path& file) {
+  return read_whole(file, "a TorchSharp optimizer", [](Cursor& in) { return OptimizerFile(in); });
+}
+
+Value with_optimizer(const Value& model, const OptimizerFile& optimizer,
+                     std::optional<List> names) {
+  return Dict{{std::string(kModelKey), model},
+              {std::string(kOptimizerKey), optimizer.tree(std::move(names))}};
+}
+
+/// These have no magic number, so a file is what it can be read as, to its last byte.
+Checkpoint read_file(const Path& file) {
+  if (is_optimizer(file)) {
+    const OptimizerFile optimizer = optimizer_in(file);
+    const auto beside = [optimizer](const Value& model) -> std::optional<Value> {
+      auto names = optimizer.names_in(model);
+      return names ? std::optional(with_optimizer(model, optimizer, std::move(names)))
+                   : std::nullopt;
+    };
+    return {.state = Dict{{std::string(kOptimizerKey), optimizer.tree(std::nullopt)}},
+            .beside = beside};
+  }
+  try {
+    return {Dict{
+        {std::string(kModelKey), read_whole(file, "a TorchSharp state dict", read_state_dict)}}};
+  } catch (const Error& as_state_dict) {
+    try {
+      return {
+          Dict{{std::string(kLoneTensorKey), read_whole(file, "a single tensor", read_tensor)}}};
+    } catch (const Error& as_tensor) {
+      if (as_tensor.code() == ErrorCode::Storage) {
+        throw;
+      }
+      const std::string second = as_tensor.what();
+      throw Error(ErrorCode::Corruption, fmt::format("{}; and it{}", as_state_dict.what(),
+                                                     second.substr(cite(file.native()).size())));
+    }
+  }
+}
+
+Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
+  if (!std::filesystem::is_directory(source)) {
+    return read_file(source);
+  }
+  std::array<std::vector<Path>, 2> files;
+  for (const Path& file : files_ending_in(kSuffix, source)) {
+    files.at(is_optimizer(file) ? 1 : 0).push_back(file);
+  }
+  const Checkpoint checkpoint = read_file(the_only(files[0], source));
+  const Value* model = entry_in(checkpoint.state, kModelKey);
+  if (files[1].empty() || model == nullptr) {
+    return checkpoint;
+  }
+  const OptimizerFile optimizer = optimizer_in(the_only(files[1], source));
+  return {with_optimizer(*model, optimizer, optimizer.names_in(*model))};
+}
+
+Match recognises(const Path& source) {
+  if (!std::filesystem::is_regular_file(source)) {
+    return files_ending_in(kSuffix, source).empty() ? Match::No : Match::ByName;
+  }
+  try {
+    (void)read_file(source);
+    return Match::ByContent;
+  } catch (const Error&) {
+    return source.extension() == kSuffix || is_optimizer(source) ? Match::ByName : Match::No;
+  }
+}
+
+void write(const Snapshot& snapshot, const Destination& destination, const ExportOptions& options) {
+  Selection selection = weights_of(snapshot, options);
+  const auto top = children_in(snapshot.tree());
+  if (!options.root && top.size() == 1 &&
+      (top[0].key == kOptimizerKey || top[0].key == kLoneTensorKey)) {
+    selection.root = top[0].key;
+  }
+  const Value tree = snapshot.tree(selection);
+  std::vector files{OutputFile(destination.path.filename())};
+  if (const auto* tensor = tree.get_if<TensorInfo>()) {
+    write_tensor(files[0], *tensor);
+  } else if (StoredOptimizer::is_one(tree)) {
+    write_optimizer(snapshot, StoredOptimizer(snapshot, tree, selection.root), files[0]);
+  } else {
+    const auto tensors = flatten(snapshot, selection);
+    write_count(files[0], tensors.size());
+    for (const auto& [key, info] : tensors) {
+      write_string(files[0], key);
+      write_tensor(files[0], info);
+    }
+  }
+  write_files(snapshot, files, destination.path.parent_path(), false, options.progress);
+}
+
+}  // namespace
+
+const Converter kConverter{
+    "torchsharp", recognises,
+    [](const Destination& to) { return !to.is_folder && to.path.extension() == kSuffix; }, read,
+    write};
+
+}  // namespace ckptdb::formats::torchsharp

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "common/blob.hpp"
+#include "common/output_plan.hpp"
+
+// What all of TorchSharp's files are made of.
+
+namespace ckptdb::formats::torchsharp {
+
+[[nodiscard]] std::string read_string(Cursor& in);
+[[nodiscard]] Tensor read_tensor(Cursor& in);
+[[nodiscard]] Dict read_state_dict(Cursor& in);
+
+void write_count(OutputFile& out, std::uint64_t count);
+void write_string(OutputFile& out, std::string_view text);
+/// All of a tensor but its data. Throws Unsupported for a dtype that TorchSharp lacks.
+void write_tensor_header(OutputFile& out, const TensorInfo& tensor);
+void write_tensor(OutputFile& out, const TensorInfo& tensor);
+
+}  // namespace ckptdb::formats::torchsharp

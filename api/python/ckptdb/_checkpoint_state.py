@@ -1,0 +1,214 @@
+"""ONNX Runtime's CheckpointState, over a store."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core, _numpy, _store
+from ._adapter import Adapted, Adapter
+from ._arguments import PathArgument, SaveOptions, path_text, properties_of
+from ._convert import import_file
+from ._errors import InvalidArgumentError, NotFoundError, UnsupportedError
+from ._layout import TensorInfo
+from ._snapshot import Snapshot
+
+_Item = TypeVar("_Item")
+
+
+class Parameter:
+    """A parameter of a CheckpointState."""
+
+    def __init__(
+        self, name: str, holder: dict[str, Any], info: TensorInfo, grad: Any, requires_grad: bool
+    ) -> None:
+        self._name = name
+        self._holder = holder
+        self._info = info
+        self._grad: NDArray[Any] | None = grad
+        self._requires_grad = requires_grad
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def data(self) -> NDArray[Any]:
+        """The state's own array. What is assigned is copied, and needs the same dtype and shape."""
+        array: NDArray[Any] = self._holder[self._name]
+        return array
+
+    @data.setter
+    def data(self, value: NDArray[Any]) -> None:
+        if not isinstance(value, np.ndarray):
+            raise UnsupportedError(f"{self._name!r} takes an array, not a {type(value).__name__}")
+        is_nominal = "nominal" in self._info.attributes
+        if value.dtype != self.data.dtype or (value.shape != self.data.shape and not is_nominal):
+            raise InvalidArgumentError(
+                f"{self._name!r} is {self.data.dtype} {list(self.data.shape)}, "
+                f"not {value.dtype} {list(value.shape)}"
+            )
+        if is_nominal:
+            self._holder[self._name] = value.copy()
+            del self._info.attributes["nominal"]
+        else:
+            self.data[...] = value
+
+    @property
+    def grad(self) -> NDArray[Any] | None:
+        """None unless the snapshot was saved with gradients."""
+        return self._grad
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._requires_grad
+
+    def __repr__(self) -> str:
+        return f"Parameter(name={self._name}, requires_grad={self._requires_grad})"
+
+
+class _Named(Generic[_Item]):
+    """Iterates over (name, value) pairs, as ONNX Runtime's collections do."""
+
+    _noun: str
+
+    def __init__(self, items: dict[str, _Item]) -> None:
+        self._items = items
+
+    def __getitem__(self, name: str) -> _Item:
+        if name not in self._items:
+            raise NotFoundError(f"there is no {self._noun} {name!r}")
+        return self._items[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._items
+
+    def __iter__(self) -> Iterator[tuple[str, _Item]]:
+        return iter(list(self._items.items()))
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(list(self._items))
+
+
+class Parameters(_Named[Parameter]):
+    _noun = "parameter"
+
+    def __setitem__(self, name: str, value: NDArray[Any]) -> None:
+        self[name].data = value
+
+
+class Properties(_Named[Any]):
+    _noun = "property"
+
+    def __setitem__(self, name: str, value: int | float | str) -> None:
+        checked = properties_of({name: value})[name]
+        if isinstance(checked, list):
+            raise UnsupportedError(f"the property {name!r} must be an int, a float or a string")
+        self._items[name] = checked
+
+
+class _AsTheyWere(Adapter):
+    """Saves each array with the kind and attributes that it was loaded from."""
+
+    def __init__(self, infos: dict[str, TensorInfo]) -> None:
+        super().__init__(to_fill=False)
+        self._infos = infos
+
+    def __call__(self, value: Any, name: str) -> Adapted:
+        if isinstance(value, np.ndarray) and name in self._infos:
+            return _numpy.describe(value, like=self._infos[name])
+        return super().__call__(value, name)
+
+
+class CheckpointState:
+    """A checkpoint in memory, with the calls of `onnxruntime.training.api.CheckpointState`.
+
+    Its parameters are the tensors of the snapshot's `model`, or else of its top level.
+    """
+
+    def __init__(self, snap: Snapshot) -> None:
+        """Use `load_checkpoint`."""
+        self._state = snap.load()
+        if not isinstance(self._state, dict):
+            raise UnsupportedError(f"snapshot {snap.info.id} is not a dict, so has no parameters")
+        self._infos = {name: TensorInfo._make(snap._open().tensor(name)) for name in snap.names()}
+        self._step = snap.info.step
+        self._attachments = dict(snap.attachments)
+        self._parameters = Parameters(self._find_parameters())
+        self._properties = Properties(dict(snap.info.properties))
+
+    @classmethod
+    def load_checkpoint(cls, checkpoint_uri: PathArgument) -> "CheckpointState":
+        """Read the head of a store's main branch, or an ONNX Runtime checkpoint file."""
+        if not os.path.isfile(path_text(checkpoint_uri)):
+            return cls._of_store(checkpoint_uri)
+        with tempfile.TemporaryDirectory(prefix="ckptdb-") as folder:
+            import_file(checkpoint_uri, folder, format="ort")
+            return cls._of_store(folder)
+
+    @classmethod
+    def save_checkpoint(
+        cls,
+        state: "CheckpointState",
+        checkpoint_uri: PathArgument,
+        include_optimizer_state: bool = False,
+    ) -> None:
+        """Commit to a store, which is created if need be. Only what its head lacks is written."""
+        if not isinstance(state, CheckpointState):
+            raise UnsupportedError(f"save_checkpoint takes a ckptdb.CheckpointState, not {state!r}")
+        if os.path.isfile(path := path_text(checkpoint_uri)):
+            raise InvalidArgumentError(
+                f"{path!r} is a file, and a store is a folder; save under another name, "
+                'and use export_file(..., format="ort") where a file is needed'
+            )
+        kept = {
+            key: value
+            for key, value in state._state.items()
+            if include_optimizer_state or key != "optimizer"
+        }
+        options = SaveOptions(
+            step=state._step, properties=dict(state.properties), attachments=state._attachments
+        )
+        with _store.open(path, "a") as store:
+            store._settled().save(kept, _AsTheyWere(state._infos), options.native)
+
+    @property
+    def parameters(self) -> Parameters:
+        return self._parameters
+
+    @property
+    def properties(self) -> Properties:
+        return self._properties
+
+    @classmethod
+    def _of_store(cls, path: PathArgument) -> "CheckpointState":
+        with _store.open(path, framework="numpy") as store, store.snapshot() as snap:
+            return cls(snap)
+
+    def _find_parameters(self) -> dict[str, Parameter]:
+        root = "model" if isinstance(self._state.get("model"), dict) else ""
+        holder = self._state[root] if root else self._state
+        infos = {
+            key: self._infos[name]
+            for key in holder
+            if isinstance(key, str) and (name := _core.child_name(root, key)) in self._infos
+        }
+        grads = self._state.get("grad") if root else None
+        # Among tensors that say, one that does not is a buffer. A plain state_dict never says.
+        any_says = any("requires_grad" in info.attributes for info in infos.values())
+        return {
+            key: Parameter(
+                key,
+                holder,
+                info,
+                grads.get(key) if isinstance(grads, dict) else None,
+                info.attributes.get("requires_grad", not any_says and "float" in info.dtype),
+            )
+            for key, info in infos.items()
+        }
