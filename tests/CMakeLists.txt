@@ -45,6 +45,7 @@ endfunction()
 ckptdb_program_test(c_api_test c/c_api_test.c ckptdb::ckptdb)
 if(CKPTDB_OBJC)
   ckptdb_program_test(objc_test objc/checkpoint_test.m ckptdb::objc)
+  set_target_properties(objc_test PROPERTIES LINKER_LANGUAGE C)
 endif()
 
 if(NOT CKPTDB_SANITIZE)

@@ -8,7 +8,8 @@ execute_process(COMMAND ${GNUSTEP_CONFIG} --variable=GNUSTEP_SYSTEM_HEADERS
 
 add_library(ckptdb_objc SHARED CKPTCheckpoint.m)
 add_library(ckptdb::objc ALIAS ckptdb_objc)
-set_target_properties(ckptdb_objc PROPERTIES EXPORT_NAME objc INSTALL_RPATH $ORIGIN
+# CMake knows no soname or run path for Objective-C on Linux, so it links this as C++.
+set_target_properties(ckptdb_objc PROPERTIES LINKER_LANGUAGE CXX EXPORT_NAME objc INSTALL_RPATH $ORIGIN
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_include_directories(ckptdb_objc PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -70,7 +70,10 @@ def trains_on(kind, original, exported):
     """The export is the original with head.bias set to 7, in every way that training can tell."""
     models = make_artifacts(kind)
     expected, found = map(CheckpointState.load_checkpoint, (original, exported))
+    # ONNX Runtime crashes if a parameter is set before its state has a module.
+    module = Module(models / "training_model.onnx", expected)
     expected.parameters["head.bias"] = np.full(2, 7, np.float32)
+    del module
     assert dict(found.properties) == dict(expected.properties)
     assert not found.parameters["body.weight"].requires_grad
     np.testing.assert_equal(values_of(found), values_of(expected))

@@ -101,10 +101,20 @@ def runs_and_tunes(prefix):
     """The export has 7 for the bias of its head, which started at 0."""
     net = paddle.jit.load(prefix)
     np.testing.assert_allclose(net(INPUT).numpy(), make()(INPUT).numpy() + 7, rtol=1e-6)
+    if not paddle.framework.use_pir_api():
+        return  # Paddle 3 finds no gradients through a .pdmodel, even one that it has just written.
     before = float(net(INPUT).square().mean())
     net.train()
     step(net, paddle.optimizer.SGD(0.01, parameters=net.parameters()))
     assert float(net(INPUT).square().mean()) < before
+
+
+def reads_separate(folder):
+    """jit.load cannot load separate parameters, even those that jit.save has just written."""
+    assert np.array(paddle.load(f"{folder}/linear_1.b_0")).tolist() == [7, 7]
+    np.testing.assert_equal(
+        np.array(paddle.load(f"{folder}/linear_0.w_0")), make().body.weight.numpy()
+    )
 
 
 def resumes(original, exported):

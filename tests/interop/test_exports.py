@@ -78,10 +78,10 @@ def test_paddle_runs_and_tunes_a_program(through_a_store, program, source):
     )
 
 
-def test_paddle_runs_and_tunes_separate_parameters(through_a_store):
+def test_paddle_reads_separate_parameters(through_a_store):
     source = FIXTURES / "paddle/json/separate"
     exported = through_a_store(source, "paddle", edit="model/linear_1.b_0", to="out/")
-    call("paddle", "runs_and_tunes", exported)
+    call("paddle", "reads_separate", exported)
 
 
 def test_paddle_resumes(through_a_store):

@@ -32,17 +32,20 @@ static BOOL HasTensor(const char* ref, const char* name) {
   return found;
 }
 
-static NSArray* TemporaryFiles(void) {
-  NSArray* all = [[NSFileManager defaultManager] contentsOfDirectoryAtPath:NSTemporaryDirectory()
-                                                                     error:NULL];
-  return [all
-      filteredArrayUsingPredicate:[NSPredicate predicateWithFormat:@"SELF BEGINSWITH 'ckptdb-'"]];
+static int TemporaryStores(void) {
+  int count = 0;
+  for (NSString* name in
+       [[NSFileManager defaultManager] contentsOfDirectoryAtPath:NSTemporaryDirectory()
+                                                           error:NULL]) {
+    count += [name hasPrefix:@"ckptdb-"] ? 1 : 0;
+  }
+  return count;
 }
 
 static void MoveAFileIntoAStore(NSString* file, NSString* note) {
   NSError* error = nil;
   ORTCheckpoint* checkpoint = [[ORTCheckpoint alloc] initWithPath:file error:&error];
-  CHECK(checkpoint != nil && [TemporaryFiles() count] == 1);
+  CHECK(checkpoint != nil && TemporaryStores() == 1);
   CHECK([checkpoint getIntPropertyWithName:@"epoch" error:&error] == 3);
   CHECK([checkpoint addIntPropertyWithName:@"epoch" value:INT64_MAX error:&error]);
   CHECK([checkpoint addFloatPropertyWithName:@"rate" value:0.1F error:&error]);
@@ -51,7 +54,7 @@ static void MoveAFileIntoAStore(NSString* file, NSString* note) {
   CHECK([checkpoint saveCheckpointToPath:@"store" withOptimizerState:NO error:&error]);
   CHECK(error == nil);
   [checkpoint release];
-  CHECK([TemporaryFiles() count] == 0);
+  CHECK(TemporaryStores() == 0);
   CHECK(HasTensor("1", "optimizer/state/head.weight/exp_avg"));
   CHECK(!HasTensor("2", "optimizer/state/head.weight/exp_avg") &&
         HasTensor("2", "model/head.weight"));
@@ -84,7 +87,7 @@ static void FailToOpen(void) {
   CHECK(Is(error, CKPTDB_CORRUPTION, @"catalog"));
   CHECK([[ORTCheckpoint alloc] initWithPath:@"" error:&error] == nil);
   CHECK(Is(error, CKPTDB_INVALID_ARGUMENT, @"path"));
-  CHECK([TemporaryFiles() count] == 0);
+  CHECK(TemporaryStores() == 0);
 }
 
 int main(int count, char** arguments) {

@@ -108,6 +108,9 @@ def test_a_run_goes_in_and_out(store, tmp_path):
 def test_a_nested_state(tmp_path):
     with ckptdb.open(tmp_path / "store", "a", framework="torch") as store:
         state = imported(store, HERE / "nested.pdparams").load()
+        ckptdb.export_file(store.snapshot(), tmp_path / "out.pdparams")
+        again = imported(store, tmp_path / "out.pdparams").load()
+    assert_same(again, state | {"net": dict(state["net"])})
     assert state["epoch"] == 3
     assert_same(state["more"][0], torch.tensor([1.5, -2.5]).bfloat16())
     assert state["more"][1][1] == "text"

@@ -1,5 +1,7 @@
 #include "paddle/state_writer.hpp"
 
+#include <algorithm>
+
 #include "common/flat_tensors.hpp"
 #include "common/nodes.hpp"
 #include "paddle/state_reader.hpp"
@@ -14,15 +16,10 @@ std::string variable_of(const TensorInfo& tensor, const std::string& otherwise) 
 }
 
 Value as_numpy_has_it(const Value& node) {
-  if (const auto* dict = node.get_if<Dict>()) {
-    Dict entries = *dict;
-    for (auto& entry : entries) {
-      entry.second = as_numpy_has_it(entry.second);
-    }
-    return entries;
-  }
   if (!node.is<TensorInfo>()) {
-    return node;
+    return with_children(node, "", [](const Value& child, const std::string& /*name*/) {
+      return as_numpy_has_it(child);
+    });
   }
   TensorInfo tensor = *node.get_if<TensorInfo>();
   if (tensor.dtype == DType::UInt16 || tensor.dtype == DType::UInt32 ||
@@ -47,8 +44,15 @@ void write_state_dict(Dict entries, OutputFile& out) {
 }  // namespace
 
 void write_parameters(const Snapshot& snapshot, const ExportOptions& options, OutputFile& out) {
+  const Selection selection = weights_of(snapshot, options);
+  const Value tree = snapshot.tree(selection);
+  const auto is_tensor = [](const Child& child) { return child.value->is<TensorInfo>(); };
+  if (selection.root.empty() && !std::ranges::all_of(children_in(tree), is_tensor)) {
+    pickle::write_pickle(as_numpy_has_it(without_links(tree)), out);
+    return;
+  }
   Dict entries;
-  for (const auto& [key, tensor] : flatten(snapshot, weights_of(snapshot, options))) {
+  for (const auto& [key, tensor] : flatten(snapshot, selection)) {
     entries.emplace_back(key, tensor);
   }
   write_state_dict(std::move(entries), out);

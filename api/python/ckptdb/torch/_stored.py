@@ -100,7 +100,9 @@ class Stored:
 
         def slots(parameters: list[str]) -> dict[str, Any]:
             # Another system's tensors have no kind, and would come back as arrays.
-            snap = self.snap if self.is_from_a_checkpointer else Snapshot(self.snap._open(), "torch")
+            snap = (
+                self.snap if self.is_from_a_checkpointer else Snapshot(self.snap._open(), "torch")
+            )
             state = snap.load(root=under) if parameters else {}
             return {each: state.get(key_of.get(each, each)) for each in parameters}
 
