@@ -58,7 +58,8 @@ const Converter& converter_of(const Path& source) {
   }
   if (match == Match::No && fs::is_directory(source)) {
     formats::refuse(ErrorCode::NotFound, source,
-                    "holds no .safetensors file, nor a checkpoint of TensorFlow, Paddle or "
+                    "holds no .safetensors file or pytorch_model.bin, nor a checkpoint of "
+                    "TensorFlow, Paddle or "
                     "TorchSharp; name the file to import");
   }
   if (match == Match::No) {
@@ -167,13 +168,16 @@ SnapshotInfo import_file(const Path& source, const Path& store, const ImportOpti
   return save_checkpoint(Store::open(store, open), source, std::move(checkpoint), options);
 }
 
-void export_file(const Snapshot& snapshot, const Path& destination, const ExportOptions& options) {
-  with_storage_errors("write", [&] {
+std::string export_file(const Snapshot& snapshot, const Path& destination,
+                        const ExportOptions& options) {
+  return with_storage_errors("write", [&] {
     const Path absolute = fs::absolute(destination);
     const formats::Destination to{absolute.has_filename() ? absolute : absolute.parent_path(),
                                   !absolute.has_filename() || fs::is_directory(absolute)};
-    (options.format ? converter_named(*options.format) : converter_for(to))
-        .write(snapshot, to, options);
+    const Converter& converter =
+        options.format ? converter_named(*options.format) : converter_for(to);
+    converter.write(snapshot, to, options);
+    return std::string(converter.name);
   });
 }
 

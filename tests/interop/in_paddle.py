@@ -82,6 +82,8 @@ def write_programs(folder):
     paddle.jit.save(make(NetWithProperties), f"{folder}/combined/net", combine_params=True)
     if paddle.framework.use_pir_api():
         paddle.jit.save(make(), f"{folder}/separate/net", SPEC, separate_parameters=True)
+        sequences = [InputSpec([None, 5, 3], "float32", "x")]
+        paddle.jit.save(paddle.nn.LSTM(3, 2), f"{folder}/recurrent/net", sequences)
 
 
 def write(folder):

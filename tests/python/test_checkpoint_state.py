@@ -103,3 +103,11 @@ def test_wrong_paths(state, tmp_path):
     with pytest.raises(ValueError, match="is a file"):
         CheckpointState.save_checkpoint(state, tmp_path / "file")
     assert (tmp_path / "file").read_text() == "not a checkpoint"
+
+
+def test_nested_keys_are_joined(store):
+    store.save({"state_dict": {"a": {"b": np.zeros(1)}}, "optimizer_states": [np.ones(1)]})
+    state = CheckpointState.load_checkpoint(store.path)
+    state.parameters["a.b"] = np.full(1, 7.0)
+    CheckpointState.save_checkpoint(state, store.path)
+    assert_same(store.load(), {"state_dict": {"a": {"b": np.full(1, 7.0)}}})

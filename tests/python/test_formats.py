@@ -40,3 +40,11 @@ def test_weights_pass_through_every_format(tmp_path, format):
     run_command("import", tmp_path / "out", tmp_path / "b")
     run_command("export", tmp_path / "b", tmp_path / "out.safetensors")
     assert bits_of(load_file(tmp_path / "out.safetensors")) == noted("ort/adamw.npz")
+
+
+@pytest.mark.parametrize("format", ["ort", "torchsharp"])
+def test_a_file_is_not_written_where_a_folder_was_asked_for(store, tmp_path, format):
+    store.save({"w": np.ones(2)})
+    refusal = run_command("export", store.path, f"{tmp_path}/out/", "--format", format, status=1)
+    assert "is a folder" in refusal.stderr
+    assert "as huggingface" in run_command("export", store.path, f"{tmp_path}/out/").stdout

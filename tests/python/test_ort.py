@@ -125,3 +125,8 @@ def test_what_it_cannot_hold_is_refused(store, tmp_path, state, properties, caus
 def test_a_truncated_file_is_refused(tmp_path):
     file = shutil.copy(FIXTURES / "ort/adamw.ckpt", tmp_path / "cut.ckpt")
     assert_truncations_refused(file, file, tmp_path, "ort")
+
+
+def test_a_plain_state_dict_trains_all_but_its_statistics(store, tmp_path):
+    snap = store.snapshot(store.save({"model": torch.nn.BatchNorm1d(2).state_dict()}))
+    assert trainable_in(through_a_file(store, snap, tmp_path)) == {"model/weight", "model/bias"}

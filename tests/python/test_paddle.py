@@ -162,3 +162,17 @@ def test_damaged_files_are_refused(tmp_path):
     )
     (folder / "net.json").unlink()
     assert_import_refused(folder, tmp_path, ckptdb.NotFoundError, r"no \.pdmodel or \.json")
+
+
+def test_a_recurrent_layer_has_a_parameter_that_is_not_saved(store, tmp_path):
+    snap = imported(store, HERE / "json/recurrent")
+    assert sorted(shapes_of(snap).values()) == [(8,), (8,), (8, 2), (8, 3)]
+    ckptdb.export_file(snap, tmp_path / "out/net", format="paddle")
+    assert contents_of(tmp_path / "out") == contents_of(HERE / "json/recurrent")
+
+
+def test_a_state_beside_a_program_is_noted(store, tmp_path):
+    folder = copy_of("paddle/json/plain", tmp_path)
+    shutil.copy(HERE / "run.pdopt", folder / "net.pdopt")
+    with pytest.warns(UserWarning, match="net.pdopt"):
+        ckptdb.import_file(folder, store)

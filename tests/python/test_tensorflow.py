@@ -100,8 +100,10 @@ def test_slices_are_joined(store):
     assert_same(table, np.arange(35, dtype=np.float32).reshape(7, 5))
 
 
-def test_a_saved_model_keeps_its_program_and_assets(store):
+def test_a_saved_model_keeps_its_program_and_assets(store, tmp_path):
     snap = imported(store, HERE / "saved_model")
+    ckptdb.export_file(snap, tmp_path / "out", format="tensorflow")
+    assert (tmp_path / "out/variables/variables.index").exists()
     assert list(snap.attachments) == ["assets/words.txt", "saved_model.pb"]
     assert snap.attachments["saved_model.pb"] == (HERE / "saved_model/saved_model.pb").read_bytes()
 

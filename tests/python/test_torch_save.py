@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import json
 import math
 import os
 import pickle
@@ -213,3 +214,20 @@ def test_a_flipped_bit_in_an_archive_is_found(tmp_path):
 def test_it_is_not_exported(store, tmp_path):
     snap = store.snapshot(store.save({"w": torch.ones(1)}))
     assert_export_refused(snap, tmp_path / "out.pt", r"torch\.save\(store")
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_a_hugging_face_folder_from_before_safetensors(store, tmp_path, is_sharded):
+    state, folder = {"a": torch.ones(2), "b": torch.arange(3)}, tmp_path / "model"
+    folder.mkdir()
+    (folder / "config.json").write_text("{}")
+    if is_sharded:
+        shards = {key: f"pytorch_model-{key}.bin" for key in state}
+        (folder / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shards}))
+        for key, name in shards.items():
+            torch.save({key: state[key]}, folder / name)
+    else:
+        torch.save(state, folder / "pytorch_model.bin")
+    snap = imported(store, folder)
+    assert_same(snap.load(), {"model": state})
+    assert list(snap.attachments) == ["config.json"]

@@ -25,14 +25,14 @@ SnapshotInfo import_with_progress(const Arguments& arguments) {
   return import_file(arguments.file, arguments.store, options, {.threads = arguments.threads});
 }
 
-void export_with_progress(const Snapshot& snapshot, const Arguments& arguments) {
+std::string export_with_progress(const Snapshot& snapshot, const Arguments& arguments) {
   ProgressBar bar("exporting");
   ExportOptions options{.format = arguments.format,
                         .root = arguments.root,
                         .include = arguments.include,
                         .progress = bar.callback()};
   options.shard_bytes = arguments.shard_bytes.value_or(options.shard_bytes);
-  export_file(snapshot, arguments.file, options);
+  return export_file(snapshot, arguments.file, options);
 }
 
 }  // namespace
@@ -51,11 +51,13 @@ int run_import(const Arguments& arguments) {
 int run_export(const Arguments& arguments) {
   const Snapshot snapshot =
       Store::open(arguments.store, {.threads = arguments.threads}).snapshot(arguments.at);
-  export_with_progress(snapshot, arguments);
+  const std::string format = export_with_progress(snapshot, arguments);
   if (arguments.json) {
-    print_json({{"snapshot", snapshot.info().id}, {"destination", arguments.file}});
+    print_json(
+        {{"snapshot", snapshot.info().id}, {"destination", arguments.file}, {"format", format}});
   } else {
-    fmt::print("exported snapshot {} to {}\n", snapshot.info().id, printable(arguments.file));
+    fmt::print("exported snapshot {} to {}, as {}\n", snapshot.info().id, printable(arguments.file),
+               format);
   }
   return 0;
 }

@@ -38,6 +38,15 @@ enum class Match : std::uint8_t { No, ByName, ByContent };
 struct Destination {
   Path path;       ///< Absolute, with no slash at its end.
   bool is_folder;  ///< It is one, or was written with a slash.
+
+  /// For a format that writes no folder. Throws InvalidArgument if this is one.
+  [[nodiscard]] Path file_name() const {
+    if (is_folder) {
+      throw Error(ErrorCode::InvalidArgument,
+                  cite(path.native()) + " is a folder, and this format is a file; name one");
+    }
+    return path.filename();
+  }
 };
 
 /// One format. A source may be a file, a folder, or a prefix of files.

@@ -20,4 +20,9 @@ struct FlatTensor {
 /// and for two paths with one key.
 [[nodiscard]] std::vector<FlatTensor> flatten(const Snapshot& snapshot, const Selection& selection);
 
+/// A batch norm's statistics are the usual tensors of a state dict that no optimizer has.
+[[nodiscard]] inline bool is_running_statistic(std::string_view key) {
+  return key.ends_with("running_mean") || key.ends_with("running_var");
+}
+
 }  // namespace ckptdb::formats

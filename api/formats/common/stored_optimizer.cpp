@@ -40,8 +40,10 @@ StoredOptimizer::StoredOptimizer(const Snapshot& snapshot, const Value& tree,
   const Value plain = without_links(tree);
   const Value* name = entry_in(plain, "class");
   if (name == nullptr || !name->is<std::string>() || !is_one(plain)) {
-    unsupported("{} does not say what optimizer it is; a Checkpointer adds its name as 'class'",
-                cite(root));
+    unsupported(
+        "{} does not say what optimizer it is; a Checkpointer adds its name as 'class', and the "
+        "root 'model' leaves it out",
+        cite(root));
   }
   class_name = *name->get_if<std::string>();
   const auto children_of = [](const Value& dict, std::string_view key) {

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "common/neighbours.hpp"
+#include "huggingface/pickled_weights.hpp"
 #include "safetensors/reader.hpp"
 #include "safetensors/writer.hpp"
 
@@ -58,8 +59,16 @@ std::optional<std::string_view> reason_to_skip(const fs::directory_entry& entry,
   return std::nullopt;
 }
 
+bool has_safetensors(const Path& folder) {
+  return !files_ending_in(safetensors::kFileSuffix, folder).empty() ||
+         !files_ending_in(safetensors::kIndexSuffix, folder).empty();
+}
+
 Checkpoint read(const Path& folder, const ImportOptions& options) {
-  safetensors::Weights weights = safetensors::read_weights(safetensors::find_weights(folder));
+  const auto pickled = has_safetensors(folder) ? std::nullopt : find_pickled_weights(folder);
+  safetensors::Weights weights = pickled
+                                     ? read_pickled_weights(*pickled)
+                                     : safetensors::read_weights(safetensors::find_weights(folder));
   for (fs::recursive_directory_iterator entry(folder), end; entry != end; ++entry) {
     const Path& path = entry->path();
     if (path.filename().native().starts_with('.') || (entry->is_directory() && is_store(path))) {
@@ -82,10 +91,7 @@ Checkpoint read(const Path& folder, const ImportOptions& options) {
 }
 
 Match recognises(const Path& source) {
-  return files_ending_in(safetensors::kFileSuffix, source).empty() &&
-                 files_ending_in(safetensors::kIndexSuffix, source).empty()
-             ? Match::No
-             : Match::ByContent;
+  return has_safetensors(source) || find_pickled_weights(source) ? Match::ByContent : Match::No;
 }
 
 /// A name that suggests a file of some other format was not meant for a folder.

@@ -97,7 +97,9 @@ Contents::Contents(const Snapshot& snapshot, const ExportOptions& options) {
     const bool* requires_grad = property_in<bool>(tensor.info.attributes, "requires_grad");
     const bool is_float =
         tensor.info.dtype == DType::Float32 || tensor.info.dtype == DType::Float64;
-    const bool is_trained = requires_grad != nullptr ? *requires_grad : is_float && !any_says;
+    const bool is_trained = requires_grad != nullptr
+                                ? *requires_grad
+                                : is_float && !any_says && !is_running_statistic(tensor.key);
     (is_trained ? trainable : frozen).push_back({tensor.key, tensor.info});
   }
   if (const auto tree = options.root || !options.include.empty()

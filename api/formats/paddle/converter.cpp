@@ -78,13 +78,19 @@ Match recognises(const Path& source) {
   return is_pickle || is_state_file(source) ? Match::ByName : Match::No;
 }
 
-Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
+Checkpoint read(const Path& source, const ImportOptions& options) {
   const Path prefix = std::filesystem::is_directory(source) ? the_only(prefixes_in(source), source)
                                                             : without_jit_suffix(source);
   if (prefix == source && std::filesystem::is_regular_file(source)) {
     return read_state(source);
   }
   if (is_jit(prefix) || !is_file(prefix, kLayerState)) {
+    for (const std::string_view suffix : {kLayerState, kOptimizerState}) {
+      if (is_file(prefix, suffix) && options.on_skip) {
+        options.on_skip(with_suffix(prefix, suffix),
+                        "the program beside it is taken; name this file to import it");
+      }
+    }
     return read_jit(prefix);
   }
   Checkpoint checkpoint = read_state(with_suffix(prefix, kLayerState));

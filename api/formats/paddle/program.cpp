@@ -57,7 +57,8 @@ void add_variable(const json& op, Variables& variables) {
   const auto dims_of = [](const json& result) {
     return result.at("TT").at("D").at(1).get<std::vector<std::int64_t>>();
   };
-  if (op.at("#") == "p") {
+  // A recurrent layer has a parameter for its dropout, which is not persistable and is not saved.
+  if (op.at("#") == "p" && (!op.contains("OA") || flag_in(op.at("OA").at(0)))) {
     Variable& added = variables[op.at("A").at(3).get<std::string>()] = {dims_of(op.at("O"))};
     if (op.contains("OA")) {
       added.attributes = {{"stop_gradient", flag_in(op.at("OA").at(1))},

@@ -18,8 +18,6 @@ namespace {
 
 constexpr std::uint64_t kLengthBytes = 8;
 
-using ShardByKey = std::map<std::string, std::string>;
-
 Header read_header(const Path& path) {
   const std::uint64_t size = size_of_file(path);
   StreamFile file = StreamFile::open(path);
@@ -46,20 +44,6 @@ Header read_header(const Path& path) {
     return header;
   } catch (const Error& error) {
     refuse(error.code(), path, "cannot be read as safetensors: {}", error.what());
-  }
-}
-
-ShardByKey read_index(const Path& index) {
-  const std::uint64_t size = size_of_file(index);
-  if (size > kLongestHeader) {
-    refuse(ErrorCode::Corruption, index, "is too large to be an index of shards");
-  }
-  try {
-    return nlohmann::json::parse(StreamFile::open(index).read_text(size))
-        .at("weight_map")
-        .get<ShardByKey>();
-  } catch (const nlohmann::json::exception& error) {
-    refuse(ErrorCode::Corruption, index, "is not an index of shards: {}", cite(error.what()));
   }
 }
 
@@ -94,9 +78,6 @@ void add_shards(WeightsCollector& collector, const Path& index) {
     shards.insert(entry.second);
   }
   for (const std::string& shard : shards) {
-    if (!is_plain_file_name(shard)) {
-      refuse(ErrorCode::Corruption, index, "names a shard outside its folder: {}", cite(shard));
-    }
     Header header = read_header(index.parent_path() / shard);
     for (const Entry& entry : header.entries) {
       const auto listed = unmatched.find(entry.key);
@@ -116,6 +97,26 @@ void add_shards(WeightsCollector& collector, const Path& index) {
 }
 
 }  // namespace
+
+ShardByKey read_index(const Path& index) {
+  const std::uint64_t size = size_of_file(index);
+  if (size > kLongestHeader) {
+    refuse(ErrorCode::Corruption, index, "is too large to be an index of shards");
+  }
+  ShardByKey shards;
+  try {
+    nlohmann::json::parse(StreamFile::open(index).read_text(size)).at("weight_map").get_to(shards);
+  } catch (const nlohmann::json::exception& error) {
+    refuse(ErrorCode::Corruption, index, "is not an index of shards: {}", cite(error.what()));
+  }
+  for (const auto& entry : shards) {
+    if (!is_plain_file_name(entry.second)) {
+      refuse(ErrorCode::Corruption, index, "names a shard outside its folder: {}",
+             cite(entry.second));
+    }
+  }
+  return shards;
+}
 
 bool has_header(const Path& file) {
   return size_of_file(file) > kLengthBytes && StreamFile::open(file)

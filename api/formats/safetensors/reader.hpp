@@ -19,6 +19,11 @@ inline constexpr std::string_view kPropertyPrefix = "safetensors.";
 /// InvalidArgument if there are several and none has the usual name.
 [[nodiscard]] Path find_weights(const Path& folder);
 
+using ShardByKey = std::map<std::string, std::string>;
+
+/// Each shard is a file beside the index.
+[[nodiscard]] ShardByKey read_index(const Path& index);
+
 struct Weights {
   Checkpoint checkpoint;
   std::vector<Path> files;  ///< All that were read.

@@ -70,15 +70,15 @@ Bundle bundle_for(const Snapshot& snapshot, const ExportOptions& options) {
 
 void write(const Snapshot& snapshot, const Destination& destination, const ExportOptions& options) {
   const Bundle bundle = bundle_for(snapshot, options);
-  if (!destination.is_folder) {
+  const auto attachments = snapshot.attachments();
+  const bool is_saved_model = std::ranges::binary_search(attachments, kSavedModelFile);
+  if (!destination.is_folder && (!is_saved_model || destination.path.extension() == kIndexSuffix)) {
     const Path name = destination.path.filename();
     const Path prefix = name.extension() == kIndexSuffix ? name.stem() : name;
     write_files(snapshot, plan_bundle(snapshot, bundle, prefix, options.progress),
                 destination.path.parent_path(), false, options.progress);
     return;
   }
-  const auto attachments = snapshot.attachments();
-  const bool is_saved_model = std::ranges::binary_search(attachments, kSavedModelFile);
   auto files =
       plan_bundle(snapshot, bundle, is_saved_model ? kSavedModelPrefix : "ckpt", options.progress);
   for (const std::string& name : attachments) {

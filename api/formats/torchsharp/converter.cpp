@@ -65,7 +65,7 @@ Checkpoint read_file(const Path& file) {
   }
 }
 
-Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
+Checkpoint read(const Path& source, const ImportOptions& options) {
   if (!std::filesystem::is_directory(source)) {
     return read_file(source);
   }
@@ -79,7 +79,13 @@ Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
     return checkpoint;
   }
   const OptimizerFile optimizer = optimizer_in(the_only(files[1], source));
-  return {with_optimizer(*model, optimizer, optimizer.names_in(*model))};
+  auto names = optimizer.names_in(*model);
+  if (!names && options.on_skip) {
+    options.on_skip(
+        files[1][0],
+        "only its parameters' names, which the model does not tell; it has their positions");
+  }
+  return {with_optimizer(*model, optimizer, std::move(names))};
 }
 
 Match recognises(const Path& source) {
@@ -102,7 +108,7 @@ void write(const Snapshot& snapshot, const Destination& destination, const Expor
     selection.root = top[0].key;
   }
   const Value tree = snapshot.tree(selection);
-  std::vector files{OutputFile(destination.path.filename())};
+  std::vector files{OutputFile(destination.file_name())};
   if (const auto* tensor = tree.get_if<TensorInfo>()) {
     write_tensor(files[0], *tensor);
   } else if (StoredOptimizer::is_one(tree)) {

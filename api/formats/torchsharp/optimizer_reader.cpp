@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "common/flat_tensors.hpp"
 #include "common/nodes.hpp"
 #include "torchsharp/optimizers.hpp"
 #include "torchsharp/tensors.hpp"
@@ -35,13 +36,12 @@ void read_fields(Cursor& in, std::span<const Field> fields, Dict& into) {
   }
 }
 
-/// A batch norm's statistics are the usual tensors that no optimizer has.
 bool may_be_trained(const std::string& key, const Tensor& tensor) {
   const bool* requires_grad = property_in<bool>(tensor.attributes, "requires_grad");
   return requires_grad != nullptr
              ? *requires_grad
              : tensor.dtype >= DType::Float16 && tensor.dtype <= DType::Complex128 &&
-                   !key.ends_with("running_mean") && !key.ends_with("running_var");
+                   !is_running_statistic(key);
 }
 
 bool suits(const Dict& state, const Tensor& parameter) {

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,15 +19,21 @@ from ._snapshot import Snapshot
 _Item = TypeVar("_Item")
 
 
+_OPTIMIZER_KEYS = ("optimizer", "optimizer_states")
+
+
+class _Place(NamedTuple):
+    holder: dict[str, Any]
+    key: str
+    info: TensorInfo
+
+
 class Parameter:
     """A parameter of a CheckpointState."""
 
-    def __init__(
-        self, name: str, holder: dict[str, Any], info: TensorInfo, grad: Any, requires_grad: bool
-    ) -> None:
+    def __init__(self, name: str, place: _Place, grad: Any, requires_grad: bool) -> None:
         self._name = name
-        self._holder = holder
-        self._info = info
+        self._holder, self._key, self._info = place
         self._grad: NDArray[Any] | None = grad
         self._requires_grad = requires_grad
 
@@ -38,7 +44,7 @@ class Parameter:
     @property
     def data(self) -> NDArray[Any]:
         """The state's own array. What is assigned is copied, and needs the same dtype and shape."""
-        array: NDArray[Any] = self._holder[self._name]
+        array: NDArray[Any] = self._holder[self._key]
         return array
 
     @data.setter
@@ -52,7 +58,7 @@ class Parameter:
                 f"not {value.dtype} {list(value.shape)}"
             )
         if is_nominal:
-            self._holder[self._name] = value.copy()
+            self._holder[self._key] = value.copy()
             del self._info.attributes["nominal"]
         else:
             self.data[...] = value
@@ -129,7 +135,8 @@ class _AsTheyWere(Adapter):
 class CheckpointState:
     """A checkpoint in memory, with the calls of `onnxruntime.training.api.CheckpointState`.
 
-    Its parameters are the tensors of the snapshot's `model`, or else of its top level.
+    Its parameters are the tensors in the snapshot's `model`, else in its `state_dict`, else all but
+    the optimizer's, with nested keys joined by dots.
     """
 
     def __init__(self, snap: Snapshot) -> None:
@@ -170,7 +177,7 @@ class CheckpointState:
         kept = {
             key: value
             for key, value in state._state.items()
-            if include_optimizer_state or key != "optimizer"
+            if include_optimizer_state or key not in _OPTIMIZER_KEYS
         }
         options = SaveOptions(
             step=state._step, properties=dict(state.properties), attachments=state._attachments
@@ -192,23 +199,33 @@ class CheckpointState:
             return cls(snap)
 
     def _find_parameters(self) -> dict[str, Parameter]:
-        root = "model" if isinstance(self._state.get("model"), dict) else ""
-        holder = self._state[root] if root else self._state
-        infos = {
-            key: self._infos[name]
-            for key in holder
-            if isinstance(key, str) and (name := _core.child_name(root, key)) in self._infos
-        }
+        root = next(
+            (k for k in ("model", "state_dict") if isinstance(self._state.get(k), dict)), ""
+        )
+        places = dict(self._places_in(self._state[root] if root else self._state, root, "", set()))
         grads = self._state.get("grad") if root else None
         # Among tensors that say, one that does not is a buffer. A plain state_dict never says.
-        any_says = any("requires_grad" in info.attributes for info in infos.values())
+        any_says = any("requires_grad" in place.info.attributes for place in places.values())
         return {
-            key: Parameter(
-                key,
-                holder,
-                info,
-                grads.get(key) if isinstance(grads, dict) else None,
-                info.attributes.get("requires_grad", not any_says and "float" in info.dtype),
+            name: Parameter(
+                name,
+                place,
+                grads.get(name) if isinstance(grads, dict) else None,
+                place.info.attributes.get(
+                    "requires_grad", not any_says and "float" in place.info.dtype
+                ),
             )
-            for key, info in infos.items()
+            for name, place in places.items()
         }
+
+    def _places_in(
+        self, holder: dict[Any, Any], parent: str, prefix: str, seen: set[int]
+    ) -> Iterator[tuple[str, _Place]]:
+        seen.add(id(holder))
+        for key, value in holder.items():
+            if not isinstance(key, str) or (not parent and key in _OPTIMIZER_KEYS):
+                continue
+            if (name := _core.child_name(parent, key)) in self._infos:
+                yield prefix + key, _Place(holder, key, self._infos[name])
+            elif isinstance(value, dict) and id(value) not in seen:
+                yield from self._places_in(value, name, f"{prefix}{key}.", seen)

@@ -49,8 +49,10 @@ struct ExportOptions {
 
 /// Writes beside `destination`, syncs, and renames. It replaces a single file, but throws Conflict
 /// for one of several files that exists, or a folder that is not empty. Throws Unsupported, before
-/// it writes anything, for a value or a name that the format cannot hold.
-CKPTDB_API void export_file(const Snapshot& snapshot, const std::filesystem::path& destination,
-                            const ExportOptions& options = {});
+/// it writes anything, for a value or a name that the format cannot hold. Returns the name of the
+/// format.
+CKPTDB_API std::string export_file(const Snapshot& snapshot,
+                                   const std::filesystem::path& destination,
+                                   const ExportOptions& options = {});
 
 }  // namespace ckptdb
