@@ -52,15 +52,21 @@ const Converter& converter_of(const Path& source) {
   for (const Converter* converter : kConverters) {
     matches[converter->recognises_source(source)].emplace_back(converter->name);
   }
-  const auto& [match, names] = *matches.rbegin();
+  auto& [match, names] = *matches.rbegin();
+  const auto is_named_for = [&](const std::string& name) {
+    return converter_named(name).suits_destination({source, false});
+  };
+  if (match == Match::ByContent && !fs::is_directory(source) &&
+      std::ranges::any_of(names, is_named_for)) {
+    std::erase_if(names, std::not_fn(is_named_for));
+  }
   if (match == Match::No && !fs::exists(source)) {
     throw Error("read", source, ENOENT);
   }
   if (match == Match::No && fs::is_directory(source)) {
     formats::refuse(ErrorCode::NotFound, source,
                     "holds no .safetensors file or pytorch_model.bin, nor a checkpoint of "
-                    "TensorFlow, Paddle or "
-                    "TorchSharp; name the file to import");
+                    "TensorFlow, Paddle or TorchSharp; name the file to import");
   }
   if (match == Match::No) {
     formats::refuse(ErrorCode::Unsupported, source,

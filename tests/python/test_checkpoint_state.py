@@ -90,7 +90,7 @@ def test_a_torch_run_has_gradients_and_survives(store):
 def test_a_nominal_parameter_takes_any_shape():
     state = CheckpointState.load_checkpoint(FIXTURES / "ort/nominal.ckpt")
     state.parameters["head.bias"] = np.ones(2, np.float32)
-    with pytest.raises(ValueError, match="head.bias"):
+    with pytest.raises(ValueError, match=r"head\.bias"):
         state.parameters["head.bias"] = np.ones(3, np.float32)
 
 

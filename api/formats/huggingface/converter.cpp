@@ -65,6 +65,9 @@ bool has_safetensors(const Path& folder) {
 }
 
 Checkpoint read(const Path& folder, const ImportOptions& options) {
+  if (!std::filesystem::is_directory(folder)) {
+    throw Error("read", folder, std::filesystem::exists(folder) ? ENOTDIR : ENOENT);
+  }
   const auto pickled = has_safetensors(folder) ? std::nullopt : find_pickled_weights(folder);
   safetensors::Weights weights = pickled
                                      ? read_pickled_weights(*pickled)
