@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import contenders
+import distributed
 import history
 import in_place
 import memory
@@ -31,6 +32,8 @@ WORKLOADS = {
     "map": speed.lazy_map,
     "packing": packing.packing,
     "history": history.history,
+    "sharded": distributed.sharded,
+    "coordinator": distributed.coordinator,
     "memory": memory.memory,
 }
 PACKAGES = [

@@ -5,12 +5,16 @@
 #include "index/open.hpp"
 #include "index/refs.hpp"
 #include "index/wait.hpp"
+#include "joint/joint_save.hpp"
+#include "joint/part.hpp"
 #include "maintenance/clean_up.hpp"
 #include "maintenance/removal.hpp"
 #include "maintenance/repair.hpp"
 #include "maintenance/usage.hpp"
 #include "maintenance/verify.hpp"
 #include "read/pinned_snapshot.hpp"
+#include "remote/pull.hpp"
+#include "remote/push.hpp"
 #include "rewrite/compact.hpp"
 #include "rewrite/copy.hpp"
 #include "write/save.hpp"
@@ -49,6 +53,17 @@ void Store::flush() const { saves_->flush(); }
 const engine::StoreFolder& Store::settled() const {
   flush();
   return *folder_;
+}
+
+JointCommit Store::begin_commit(const SaveOptions& options) const {
+  folder_->check_writable();
+  engine::clean_up_if_due(settled());
+  return JointCommit(std::make_unique<engine::JointSave>(*folder_, options));
+}
+
+Bytes Store::write_part(std::span<const std::byte> ticket, std::span<const TensorPart> parts,
+                        const Progress& progress) const {
+  return engine::write_part(*folder_, ticket, parts, progress);
 }
 
 Transaction Store::edit(const EditOptions& options) const {
@@ -109,6 +124,14 @@ CompactReport Store::compact(const CompactOptions& options) const {
 std::vector<CopiedSnapshot> Store::copy_to(const Store& destination,
                                            const CopyOptions& options) const {
   return engine::copy_snapshots(settled(), destination.settled(), options);
+}
+
+std::vector<SnapshotId> Store::push(Bucket& bucket, std::span<const Ref> refs) const {
+  return engine::push(settled(), bucket, refs);
+}
+
+std::vector<SnapshotId> Store::pull(Bucket& bucket, std::span<const Ref> refs) const {
+  return engine::pull(settled(), bucket, refs);
 }
 
 Usage Store::usage(const UsageOptions& options) const {

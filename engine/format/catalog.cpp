@@ -30,6 +30,10 @@ Bytes encode_catalog(const Catalog& catalog) {
     history.varint(mark.second.id);
     history.fixed(mark.second.snapshot);
   });
+  history.list(catalog.agreed, [&](const auto& mark) {
+    history.fixed(mark.first);
+    history.varint(mark.second);
+  });
   ExtentWriter damaged;
   damaged.list(catalog.damaged, [&](const Extent& extent) { damaged.extent(extent); });
 
@@ -73,6 +77,10 @@ Catalog CatalogFile::read() const {
     in.each([&] {
       const auto store = in.fixed<Uuid>();
       read.copied[store] = {in.varint(), in.fixed<Uuid>()};
+    });
+    in.each([&] {
+      const auto store = in.fixed<Uuid>();
+      read.agreed[store] = in.varint();
     });
     return read;
   });

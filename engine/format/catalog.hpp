@@ -54,7 +54,9 @@ struct Catalog {
   std::map<SnapshotId, CatalogEntry> snapshots{};
   Refs refs{};
   std::map<Uuid, CopyMark> copied{};  ///< By the store.
-  std::set<Extent> damaged{};         ///< No new snapshot may share these.
+  /// By the store that pushed or was pulled here: the id up to which their histories then agreed.
+  std::map<Uuid, SnapshotId> agreed{};
+  std::set<Extent> damaged{};  ///< No new snapshot may share these.
 
   [[nodiscard]] bool lists(ManifestId id) const {
     const auto found = snapshots.find(id.snapshot);

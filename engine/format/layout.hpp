@@ -46,6 +46,8 @@ class Layout {
   [[nodiscard]] Path snapshots() const { return root_ / "snapshots"; }
   [[nodiscard]] Path segments() const { return root_ / "segments"; }
   [[nodiscard]] Path leases() const { return root_ / "leases"; }
+  /// What a pull has fetched and not yet published.
+  [[nodiscard]] Path incoming() const { return root_ / "incoming"; }
 
   [[nodiscard]] Path manifest(ManifestId id) const;
   /// A manifest that has been written but not yet published.

@@ -9,15 +9,29 @@
 
 namespace ckptdb::engine {
 
+void encode_segment_uses(ByteWriter& out, const SegmentUses& segments) {
+  out.list(segments, [&](const auto& entry) {
+    out.fixed(entry.first);
+    out.varint(entry.second.size);
+    out.varint(entry.second.used);
+  });
+}
+
+SegmentUses decode_segment_uses(ByteReader& in) {
+  SegmentUses segments;
+  in.each([&] {
+    SegmentUse& use = segments[in.fixed<SegmentId>()];
+    use.size = in.varint();
+    use.used = in.varint_up_to(use.size);
+  });
+  return segments;
+}
+
 ManifestBody encode_manifest_body(ByteView tree, std::span<const TensorRecord> tensors,
                                   std::span<const TensorRecord> attachments,
                                   const SegmentUses& segments) {
   ByteWriter uses;
-  uses.list(segments, [&](const auto& entry) {
-    uses.fixed(entry.first);
-    uses.varint(entry.second.size);
-    uses.varint(entry.second.used);
-  });
+  encode_segment_uses(uses, segments);
   ByteWriter body;
   const ManifestSections sections{append_section(body, tree), append_tensor_table(body, tensors),
                                   append_tensor_table(body, attachments),
@@ -78,16 +92,13 @@ Value Manifest::read_tree() const {
   });
 }
 
+void Manifest::write_for(const Uuid& store, const Path& path) const {
+  write_file(path, {encode_manifest_header(store, summary(), fields_.sections, moves_branch()),
+                    file_.read_bytes(fields_.header_size, file_.size() - fields_.header_size)});
+}
+
 SegmentUses Manifest::read_segments() const {
-  return read_section(file_, fields_.header_size, fields_.sections.segments, [](ByteReader& in) {
-    SegmentUses segments;
-    in.each([&] {
-      SegmentUse& use = segments[in.fixed<SegmentId>()];
-      use.size = in.varint();
-      use.used = in.varint_up_to(use.size);
-    });
-    return segments;
-  });
+  return read_section(file_, fields_.header_size, fields_.sections.segments, decode_segment_uses);
 }
 
 bool has_all_segments(const Layout& layout, const Manifest& manifest) {

@@ -18,6 +18,9 @@ struct SegmentUse {
 
 using SegmentUses = std::map<SegmentId, SegmentUse>;
 
+void encode_segment_uses(ByteWriter& out, const SegmentUses& segments);
+[[nodiscard]] SegmentUses decode_segment_uses(ByteReader& in);
+
 /// What an extent adds to SegmentUse::used. It counts its padding and its entry in the footer, or
 /// a segment of tiny tensors would look sparse.
 [[nodiscard]] constexpr std::uint64_t use_of(const Extent& extent) {
@@ -68,6 +71,8 @@ class Manifest {
   /// As encode_tree() gave it.
   [[nodiscard]] Bytes read_encoded_tree() const;
   [[nodiscard]] SegmentUses read_segments() const;
+  /// Writes and syncs the same manifest as one of another store.
+  void write_for(const Uuid& store, const Path& path) const;
 
  private:
   struct Fields {

@@ -15,6 +15,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::uint64_t kTurnstileByte = 0;
 constexpr std::uint64_t kStoreByte = 1;
 constexpr std::uint64_t kRewriteByte = 2;
+constexpr std::uint64_t kGarbageByte = 3;
 constexpr std::chrono::seconds kReaderPatience{2};
 
 // The kernel has no lock with a time limit, so this polls.
@@ -48,6 +49,11 @@ bool acquire(const UninheritedFile& file, LockMode mode, Clock::duration patienc
   return true;
 }
 
+[[noreturn]] void give_up(const StoreFolder& store) {
+  throw Error("wait any longer for a stopped or stuck process to unlock", store.layout.lock(),
+              ETIMEDOUT);
+}
+
 UninheritedFile open_or_create(const Path& path) {
   for (const auto access : {File::Access::Update, File::Access::Create, File::Access::Update}) {
     if (auto file = UninheritedFile::try_open(path, access)) {
@@ -77,14 +83,23 @@ StoreLock StoreLock::exclusive(const StoreFolder& store) {
     throw Error("write without file locks (on Lustre, mount with flock; on NFS, without nolock) to",
                 store.layout.root(), error.system_error());
   }
-  throw Error("wait any longer for a stopped or stuck process to unlock", store.layout.lock(),
-              ETIMEDOUT);
+  give_up(store);
 }
 
 StoreLock StoreLock::for_rewriting(const StoreFolder& store) {
   store.check_writable();
   UninheritedFile file = open_or_create(store.layout.lock());
   wait_for_byte(file, kRewriteByte, LockMode::Exclusive, Clock::time_point::max(), store.options);
+  return StoreLock(std::move(file));
+}
+
+StoreLock StoreLock::for_garbage(const StoreFolder& store, LockMode mode) {
+  store.check_writable();
+  UninheritedFile file = open_or_create(store.layout.lock());
+  if (!wait_for_byte(file, kGarbageByte, mode, Clock::now() + store.options.lock_timeout,
+                     store.options)) {
+    give_up(store);
+  }
   return StoreLock(std::move(file));
 }
 

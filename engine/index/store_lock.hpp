@@ -24,6 +24,11 @@ class StoreLock {
   /// readers take no notice of it. It waits for as long as it takes.
   [[nodiscard]] static StoreLock for_rewriting(const StoreFolder& store);
 
+  /// Nor is this. Clean-up holds it shared until its last unlink, and a pull, which may bring back
+  /// a segment that was garbage, exclusively. It comes before the store's lock, and waits as that
+  /// does.
+  [[nodiscard]] static StoreLock for_garbage(const StoreFolder& store, LockMode mode);
+
  private:
   explicit StoreLock(UninheritedFile file) : file_(std::move(file)) {}
 

@@ -135,6 +135,7 @@ class Survey {
 
 void collect(const StoreFolder& store, bool is_thorough) {
   const Layout& layout = store.layout;
+  const auto until_unlinked = StoreLock::for_garbage(store, LockMode::Shared);
   const Survey survey = [&] {
     Update update(store);
     return Survey(store, update, is_thorough);

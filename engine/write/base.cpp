@@ -10,11 +10,24 @@
 
 namespace ckptdb::engine {
 
-Base::Base(const PinnedSnapshot& parent, Encoding encoding) : Base(encoding) {
+std::set<SegmentId> Base::lost_segments(const PinnedSnapshot& parent) {
+  std::set<SegmentId> lost;
+  succeeds_undamaged([&] {
+    for (const auto& [segment, use] : parent.manifest().read_segments()) {
+      if (size_if_present(parent.store().layout.segment(segment)) != use.size) {
+        lost.insert(segment);
+      }
+    }
+  });
+  return lost;
+}
+
+Base::Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost)
+    : Base(encoding) {
   const CatalogFile catalog = parent.store().open_catalog();
   damaged_ = parent.store().advising_repair([&] { return catalog.read_damaged(); });
   // Whatever was learned before any damage is still sound.
-  succeeds_undamaged([&] { learn(parent); });
+  succeeds_undamaged([&] { learn(parent, lost); });
   // Until snapshots are removed, older ones need all that the parent does not.
   if (catalog.has_removals()) {
     vacate_sparse_segments();
@@ -48,10 +61,10 @@ void Base::vacate_sparse_segments() {
   }
 }
 
-void Base::learn(const PinnedSnapshot& parent) {
+void Base::learn(const PinnedSnapshot& parent, const std::set<SegmentId>& lost) {
   const Manifest& manifest = parent.manifest();
   for (const auto& [segment, use] : manifest.read_segments()) {
-    if (size_if_present(parent.store().layout.segment(segment)) == use.size) {
+    if (!lost.contains(segment)) {
       segments_.emplace(segment, use);
     }
   }

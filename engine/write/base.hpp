@@ -35,7 +35,13 @@ class Base {
   /// Shares nothing.
   explicit Base(Encoding encoding) : encoding_(encoding) {}
   /// `parent` must outlive this.
-  Base(const PinnedSnapshot& parent, Encoding encoding);
+  Base(const PinnedSnapshot& parent, Encoding encoding)
+      : Base(parent, encoding, lost_segments(parent)) {}
+  /// For a caller who has been told those, and so need not look at each file.
+  Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost);
+
+  /// Those that it needs and that are missing, or not as long as they were.
+  [[nodiscard]] static std::set<SegmentId> lost_segments(const PinnedSnapshot& parent);
 
   /// A table of the parent, in any tensor, that has this content. Null if there is none.
   [[nodiscard]] const TableIn* find_table(const Content& content) const;
@@ -56,7 +62,7 @@ class Base {
   }
 
  private:
-  void learn(const PinnedSnapshot& parent);
+  void learn(const PinnedSnapshot& parent, const std::set<SegmentId>& lost);
   void vacate_sparse_segments();
 
   Encoding encoding_;

@@ -12,7 +12,12 @@ namespace ckptdb::engine {
 /// it. Unless keep_segments() is called, those files are removed when the lease ends.
 class Lease {
  public:
-  explicit Lease(const StoreFolder& store);
+  enum class Writers : std::uint8_t { One, Many };
+
+  explicit Lease(const StoreFolder& store, Writers writers = Writers::One);
+  /// A share in another's lease for many writers, which lasts until the last share has ended.
+  /// Throws Conflict if its owner has let go.
+  Lease(const Layout& layout, LeaseId joined);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease();
@@ -32,7 +37,8 @@ class Lease {
   void settle() { is_in_doubt_ = false; }
 
  private:
-  UninheritedFile acquire(const StoreFolder& store);
+  UninheritedFile acquire(const StoreFolder& store, Writers writers);
+  UninheritedFile join();
 
   const Layout& layout_;
   LeaseId id_ = 0;
@@ -40,6 +46,7 @@ class Lease {
   std::mutex mutex_;
   std::vector<SegmentId> segments_;
   bool is_in_doubt_ = false;
+  bool is_own_ = true;
 };
 
 }  // namespace ckptdb::engine

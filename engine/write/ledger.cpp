@@ -4,6 +4,14 @@
 
 namespace ckptdb::engine {
 
+void WrittenBoxes::add(const WrittenBoxes& other) {
+  bytes += other.bytes;
+  for (const auto& [segment, use] : other.segments) {
+    SegmentUse& sum = segments[segment];
+    sum = {use.size, std::min(sum.used + use.used, use.size)};
+  }
+}
+
 bool Ledger::claim(const Content& content, PageTable& table) {
   const std::scoped_lock lock(mutex_);
   const auto [first, is_first] = claimed_.try_emplace(content, &table);

@@ -17,6 +17,9 @@ using BytesUsed = std::map<SegmentId, std::uint64_t>;
 struct WrittenBoxes {
   SegmentUses segments;     ///< All that the boxes need, old and new.
   std::uint64_t bytes = 0;  ///< The size of the new ones.
+
+  /// Takes in what another writer of the same commit needs.
+  void add(const WrittenBoxes& other);
 };
 
 /// What the workers of one commit share: which tables are equal, and what all of them need.

@@ -55,12 +55,15 @@ std::vector<NamedTensor> list_attachments(const Attachments& attachments) {
 }
 
 /// Adds the boxes that have to be written to `boxes`.
-NewTable table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrite>& boxes) {
+NewTable table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrite>& boxes,
+                  WrittenElsewhere& elsewhere) {
   NewTable table(tensors.size());
   for (const auto& [name, tensor, holder] : tensors) {
     TensorRecord& record = table.add(tensor, {name, tensors[holder].name, tensor->dtype,
                                               tensor->shape, tensor->kind, tensor->attributes});
-    if (!record.is_tied() && byte_size(tensor->dtype, tensor->shape) > 0) {
+    if (auto written = elsewhere.boxes.extract(tensor)) {
+      record.boxes = std::move(written.mapped());
+    } else if (!record.is_tied() && byte_size(tensor->dtype, tensor->shape) > 0) {
       record.boxes.push_back(make_box(tensor->dtype, Shape(tensor->shape.size()), tensor->shape));
       boxes.push_back({record.info.name, record.boxes.data(), tensor});
     }
@@ -96,14 +99,15 @@ Base Parent::base_for(const SaveOptions& options) const {
   return snapshot && !options.full ? Base(*snapshot, options.encoding) : Base(options.encoding);
 }
 
-Save::Save(Value state, SaveOptions options)
+Save::Save(Value state, SaveOptions options, WrittenElsewhere elsewhere)
     : state_(std::move(state)),
       options_(std::move(options)),
-      tensors_(table_of(list_tensors(state_), boxes_)),
+      elsewhere_(std::move(elsewhere)),
+      tensors_(table_of(list_tensors(state_), boxes_, elsewhere_)),
       tree_(tensors_.encode_tree_of(state_)) {
   check_options(options_);
   if (options_.attachments) {
-    attachments_ = table_of(list_attachments(*options_.attachments), boxes_);
+    attachments_ = table_of(list_attachments(*options_.attachments), boxes_, elsewhere_);
   }
 }
 
@@ -111,16 +115,23 @@ SnapshotInfo Save::commit(const StoreFolder& store, const TakeStaged& take_stage
                           const std::function<void()>& before_publishing) {
   // The pin keeps what is shared alive until the new manifest does.
   const Parent parent = Parent::pin(store, options_);
+  Lease lease(store);
+  return commit(store, parent, lease, take_staged, before_publishing);
+}
+
+SnapshotInfo Save::commit(const StoreFolder& store, const Parent& parent, Lease& lease,
+                          const TakeStaged& take_staged,
+                          const std::function<void()>& before_publishing) {
   std::vector<BoxToWrite> boxes = boxes_;
   const Attachments carried =
       !attachments_ && parent.snapshot ? intact_attachments(*parent.snapshot) : Attachments();
   if (!attachments_) {
-    attachments_ = table_of(list_attachments(carried), boxes);
+    attachments_ = table_of(list_attachments(carried), boxes, elsewhere_);
   }
-  const Base base = parent.base_for(options_);
-  Lease lease(store);
-  const WrittenBoxes written =
+  const Base base = boxes.empty() ? Base(options_.encoding) : parent.base_for(options_);
+  WrittenBoxes written =
       write_boxes(boxes, lease, {store, base, !options_.full, options_.progress, take_staged});
+  written.add(elsewhere_.written);
   if (before_publishing) {
     before_publishing();
   }

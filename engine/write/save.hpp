@@ -26,11 +26,17 @@ struct Parent {
   [[nodiscard]] Base base_for(const SaveOptions& options) const;
 };
 
+/// Tensors whose pages other writers of the commit have made durable.
+struct WrittenElsewhere {
+  std::map<const Tensor*, std::vector<Box>> boxes{};  ///< They tile it.
+  WrittenBoxes written{};
+};
+
 /// A state on its way to becoming a snapshot.
 class Save {
  public:
   /// Throws InvalidArgument or Unsupported for a state or options that a snapshot cannot hold.
-  Save(Value state, SaveOptions options);
+  Save(Value state, SaveOptions options, WrittenElsewhere elsewhere = {});
   Save(const Save&) = delete;
   Save& operator=(const Save&) = delete;
 
@@ -42,9 +48,15 @@ class Save {
   SnapshotInfo commit(const StoreFolder& store, const TakeStaged& take_staged = {},
                       const std::function<void()>& before_publishing = {});
 
+  /// The same, in a commit that has begun.
+  SnapshotInfo commit(const StoreFolder& store, const Parent& parent, Lease& lease,
+                      const TakeStaged& take_staged = {},
+                      const std::function<void()>& before_publishing = {});
+
  private:
   Value state_;
   SaveOptions options_;
+  WrittenElsewhere elsewhere_;
   std::vector<BoxToWrite> boxes_;
   NewTable tensors_;
   Bytes tree_;

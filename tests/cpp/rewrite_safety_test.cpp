@@ -1,5 +1,6 @@
 // Compaction and copying among damage, lying disks and changes that come at the worst moment.
 
+#include "io/kernel.hpp"
 #include "support/catch.hpp"
 #include "support/drift.hpp"
 #include "support/inside.hpp"

@@ -1,4 +1,4 @@
-// The parsers of a store's own files.
+// The parsers of a store's own files, and of what its writers send one another.
 
 #include <array>
 
@@ -9,6 +9,7 @@
 #include "format/state_tree.hpp"
 #include "format/summary.hpp"
 #include "index/open.hpp"
+#include "joint/messages.hpp"
 #include "read/mapped_tensor.hpp"
 #include "read/stream.hpp"
 #include "support/helpers.hpp"
@@ -170,18 +171,51 @@ void fuzz_catalog(ByteView input) {
 Bytes seed_catalog() {
   ByteWriter out;
   out.varint(2);
-  out.text(std::string_view("\1\1\0\0\1\1p\3\1s\1\1t\1\1\0", 16));
+  out.text(std::string_view("\1\1\0\0\1\1p\3\1s\1\1t\1\1\0\0", 17));
   out.blob(Bytes(2));
   return out.take();
+}
+
+constexpr std::ptrdiff_t kSealSize = sizeof engine::kFormatVersion + sizeof(engine::Hash);
+
+template <typename Message>
+void fuzz_message(ByteView input) {
+  ByteWriter sealed;
+  sealed.fixed(engine::kFormatVersion);
+  sealed.fixed(engine::hash_of(input));
+  sealed.raw(input);
+  (void)Message::decode(sealed.bytes()).encode();
+}
+
+Bytes seed_ticket() {
+  const Bytes sealed =
+      engine::Ticket{.parent = engine::ManifestId{1, 0}, .lost = {{1, 2}}}.encode();
+  return {sealed.begin() + kSealSize, sealed.end()};
+}
+
+Bytes seed_receipt() {
+  static const Bytes kSealed = [] {
+    const Scratch scratch;
+    const Store store = open_to_append(scratch.path());
+    const Bytes bytes = random_bytes(kPage + 1, 1);
+    const TensorPart part{"w", {3}, tensor_over(bytes)};
+    return store.write_part(store.begin_commit().ticket(), {&part, 1});
+  }();
+  return {kSealed.begin() + kSealSize, kSealed.end()};
 }
 
 }  // namespace
 
 FuzzTargets store_targets() {
   return {
-      {"catalog", {fuzz_catalog, seed_catalog}},    {"layer", {fuzz_layer, seed_layer}},
-      {"manifest", {fuzz_manifest, seed_manifest}}, {"patch", {fuzz_patch, seed_patch}},
-      {"segment", {fuzz_segment, seed_segment}},    {"tree", {fuzz_tree, seed_tree}},
+      {"catalog", {fuzz_catalog, seed_catalog}},
+      {"layer", {fuzz_layer, seed_layer}},
+      {"manifest", {fuzz_manifest, seed_manifest}},
+      {"patch", {fuzz_patch, seed_patch}},
+      {"segment", {fuzz_segment, seed_segment}},
+      {"tree", {fuzz_tree, seed_tree}},
+      {"ticket", {fuzz_message<engine::Ticket>, seed_ticket}},
+      {"receipt", {fuzz_message<engine::Receipt>, seed_receipt}},
   };
 }
 

@@ -37,7 +37,9 @@ from ._tags import register_type
 from ._transaction import Transaction
 
 if _typing.TYPE_CHECKING:
+    from . import dcp as dcp
     from . import lightning as lightning
+    from . import remote as remote
     from . import torch as torch
     from . import transformers as transformers
 
@@ -78,6 +80,6 @@ del _name
 
 def __getattr__(name: str) -> _ModuleType:
     # On first use, so that `import ckptdb` needs no PyTorch.
-    if name in ("torch", "lightning", "transformers"):
+    if name in ("torch", "dcp", "lightning", "transformers", "remote"):
         return _importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Asynchronous saves: their futures, their order, and failures that nobody has looked at."""
 
+import abc
 import atexit
 import concurrent.futures
 import multiprocessing.util
@@ -79,6 +80,9 @@ class SaveLine:
         self.report()
         adapter = Adapter(to_fill=False, late=late)
         save = _Save(self.native, _core.Tree.of(state, adapter), adapter, options, then)
+        return self.launch(save, until_captured=late is None)
+
+    def launch(self, save: "BackgroundSave", *, until_captured: bool) -> SaveFuture:
         _drain_if_forked_worker()
         try:
             with self._lock:
@@ -87,7 +91,7 @@ class SaveLine:
                 thread.start()
                 self._threads = [each for each in self._threads if each.is_alive()] + [thread]
                 self._futures.append(save.future)
-            if late is None:
+            if until_captured:
                 save.future._captured.result()
         except BaseException:
             save.is_abandoned = True
@@ -117,22 +121,10 @@ class SaveLine:
         self._threads = []
 
 
-class _Save:
-    def __init__(
-        self,
-        native: _core.Store,
-        tree: _core.Tree,
-        adapter: Adapter,
-        options: SaveOptions,
-        then: Callable[[], None] | None,
-    ) -> None:
+class BackgroundSave(abc.ABC):
+    def __init__(self) -> None:
         self.future = SaveFuture()
         self.is_abandoned = False
-        self._native = native
-        self._tree = tree
-        self._adapter = adapter
-        self._options = options
-        self._then = then
 
     def run(self, earlier: SaveFuture | None = None) -> None:
         outcome: SnapshotInfo | BaseException
@@ -140,7 +132,7 @@ class _Save:
             outcome = self._commit(earlier)
         except BaseException as error:
             outcome = error
-        del self._adapter  # Its pinned buffers can serve the next save.
+        self._release()
         if not self.future._captured.done() and isinstance(outcome, BaseException):
             self.future._captured.set_exception(outcome)
         if earlier is not None:
@@ -150,6 +142,33 @@ class _Save:
         else:
             _unseen.pop(self.future, None)
             self.future.set_result(outcome)
+
+    @abc.abstractmethod
+    def _commit(self, earlier: SaveFuture | None) -> SnapshotInfo: ...
+
+    @abc.abstractmethod
+    def _release(self) -> None:
+        """Drops its copies, whose pinned buffers can then serve the next save."""
+
+
+class _Save(BackgroundSave):
+    def __init__(
+        self,
+        native: _core.Store,
+        tree: _core.Tree,
+        adapter: Adapter,
+        options: SaveOptions,
+        then: Callable[[], None] | None,
+    ) -> None:
+        super().__init__()
+        self._native = native
+        self._tree = tree
+        self._adapter = adapter
+        self._options = options
+        self._then = then
+
+    def _release(self) -> None:
+        del self._adapter
 
     def _commit(self, earlier: SaveFuture | None) -> SnapshotInfo:
         if earlier is not None:

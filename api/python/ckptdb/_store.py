@@ -58,7 +58,7 @@ def open(
     budget = byte_count("staging_budget", staging_budget)
     in_flight = integer("saves_in_flight", saves_in_flight, 1, 64)
     native = _core.Store.open(path_text(path), mode == "a", count, limit, budget, in_flight)
-    return Store(native, framework, in_flight)
+    return Store(native, framework, in_flight, threads)
 
 
 def repair(path: PathArgument) -> list[str]:
@@ -77,7 +77,10 @@ class Store:
     or a SnapshotInfo; None is the head of main.
     """
 
-    def __init__(self, native: _core.Store, framework: FrameworkName, in_flight: int) -> None:
+    def __init__(
+        self, native: _core.Store, framework: FrameworkName, in_flight: int, threads: int | None
+    ) -> None:
+        self._threads = threads
         self._path = native.path()
         self._line: SaveLine | None = SaveLine(native, in_flight)
         self._framework = framework

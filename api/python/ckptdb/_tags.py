@@ -1,5 +1,6 @@
 """Types that are stored as a tag and plain content: Python's own, and the user's."""
 
+import io
 import struct
 from collections import Counter, OrderedDict
 from collections.abc import Callable
@@ -28,6 +29,7 @@ _BUILT_IN: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     set: (list, set),
     frozenset: (list, frozenset),
     bytearray: (bytes, bytearray),
+    io.BytesIO: (io.BytesIO.getvalue, io.BytesIO),
     complex: (
         lambda number: struct.pack("<2d", number.real, number.imag),
         lambda packed: complex(*struct.unpack("<2d", packed)),

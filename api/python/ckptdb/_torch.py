@@ -34,9 +34,16 @@ def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
     # A channels-last weight of 1x1 kernels is contiguous both ways, and its strides tell which.
     if not tensor.is_contiguous() or (len(shape) >= 4 and list(strides) != dense_strides(shape)):
         attributes = dim_order_attribute(shape, strides)
-    if tensor.requires_grad or type(tensor) is torch.nn.Parameter:
+    if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
         attributes["requires_grad"] = tensor.requires_grad
     return attributes
+
+
+def info_of(tensor: torch.Tensor, name: str) -> TensorInfo:
+    """As it would be saved. It does not touch the data, which may lie on other ranks."""
+    kind = KINDS[torch.nn.Parameter if isinstance(tensor, torch.nn.Parameter) else torch.Tensor]
+    dtype, shape = _torch_values.name_of(tensor.dtype), tuple(tensor.shape)
+    return TensorInfo(name, name, dtype, tensor.element_size(), shape, kind, _attributes_of(tensor))
 
 
 class _Watch:

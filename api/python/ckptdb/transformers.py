@@ -14,6 +14,7 @@ from ._errors import UnsupportedError
 from ._snapshot import Snapshot
 from .torch._graph import Graph
 from .torch._layout import TrainingState
+from .torch._ranks import Ranks
 from .torch._restore import Restoration
 
 __all__ = ["Trainer", "snapshot_of"]
@@ -70,7 +71,7 @@ class Trainer(transformers.Trainer):
     def _publish(self, draft: Path, run: Path) -> None:
         files = {str(p.relative_to(draft)): p for p in sorted(draft.rglob("*")) if p.is_file()}
         graph = Graph(self._objects(with_optimizer=not self.args.save_only_model))
-        state = TrainingState(graph, saves=0, rng=False, grads=False)
+        state = TrainingState(graph, saves=0, rng=False, grads=False, world_size=1)
         with _store.open(run / _pointers.STORE_NAME, "a") as store:
             info = store.save(state.tree, step=self.state.global_step, attachments=files)
             for file in files.values():
@@ -101,7 +102,7 @@ class Trainer(transformers.Trainer):
         if snap is None:
             return False
         with snap:
-            restoration = Restoration(snap, rng=False, grads=False, deferred=False)
+            restoration = Restoration(snap, Ranks(False), rng=False, grads=False, deferred=False)
             with_optimizer = "optimizer" in only and restoration.stored.has("optimizer")
             graph = Graph(self._objects(with_optimizer=with_optimizer))
             restoration.apply(graph, strict=True, only=only)

@@ -39,7 +39,11 @@ void bind_tensors(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def("__init__", make_tensor, "dtype"_a, "shape"_a, "address"_a, "strides"_a,
            "writable"_a = false, "big_endian"_a = false, "untouched"_a = false, "stable"_a = false,
-           "kind"_a = "", "attributes"_a = nb::dict());
+           "kind"_a = "", "attributes"_a = nb::dict())
+      .def("info", [](const Tensor& self, nb::handle name) {
+        return from_info(TensorInfo{to_text(name), to_text(name), self.dtype, self.shape, self.kind,
+                                    self.attributes});
+      });
 
   static const std::array<PyType_Slot, 2> kBufferSlots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)}, {0, nullptr}}};

@@ -10,6 +10,8 @@ void bind_tensors(nb::module_& module);
 void bind_snapshot(nb::module_& module);
 void bind_transaction(nb::module_& module);
 void bind_store(nb::module_& module);
+void bind_joint(nb::module_& module);
+void bind_remote(nb::module_& module);
 void bind_formats(nb::module_& module);
 
 /// Raises KeyboardInterrupt, or whatever a signal's handler does. Call it without the GIL.

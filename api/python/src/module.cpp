@@ -47,5 +47,7 @@ NB_MODULE(_core, module) {
   bind_snapshot(module);
   bind_transaction(module);
   bind_store(module);
+  bind_joint(module);
+  bind_remote(module);
   bind_formats(module);
 }

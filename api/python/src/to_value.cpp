@@ -122,6 +122,9 @@ class Converter {
     if (nb::isinstance<Tensor>(adapted)) {
       return nb::cast<const Tensor&>(adapted);
     }
+    if (nb::isinstance<TensorInfo>(adapted)) {
+      return nb::cast<const TensorInfo&>(adapted);
+    }
     remember(true);
     Tagged tagged{to_text(adapted[0]), convert_content(adapted[1], place),
                   convert(adapted[2], place.nameless())};

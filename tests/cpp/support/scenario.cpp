@@ -38,6 +38,24 @@ std::function<void(const fs::path&)> saving(std::int64_t step, const SaveOptions
   return [=](const fs::path& path) { save_step(open_to_append(path), step, options); };
 }
 
+std::function<void(const fs::path&)> saving_in_parts(std::int64_t step) {
+  return [=](const fs::path& path) {
+    const Blobs blobs = blobs_at(step);
+    Dict outline;
+    std::vector<TensorPart> parts;
+    for (const auto& [name, bytes] : blobs) {
+      outline.push_back({name, TensorInfo{.name = name, .shape = {bytes.size()}}});
+      const std::span all(bytes);
+      parts.push_back({name, {0}, Tensor::view(DType::UInt8, {10}, all.first(10))});
+      parts.push_back({name, {10}, Tensor::view(DType::UInt8, {all.size() - 10}, all.subspan(10))});
+    }
+    const Store store = open_to_append(path);
+    JointCommit commit = store.begin_commit({.step = step});
+    const Bytes receipt = store.write_part(commit.ticket(), parts);
+    commit.publish(outline, {&receipt, 1});
+  };
+}
+
 std::function<void(const fs::path&)> dying_in_save(std::int64_t step) {
   return [=](const fs::path& path) {
     interrupt_after_rename(true, [&] { saving(step)(path); });
@@ -82,7 +100,7 @@ std::vector<Step> make_scenario() {
       {"tag", [](const fs::path& path) { open_to_append(path).tag("kept", 2); }},
       {"untag", [](const fs::path& path) { open_to_append(path).untag("kept"); }},
       {"save", saving(4)},
-      {"save", saving(5)},
+      {"save in parts", saving_in_parts(5)},
       {"annotate",
        [](const fs::path& path) {
          open_to_append(path).annotate(2, {{"loss", 0.5}});

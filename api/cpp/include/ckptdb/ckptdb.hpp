@@ -11,6 +11,7 @@
 // - LMDB trusts its file, so some damage to index.mdb crashes the process. repair() cures that.
 
 #include "ckptdb/error.hpp"
+#include "ckptdb/joint_commit.hpp"
 #include "ckptdb/limits.hpp"
 #include "ckptdb/mapping.hpp"
 #include "ckptdb/pending_save.hpp"

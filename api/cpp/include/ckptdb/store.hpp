@@ -9,7 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "ckptdb/bucket.hpp"
 #include "ckptdb/export.hpp"
+#include "ckptdb/joint_commit.hpp"
 #include "ckptdb/maintenance.hpp"
 #include "ckptdb/options.hpp"
 #include "ckptdb/pending_save.hpp"
@@ -62,6 +64,18 @@ class CKPTDB_API Store {
 
   /// Waits for the asynchronous saves, and throws the first failure that has not been seen.
   void flush() const;
+
+  /// Begins a commit that several processes will write. The options' attachments must stay valid
+  /// until it is published.
+  [[nodiscard]] JointCommit begin_commit(const SaveOptions& options = {}) const;
+
+  /// Makes the parts durable, writing only what the commit's parent lacks, and returns a receipt
+  /// for JointCommit::publish(). Nothing may change them until this returns. It takes no lock on
+  /// the store, and so also works on one that is open for reading. Throws InvalidArgument for the
+  /// ticket of another store, and Conflict if the commit has ended.
+  [[nodiscard]] Bytes write_part(std::span<const std::byte> ticket,
+                                 std::span<const TensorPart> parts,
+                                 const Progress& progress = {}) const;
 
   /// Begins to change a snapshot in place. Throws Conflict if it is not the head of its branch,
   /// unless the options name a new one.
@@ -119,6 +133,17 @@ class CKPTDB_API Store {
   /// a branch in the other, and Corruption, once the others are done, if a snapshot is damaged.
   std::vector<CopiedSnapshot> copy_to(const Store& destination,
                                       const CopyOptions& options = {}) const;
+  /// Gives `bucket` the snapshots that it lacks, of those that `refs` name or else of all, with
+  /// their ids, refs and properties, and returns the ids. It moves only missing files, checks them,
+  /// publishes last and removes nothing, so it may be stopped at any moment and run again. Throws
+  /// Conflict, before it changes anything, if the two histories have diverged, and InvalidArgument
+  /// if the bucket holds something else. One process at a time may push to a bucket.
+  std::vector<SnapshotId> push(Bucket& bucket, std::span<const Ref> refs = {}) const;
+
+  /// The same from `bucket` into this store. It waits as compact() does. Throws NotFound if nothing
+  /// was pushed there.
+  std::vector<SnapshotId> pull(Bucket& bucket, std::span<const Ref> refs = {}) const;
+
   /// Where the bytes go. It reads every page table and no page. Throws Corruption if it meets
   /// damage.
   [[nodiscard]] Usage usage(const UsageOptions& options = {}) const;

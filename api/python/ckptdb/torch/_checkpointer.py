@@ -5,19 +5,24 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, MutableMapping
 from concurrent.futures import Future
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from torch.utils.hooks import RemovableHandle
 
 from .. import _core, _store
 from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule
 from .._errors import Error, InvalidArgumentError, UnsupportedError
+from .._pending import SaveFuture
 from .._records import Ref, SnapshotInfo
 from ._deferred import Deferred
 from ._graph import Graph
 from ._layout import TrainingState
 from ._overlap import hold_steps_for
+from ._ranks import Ranks
 from ._restore import Restoration
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 
 class RestoreStatus:
@@ -63,6 +68,9 @@ class Checkpointer:
     snapshot that was restored stays. `rng` includes the global generators, and `grads` the
     gradients. With `overlap`, `save` returns before parameters and moments have been copied, and
     the next step of any optimizer waits for that. For one thread at a time.
+
+    Under torch.distributed every rank makes the same calls, and they share each save. `distributed`
+    may name another process group, or be False for a process that acts alone.
     """
 
     def __init__(
@@ -76,8 +84,10 @@ class Checkpointer:
         rng: bool = True,
         grads: bool = False,
         overlap: bool = False,
+        distributed: "bool | ProcessGroup" = True,
     ) -> None:
         Graph(objects)  # Refuses what is wrong before a store is made.
+        self._ranks = Ranks(distributed)
         self._keep_last = None if keep_last is None else integer("keep_last", keep_last, 1)
         self._keep_best = None if keep_best is None else keep_best_rule(keep_best)
         self._owns_store = not isinstance(path, _store.Store)
@@ -123,7 +133,9 @@ class Checkpointer:
             return RestoreStatus()
         snap = self._store.snapshot(self._branch if ref is None else ref)
         snap._framework = None  # Tensors come back as they were, however the store was opened.
-        restoration = Restoration(snap, rng=self._rng, grads=self._grads, deferred=bool(deferred))
+        restoration = Restoration(
+            snap, self._ranks, rng=self._rng, grads=self._grads, deferred=bool(deferred)
+        )
         self._stop_deferring()
         restoration.apply(Graph(self._objects), strict=bool(strict))
         self._saves = restoration.stored.saves
@@ -146,25 +158,17 @@ class Checkpointer:
         Without `step`, that is the number of saves so far, counting those before the restore.
         """
         self._check_open()
-        self._catch_up()
-        for hook in list(self._pre_save_hooks.values()):
-            hook()
-        saves = self._saves + 1
-        defaults = {
-            "step": saves if step is None else step,
-            "branch": self._branch,
-            "parent": self._source if self._is_at_source else None,
-        }
-        options = SaveOptions.of("save", defaults | save_options)
-        state = TrainingState(Graph(self._objects), saves=saves, rng=self._rng, grads=self._grads)
         branch = save_options.get("branch", self._branch)
         prune = functools.partial(self._prune, self._store._open(), branch)
-        future = self._store._saves().start(
-            state.tree, options, late=state.steady if self._overlap else None, then=prune
-        )
-        self._saves, self._is_at_source = saves, False
-        if self._overlap:
-            hold_steps_for(future)
+        if self._ranks.is_in_a_job:
+            future = self._save_jointly(step, save_options, prune)
+        else:
+            state, options = self._prepare(step, save_options)
+            late = state.steady if self._overlap else None
+            future = self._store._saves().start(state.tree, options, late=late, then=prune)
+            if self._overlap:
+                hold_steps_for(future)
+        self._saves, self._is_at_source = self._saves + 1, False
         return future
 
     def register_pre_save_hook(self, hook: Callable[[], object]) -> RemovableHandle:
@@ -190,6 +194,7 @@ class Checkpointer:
         finally:
             self._is_closed = True
             self._stop_deferring()
+            self._ranks.close()
             if self._owns_store:
                 self._store.close()
 
@@ -198,6 +203,41 @@ class Checkpointer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _prepare(
+        self, step: int | None, save_options: dict[str, Any]
+    ) -> tuple[TrainingState, SaveOptions]:
+        self._catch_up()
+        for hook in list(self._pre_save_hooks.values()):
+            hook()
+        saves = self._saves + 1
+        defaults = {
+            "step": saves if step is None else step,
+            "branch": self._branch,
+            "parent": self._source if self._is_at_source else None,
+        }
+        options = SaveOptions.of("save", defaults | save_options)
+        graph, count = Graph(self._objects), self._ranks.count
+        return TrainingState(
+            graph, saves=saves, rng=self._rng, grads=self._grads, world_size=count
+        ), options
+
+    def _save_jointly(
+        self, step: int | None, save_options: dict[str, Any], prune: Callable[[], None]
+    ) -> SaveFuture:
+        from ._joint_save import JointSave, Share, fail_on_all_ranks
+
+        line, path = self._store._saves(), self._store.path
+        try:
+            # One at a time, so that every rank learns of a failure at the same call.
+            line.flush()
+            state, options = self._prepare(step, save_options)
+            share = Share(state, self._ranks)
+        except Exception as error:
+            fail_on_all_ranks(path, self._ranks, error)
+            raise
+        save = JointSave(path, self._store._threads, share, options, self._ranks, prune)
+        return line.launch(save, until_captured=False)
 
     def _check_open(self) -> None:
         if self._is_closed:

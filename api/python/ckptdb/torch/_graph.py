@@ -19,6 +19,8 @@ from ._random_state import access_to
 GRADIENTS = "grad"
 RANDOM_STATE = "rng"
 RECORD = "checkpointer"
+RANKS = "ranks"
+"""In the record: by rank from 1 on, the values of its own, by name."""
 
 
 class Kind(str, enum.Enum):

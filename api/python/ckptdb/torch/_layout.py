@@ -11,17 +11,22 @@ from .._torch import KINDS
 from . import _optimizers
 from ._graph import GRADIENTS, RANDOM_STATE, RECORD, Graph, Kind, Node
 from ._random_state import access_to, global_state
+from ._shards import is_sharded
 
 
 class TrainingState:
     """It refers to the objects' own tensors, and copies none."""
 
-    def __init__(self, graph: Graph, *, saves: int, rng: bool, grads: bool) -> None:
+    def __init__(
+        self, graph: Graph, *, saves: int, rng: bool, grads: bool, world_size: int
+    ) -> None:
         parameters = graph.parameters()
         self._names = {id(tensor): name for name, tensor in parameters.items()}
         self._aliases: dict[str, str] = {}
         self.steady: set[int] = set()
         """The ids of the tensors that only an optimizer's step should change."""
+        self.own: dict[str, Any] = {}
+        """By name, the parts of the tree that may differ from rank to rank."""
 
         self.tree: dict[Any, Any] = self._state_of(graph.root)
         if grads:
@@ -32,8 +37,12 @@ class TrainingState:
             }
         if rng:
             self.tree[RANDOM_STATE] = global_state()
+        self.own |= {
+            name: self.tree[name] for name in (GRADIENTS, RANDOM_STATE) if name in self.tree
+        }
         self.tree[RECORD] = {
             "saves": saves,
+            "world_size": world_size,
             "kinds": {node.name: node.kind.value for node in graph.nodes},
             "aliases": self._aliases,
         }
@@ -55,6 +64,9 @@ class TrainingState:
             }
         if node.kind is Kind.OPTIMIZER:
             return self._optimizer_state(node)
+        return self.own.setdefault(node.name, self._own_state(node))
+
+    def _own_state(self, node: Node) -> Any:
         if (access := access_to(node.value)) is not None:
             return access.get()
         if node.kind is Kind.STATEFUL:
@@ -64,7 +76,7 @@ class TrainingState:
         return self._leaf(node.value)
 
     def _leaf(self, value: Any) -> Any:
-        if not isinstance(value, nn.Parameter):
+        if not isinstance(value, nn.Parameter) or is_sharded(value):
             return value
         # A subclass is saved as state_dict() would give it.
         plain = (

@@ -42,6 +42,8 @@ class Contents:
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
+        # First, since FSDP then puts its shards back in place of any whole parameters.
+        state = module.state_dict(keep_vars=True)
         self.parameters: dict[str, torch.Tensor] = {}
         self.unset_buffers: list[str] = []
         self._homes: dict[int, list[tuple[nn.Module, str]]] = {}
@@ -69,7 +71,6 @@ class Contents:
                 end = key.rfind(".", 0, end - 1) + 1
             return plain_prefixes[key[:end]] + key[end:]
 
-        state = module.state_dict(keep_vars=True)
         self._versions = getattr(state, "_metadata", None)
         self.entries = {plain_name(key): Entry(key, value, True) for key, value in state.items()}
         listed = {id(value) for value in state.values()}

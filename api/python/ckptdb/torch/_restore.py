@@ -1,27 +1,34 @@
 """Puts a snapshot's values back into a graph of objects: all checks first, and then all changes."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset, Sampler
 
 from .._core import child_name
 from .._errors import InvalidArgumentError, NotFoundError, list_some
+from .._layout import TensorInfo
 from .._snapshot import Snapshot
 from . import _optimizers
 from ._graph import GRADIENTS, RANDOM_STATE, RECORD, Graph, Kind, Node, child_names
 from ._random_state import access_to, set_global_state
+from ._ranks import Ranks
+from ._shards import sharded_in, sharded_like
 from ._stored import Stored
 
 
 class Restoration:
     """One restore. It may be applied again as the graph grows, and uses each value once."""
 
-    def __init__(self, snap: Snapshot, *, rng: bool, grads: bool, deferred: bool) -> None:
-        self.stored = Stored(snap)
+    def __init__(
+        self, snap: Snapshot, ranks: Ranks, *, rng: bool, grads: bool, deferred: bool
+    ) -> None:
+        self.stored = Stored(snap, ranks)
+        self.ranks = ranks
         self.rng = rng
         self.grads = grads
         self.deferred = deferred
@@ -40,9 +47,18 @@ class Restoration:
                 f"snapshot {self.stored.snap.info.id} {', and '.join(problems)}; "
                 "nothing was restored, but strict=False restores the rest"
             )
+        is_first = not self.used
         self.used |= plan.used
         self.missing, self.unexpected = plan.missing, plan.unexpected
         plan.run()
+        if self.stored.is_of_another_world and is_first:
+            left = f", so {list_some(plan.left)} were not restored" if plan.left else ""
+            warnings.warn(
+                f"snapshot {self.stored.snap.info.id} was saved with a world size of "
+                f"{self.stored.world_size}, which is now {self.ranks.count}{left}; "
+                "any other value is that of rank 0",
+                stacklevel=3,
+            )
 
 
 class _Plan:
@@ -50,6 +66,8 @@ class _Plan:
         self.missing: list[str] = []
         self.unexpected: list[str] = []
         self.used: set[str] = set()
+        self.left: list[str] = []
+        """What belongs to one rank of a world that is no more."""
         self._restoration = restoration
         self._stored = stored = restoration.stored
         self._to_fill: dict[int, tuple[str, Any]] = {}
@@ -75,6 +93,8 @@ class _Plan:
             self._plan_gradients()
         if restoration.rng and not stored.has(RANDOM_STATE) and stored.is_from_a_checkpointer:
             self.missing.append(RANDOM_STATE)
+        elif restoration.rng and stored.has(RANDOM_STATE) and stored.is_of_another_world:
+            self.left.append(RANDOM_STATE)
         elif restoration.rng and stored.has(RANDOM_STATE) and self._take(RANDOM_STATE):
             # Last, because loading anything else may draw numbers.
             self._after.append(lambda: set_global_state(stored.load(RANDOM_STATE)))
@@ -124,8 +144,13 @@ class _Plan:
             self._plan_optimizer(node, place)
         elif node.kind is Kind.TENSOR:
             self._plan_tensor(node.value, place)
+        elif _is_a_position(node) and self._stored.is_of_another_world:
+            self._take(place)
+            self.left.append(node.name)
         elif node.kind is not Kind.CONTAINER and self._take(place):
-            state = self._stored.load(place)
+            may_be_sharded = self._restoration.ranks.is_in_a_job and not _is_a_position(node)
+            live = sharded_in(node.value.state_dict()) if may_be_sharded else {}
+            state = self._stored.load(place, lambda name, info: sharded_like(live.get(name), info))
             self._after.append(lambda: _load_state(node.value, state))
 
     def _plan_data(self, node: Node, place: str) -> None:
@@ -250,11 +275,21 @@ class _Plan:
         self.unexpected += [name for name in spare if name not in self._restoration.used]
 
         def set_gradients() -> None:
-            saved = self._stored.load(GRADIENTS) if changes else {}
+            live = {child_name("", key): tensor for key, tensor in changes}
+
+            def like(name: str, info: TensorInfo) -> Any:
+                return sharded_like(live.get(name), info)
+
+            saved = self._stored.load(GRADIENTS, like) if changes else {}
             for key, tensor in changes:
                 tensor.grad = saved[key].to(tensor.device) if key in saved else None
 
         self._after.append(set_gradients)
+
+
+def _is_a_position(node: Node) -> bool:
+    """In a stream of numbers or of data, which means nothing to another rank."""
+    return node.kind is Kind.GENERATOR or isinstance(node.value, DataLoader | Dataset | Sampler)
 
 
 def _load_state(target: Any, state: Any) -> None:

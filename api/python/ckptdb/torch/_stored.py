@@ -1,30 +1,44 @@
 """What a restore asks of a snapshot, by name."""
 
+import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
-from .. import _core, _numpy, _torch, _torch_values
+from .. import _core, _numpy, _tags, _torch, _torch_values
 from .._adapter import Adapter
 from .._errors import InvalidArgumentError, UnsupportedError
+from .._frameworks import FrameworkName
 from .._layout import TensorInfo
+from .._loader import load_tensors
 from .._snapshot import Snapshot
-from ._graph import RECORD, Kind
+from ._graph import RANKS, RECORD, Kind
+from ._ranks import Ranks
+from ._shards import is_sharded, sharded_like, shards_of
+
+Like: TypeAlias = Callable[[str, TensorInfo], Any]
 
 
 class Stored:
     """A snapshot in the training layout. One that has no record of its graph serves too."""
 
-    def __init__(self, snap: Snapshot) -> None:
+    def __init__(self, snap: Snapshot, ranks: Ranks) -> None:
         self.snap = snap
         self._children: dict[str, dict[str, None]] = {}
         self.is_from_a_checkpointer = RECORD in self.children("")
-        record = snap.load(root=RECORD) if self.is_from_a_checkpointer else {}
-        self.saves: int = record.get("saves", 0)
-        self.kinds: dict[str, str] = record.get("kinds", {})
-        self.aliases: dict[str, str] = record.get("aliases", {})
+
+        def recorded(key: str, default: Any) -> Any:
+            return snap.load(root=f"{RECORD}/{key}") if self.has(f"{RECORD}/{key}") else default
+
+        self.saves: int = recorded("saves", 0)
+        self.kinds: dict[str, str] = recorded("kinds", {})
+        self.aliases: dict[str, str] = recorded("aliases", {})
+        count, rank = ranks.count, ranks.rank
+        self.world_size: int = recorded("world_size", count)
+        self.is_of_another_world = self.world_size != count
+        self._own = "" if rank == 0 or self.is_of_another_world else f"{RECORD}/{RANKS}/{rank}"
 
     def children(self, name: str) -> dict[str, None]:
         """Their names, in order."""
@@ -43,11 +57,25 @@ class Stored:
             return any(self.holds_objects(c, tensors_too=tensors_too) for c in self.children(name))
         return kind != Kind.DATA and (tensors_too or kind != Kind.TENSOR)
 
-    def load(self, name: str) -> Any:
-        return self.snap.load(root=name)
+    def load(self, name: str, like: Like | None = None, framework: FrameworkName = None) -> Any:
+        """`like` may give a tensor, by its name below `name`, a sharded one to be read into."""
+        native, root = self.snap._open(), self._for_this_rank(name)
+        tree = native.tree(root, [])
+        infos = [TensorInfo._make(fields) for fields in tree.tensors()]
+        targets = {info.name: like and like(info.name[len(root) + 1 :], info) for info in infos}
+        sharded = {key: target for key, target in targets.items() if target is not None}
+        self.fill(sharded.items())
+        whole = load_tensors(
+            native, (i for i in infos if i.name not in sharded), framework, False, False
+        )
+        return tree.build(whole | sharded, functools.partial(_tags.decode, framework))
 
     def tensor(self, name: str) -> TensorInfo:
-        return TensorInfo._make(self.snap._open().tensor(name))
+        return TensorInfo._make(self.snap._open().tensor(self._for_this_rank(name)))
+
+    def _for_this_rank(self, name: str) -> str:
+        own = self._own and _core.child_name(self._own, name)
+        return own if own and self.has(own) else name
 
     def dtype(self, name: str) -> torch.dtype:
         return _torch.dtype_of(self.tensor(name))
@@ -72,8 +100,14 @@ class Stored:
 
     def fill(self, targets: Iterable[tuple[str, Any]]) -> None:
         adapter = Adapter(to_fill=True)
-        plain = [(n, t.detach() if isinstance(t, torch.Tensor) else t) for n, t in targets]
-        self.snap._open().read([(name, adapter.describe(t, name), []) for name, t in plain])
+        requests = []
+        for given, target in targets:
+            name = self._for_this_rank(given)
+            whole = target.detach() if isinstance(target, torch.Tensor) else target
+            for offset, data in shards_of(target, name) if is_sharded(target) else [((), whole)]:
+                box = [(at, at + n, 1) for at, n in zip(offset, data.shape, strict=False)]
+                requests.append((name, adapter.describe(data, name), box))
+        self.snap._open().read(requests)
         adapter.finish_filling()
 
     def optimizer(
@@ -98,12 +132,20 @@ class Stored:
         }
         key_of = self._by_position(name, stored, live) if stored.pop("by_position", False) else {}
 
+        sharded = {
+            _core.child_name("", str(key_of.get(parameter, parameter))): tensor
+            for group in live
+            for parameter, tensor in group.items()
+            if is_sharded(tensor)
+        }
+
+        def like_its_parameter(below: str, info: TensorInfo) -> Any:
+            return sharded_like(sharded.get(below.partition("/")[0]), info) if info.shape else None
+
         def slots(parameters: list[str]) -> dict[str, Any]:
             # Another system's tensors have no kind, and would come back as arrays.
-            snap = (
-                self.snap if self.is_from_a_checkpointer else Snapshot(self.snap._open(), "torch")
-            )
-            state = snap.load(root=under) if parameters else {}
+            framework: FrameworkName = None if self.is_from_a_checkpointer else "torch"
+            state = self.load(under, like_its_parameter, framework) if parameters else {}
             return {each: state.get(key_of.get(each, each)) for each in parameters}
 
         return stored, slots

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "ckptdb/export.hpp"
+#include "ckptdb/part.hpp"
+#include "ckptdb/snapshot_info.hpp"
+#include "ckptdb/value.hpp"
+
+namespace ckptdb {
+
+namespace engine {
+class JointSave;
+}
+
+/// A commit that several processes write, from Store::begin_commit(). Its owner hands the ticket to
+/// each, which gives it to Store::write_part() and hands a receipt back. How those bytes travel is
+/// up to the caller.
+///
+/// While it lives, no prune or compaction removes what the parts have written or shared. If it ends
+/// unpublished, or its process dies, the next save reclaims them. For one thread at a time. It may
+/// outlive its store.
+class CKPTDB_API JointCommit {
+ public:
+  JointCommit(JointCommit&& other) noexcept;
+  JointCommit& operator=(JointCommit&& other) noexcept;
+  ~JointCommit();
+
+  /// Throws InvalidArgument once it has ended.
+  [[nodiscard]] Bytes ticket() const;
+
+  /// Commits `state`, atomically and durably. A TensorInfo in it stands for the parts that have
+  /// its `name`, and two with one name are tied. A Tensor in it is written now.
+  ///
+  /// Throws InvalidArgument unless every receipt is of this commit, every part has a tensor, and
+  /// the parts tile each; and Corruption if a file that they need is not there. Whatever happens,
+  /// the commit has then ended.
+  SnapshotInfo publish(const Value& state, std::span<const Bytes> receipts);
+
+ private:
+  friend class Store;
+  explicit JointCommit(std::unique_ptr<engine::JointSave> save);
+
+  void check_running() const;
+
+  std::unique_ptr<engine::JointSave> save_;
+};
+
+}  // namespace ckptdb

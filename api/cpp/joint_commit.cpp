@@ -1,0 +1,29 @@
+#include "ckptdb/joint_commit.hpp"
+
+#include "core/fail.hpp"
+#include "joint/joint_save.hpp"
+
+namespace ckptdb {
+
+JointCommit::JointCommit(std::unique_ptr<engine::JointSave> save) : save_(std::move(save)) {}
+JointCommit::JointCommit(JointCommit&& other) noexcept = default;
+JointCommit& JointCommit::operator=(JointCommit&& other) noexcept = default;
+JointCommit::~JointCommit() = default;
+
+Bytes JointCommit::ticket() const {
+  check_running();
+  return save_->ticket();
+}
+
+SnapshotInfo JointCommit::publish(const Value& state, std::span<const Bytes> receipts) {
+  check_running();
+  return std::exchange(save_, nullptr)->publish(state, receipts);
+}
+
+void JointCommit::check_running() const {
+  if (!save_) {
+    engine::fail(ErrorCode::InvalidArgument, "the commit has ended");
+  }
+}
+
+}  // namespace ckptdb

@@ -1,0 +1,40 @@
+"""A state with no data in it: built-in values, a TensorInfo for each tensor, and a Tagged for each
+value of another type. An outline can be pickled, and shares nothing with the state.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from . import _core
+from ._layout import TensorInfo
+
+Part: TypeAlias = tuple[str, Sequence[int], _core.Tensor]
+"""The name of a tensor, and the offset and data of a box of it."""
+
+
+class Tagged(NamedTuple):
+    tag: str
+    content: Any
+    detail: Any
+
+
+def _adapt(value: TensorInfo | Tagged, name: str) -> _core.PartsOf | Tagged:
+    if isinstance(value, Tagged):
+        return value
+    return _core.PartsOf(value.name, value.dtype, value.shape, value.kind, value.attributes)
+
+
+def tree_of(outline: Any) -> _core.Tree:
+    """For a commit in parts."""
+    return _core.Tree.of(outline, _adapt)
+
+
+def outline_of(state: Any, adapt: Callable[[Any, str], TensorInfo | tuple[str, Any, Any]]) -> Any:
+    """`adapt` is as an Adapter, but it gives a tensor's info."""
+
+    def adapt_for_tree(value: Any, name: str) -> _core.PartsOf | tuple[str, Any, Any]:
+        adapted = adapt(value, name)
+        return _adapt(adapted, name) if isinstance(adapted, TensorInfo) else adapted
+
+    tree = _core.Tree.of(state, adapt_for_tree)
+    return tree.build({info.name: info for info in map(TensorInfo._make, tree.tensors())}, Tagged)

@@ -1,0 +1,130 @@
+"""A place that fsspec can reach, as the engine's Bucket."""
+
+import concurrent.futures
+import contextlib
+import errno
+import posixpath
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from .._errors import Error, UnsupportedError, storage_error
+
+try:
+    import fsspec
+except ImportError as error:
+    raise ImportError("ckptdb.remote needs fsspec: pip install 'ckptdb[remote]'") from error
+
+Progress: TypeAlias = Callable[[int, int], object]
+_Move: TypeAlias = tuple[str, Path, int]
+"""A name in the bucket, a local path, and the size if it is a segment's."""
+_ERRNOS: dict[type, int] = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
+
+
+class _Meter(fsspec.Callback):  # type: ignore[misc]
+    def __init__(self, size: int, stopped: threading.Event) -> None:
+        super().__init__(size)
+        self.expected = size
+        self._stopped = stopped
+
+    def call(self, hook_name: str | None = None, **kwargs: Any) -> None:
+        if self._stopped.is_set():
+            raise InterruptedError
+
+
+class Bucket:
+    def __init__(
+        self,
+        url: str,
+        scratch: Path,
+        threads: int,
+        progress: Progress | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self.name = re.sub(r"//[^/@]*@", "//", url)
+        """Without any password."""
+        self.scratch = scratch
+        self.files = self.bytes = 0
+        self._threads = threads
+        self._progress = progress
+        try:
+            self._system, self._root = fsspec.core.url_to_fs(url, **options)
+        except (ImportError, ValueError) as error:
+            raise UnsupportedError(f"cannot use {self.name!r}: {error}") from error
+
+    def sizes_in(self, folder: str) -> dict[str, int]:
+        self._system.invalidate_cache()
+        path = self._path(folder)
+        with self._doing("list", folder), contextlib.suppress(FileNotFoundError):
+            entries = self._system.ls(path, detail=True)
+            # Some tools mark a folder with an empty object of its own name.
+            return {
+                posixpath.basename(entry["name"].rstrip("/")): entry["size"] or 0
+                for entry in entries
+                if entry["name"].strip("/") != path.strip("/") or entry["size"]
+            }
+        return {}
+
+    def get(self, moves: list[_Move]) -> None:
+        def get_one(name: str, local: Path, meter: _Meter) -> None:
+            with self._doing("fetch", name):
+                self._system.get_file(self._path(name), str(local), callback=meter)
+
+        self._move_all(moves, get_one)
+
+    def put(self, moves: list[_Move]) -> None:
+        def put_one(name: str, local: Path, meter: _Meter) -> None:
+            with self._doing("write", name):
+                # Object stores have no folders, and would make a bucket of a mistyped name.
+                if not self._system.async_impl:
+                    self._system.makedirs(posixpath.dirname(self._path(name)), exist_ok=True)
+                self._system.put_file(str(local), self._path(name), callback=meter)
+
+        self._move_all(moves, put_one)
+
+    def put_atomically(self, moves: list[_Move]) -> None:
+        for name, local, size in moves:
+            if self._system.async_impl:
+                self.put([(name, local, size)])
+            else:
+                self.put([(f"{name}.new", local, size)])
+                with self._doing("write", name):
+                    self._system.mv(self._path(f"{name}.new"), self._path(name))
+
+    def _path(self, name: str) -> str:
+        return f"{self._root.rstrip('/')}/{name}".rstrip("/")
+
+    @contextlib.contextmanager
+    def _doing(self, action: str, name: str) -> Iterator[None]:
+        """Each of fsspec's backends has errors of its own."""
+        try:
+            yield
+        except Error:
+            raise
+        except Exception as error:
+            where = posixpath.join(self.name, name).rstrip("/")
+            number = _ERRNOS.get(type(error)) or getattr(error, "errno", None) or errno.EIO
+            raise storage_error(number, f"cannot {action} {where!r}: {error}", where) from error
+
+    def _move_all(self, moves: list[_Move], move: Callable[[str, Path, _Meter], None]) -> None:
+        stopped = threading.Event()
+        total = self.bytes + sum(size for _, _, size in moves)
+        with concurrent.futures.ThreadPoolExecutor(self._threads) as pool:
+            try:
+                running = {}
+                for name, local, size in sorted(moves, key=lambda each: -each[2]):
+                    meter = _Meter(size, stopped)
+                    running[pool.submit(move, name, local, meter)] = meter
+                while running:
+                    for ended in concurrent.futures.wait(running, 0.05, "FIRST_EXCEPTION").done:
+                        ended.result()
+                        if size := running.pop(ended).expected:
+                            self.files, self.bytes = self.files + 1, self.bytes + size
+                    if self._progress is not None and any(size for _, _, size in moves):
+                        under_way = sum(min(each.value, each.expected) for each in running.values())
+                        self._progress(self.bytes + under_way, total)
+            finally:
+                stopped.set()
+                pool.shutdown(cancel_futures=True)

@@ -1,0 +1,67 @@
+"""Tensors that are spread over ranks."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .. import _core, _tags, _torch
+from .._errors import UnsupportedError
+from .._layout import TensorInfo
+
+
+def is_sharded(value: object) -> bool:
+    """Whether it is a DTensor, of which there is none unless the program has imported it."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return isinstance(value, getattr(module, "DTensor", ()))
+
+
+def shards_of(tensor: Any, name: str) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
+    """The offset and the data of each that this rank holds."""
+    from torch.distributed.checkpoint.metadata import MetadataIndex
+
+    if any(placement.is_partial() for placement in tensor.placements):
+        raise UnsupportedError(
+            f"{name!r} is a sum that has not been reduced; redistribute it first"
+        )
+    for chunk in (
+        [] if tensor.device_mesh.get_coordinate() is None else tensor.__create_chunk_list__()
+    ):
+        if 0 not in chunk.sizes:
+            with torch.no_grad():
+                local = tensor.__get_tensor_shard__(MetadataIndex(name, chunk.offsets))
+            yield chunk.offsets, local.detach()
+
+
+def is_first_replica(tensor: Any, first_rank: int) -> bool:
+    """Of the ranks with the same shards. A mesh without `first_rank` repeats one that has it."""
+    mesh = tensor.device_mesh
+    places = zip(tensor.placements, mesh.get_coordinate() or (), strict=False)
+    return bool((mesh.mesh == first_rank).any()) and not any(
+        p.is_replicate() and at > 0 for p, at in places
+    )
+
+
+def sharded_like(model: Any, info: TensorInfo) -> Any:
+    """An empty tensor for `info`, spread as `model` is. None unless that is sharded."""
+    if not is_sharded(model):
+        return None
+    dtype = _torch.dtype_of(info)
+    with torch.no_grad():
+        if model.shape == info.shape:
+            return torch.empty_like(model, dtype=dtype)
+        return model.new_zeros(info.shape, dtype=dtype)
+
+
+def sharded_in(state: Any) -> dict[str, Any]:
+    """By their names in it."""
+    found = {}
+
+    def note(value: Any, name: str) -> tuple[str, Any, Any]:
+        if is_sharded(value):
+            found[name] = value
+        return _tags.encode(value) or ("other", None, None)
+
+    _core.Tree.of(state, note)
+    return found

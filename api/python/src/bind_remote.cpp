@@ -1,0 +1,60 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.hpp"
+
+namespace ckptdb::python {
+namespace {
+
+/// Passes each call on to a Python object with the same methods.
+class PythonBucket final : public Bucket {
+ public:
+  explicit PythonBucket(nb::handle bucket)
+      : bucket_(bucket),
+        name_(to_text(bucket.attr("name"))),
+        scratch_(nb::cast<std::filesystem::path>(bucket.attr("scratch"))) {}
+
+  [[nodiscard]] std::string name() const override { return name_; }
+  [[nodiscard]] std::filesystem::path scratch() const override { return scratch_; }
+
+  std::map<std::string, std::uint64_t> list(const std::string& folder) override {
+    const nb::gil_scoped_acquire held;
+    return nb::cast<std::map<std::string, std::uint64_t>>(bucket_.attr("sizes_in")(folder));
+  }
+  void get(std::span<const Move> files) override { call("get", files); }
+  void put(std::span<const Move> files) override { call("put", files); }
+  void put_atomically(const Move& file) override { call("put_atomically", {&file, 1}); }
+
+ private:
+  void call(const char* method, std::span<const Move> files) {
+    const nb::gil_scoped_acquire held;
+    nb::list moves;
+    for (const Move& file : files) {
+      moves.append(nb::make_tuple(file.name, file.local, file.size));
+    }
+    bucket_.attr(method)(moves);
+  }
+
+  nb::handle bucket_;
+  std::string name_;
+  std::filesystem::path scratch_;
+};
+
+template <auto kExchange>
+std::vector<SnapshotId> exchange_with(const Store& store, nb::handle bucket, nb::handle refs) {
+  PythonBucket adapted(bucket);
+  const std::vector<std::string> texts = to_texts(refs);
+  const std::vector<Ref> chosen(texts.begin(), texts.end());
+  return without_gil([&] { return (store.*kExchange)(adapted, chosen); });
+}
+
+}  // namespace
+
+void bind_remote(nb::module_& module) {
+  module.def("push", exchange_with<&Store::push>);
+  module.def("pull", exchange_with<&Store::pull>);
+}
+
+}  // namespace ckptdb::python

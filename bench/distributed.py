@@ -1,0 +1,171 @@
+"""Saves and loads by several ranks through DCP, and what a very wide save costs its coordinator."""
+
+import contextlib
+import functools
+import io
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import states
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from contenders import Ckptdb, Contender, Incremental
+from speed import require_equal
+from states import State
+from timing import race, settle
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
+
+import ckptdb
+from ckptdb import _core
+from ckptdb._adapter import Adapter
+from ckptdb._arguments import SaveOptions
+from ckptdb._layout import TensorInfo
+from ckptdb._outline import Part, tree_of
+
+RANKS = 2
+
+T = TypeVar("T")
+
+
+class _Files(Contender):
+    """It syncs for itself."""
+
+    name = "FileSystemWriter"
+
+    def __init__(self, parent: Path) -> None:
+        self.folder = parent / self.name
+        self.folder.mkdir(exist_ok=True)
+
+    def save(self, state: State) -> None:
+        dcp.save(state, storage_writer=dcp.FileSystemWriter(self.folder))
+
+    def restore(self, target: State) -> None:
+        dcp.load(target, storage_reader=dcp.FileSystemReader(self.folder))
+
+
+class _Store(_Files, Incremental):
+    name = Ckptdb.name
+
+    def save(self, state: State) -> None:
+        dcp.save(state, storage_writer=ckptdb.dcp.Writer(self.folder))
+
+    def restore(self, target: State) -> None:
+        dcp.load(target, storage_reader=ckptdb.dcp.Reader(self.folder))
+
+
+def _on_rank_0(work: Callable[[], object]) -> None:
+    dist.barrier()
+    if dist.get_rank() == 0:
+        work()
+    dist.barrier()
+
+
+def _until_all_are_done(work: Callable[[], object]) -> None:
+    work()
+    dist.barrier()
+
+
+def _local(state: dict[str, Any]) -> State:
+    return {name: tensor.to_local() for name, tensor in state.items()}
+
+
+def _race_on_one_rank(folder: Path, rounds: int) -> None:
+    mesh = init_device_mesh("cpu", (RANKS,))
+    state: dict[str, Any] = states.training_state()
+    changing = list(states.one_percent_of(state))
+    for name, whole in state.items():
+        state[name] = distribute_tensor(whole, mesh, [Shard(0)], src_data_rank=None).clone()
+    shards = _local(state)
+    both = [_Store(folder), _Files(folder)]
+
+    for title, names in [("every value", list(state)), ("1% of the bytes", changing)]:
+        race(
+            f"Durable save on {RANKS} ranks, {title} changed",
+            both,
+            lambda contender: _until_all_are_done(lambda: contender.save(state)),
+            rounds=rounds,
+            before_round=functools.partial(
+                states.change_every_value, {name: shards[name] for name in names}
+            ),
+            before=lambda contender: _on_rank_0(lambda: settle(contender)),
+        )
+
+    target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
+
+    def clear(is_cold: bool, contender: Contender) -> None:
+        for tensor in _local(target).values():
+            tensor.zero_()
+        _on_rank_0(contender.drop_cached_pages if is_cold else lambda: None)
+
+    for is_cold in (True, False):
+        race(
+            f"Load on {RANKS} ranks, {'cold' if is_cold else 'warm'}",
+            both,
+            lambda contender: _until_all_are_done(lambda: contender.restore(target)),
+            rounds=rounds,
+            before=functools.partial(clear, is_cold),
+            check=lambda _: require_equal(_local(target), shards),
+        )
+
+
+def _rank(rank: int, folder: Path, rounds: int) -> None:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/meeting", world_size=RANKS, rank=rank)
+    with contextlib.redirect_stdout(io.StringIO()) if rank > 0 else contextlib.nullcontext():
+        _race_on_one_rank(folder, rounds)
+    dist.destroy_process_group()
+
+
+def sharded(folder: Path, rounds: int) -> None:
+    torch.multiprocessing.spawn(_rank, (folder, rounds), RANKS)  # type: ignore[attr-defined]
+
+
+def _timed(work: Callable[[], T]) -> tuple[T, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
+
+
+def _wide_save(folder: Path, ranks: int, tensors: int, shard_bytes: int) -> str:
+    """One process plays each rank in turn, below DCP."""
+    store = ckptdb.open(folder, "a")
+    names = [f"layers.{number}.weight" for number in range(tensors)]
+    outline = {
+        name: TensorInfo(name, name, "uint8", 1, (ranks, shard_bytes), "", {}) for name in names
+    }
+
+    def write_part(commit: _core.JointCommit, rank: int) -> tuple[bytes, float]:
+        torch.manual_seed(rank)
+        adapter, shards = (
+            Adapter(to_fill=False),
+            torch.randint(256, (tensors, 1, shard_bytes), dtype=torch.uint8),
+        )
+        parts: list[Part] = [
+            (name, (rank, 0), adapter.describe(shard, name))
+            for name, shard in zip(names, shards, strict=True)
+        ]
+        return _timed(lambda: _core.write_part(store._open(), commit.ticket(), parts))
+
+    commit = _core.begin_commit(store._open(), SaveOptions().native)
+    receipts = [write_part(commit, rank)[0] for rank in range(ranks)]
+    _, publishing = _timed(lambda: commit.publish(tree_of(outline), receipts))
+    (manifest,) = (folder / "snapshots").iterdir()
+    commit, beginning = _timed(lambda: _core.begin_commit(store._open(), SaveOptions().native))
+    _, sharing = write_part(commit, 0)
+    times = " | ".join(f"{seconds * 1e3:.0f}" for seconds in (beginning, publishing, sharing))
+    sizes = f"{len(receipts[0]):,} | {manifest.stat().st_size:,}"
+    return f"| {ranks:,} | {tensors} | {shard_bytes:,} | {sizes} | {times} |"
+
+
+def coordinator(folder: Path, rounds: int) -> None:
+    print("\n### A commit in parts\n")
+    print("| ranks | tensors | bytes in a shard | in a receipt | in the manifest ", end="")
+    print("| begin, ms | publish, ms | an unchanged part, ms |")
+    print("|--:" * 8 + "|")
+    for number, shape in enumerate([(1024, 444, 256), (1, 16, 256), (1, 16, 128 << 20)]):
+        print(_wide_save(folder / str(number), *shape), flush=True)

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <span>
+#include <string>
+
+#include "ckptdb/export.hpp"
+
+namespace ckptdb {
+
+/// A place that can only list, get and put whole files, for Store::push() and Store::pull(). They
+/// call it on their own thread, and pass on whatever it throws.
+class CKPTDB_API Bucket {
+ public:
+  struct Move {
+    std::string name;  ///< In the bucket, such as "segments/...".
+    std::filesystem::path local;
+    std::uint64_t size = 0;  ///< 0 if it is small and not known.
+  };
+
+  Bucket() = default;
+  Bucket(const Bucket&) = delete;
+  Bucket& operator=(const Bucket&) = delete;
+  virtual ~Bucket() = default;
+
+  /// How messages name it.
+  [[nodiscard]] virtual std::string name() const = 0;
+  /// A local folder for small files, empty at first, that lasts for the call.
+  [[nodiscard]] virtual std::filesystem::path scratch() const = 0;
+
+  /// The present size of each thing in a folder, or with "" at the top. A missing folder has none.
+  [[nodiscard]] virtual std::map<std::string, std::uint64_t> list(const std::string& folder) = 0;
+
+  // Each replaces what is there, and may move its files in any order, or all at once.
+  virtual void get(std::span<const Move> files) = 0;
+  virtual void put(std::span<const Move> files) = 0;
+  /// A reader must see either the old file or the new one.
+  virtual void put_atomically(const Move& file) = 0;
+};
+
+}  // namespace ckptdb

@@ -1,0 +1,58 @@
+#include "joint/part.hpp"
+
+#include "core/fail.hpp"
+#include "core/tree.hpp"
+#include "joint/messages.hpp"
+#include "write/box_writer.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+/// The commit's owner has it pinned, so a prune or a compaction can at most have renamed it.
+std::optional<PinnedSnapshot> open_parent(const StoreFolder& store, const Ticket& ticket) {
+  if (!ticket.parent) {
+    return std::nullopt;
+  }
+  for (const Path& path :
+       {store.layout.manifest(*ticket.parent), store.layout.dead_manifest(*ticket.parent)}) {
+    if (auto file = File::try_open(path, File::Access::Read)) {
+      return std::make_optional<PinnedSnapshot>(store, SnapshotInfo{.id = ticket.parent->snapshot},
+                                                std::move(*file));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Bytes write_part(const StoreFolder& store, ByteView encoded_ticket,
+                 std::span<const TensorPart> parts, const Progress& progress) {
+  const Ticket ticket = Ticket::decode(encoded_ticket);
+  if (ticket.store != store.uuid) {
+    fail(ErrorCode::InvalidArgument,
+         "the commit was begun in another store than {}; all of its writers need the same folder",
+         cite(store.layout.root().native()));
+  }
+  Receipt receipt{ticket.lease};
+  receipt.parts.reserve(parts.size());
+  std::vector<BoxToWrite> boxes;
+  for (const auto& [name, offset, data] : parts) {
+    (void)list_tensors(Dict{{name, data}});  // Refuses one that is malformed.
+    if (offset.size() != data.shape.size()) {
+      fail(ErrorCode::InvalidArgument, "a part of {} has {} dimensions, and its offset has {}",
+           cite(name), data.shape.size(), offset.size());
+    }
+    if (byte_size(data.dtype, data.shape) > 0) {
+      receipt.parts.push_back({name, data.dtype, make_box(data.dtype, offset, data.shape)});
+      boxes.push_back({name, &receipt.parts.back().box, &data});
+    }
+  }
+  Lease lease(store.layout, ticket.lease);
+  const auto parent = open_parent(store, ticket);
+  const Base base = parent ? Base(*parent, ticket.encoding, ticket.lost) : Base(ticket.encoding);
+  receipt.written = write_boxes(boxes, lease, {store, base, !ticket.full, progress});
+  lease.keep_segments();
+  return receipt.encode();
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "index/file_history.hpp"
+
+namespace ckptdb::engine {
+
+/// What a push or a pull does to a history. Snapshots keep their ids, so two histories have
+/// diverged if one id means different snapshots, or if each has moved a branch where the other has
+/// not seen it.
+class Exchange {
+ public:
+  /// Both must outlive this. Throws NotFound for an unknown ref.
+  Exchange(const FileHistory& source, const FileHistory& destination, std::span<const Ref> refs);
+
+  /// Those whose manifests check() needs on both sides.
+  [[nodiscard]] std::vector<SnapshotId> ids_to_compare() const;
+  /// Throws Conflict.
+  void check() const;
+
+  /// Of the chosen snapshots, oldest first.
+  [[nodiscard]] std::vector<SnapshotId> missing() const;
+
+  /// Brings the refs and properties of `catalog`, which is the destination's with any snapshots
+  /// that have arrived, up to date. No ref moves back to an older snapshot of a branch.
+  void update(Catalog& catalog) const;
+
+ private:
+  /// Whether the side that has this catalog has had the other's snapshot.
+  [[nodiscard]] bool has_seen(const Catalog& side, SnapshotId id) const {
+    return id <= agreed_ || side.snapshots.contains(id);
+  }
+  void check_ref(const std::string& name, const RefTarget& ours) const;
+
+  const FileHistory& source_;
+  const FileHistory& destination_;
+  SnapshotId agreed_ = 0;
+  std::set<SnapshotId> chosen_;
+};
+
+}  // namespace ckptdb::engine

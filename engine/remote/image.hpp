@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "ckptdb/bucket.hpp"
+#include "format/catalog.hpp"
+#include "format/manifest.hpp"
+#include "index/store_folder.hpp"
+
+namespace ckptdb::engine {
+
+/// Local copies of a bucket's small files. A bucket is laid out as a store is, but its catalog
+/// lists every snapshot, and so is all that has to be replaced to publish some.
+class Image {
+ public:
+  explicit Image(Bucket& bucket);
+
+  [[nodiscard]] const StoreFolder& folder() const { return folder_; }
+
+  /// As it is now. Nothing if the bucket has none.
+  [[nodiscard]] std::optional<Catalog> fetch_catalog();
+  /// Those that it has not fetched yet.
+  void fetch_manifests(std::span<const ManifestId> ids);
+  [[nodiscard]] Manifest manifest(ManifestId id) const;
+  [[nodiscard]] SegmentUses list_segments();
+
+  /// `path` is in folder().
+  [[nodiscard]] Bucket::Move move_of(const Path& path) const;
+  [[nodiscard]] Bucket::Move move_of(SegmentId segment, const Layout& local,
+                                     std::uint64_t size) const;
+
+  /// Runs `read`, and names the bucket in any damage that it meets.
+  template <typename Read>
+  auto naming_bucket(const Read& read) const {
+    try {
+      return read();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Corruption) {
+        throw;
+      }
+      throw Error(error.code(),
+                  "what was fetched from " + cite(bucket_.name()) + " is damaged: " + error.what());
+    }
+  }
+
+ private:
+  Bucket& bucket_;
+  StoreFolder folder_;
+};
+
+}  // namespace ckptdb::engine
