@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import io
 import os
 import time
@@ -26,6 +27,7 @@ from ckptdb._adapter import Adapter
 from ckptdb._arguments import SaveOptions
 from ckptdb._layout import TensorInfo
 from ckptdb._outline import Part, tree_of
+from ckptdb.dcp._joint import finished
 
 RANKS = 2
 
@@ -40,9 +42,14 @@ class _Files(Contender):
     def __init__(self, parent: Path) -> None:
         self.folder = parent / self.name
         self.folder.mkdir(exist_ok=True)
+        # DCP keeps cached plans by the name of the planner's class.
+        self._planner = type(self.name, (dcp.DefaultSavePlanner,), {})(enable_plan_caching=True)
+
+    def writer(self) -> dcp.StorageWriter:
+        return dcp.FileSystemWriter(self.folder)
 
     def save(self, state: State) -> None:
-        dcp.save(state, storage_writer=dcp.FileSystemWriter(self.folder))
+        dcp.save(state, storage_writer=self.writer(), planner=self._planner)
 
     def restore(self, target: State) -> None:
         dcp.load(target, storage_reader=dcp.FileSystemReader(self.folder))
@@ -51,14 +58,30 @@ class _Files(Contender):
 class _Store(_Files, Incremental):
     name = Ckptdb.name
 
-    def save(self, state: State) -> None:
-        dcp.save(state, storage_writer=ckptdb.dcp.Writer(self.folder))
+    def writer(self) -> dcp.StorageWriter:
+        return ckptdb.dcp.Writer(self.folder)
 
     def restore(self, target: State) -> None:
         dcp.load(target, storage_reader=ckptdb.dcp.Reader(self.folder))
 
 
+class _NoWriter(dcp.FileSystemWriter):
+    def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Any:
+        return finished([])
+
+    def finish(self, metadata: dcp.Metadata, results: Any) -> None:
+        pass
+
+
+class _Planning(_Files):
+    name = "DCP with no storage"
+
+    def writer(self) -> dcp.StorageWriter:
+        return _NoWriter(self.folder)
+
+
 def _on_rank_0(work: Callable[[], object]) -> None:
+    gc.collect()
     dist.barrier()
     if dist.get_rank() == 0:
         work()
@@ -86,9 +109,9 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
     for title, names in [("every value", list(state)), ("1% of the bytes", changing)]:
         race(
             f"Durable save on {RANKS} ranks, {title} changed",
-            both,
+            [*both, _Planning(folder)],
             lambda contender: _until_all_are_done(lambda: contender.save(state)),
-            rounds=rounds,
+            rounds=3 * rounds,
             before_round=functools.partial(
                 states.change_every_value, {name: shards[name] for name in names}
             ),
@@ -107,7 +130,7 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
             f"Load on {RANKS} ranks, {'cold' if is_cold else 'warm'}",
             both,
             lambda contender: _until_all_are_done(lambda: contender.restore(target)),
-            rounds=rounds,
+            rounds=3 * rounds,
             before=functools.partial(clear, is_cold),
             check=lambda _: require_equal(_local(target), shards),
         )
