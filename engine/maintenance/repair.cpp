@@ -104,8 +104,9 @@ class Repairer {
          ++found) {
       const SnapshotId snapshot = found->first;
       // A gap is a lost manifest, unless it is so wide that the file after it is likely a stray.
-      constexpr SnapshotId kWidestGap = 100'000;
-      while (has_log && catalog_.next_id < snapshot && snapshot - catalog_.next_id <= kWidestGap) {
+      constexpr SnapshotId kMostLostInARow = 100'000;
+      while (has_log && catalog_.next_id < snapshot &&
+             snapshot - catalog_.next_id <= kMostLostInARow) {
         adopt({catalog_.next_id, 0});
       }
       adopt({snapshot, best_generation(snapshot)});

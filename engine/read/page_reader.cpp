@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "codec/patch.hpp"
 #include "core/arithmetic.hpp"
@@ -110,7 +111,7 @@ ByteView PageReader::stored_bytes(const Extent& extent) {
 
 void PageReader::assemble(const Page& page, std::span<std::byte> out) {
   if (page.is_zero() || !is_base(page.layers[0].codec)) {
-    std::ranges::fill(out, std::byte{0});
+    std::memset(out.data(), 0, out.size());
   }
   for (const Layer& layer : page.layers) {
     if (layer.codec == Codec::Raw && layer.extent.size == out.size()) {

@@ -26,7 +26,7 @@ class Puller {
       const Exchange exchange(theirs_, ours, refs_);
       fetch_manifests(exchange.ids_to_compare());
       exchange.check();
-      const std::vector<SnapshotId> missing = exchange.missing();
+      std::vector<SnapshotId> missing = exchange.missing();
       const SegmentUses needed = stage_manifests(missing);
       const SegmentUses staged = stage_segments(needed);
       if (try_publish(ours.catalog(), exchange, needed, staged)) {

@@ -45,7 +45,7 @@ ByteView SegmentWriter::add_to_buffer(std::uint64_t padding, ByteView bytes) {
     throw std::logic_error("an extent is larger than the segment writer's buffer");
   }
   const auto room = buffer_.take(kBufferSize).subspan(buffered_, padding + bytes.size());
-  std::ranges::fill(room.first(padding), std::byte{0});
+  std::memset(room.data(), 0, padding);
   std::memcpy(room.data() + padding, bytes.data(), bytes.size());
   buffered_ += room.size();
   return room.subspan(padding);

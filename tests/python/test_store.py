@@ -169,8 +169,7 @@ def test_ctrl_c_stops_a_save_and_leaves_the_store_as_it_was(store, threads):
     before = files_of(store.path)
     # A terabyte, so the save is still going when the signal comes.
     script = """
-        import signal, sys, numpy, ckptdb
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        import sys, numpy, ckptdb
         store = ckptdb.open(sys.argv[1], "a", threads=int(sys.argv[2]))
         try:
             store.save([numpy.arange(10**6), numpy.broadcast_to(1.0, 2**37)])

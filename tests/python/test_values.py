@@ -30,7 +30,6 @@ import ckptdb
         [ml_dtypes.bfloat16(1.5), np.str_("text\0"), np.bytes_(b"raw\0")],
         [torch.Size([2, 3]), torch.Size([]), torch.bfloat16, torch.device("cuda:1")],
     ],
-    ids=lambda value: ascii(value)[:30],
 )
 def test_values_keep_their_types_and_order(round_trip, value):
     assert_same(round_trip(round_trip(value)), value)

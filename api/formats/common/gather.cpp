@@ -36,7 +36,8 @@ Properties order_of_dimensions(const Shape& shape, const Shape& strides) {
 }  // namespace
 
 ByteSource by_slices(DType dtype, Shape shape, SliceReader read) {
-  return [item = item_size(dtype), steps = row_major_steps(dtype, shape), shape = std::move(shape),
+  auto steps = row_major_steps(dtype, shape);
+  return [item = item_size(dtype), steps = std::move(steps), shape = std::move(shape),
           read = std::move(read)](std::uint64_t offset, std::span<std::byte> out) {
     while (!out.empty()) {
       // One index of each outer dimension, then as many as fit of the first whose rows fit whole.

@@ -30,9 +30,8 @@ OptimizerFile optimizer_in(const Path& file) {
 }
 
 Value with_optimizer(const Value& model, const OptimizerFile& optimizer,
-                     std::optional<List> names) {
-  return Dict{{std::string(kModelKey), model},
-              {std::string(kOptimizerKey), optimizer.tree(std::move(names))}};
+                     const std::optional<List>& names) {
+  return Dict{{std::string(kModelKey), model}, {std::string(kOptimizerKey), optimizer.tree(names)}};
 }
 
 /// These have no magic number, so a file is what it can be read as, to its last byte.
@@ -41,8 +40,7 @@ Checkpoint read_file(const Path& file) {
     const OptimizerFile optimizer = optimizer_in(file);
     const auto beside = [optimizer](const Value& model) -> std::optional<Value> {
       auto names = optimizer.names_in(model);
-      return names ? std::optional(with_optimizer(model, optimizer, std::move(names)))
-                   : std::nullopt;
+      return names ? std::optional(with_optimizer(model, optimizer, names)) : std::nullopt;
     };
     return {.state = Dict{{std::string(kOptimizerKey), optimizer.tree(std::nullopt)}},
             .beside = beside};
@@ -73,7 +71,7 @@ Checkpoint read(const Path& source, const ImportOptions& options) {
   for (const Path& file : files_ending_in(kSuffix, source)) {
     files.at(is_optimizer(file) ? 1 : 0).push_back(file);
   }
-  const Checkpoint checkpoint = read_file(the_only(files[0], source));
+  Checkpoint checkpoint = read_file(the_only(files[0], source));
   const Value* model = entry_in(checkpoint.state, kModelKey);
   if (files[1].empty() || model == nullptr) {
     return checkpoint;
@@ -85,7 +83,7 @@ Checkpoint read(const Path& source, const ImportOptions& options) {
         files[1][0],
         "only its parameters' names, which the model does not tell; it has their positions");
   }
-  return {with_optimizer(*model, optimizer, std::move(names))};
+  return {with_optimizer(*model, optimizer, names)};
 }
 
 Match recognises(const Path& source) {

@@ -113,7 +113,7 @@ std::optional<List> OptimizerFile::names_in(const Value& model) const {
   return List(earliest.begin(), earliest.end());
 }
 
-Value OptimizerFile::tree(std::optional<List> names) const {
+Value OptimizerFile::tree(const std::optional<List>& names) const {
   List keys = names.value_or(List());
   Dict state;
   for (std::size_t at = 0; at < states_.size(); ++at) {

@@ -20,7 +20,7 @@ class OptimizerFile {
   /// way.
   [[nodiscard]] std::optional<List> names_in(const Value& model) const;
   /// In the training layout. With no names, the parameters are numbered.
-  [[nodiscard]] Value tree(std::optional<List> names) const;
+  [[nodiscard]] Value tree(const std::optional<List>& names) const;
 
  private:
   std::string class_;
