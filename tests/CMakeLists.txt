@@ -11,7 +11,9 @@ ckptdb_warnings(ckptdb_test_support)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(ckptdb_tests ${sources})
-set_source_files_properties(cpp/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# That file is all of Catch2 and none of ckptdb.
+set_source_files_properties(cpp/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_OPTIONS -fno-sanitize=all)
 target_link_libraries(ckptdb_tests PRIVATE ckptdb_test_support Catch2::Catch2)
 # The time goes into the engine, and optimising Catch2's macros would only slow the build.
 target_compile_options(ckptdb_tests PRIVATE -O0)

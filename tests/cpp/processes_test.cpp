@@ -53,6 +53,23 @@ class RandomReader {
   std::deque<std::pair<Snapshot, Mapping>> held_;
 };
 
+/// A random time for children to live. It grows until they get something done, so that on a slow
+/// machine the kills do not all come before the work.
+class Lifespan {
+ public:
+  explicit Lifespan(std::chrono::microseconds step) : step_(step) {}
+
+  void wait(std::mt19937_64& random, bool has_progressed) {
+    steps_ += has_progressed ? 0 : 1;
+    std::this_thread::sleep_for(std::chrono::microseconds(
+        std::uniform_int_distribution<std::int64_t>(0, steps_ * step_.count())(random)));
+  }
+
+ private:
+  std::chrono::microseconds step_;
+  std::int64_t steps_ = 0;
+};
+
 TEST_CASE("a writer that is killed at any moment loses no commit that it acknowledged") {
   const Scratch scratch;
   const fs::path path = scratch / "store";
@@ -78,10 +95,11 @@ TEST_CASE("a writer that is killed at any moment loses no commit that it acknowl
 
   std::mt19937_64 random(1);
   const int kills = is_long_run() ? 1000 : 40;
+  Lifespan lifespan(std::chrono::milliseconds(60));
   std::int64_t head = 0;
   for (int round = 0; round < kills; ++round) {
     Child writer(write_for_ever);
-    std::this_thread::sleep_for(std::chrono::microseconds(random() % 60'000));
+    lifespan.wait(random, head > 0);
     REQUIRE(writer.kill());
     const std::int64_t known = std::max<std::int64_t>(head, *acknowledged);
     head = Store::open(path).snapshot().info().step.value_or(0);
@@ -119,6 +137,7 @@ TEST_CASE("compaction and copying can be killed at any moment, beside a trainer 
     }
   });
   std::mt19937_64 random(2);
+  Lifespan lifespan(std::chrono::milliseconds(150));
   bool has_compacted = false;
   for (int round = 0; round < (is_long_run() ? 1000 : 30); ++round) {
     const bool archive = random() % 4 == 0;
@@ -132,7 +151,7 @@ TEST_CASE("compaction and copying can be killed at any moment, beside a trainer 
         Store::open(path).copy_to(to);
       }
     });
-    std::this_thread::sleep_for(std::chrono::microseconds(random() % 150'000));
+    lifespan.wait(random, has_compacted);
     REQUIRE(compactor.kill());
     REQUIRE(copier.kill());
     for (const fs::path& each : {path, backup}) {

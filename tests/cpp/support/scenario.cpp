@@ -142,10 +142,9 @@ Blobs blobs_at(std::int64_t step) {
   // Just long enough to be patched.
   Bytes rows = random_bytes(4096, 1);
   rows[seed % rows.size()] ^= std::byte{1};
-  return {{"frozen", random_bytes(70, 0)},
-          {"rows", rows},
-          {"table", table},
-          {"w", random_bytes(90, seed)}};
+  Blobs blobs{{"frozen", random_bytes(70, 0)}, {"rows", rows}, {"w", random_bytes(90, seed)}};
+  blobs.emplace("table", std::move(table));  // The list would copy it.
+  return blobs;
 }
 
 SnapshotInfo save_step(const Store& store, std::int64_t step, SaveOptions options) {
