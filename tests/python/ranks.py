@@ -32,7 +32,8 @@ def _rank(rank, count, folder, function, arguments):
         (folder / str(rank)).write_bytes(pickle.dumps(outcome))
     except BaseException:
         (folder / str(rank)).write_bytes(pickle.dumps((None, traceback.format_exc())))
-    dist.destroy_process_group()
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def run_on_ranks(count, function, *arguments):

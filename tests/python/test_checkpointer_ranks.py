@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 import warnings
 
 import pytest
@@ -10,6 +11,7 @@ import torch.distributed as dist
 from helpers import assert_same
 from ranks import KILLED, Transformer, gathered, run_on_ranks, train_on
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Shard
 from torch.nn.parallel import DistributedDataParallel
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -100,34 +102,133 @@ def test_values_are_each_rank_s_own_and_buffers_those_of_rank_0(tmp_path):
     assert found == [([0, 0], [rank], [rank] * 2) for rank in range(2)]
 
 
-def save_a_layer(path, differs):
-    torch.manual_seed(dist.get_rank() * differs)
-    layer = torch.nn.Linear(2, 2, bias=False)
-    with (
-        warnings.catch_warnings(record=True) as caught,
-        Checkpointer(path, {"expert": layer}) as ck,
-    ):
+def keep_queues(path):
+    def queue(rank):
+        return [torch.full([2], 10.0 * rank + at) for at in range([1, 3, 0][rank])]
+
+    rank = dist.get_rank()
+    with Checkpointer(path, {"queue": queue(rank), "seen": {rank: torch.ones(rank)}}) as ck:
+        ck.save()
+    for now in ([], [torch.zeros_like(each) for each in queue(rank)]):
+        objects = {"queue": now, "seen": {}}
+        Checkpointer(path, objects).restore()
+        assert_same(objects, {"queue": queue(rank), "seen": {rank: torch.ones(rank)}})
+
+
+def test_containers_may_hold_other_tensors_on_each_rank(tmp_path):
+    assert run_on_ranks(3, keep_queues, tmp_path) == [None] * 3
+
+
+class Average:
+    def __init__(self, model):
+        self.weights = {name: 2 * each.detach() for name, each in model.named_parameters()}
+        self.weights["tied"] = model.head.bias
+
+    def state_dict(self):
+        return self.weights
+
+    def load_state_dict(self, weights):
+        self.weights = weights
+
+
+def keep_an_average_and_gradients(path):
+    def objects(seed):
+        model = Transformer(seed).sharded()
+        return {"model": model, "average": Average(model)}
+
+    def tensors(of):
+        found = {name: each.grad for name, each in of["model"].named_parameters()}
+        found |= {f"average {name}": each for name, each in of["average"].weights.items()}
+        assert all(isinstance(each, DTensor) for each in found.values())
+        return gathered(found)
+
+    saved, restored = objects(0), objects(1)
+    saved["model"](torch.arange(8)[None]).backward()
+    with Checkpointer(path, saved, grads=True) as ck:
+        ck.save()
+    Checkpointer(path, restored, grads=True).restore()
+    assert_same(tensors(restored), tensors(saved))
+
+
+def test_gradients_and_an_object_s_shards_come_back_as_shards(tmp_path):
+    assert run_on_ranks(2, keep_an_average_and_gradients, tmp_path) == [None] * 2
+
+
+def save_a_module_of_rank_1(path):
+    ck = Checkpointer(path, {"stage": torch.nn.BatchNorm1d(2)} if dist.get_rank() else {})
+    return str(ck.save().exception())
+
+
+def test_a_module_that_some_ranks_lack_is_refused(store):
+    for said in run_on_ranks(2, save_a_module_of_rank_1, store.path):
+        assert "only one of ranks 0 and 1 has 'stage'" in said
+    assert store.snapshots() == []
+
+
+def warnings_of_a_save(path, objects):
+    with warnings.catch_warnings(record=True) as caught, Checkpointer(path, objects) as ck:
         ck.save()
     return "".join(str(each.message) for each in caught)
 
 
-def test_plain_parameters_that_differ_between_ranks_get_a_warning(tmp_path):
-    assert run_on_ranks(2, save_a_layer, tmp_path, False) == ["", ""]
-    assert "'expert/weight'" in run_on_ranks(2, save_a_layer, tmp_path, True)[0]
+def save_experts(path):
+    """Each pair of ranks has one."""
+    rank = dist.get_rank()
+    pair = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replica", "shard"))["shard"]
+    said = []
+    for value in (0, rank // 2):
+        shards = DTensor.from_local(torch.full([2], value + rank % 2.0), pair, [Shard(0)])
+        plain = torch.full([2], float(value))
+        experts = torch.nn.ParameterDict({"plain": plain, "shards": shards})
+        said.append(warnings_of_a_save(path, {"experts": experts}))
+    return said
 
 
-def fail_once_on_one_rank(path):
-    values = {"value": slice(3) if dist.get_rank() == 1 else 0}
+def test_copies_that_differ_between_ranks_get_a_warning(tmp_path):
+    equal, unequal = run_on_ranks(4, save_experts, tmp_path)[0]
+    assert equal == ""
+    assert "'experts/plain'" in unequal
+    assert "'experts/shards'" in unequal
+
+
+def fail_once_on_one_rank(path, ranks_that_look):
+    values, learnt_at = {}, []
     with Checkpointer(path, {"values": values}) as ck:
-        with pytest.raises(ckptdb.UnsupportedError, match="slice"):
-            ck.save(1).result()
-        values["value"] = 1
-        return ck.save(2).result().step
+        for step in range(1, 5):
+            values["value"] = slice(3) if (dist.get_rank(), step) == (1, 1) else step
+            try:
+                future = ck.save(step)
+                if dist.get_rank() in ranks_that_look:
+                    future.result()
+            except ckptdb.UnsupportedError as error:
+                learnt_at.append((step, "slice" in str(error)))
+    return learnt_at
 
 
-def test_a_failure_on_one_rank_reaches_all_and_the_next_save_works(store):
-    assert run_on_ranks(2, fail_once_on_one_rank, store.path) == [2, 2]
-    assert [info.step for info in store.snapshots()] == [2]
+@pytest.mark.parametrize("ranks_that_look", [(), (0,), (0, 1)], ids=str)
+def test_a_failure_on_one_rank_reaches_all_and_costs_one_save(store, ranks_that_look):
+    learnt_at = run_on_ranks(2, fail_once_on_one_rank, store.path, ranks_that_look)
+    assert learnt_at == [[(1 if rank in ranks_that_look else 2, True)] for rank in range(2)]
+    assert [info.step for info in store.snapshots()] == [2, 3, 4]
+
+
+def end_the_job_during_a_save(path):
+    ck = Checkpointer(path, {"rank": dist.get_rank()})
+    ck.save(1).result()
+    ended = path.with_name("ended")
+    if dist.get_rank() == 1:
+        while not ended.exists():
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGKILL)
+    future = ck.save(2)
+    dist.destroy_process_group()
+    ended.touch()
+    return str(future.exception())
+
+
+def test_a_save_that_outlives_its_process_group_says_so(store):
+    assert "close the Checkpointer" in run_on_ranks(2, end_the_job_during_a_save, store.path)[0]
+    assert [info.step for info in store.snapshots()] == [1]
 
 
 def lose_a_rank(path):

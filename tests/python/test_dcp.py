@@ -1,10 +1,13 @@
 """A store as the storage of torch.distributed.checkpoint."""
 
 import collections
+import datetime
 import io
 import os
+import re
 import resource
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -217,11 +220,12 @@ def test_a_load_that_finds_nothing_logs_why(store, caplog):
 
 
 class Disturbed(Writer):
-    """`disturb` runs on rank 1, before and after it writes."""
+    """`disturb` runs on one rank, before and after it writes."""
 
-    def __init__(self, path, disturb):
+    def __init__(self, path, disturb, rank):
         super().__init__(path)
-        self.disturb = disturb if dist.get_rank() == 1 else lambda path, has_written: None
+        others = grow_impatient if disturb is go_silent else lambda path, has_written: None
+        self.disturb = disturb if dist.get_rank() == rank else others
         self.path = path
 
     def write_data(self, plan, planner):
@@ -236,6 +240,17 @@ def die(path, has_written):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def go_silent(path, has_written):
+    while has_written and not path.with_name("given up").exists():
+        time.sleep(0.01)
+    die(path, has_written)
+
+
+def grow_impatient(path, has_written):
+    if has_written:
+        dist.group.WORLD.set_timeout(datetime.timedelta(seconds=1))
+
+
 def run_out_of_room(path, has_written):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
@@ -248,24 +263,38 @@ def prune_and_compact(path, has_written):
     store.compact(archive=True)
 
 
-def save_disturbed(path, disturb):
+def save_disturbed(path, disturb, rank=1, is_async=False):
     state = {"base": spread(noise(512, 512)), "new": spread(noise(512, 512, seed=1))}
+    options = {"storage_writer": Disturbed(path, disturb, rank)}
     try:
-        dcp.save(state, storage_writer=Disturbed(path, disturb))
+        if is_async:
+            dcp.async_save(state, **options).result()
+        else:
+            dcp.save(state, **options)
     except (RuntimeError, dcp.CheckpointException) as error:
+        path.with_name("given up").touch()
         return str(error)
     return "saved"
 
 
 @pytest.mark.parametrize(
-    ("disturb", "message"), [(die, "Connection"), (run_out_of_room, "File too large")]
+    ("disturb", "rank", "is_async", "message"),
+    [
+        (die, 0, False, "Connection"),
+        (die, 1, False, "Connection"),
+        (die, 1, True, "Connection"),
+        (go_silent, 1, False, "Timed out|Connection"),
+        (run_out_of_room, 1, False, "File too large"),
+    ],
 )
-def test_a_rank_that_fails_fails_all_and_leaves_only_garbage(store, disturb, message):
+def test_a_rank_that_fails_fails_all_and_leaves_only_garbage(
+    store, disturb, rank, is_async, message
+):
     store.save({"small": noise(2)})
     needed = set(files_of(store.path / "segments"))
-    outcomes = run_on_ranks(3, save_disturbed, store.path, disturb)
-    assert (outcomes[1] == KILLED) == (disturb is die)
-    assert all(message in outcome for outcome in outcomes if outcome != KILLED), outcomes
+    outcomes = run_on_ranks(3, save_disturbed, store.path, disturb, rank, is_async)
+    assert (outcomes[rank] == KILLED) == (disturb is not run_out_of_room)
+    assert all(re.search(message, each) for each in outcomes if each != KILLED), outcomes
     assert len(store.snapshots()) == 1
     assert set(files_of(store.path / "segments")) > needed
     store.save({"small": noise(2)})

@@ -36,5 +36,21 @@ def outline_of(state: Any, adapt: Callable[[Any, str], TensorInfo | tuple[str, A
         adapted = adapt(value, name)
         return _adapt(adapted, name) if isinstance(adapted, TensorInfo) else adapted
 
-    tree = _core.Tree.of(state, adapt_for_tree)
+    return _outline_of_tree(_core.Tree.of(state, adapt_for_tree))
+
+
+def tensors_by_place(tree: _core.Tree) -> dict[str, TensorInfo]:
+    """By where they stand in it. A tensor's own name may be that of a tie, outside the tree."""
+    found = {}
+
+    def note(value: TensorInfo | Tagged, name: str) -> _core.PartsOf | Tagged:
+        if isinstance(value, TensorInfo):
+            found[name] = value
+        return _adapt(value, name)
+
+    _core.Tree.of(_outline_of_tree(tree), note)
+    return found
+
+
+def _outline_of_tree(tree: _core.Tree) -> Any:
     return tree.build({info.name: info for info in map(TensorInfo._make, tree.tensors())}, Tagged)

@@ -12,7 +12,7 @@ from torch.utils.hooks import RemovableHandle
 from .. import _core, _store
 from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule
 from .._errors import Error, InvalidArgumentError, UnsupportedError
-from .._pending import SaveFuture
+from .._pending import BackgroundSave, SaveFuture
 from .._records import Ref, SnapshotInfo
 from ._deferred import Deferred
 from ._graph import Graph
@@ -161,15 +161,19 @@ class Checkpointer:
         branch = save_options.get("branch", self._branch)
         prune = functools.partial(self._prune, self._store._open(), branch)
         if self._ranks.is_in_a_job:
-            future = self._save_jointly(step, save_options, prune)
-        else:
-            state, options = self._prepare(step, save_options)
-            late = state.steady if self._overlap else None
-            future = self._store._saves().start(state.tree, options, late=late, then=prune)
-            if self._overlap:
-                hold_steps_for(future)
-        self._saves, self._is_at_source = self._saves + 1, False
-        return future
+            try:
+                self._store._saves().flush()
+            except Exception:
+                # The other ranks may have seen that failure already, and be saving now.
+                self._save_jointly(step, save_options, prune)
+                raise
+            return self._save_jointly(step, save_options, prune)
+        state, options = self._prepare(step, save_options)
+        late = state.steady if self._overlap else None
+        future = self._store._saves().start(state.tree, options, late=late, then=prune)
+        if self._overlap:
+            hold_steps_for(future)
+        return self._counted(future)
 
     def register_pre_save_hook(self, hook: Callable[[], object]) -> RemovableHandle:
         """Call `hook()` at the start of each save, until `.remove()` on the result."""
@@ -225,19 +229,23 @@ class Checkpointer:
     def _save_jointly(
         self, step: int | None, save_options: dict[str, Any], prune: Callable[[], None]
     ) -> SaveFuture:
-        from ._joint_save import JointSave, Share, fail_on_all_ranks
+        """Any failure is the future's, so that all ranks learn of it in the same way."""
+        from ._joint_save import FailedShare, JointSave, Share
 
-        line, path = self._store._saves(), self._store.path
+        path = self._store.path
+        save: BackgroundSave
         try:
-            # One at a time, so that every rank learns of a failure at the same call.
-            line.flush()
             state, options = self._prepare(step, save_options)
             share = Share(state, self._ranks)
         except Exception as error:
-            fail_on_all_ranks(path, self._ranks, error)
-            raise
-        save = JointSave(path, self._store._threads, share, options, self._ranks, prune)
-        return line.launch(save, until_captured=False)
+            save = FailedShare(path, self._ranks, error)
+        else:
+            save = JointSave(path, self._store._threads, share, options, self._ranks, prune)
+        return self._counted(self._store._saves().launch(save, until_captured=False))
+
+    def _counted(self, future: SaveFuture) -> SaveFuture:
+        self._saves, self._is_at_source = self._saves + 1, False
+        return future
 
     def _check_open(self) -> None:
         if self._is_closed:

@@ -20,7 +20,7 @@ GRADIENTS = "grad"
 RANDOM_STATE = "rng"
 RECORD = "checkpointer"
 RANKS = "ranks"
-"""In the record: by rank from 1 on, the values of its own, by name."""
+"""In the record: by rank from 1 on, its whole state, with None for what the ranks share."""
 
 
 class Kind(str, enum.Enum):
@@ -33,6 +33,10 @@ class Kind(str, enum.Enum):
     """A dict, list or tuple with any of the kinds above in it."""
     DATA = "value"
     """Anything else. It is saved and restored whole."""
+
+
+SHARED_KINDS = (Kind.MODULE, Kind.OPTIMIZER)
+"""All ranks have the same objects of these kinds. Any other is each rank's own."""
 
 
 @dataclass(eq=False)

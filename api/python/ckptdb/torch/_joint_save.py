@@ -5,32 +5,44 @@ import functools
 import warnings
 import zlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
 from .. import _core, _torch
 from .._adapter import Adapter
 from .._arguments import PathArgument, SaveOptions
-from .._errors import list_some
+from .._errors import ConflictError, InvalidArgumentError, list_some
 from .._layout import TensorInfo
 from .._outline import Part, outline_of
 from .._pending import BackgroundSave, SaveFuture
 from .._records import SnapshotInfo
 from ..dcp import Writer
 from ..dcp._joint import JointWriter
-from ._graph import RANKS, RECORD
+from ._graph import RANKS, RECORD, SHARED_KINDS
 from ._layout import TrainingState
 from ._ranks import Ranks
 from ._shards import is_first_replica, is_sharded, shards_of
 
 
-def _glance_at(tensor: torch.Tensor) -> int:
-    first = (
-        tensor.detach()[(0,) * (tensor.dim() - 1)].reshape(-1)[:16] if tensor.numel() else tensor
-    )
-    return zlib.crc32(repr(first.tolist()).encode())
+class _Glance(NamedTuple):
+    place: tuple[int, ...] | None
+    """This rank's, in the tensor's mesh."""
+    first_values: int
+
+
+def _glance_at(tensor: Any) -> _Glance:
+    place, tensor = None, tensor.detach()
+    if is_sharded(tensor):
+        place, tensor = tuple(tensor.device_mesh.get_coordinate() or ()), tensor.to_local()
+    first = tensor[(0,) * (tensor.dim() - 1)].reshape(-1)[:16].tolist() if tensor.numel() else []
+    return _Glance(place, zlib.crc32(repr(first).encode()))
+
+
+def _shared_objects(outline: Any) -> set[str]:
+    return {name for name, kind in outline[RECORD]["kinds"].items() if kind in SHARED_KINDS}
 
 
 class Share:
@@ -40,31 +52,26 @@ class Share:
 
     def __init__(self, state: TrainingState, ranks: Ranks) -> None:
         self.parts: list[Part] = []
-        self.glances: dict[str, int] = {}
-        """At the tensors of which every rank should have an equal copy."""
+        self.glances: dict[str, _Glance] = {}
+        """At the tensors of which other ranks should have an equal copy."""
         self._adapter = Adapter(to_fill=False, late=())
         self._steady = state.steady
-        self._rank, self._count, self._first = ranks.rank, ranks.count, ranks.first
+        self._rank, self.count, self._first = ranks.rank, ranks.count, ranks.first
         self._seen: dict[Any, tuple[TensorInfo, Any]] = {}
         self.outline = outline_of(state.tree, functools.partial(self._adapt, ""))
         if self._rank > 0:
-            self.outline = {
-                name: outline_of(value, functools.partial(self._adapt, name))
-                for name, value in state.own.items()
-            }
+            own = f"{RECORD}/{RANKS}/{self._rank}/"
+            self.outline = outline_of(state.own_tree(), functools.partial(self._adapt, own))
 
     def _adapt(self, own: str, value: Any, below: str) -> TensorInfo | tuple[str, Any, Any]:
-        """`own` names the value of this rank's own that `value` is in, if any."""
-        name = "/".join(filter(None, (own, below)))
+        """`own` starts the names of this rank's own tree, if `value` is in that."""
+        name = own + below
         if is_sharded(value):
             return self._once(id(value), value, lambda: self._add_shards(value, name))
         if id(value) in self._steady:
-            writer = zlib.crc32(name.encode(errors="surrogatepass")) % self._count
-        elif own:
-            writer = self._rank
-            name = _core.child_name(f"{RECORD}/{RANKS}/{writer}", own) + name.removeprefix(own)
+            writer = zlib.crc32(name.encode(errors="surrogatepass")) % self.count
         else:
-            writer = 0
+            writer = self._rank if own else 0
         if type(value) in _torch.KINDS and value.layout == torch.strided and not value.is_quantized:
             view = (
                 value.device,
@@ -89,6 +96,8 @@ class Share:
         return self._seen[key][0]
 
     def _add_shards(self, tensor: Any, name: str) -> TensorInfo:
+        if tensor.device_mesh.size() < self.count:
+            self.glances[name] = _glance_at(tensor)
         if is_first_replica(tensor, self._first):
             self.parts += [
                 (name, at, self._adapter.describe(data, name))
@@ -122,11 +131,20 @@ class _Writer(JointWriter):
 
     def _outline(self, metadata: dcp.Metadata, shares: list[Any]) -> Any:
         (whole, *others), glances = zip(*shares, strict=True)
+        if len(shares) != self._own.count:
+            raise ConflictError("some ranks took no part in the save")
+        shared = _shared_objects(whole)
+        for rank, other in enumerate(others, 1):
+            if odd := sorted(shared ^ _shared_objects(other)):
+                raise InvalidArgumentError(
+                    f"only one of ranks 0 and {rank} has {list_some(odd)}; "
+                    "every rank needs the same modules and optimizers"
+                )
         by_name = zip(self._own.glances, *glances, strict=False)
-        if unequal := [name for name, *seen in by_name if len(set(seen)) > 1]:
+        if unequal := [name for name, *seen in by_name if len(set(seen)) > len(dict(seen))]:
             warnings.warn(
                 f"the ranks differ in {list_some(unequal)}, and only one copy is saved; "
-                "to keep them all, make them DTensors",
+                "to keep them all, make them DTensors over all ranks",
                 stacklevel=1,
             )
         whole[RECORD][RANKS] = dict(enumerate(others, 1))
@@ -142,17 +160,25 @@ class _FailingPlanner(dcp.DefaultSavePlanner):
         raise self._error
 
 
-def fail_on_all_ranks(path: PathArgument, ranks: Ranks, error: Exception) -> None:
+class FailedShare(BackgroundSave):
     """Takes this rank's turn in a save that it cannot make. Otherwise the others would wait, and
     then take its next save for this one.
     """
-    with contextlib.suppress(Exception, dcp.CheckpointException):
-        dcp.save(
-            {},
-            storage_writer=Writer(path),
-            planner=_FailingPlanner(error),
-            process_group=ranks.group_for_saves(),
-        )
+
+    def __init__(self, path: PathArgument, ranks: Ranks, error: Exception) -> None:
+        super().__init__()
+        self._writer = Writer(path)
+        self._group = ranks.group_for_saves()
+        self._error = error
+
+    def _commit(self, earlier: SaveFuture | None) -> SnapshotInfo:
+        planner = _FailingPlanner(self._error)
+        with contextlib.suppress(Exception, dcp.CheckpointException):
+            dcp.save({}, storage_writer=self._writer, planner=planner, process_group=self._group)
+        raise self._error
+
+    def _release(self) -> None:
+        self._writer.abandon()
 
 
 class JointSave(BackgroundSave):
@@ -177,7 +203,13 @@ class JointSave(BackgroundSave):
             info: SnapshotInfo = dcp.save(
                 {}, storage_writer=self._writer, process_group=self._group
             ).storage_data
-        except dcp.CheckpointException as failure:
+        except (Exception, dcp.CheckpointException) as failure:
+            if not dist.is_initialized():
+                raise ConflictError(
+                    "the process group was destroyed during a save; close the Checkpointer first"
+                ) from failure
+            if isinstance(failure, Exception):
+                raise
             # That is no Exception, and so would pass the caller's handlers by.
             raise next(iter(failure.failures.values()))[0] from failure
         if self._then is not None:

@@ -9,9 +9,18 @@ from torch import nn
 from .._errors import UnsupportedError
 from .._torch import KINDS
 from . import _optimizers
-from ._graph import GRADIENTS, RANDOM_STATE, RECORD, Graph, Kind, Node
+from ._graph import GRADIENTS, RANDOM_STATE, RECORD, SHARED_KINDS, Graph, Kind, Node
 from ._random_state import access_to, global_state
 from ._shards import is_sharded
+
+
+def _assemble(node: Node, states: Mapping[Node, Any]) -> Any:
+    if node.kind is not Kind.CONTAINER or node.same_as is not None:
+        return states.get(node)
+    if isinstance(node.value, Mapping):
+        return {child.key: _assemble(child, states) for child in node.children}
+    items = [_assemble(child, states) for child in node.children]
+    return tuple(items) if isinstance(node.value, tuple) else items
 
 
 class TrainingState:
@@ -22,40 +31,37 @@ class TrainingState:
     ) -> None:
         parameters = graph.parameters()
         self._names = {id(tensor): name for name, tensor in parameters.items()}
-        self._aliases: dict[str, str] = {}
         self.steady: set[int] = set()
         """The ids of the tensors that only an optimizer's step should change."""
-        self.own: dict[str, Any] = {}
-        """By name, the parts of the tree that may differ from rank to rank."""
-
-        self.tree: dict[Any, Any] = self._state_of(graph.root)
+        self._root = graph.root
+        self._states = {
+            node: self._state_of(node) for node in graph.nodes if node.kind is not Kind.CONTAINER
+        }
+        self._extras: dict[str, Any] = {}
         if grads:
-            self.tree[GRADIENTS] = {
+            self._extras[GRADIENTS] = {
                 name: tensor.grad
                 for name, tensor in parameters.items()
                 if tensor.is_leaf and tensor.grad is not None
             }
         if rng:
-            self.tree[RANDOM_STATE] = global_state()
-        self.own |= {
-            name: self.tree[name] for name in (GRADIENTS, RANDOM_STATE) if name in self.tree
-        }
-        self.tree[RECORD] = {
+            self._extras[RANDOM_STATE] = global_state()
+        self._extras[RECORD] = {
             "saves": saves,
             "world_size": world_size,
             "kinds": {node.name: node.kind.value for node in graph.nodes},
-            "aliases": self._aliases,
+            "aliases": {
+                alias: node.name for node in (graph.root, *graph.nodes) for alias in node.aliases
+            },
         }
+        self.tree: dict[Any, Any] = _assemble(self._root, self._states) | self._extras
+
+    def own_tree(self) -> Any:
+        """The tree, with None for what the ranks share."""
+        own = {node: state for node, state in self._states.items() if node.kind not in SHARED_KINDS}
+        return _assemble(self._root, own) | self._extras
 
     def _state_of(self, node: Node) -> Any:
-        if node.same_as is not None:
-            self._aliases[node.name] = node.same_as.name
-            return None
-        if node.kind is Kind.CONTAINER:
-            if isinstance(node.value, Mapping):
-                return {child.key: self._state_of(child) for child in node.children}
-            items = [self._state_of(child) for child in node.children]
-            return tuple(items) if isinstance(node.value, tuple) else items
         if node.contents is not None:
             return {
                 name: self._leaf(entry.value)
@@ -64,9 +70,6 @@ class TrainingState:
             }
         if node.kind is Kind.OPTIMIZER:
             return self._optimizer_state(node)
-        return self.own.setdefault(node.name, self._own_state(node))
-
-    def _own_state(self, node: Node) -> Any:
         if (access := access_to(node.value)) is not None:
             return access.get()
         if node.kind is Kind.STATEFUL:

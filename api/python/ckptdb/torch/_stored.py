@@ -1,6 +1,7 @@
 """What a restore asks of a snapshot, by name."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -13,8 +14,9 @@ from .._errors import InvalidArgumentError, UnsupportedError
 from .._frameworks import FrameworkName
 from .._layout import TensorInfo
 from .._loader import load_tensors
+from .._outline import tensors_by_place
 from .._snapshot import Snapshot
-from ._graph import RANKS, RECORD, Kind
+from ._graph import RANKS, RECORD, SHARED_KINDS, Kind
 from ._ranks import Ranks
 from ._shards import is_sharded, sharded_like, shards_of
 
@@ -22,28 +24,36 @@ Like: TypeAlias = Callable[[str, TensorInfo], Any]
 
 
 class Stored:
-    """A snapshot in the training layout. One that has no record of its graph serves too."""
+    """A snapshot in the training layout. One that has no record of its graph serves too.
+
+    Names are as this rank knows them, wherever its own values are kept.
+    """
 
     def __init__(self, snap: Snapshot, ranks: Ranks) -> None:
         self.snap = snap
         self._children: dict[str, dict[str, None]] = {}
+        self._own = ""
+        """Where this rank has a state of its own, if not at the root."""
+        self._shared: set[str] = set()
         self.is_from_a_checkpointer = RECORD in self.children("")
+        self.world_size: int = self._recorded("world_size", ranks.count)
+        self.is_of_another_world = self.world_size != ranks.count
+        own = f"{RECORD}/{RANKS}/{ranks.rank}"
+        if not self.is_of_another_world and self.has(own):
+            self._own, self._children = own, {}
+        self.saves: int = self._recorded("saves", 0)
+        self.kinds: dict[str, str] = self._recorded("kinds", {})
+        self.aliases: dict[str, str] = self._recorded("aliases", {})
+        self._shared = {name for name, kind in self.kinds.items() if kind in SHARED_KINDS}
 
-        def recorded(key: str, default: Any) -> Any:
-            return snap.load(root=f"{RECORD}/{key}") if self.has(f"{RECORD}/{key}") else default
-
-        self.saves: int = recorded("saves", 0)
-        self.kinds: dict[str, str] = recorded("kinds", {})
-        self.aliases: dict[str, str] = recorded("aliases", {})
-        count, rank = ranks.count, ranks.rank
-        self.world_size: int = recorded("world_size", count)
-        self.is_of_another_world = self.world_size != count
-        self._own = "" if rank == 0 or self.is_of_another_world else f"{RECORD}/{RANKS}/{rank}"
+    def _recorded(self, key: str, default: Any) -> Any:
+        return self.load(f"{RECORD}/{key}") if self.has(f"{RECORD}/{key}") else default
 
     def children(self, name: str) -> dict[str, None]:
         """Their names, in order."""
         if name not in self._children:
-            self._children[name] = dict.fromkeys(self.snap._open().tree(name, []).children(name))
+            tree = self.snap._open().tree(self._for_this_rank(name), [])
+            self._children[name] = dict.fromkeys(tree.children(name))
         return self._children[name]
 
     def has(self, name: str) -> bool:
@@ -59,12 +69,13 @@ class Stored:
 
     def load(self, name: str, like: Like | None = None, framework: FrameworkName = None) -> Any:
         """`like` may give a tensor, by its name below `name`, a sharded one to be read into."""
-        native, root = self.snap._open(), self._for_this_rank(name)
-        tree = native.tree(root, [])
+        native = self.snap._open()
+        tree = native.tree(self._for_this_rank(name), [])
         infos = [TensorInfo._make(fields) for fields in tree.tensors()]
-        targets = {info.name: like and like(info.name[len(root) + 1 :], info) for info in infos}
+        places = tensors_by_place(tree) if like else {}
+        targets = {info.name: like and like(place, info) for place, info in places.items()}
         sharded = {key: target for key, target in targets.items() if target is not None}
-        self.fill(sharded.items())
+        self._read(sharded.items())
         whole = load_tensors(
             native, (i for i in infos if i.name not in sharded), framework, False, False
         )
@@ -74,8 +85,11 @@ class Stored:
         return TensorInfo._make(self.snap._open().tensor(self._for_this_rank(name)))
 
     def _for_this_rank(self, name: str) -> str:
-        own = self._own and _core.child_name(self._own, name)
-        return own if own and self.has(own) else name
+        if not self._own or self._shared.intersection(
+            itertools.accumulate(name.split("/"), "{}/{}".format)
+        ):
+            return name
+        return f"{self._own}/{name}" if name else self._own
 
     def dtype(self, name: str) -> torch.dtype:
         return _torch.dtype_of(self.tensor(name))
@@ -95,14 +109,16 @@ class Stored:
             )
 
     def check_equal(self, name: str, other: str) -> None:
-        if not self.snap._open().hold_the_same(name, other):
+        if not self.snap._open().hold_the_same(*map(self._for_this_rank, (name, other))):
             raise InvalidArgumentError(f"{name!r} and {other!r} differ, but are now tied")
 
     def fill(self, targets: Iterable[tuple[str, Any]]) -> None:
+        self._read((self._for_this_rank(name), target) for name, target in targets)
+
+    def _read(self, targets: Iterable[tuple[str, Any]]) -> None:
         adapter = Adapter(to_fill=True)
         requests = []
-        for given, target in targets:
-            name = self._for_this_rank(given)
+        for name, target in targets:
             whole = target.detach() if isinstance(target, torch.Tensor) else target
             for offset, data in shards_of(target, name) if is_sharded(target) else [((), whole)]:
                 box = [(at, at + n, 1) for at, n in zip(offset, data.shape, strict=False)]
@@ -145,7 +161,11 @@ class Stored:
         def slots(parameters: list[str]) -> dict[str, Any]:
             # Another system's tensors have no kind, and would come back as arrays.
             framework: FrameworkName = None if self.is_from_a_checkpointer else "torch"
-            state = self.load(under, like_its_parameter, framework) if parameters else {}
+            state = (
+                self.load(under, like_its_parameter if sharded else None, framework)
+                if parameters
+                else {}
+            )
             return {each: state.get(key_of.get(each, each)) for each in parameters}
 
         return stored, slots
