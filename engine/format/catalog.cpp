@@ -24,7 +24,10 @@ Bytes encode_catalog(const Catalog& catalog) {
     history.varint(entry.second.compacted_form);
     encode_properties(history, entry.second.late_properties);
   });
-  history.list(catalog.refs, [&](const auto& ref) { encode_ref(history, ref.first, ref.second); });
+  const auto encode_refs = [&](const Refs& refs) {
+    history.list(refs, [&](const auto& ref) { encode_ref(history, ref.first, ref.second); });
+  };
+  encode_refs(catalog.refs);
   history.list(catalog.copied, [&](const auto& mark) {
     history.fixed(mark.first);
     history.varint(mark.second.id);
@@ -32,7 +35,9 @@ Bytes encode_catalog(const Catalog& catalog) {
   });
   history.list(catalog.agreed, [&](const auto& mark) {
     history.fixed(mark.first);
-    history.varint(mark.second);
+    history.varint(mark.second.turn);
+    history.varint(mark.second.through);
+    encode_refs(mark.second.tags);
   });
   ExtentWriter damaged;
   damaged.list(catalog.damaged, [&](const Extent& extent) { damaged.extent(extent); });
@@ -79,8 +84,10 @@ Catalog CatalogFile::read() const {
       read.copied[store] = {in.varint(), in.fixed<Uuid>()};
     });
     in.each([&] {
-      const auto store = in.fixed<Uuid>();
-      read.agreed[store] = in.varint();
+      Agreement& agreement = read.agreed[in.fixed<Uuid>()];
+      agreement.turn = in.varint_up_to(kMostSnapshots);
+      agreement.through = in.varint();
+      in.each([&] { agreement.tags.insert(decode_ref(in)); });
     });
     return read;
   });

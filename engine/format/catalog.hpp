@@ -46,6 +46,16 @@ struct CopyMark {
   bool operator==(const CopyMark&) const = default;
 };
 
+/// What a push or a pull left its destination knowing of its source.
+struct Agreement {
+  /// Each side has a record of the other, and the one with the higher turn is the later.
+  std::uint64_t turn = 0;
+  SnapshotId through = 0;  ///< Their histories agreed up to this id.
+  Refs tags{};             ///< As the source had them.
+
+  bool operator==(const Agreement&) const = default;
+};
+
 /// Everything about a store that can change, as of the commit before `next_id`. A commit does not
 /// rewrite it: the manifests from `next_id` on are a log of what has happened since.
 struct Catalog {
@@ -53,10 +63,9 @@ struct Catalog {
   SnapshotId next_id = 1;
   std::map<SnapshotId, CatalogEntry> snapshots{};
   Refs refs{};
-  std::map<Uuid, CopyMark> copied{};  ///< By the store.
-  /// By the store that pushed or was pulled here: the id up to which their histories then agreed.
-  std::map<Uuid, SnapshotId> agreed{};
-  std::set<Extent> damaged{};  ///< No new snapshot may share these.
+  std::map<Uuid, CopyMark> copied{};   ///< By the store.
+  std::map<Uuid, Agreement> agreed{};  ///< By the store that pushed or was pulled here.
+  std::set<Extent> damaged{};          ///< No new snapshot may share these.
 
   [[nodiscard]] bool lists(ManifestId id) const {
     const auto found = snapshots.find(id.snapshot);

@@ -95,6 +95,11 @@ void create(const StoreFolder& store) {
 
 /// Absolute, so that a store stays put when the process changes its folder.
 Layout layout_at(const Path& path) {
+  if (path.has_parent_path() && path.begin()->native().ends_with(':')) {
+    fail(ErrorCode::InvalidArgument,
+         "{} looks like a URL, and a store is a folder; ckptdb-remote moves one to and from a URL",
+         cite(path.native()));
+  }
   std::error_code error;
   const Path absolute = std::filesystem::absolute(path, error);
   if (error) {

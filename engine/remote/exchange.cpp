@@ -1,15 +1,19 @@
 #include "remote/exchange.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "core/fail.hpp"
 
 namespace ckptdb::engine {
 namespace {
 
-SnapshotId agreed_with(const Catalog& catalog, const Uuid& other) {
-  const auto mark = catalog.agreed.find(other);
-  return mark != catalog.agreed.end() ? mark->second : 0;
+Agreement last_agreement(const Catalog& one, const Catalog& other) {
+  const auto record_of = [](const Catalog& side, const Catalog& peer) {
+    const auto found = side.agreed.find(peer.store);
+    return found != side.agreed.end() ? found->second : Agreement();
+  };
+  return std::ranges::max(record_of(one, other), record_of(other, one), {}, &Agreement::turn);
 }
 
 [[noreturn]] void fail_diverged(const std::string& evidence) {
@@ -25,8 +29,7 @@ Exchange::Exchange(const FileHistory& source, const FileHistory& destination,
                    std::span<const Ref> refs)
     : source_(source),
       destination_(destination),
-      agreed_(std::max(agreed_with(source.catalog(), destination.catalog().store),
-                       agreed_with(destination.catalog(), source.catalog().store))) {
+      agreed_(last_agreement(source.catalog(), destination.catalog())) {
   for (const Ref& ref : refs) {
     const SnapshotId id = source.id_of(ref);
     chosen_.insert(source.catalog().snapshots.contains(id) ? id : source.resolve(ref).info.id);
@@ -43,7 +46,7 @@ std::vector<SnapshotId> Exchange::ids_to_compare() const {
   std::vector<SnapshotId> ids;
   for (const auto& listed : source_.catalog().snapshots) {
     if (destination_.catalog().snapshots.contains(listed.first)) {
-      ids.resize(listed.first <= agreed_ ? 0 : ids.size());
+      ids.resize(listed.first <= agreed_.through ? 0 : ids.size());
       ids.push_back(listed.first);
     }
   }
@@ -83,18 +86,28 @@ std::vector<SnapshotId> Exchange::missing() const {
   return ids;
 }
 
+bool Exchange::should_move(const std::string& name, const RefTarget& ours,
+                           SnapshotId theirs) const {
+  if (ours.kind == RefKind::Branch) {
+    return theirs < ours.snapshot && has_seen(source_.catalog(), theirs);
+  }
+  const auto before = agreed_.tags.find(name);
+  const SnapshotId was = before != agreed_.tags.end() ? before->second.snapshot : 0;
+  return ours.snapshot != was && (theirs == was || theirs < ours.snapshot);
+}
+
 void Exchange::update(Catalog& catalog) const {
   const Catalog& source = source_.catalog();
   const auto has_arrived = [&](SnapshotId id) {
     return chosen_.contains(id) && catalog.snapshots.contains(id);
   };
+  Agreement agreed = agreed_;
   for (const auto& [name, target] : source.refs) {
     if (has_arrived(target.snapshot)) {
       SnapshotId& theirs = catalog.refs.try_emplace(name, target).first->second.snapshot;
-      const bool is_newer = theirs < target.snapshot;
-      if (target.kind == RefKind::Tag ? is_newer || has_seen(source, theirs)
-                                      : is_newer && has_seen(source, theirs)) {
-        theirs = target.snapshot;
+      theirs = should_move(name, target, theirs) ? target.snapshot : theirs;
+      if (target.kind == RefKind::Tag) {
+        agreed.tags[name] = target;
       }
     }
   }
@@ -107,7 +120,6 @@ void Exchange::update(Catalog& catalog) const {
       }
     }
   }
-  SnapshotId agreed = agreed_;
   bool is_unbroken = true;
   for (auto& [id, entry] : catalog.snapshots) {
     for (const auto& [name, value] :
@@ -115,10 +127,19 @@ void Exchange::update(Catalog& catalog) const {
       entry.late_properties[name] = value;
     }
     is_unbroken = is_unbroken && has_seen(source, id);
-    agreed = is_unbroken ? std::max(agreed, id) : agreed;
+    agreed.through = is_unbroken ? std::max(agreed.through, id) : agreed.through;
   }
-  catalog.agreed[source.store] = agreed;
-  catalog.damaged.insert(source.damaged.begin(), source.damaged.end());
+  if (agreed != agreed_) {
+    ++agreed.turn;
+    catalog.agreed[source.store] = std::move(agreed);
+  }
+}
+
+void Exchange::carry_damage(const SegmentUses& moved, Catalog& catalog) const {
+  const auto has_moved = [&](const Extent& extent) { return moved.contains(extent.segment); };
+  std::erase_if(catalog.damaged, has_moved);
+  std::ranges::copy_if(source_.catalog().damaged,
+                       std::inserter(catalog.damaged, catalog.damaged.end()), has_moved);
 }
 
 }  // namespace ckptdb::engine

@@ -26,19 +26,25 @@ class Exchange {
   [[nodiscard]] std::vector<SnapshotId> missing() const;
 
   /// Brings the refs and properties of `catalog`, which is the destination's with any snapshots
-  /// that have arrived, up to date. No ref moves back to an older snapshot of a branch.
+  /// that have arrived, up to date.
   void update(Catalog& catalog) const;
+  /// The destination's copies of the `moved` segments are now as damaged as the source's.
+  void carry_damage(const SegmentUses& moved, Catalog& catalog) const;
 
  private:
   /// Whether the side that has this catalog has had the other's snapshot.
   [[nodiscard]] bool has_seen(const Catalog& side, SnapshotId id) const {
-    return id <= agreed_ || side.snapshots.contains(id);
+    return id <= agreed_.through || side.snapshots.contains(id);
   }
   void check_ref(const std::string& name, const RefTarget& ours) const;
+  /// A branch only moves forward. A tag follows the side that has moved it since the last exchange,
+  /// or if both have, the later snapshot.
+  [[nodiscard]] bool should_move(const std::string& name, const RefTarget& ours,
+                                 SnapshotId theirs) const;
 
   const FileHistory& source_;
   const FileHistory& destination_;
-  SnapshotId agreed_ = 0;
+  Agreement agreed_;
   std::set<SnapshotId> chosen_;
 };
 

@@ -1,5 +1,6 @@
 #include "remote/image.hpp"
 
+#include "core/fail.hpp"
 #include "io/folder.hpp"
 
 namespace ckptdb::engine {
@@ -16,6 +17,15 @@ std::optional<Catalog> Image::fetch_catalog() {
   bucket_.get({&catalog, 1});
   return naming_bucket(
       [&] { return CatalogFile(File::open(catalog.local, File::Access::Read)).read(); });
+}
+
+void Image::refuse_a_store() {
+  if (bucket_.list("").contains(folder_.layout.lock().filename())) {
+    fail(ErrorCode::InvalidArgument,
+         "{} is a store that has been opened for writing, and not the work of pushes alone; have "
+         "it in a folder, and use: ckptdb copy",
+         cite(bucket_.name()));
+  }
 }
 
 void Image::fetch_manifests(std::span<const ManifestId> ids) {

@@ -21,6 +21,9 @@ class Image {
 
   /// As it is now. Nothing if the bucket has none.
   [[nodiscard]] std::optional<Catalog> fetch_catalog();
+  /// Throws InvalidArgument if anything but a push can have committed there, since its catalog
+  /// would then not list every snapshot.
+  void refuse_a_store();
   /// Those that it has not fetched yet.
   void fetch_manifests(std::span<const ManifestId> ids);
   [[nodiscard]] Manifest manifest(ManifestId id) const;

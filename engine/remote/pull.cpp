@@ -28,7 +28,7 @@ class Puller {
       exchange.check();
       std::vector<SnapshotId> missing = exchange.missing();
       const SegmentUses needed = stage_manifests(missing);
-      const SegmentUses staged = stage_segments(needed);
+      const SegmentUses staged = stage_segments(needed, ours.catalog());
       if (try_publish(ours.catalog(), exchange, needed, staged)) {
         std::error_code left_for_the_next_pull;
         std::filesystem::remove_all(incoming_.root(), left_for_the_next_pull);
@@ -39,6 +39,7 @@ class Puller {
 
  private:
   [[nodiscard]] Catalog fetch_catalog() {
+    image_.refuse_a_store();
     auto catalog = image_.fetch_catalog();
     if (!catalog) {
       fail(ErrorCode::NotFound, "nothing has been pushed to {}", cite(bucket_.name()));
@@ -73,8 +74,24 @@ class Puller {
     return size_if_present(store_.layout.segment(segment)) == use.size;
   }
 
-  SegmentUses stage_segments(SegmentUses wanted) {
+  /// Those that verify has found damaged here, and that the bucket has with no known damage.
+  [[nodiscard]] SegmentUses replacements_for(const std::set<Extent>& damaged) {
+    const SegmentUses listed = damaged.empty() ? SegmentUses() : image_.list_segments();
+    SegmentUses found;
+    for (const Extent& extent : damaged) {
+      if (const auto there = listed.find(extent.segment); there != listed.end()) {
+        found.insert(*there);
+      }
+    }
+    for (const Extent& extent : theirs_.catalog().damaged) {
+      found.erase(extent.segment);
+    }
+    return found;
+  }
+
+  SegmentUses stage_segments(SegmentUses wanted, const Catalog& ours) {
     std::erase_if(wanted, [&](const auto& entry) { return is_here(entry.first, entry.second); });
+    wanted.merge(replacements_for(ours.damaged));
     make_folder(incoming_.segments());
     const auto check = [&](const SegmentUses& segments) {
       return check_segments(incoming_, segments, theirs_.catalog().damaged, store_.options);
@@ -119,15 +136,18 @@ class Puller {
         })) {
       return false;
     }
+    // First, or a manifest from the next id on would be a commit by itself, and a crash could leave
+    // a segment here without the record of its damage.
+    update.amend([&](const FileHistory& /*before*/, Catalog& after) {
+      after.next_id = std::max(after.next_id, theirs_.next_id());
+      exchange.carry_damage(staged, after);
+      after.damaged.insert(planned_for.damaged.begin(), planned_for.damaged.end());
+    });
     lease.keep_segments();
     for (const auto& entry : staged) {
       rename_over(incoming_.segment(entry.first), store_.layout.segment(entry.first));
     }
     sync_folder(store_.layout.segments());
-    // First, or a manifest from the next id on would be a commit by itself.
-    update.amend([&](const FileHistory& /*before*/, Catalog& after) {
-      after.next_id = std::max(after.next_id, theirs_.next_id());
-    });
     update.amend([&](const FileHistory& /*before*/, Catalog& after) {
       auto generations = next_generations();
       for (const SnapshotId id : ids) {
@@ -137,6 +157,7 @@ class Puller {
       }
       sync_folder(store_.layout.snapshots());
       exchange.update(after);
+      exchange.carry_damage(staged, after);
     });
     lease.settle();
     return true;

@@ -53,11 +53,7 @@ class Pusher {
   }
 
   void compare() {
-    if (bucket_.list("").contains(image_.folder().layout.lock().filename())) {
-      fail(ErrorCode::InvalidArgument,
-           "{} has been opened for writing, and only pushes may change a bucket; use: ckptdb copy",
-           cite(bucket_.name()));
-    }
+    image_.refuse_a_store();
     std::vector<ManifestId> manifests;
     for (const SnapshotId id : exchange_.ids_to_compare()) {
       manifests.push_back({id, theirs_.catalog().snapshots.at(id).generation});
@@ -71,6 +67,8 @@ class Pusher {
     const SegmentUses segments = segments_to_send(batch);
     // First, or a reader would take a manifest from the next id on for a commit.
     catalog.next_id = std::max(catalog.next_id, ours_.next_id());
+    // Now, since a push that carries on does not send them again.
+    exchange_.carry_damage(segments, catalog);
     publish(catalog);
     std::vector<Bucket::Move> moves;
     for (const auto& [segment, use] : segments) {

@@ -116,6 +116,29 @@ TEST_CASE_METHOD(Mirrors, "histories that have diverged are refused, and stay as
   CHECK(observe(there.path()) == before);
 }
 
+TEST_CASE_METHOD(Mirrors, "a tag follows whoever has moved it, forwards or back") {
+  const auto tagged = [](const Store& store) { return store.snapshot("first").info().id; };
+  here.push(bucket());
+  there.pull(bucket());
+  for (const SnapshotId id : {3U, 1U, 2U, 1U}) {
+    const Store& mover = id == 1 ? there : here;
+    const Store& other = id == 1 ? here : there;
+    mover.tag("first", id);
+    mover.pull(bucket());
+    CHECK(tagged(mover) == id);
+    mover.push(bucket());
+    other.push(bucket());
+    other.pull(bucket());
+    CHECK(tagged(other) == id);
+  }
+  here.tag("first", 3);
+  there.tag("first", 2);
+  here.push(bucket());
+  there.push(bucket());
+  there.pull(bucket());
+  CHECK(tagged(there) == 3);
+}
+
 TEST_CASE_METHOD(Mirrors, "a push that stops at any file shows nothing new, and carries on") {
   const bool is_first = GENERATE(true, false);
   if (!is_first) {
@@ -178,13 +201,28 @@ TEST_CASE_METHOD(Mirrors, "damage does not travel") {
   CHECK(!fs::exists(remote));
 }
 
-TEST_CASE_METHOD(Mirrors, "only an empty place or a bucket takes a push") {
+TEST_CASE_METHOD(Mirrors, "a pull replaces what verify has found damaged") {
+  here.push(bucket());
+  for (const fs::path& segment : files_in(here.path() / "segments")) {
+    flip_bit(segment, fs::file_size(segment) / 2);
+  }
+  REQUIRE(!here.verify().ok());
+  here.push(bucket());
+  here.pull(bucket());
+  CHECK(here.verify().ok());
+  here.pull(bucket());
+  CHECK(last->segment_bytes_moved == 0);
+}
+
+TEST_CASE_METHOD(Mirrors,
+                 "only an empty place or a bucket takes a push, and only a bucket gives a pull") {
   fs::create_directory(remote);
   overwrite_file(remote / "notes.txt", {});
   CHECK(fails(ErrorCode::InvalidArgument, "notes.txt", [&] { here.push(bucket()); }));
   CHECK(fails(ErrorCode::NotFound, "nothing has been pushed", [&] { there.pull(bucket()); }));
   remote = there.path();
   CHECK(fails(ErrorCode::InvalidArgument, "ckptdb copy", [&] { here.push(bucket()); }));
+  CHECK(fails(ErrorCode::InvalidArgument, "ckptdb copy", [&] { here.pull(bucket()); }));
 }
 
 TEST_CASE_METHOD(Mirrors, "a pull whose Nth call fails leaves the old or the new state") {

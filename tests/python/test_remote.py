@@ -174,6 +174,17 @@ def test_a_wrong_place_is_named_and_nothing_is_made(store, s3, url, tmp_path):
         push(store, "s4://runs/run")
 
 
+def test_a_url_never_becomes_a_folder(store, url, tmp_path, monkeypatch):
+    save_steps(store, [1])
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+    with pytest.raises(ckptdb.InvalidArgumentError, match="two slashes"):
+        push(store, url.replace("//", "/"))
+    with pytest.raises(ckptdb.InvalidArgumentError, match="a store is a folder"):
+        pull(store.path, url)
+    assert list(here.iterdir()) == []
+
+
 def test_a_folder_serves_as_a_bucket(store, tmp_path):
     save_steps(store, [1, 2])
     push(store, tmp_path / "bucket")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .._errors import Error, UnsupportedError, storage_error
+from .._errors import Error, InvalidArgumentError, UnsupportedError, storage_error
 
 try:
     import fsspec
@@ -49,6 +49,9 @@ class Bucket:
         self.files = self.bytes = 0
         self._threads = threads
         self._progress = progress
+        # fsspec would take it for a folder. A Path makes one of a URL.
+        if re.match(r"[a-z][a-z0-9]+:/(?!/)", url):
+            raise InvalidArgumentError(f"{self.name!r} is no URL; that has two slashes")
         try:
             self._system, self._root = fsspec.core.url_to_fs(url, **options)
         except (ImportError, ValueError) as error:
