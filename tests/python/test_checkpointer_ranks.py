@@ -154,6 +154,40 @@ def test_gradients_and_an_object_s_shards_come_back_as_shards(tmp_path):
     assert run_on_ranks(2, keep_an_average_and_gradients, tmp_path) == [None] * 2
 
 
+def restore_after_a_drop(path):
+    model = Transformer(0).sharded()
+    objects = {"model": model, "average": Average(model), "other": torch.nn.BatchNorm1d(2)}
+    with Checkpointer(path, objects) as ck:
+        first = ck.save().result()
+        ck.save().result()
+        if dist.get_rank() == 0:
+            ck.store.compact(drop=["average/*", "other/*"])
+        dist.barrier()
+        return ck.restore(first, strict=False).missing
+
+
+def test_what_compaction_has_dropped_is_missing_on_every_rank(tmp_path):
+    assert run_on_ranks(2, restore_after_a_drop, tmp_path) == [["average", "other"]] * 2
+
+
+def keep_ties_to_a_module(path):
+    norm, layer = torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 2)
+    torch.nn.init.ones_(layer.weight)
+    torch.nn.init.ones_(layer.bias)
+    norm.running_mean += dist.get_rank() + 1
+    objects = {"mean": norm.running_mean, "norm": norm, "layer": layer}
+    if dist.get_rank() == 0:
+        objects = {"view": norm.state_dict()} | dict(reversed(objects.items()))
+    said = warnings_of_a_save(path, objects)
+    norm.reset_running_stats()
+    Checkpointer(path, objects).restore()
+    return said, objects["mean"].tolist()
+
+
+def test_what_is_tied_to_a_module_is_shared_in_any_order(tmp_path):
+    assert run_on_ranks(2, keep_ties_to_a_module, tmp_path) == [("", [1, 1])] * 2
+
+
 def save_a_module_of_rank_1(path):
     ck = Checkpointer(path, {"stage": torch.nn.BatchNorm1d(2)} if dist.get_rank() else {})
     return str(ck.save().exception())

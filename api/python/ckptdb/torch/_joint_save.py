@@ -16,7 +16,7 @@ from .._adapter import Adapter
 from .._arguments import PathArgument, SaveOptions
 from .._errors import ConflictError, InvalidArgumentError, list_some
 from .._layout import TensorInfo
-from .._outline import Part, outline_of
+from .._outline import Part, Tagged, outline_of
 from .._pending import BackgroundSave, SaveFuture
 from .._records import SnapshotInfo
 from ..dcp import Writer
@@ -58,20 +58,27 @@ class Share:
         self._steady = state.steady
         self._rank, self.count, self._first = ranks.rank, ranks.count, ranks.first
         self._seen: dict[Any, tuple[TensorInfo, Any]] = {}
-        self.outline = outline_of(state.tree, functools.partial(self._adapt, ""))
-        if self._rank > 0:
-            own = f"{RECORD}/{RANKS}/{self._rank}/"
-            self.outline = outline_of(state.own_tree(), functools.partial(self._adapt, own))
+        # These first, so that what is tied to them has one name and writer on every rank.
+        shared = {
+            node: outline_of(value, functools.partial(self._adapt, f"{node.name}/", 0))
+            for node, value in state.shared.items()
+        }
+        tree = state.tree_with(shared if self._rank == 0 else dict.fromkeys(shared))
+        self.outline = outline_of(tree, functools.partial(self._adapt, "", self._rank))
 
-    def _adapt(self, own: str, value: Any, below: str) -> TensorInfo | tuple[str, Any, Any]:
-        """`own` starts the names of this rank's own tree, if `value` is in that."""
-        name = own + below
+    def _adapt(
+        self, prefix: str, writer: int, value: Any, below: str
+    ) -> TensorInfo | tuple[str, Any, Any]:
+        """`writer` is the rank whose copy counts, unless `value` is one that they all write."""
+        name = prefix + below
+        if isinstance(value, TensorInfo | Tagged):
+            return value
         if is_sharded(value):
             return self._once(id(value), value, lambda: self._add_shards(value, name))
         if id(value) in self._steady:
             writer = zlib.crc32(name.encode(errors="surrogatepass")) % self.count
-        else:
-            writer = self._rank if own else 0
+        elif writer > 0:
+            name = f"{RECORD}/{RANKS}/{writer}/{name}"
         if type(value) in _torch.KINDS and value.layout == torch.strided and not value.is_quantized:
             view = (
                 value.device,
@@ -80,8 +87,7 @@ class Share:
                 value.shape,
                 value.stride(),
             )
-            key = view, bool(own) and id(value) not in self._steady
-            return self._once(key, value, lambda: self._add_whole(value, name, writer))
+            return self._once(view, value, lambda: self._add_whole(value, name, writer))
         if not isinstance(adapted := self._adapter(value, name), _core.Tensor):
             return adapted
         info = TensorInfo._make(adapted.info(name))
@@ -127,7 +133,8 @@ class _Writer(JointWriter):
     def _share(
         self, plan: dcp.SavePlan, planner: dcp.SavePlanner
     ) -> tuple[list[Part], Any, object]:
-        return self._own.parts, (self._own.outline, [*self._own.glances.values()]), self._own
+        glances = [glance for _, glance in sorted(self._own.glances.items())]
+        return self._own.parts, (self._own.outline, glances), self._own
 
     def _outline(self, metadata: dcp.Metadata, shares: list[Any]) -> Any:
         (whole, *others), glances = zip(*shares, strict=True)
@@ -140,7 +147,7 @@ class _Writer(JointWriter):
                     f"only one of ranks 0 and {rank} has {list_some(odd)}; "
                     "every rank needs the same modules and optimizers"
                 )
-        by_name = zip(self._own.glances, *glances, strict=False)
+        by_name = zip(sorted(self._own.glances), *glances, strict=False)
         if unequal := [name for name, *seen in by_name if len(set(seen)) > len(dict(seen))]:
             warnings.warn(
                 f"the ranks differ in {list_some(unequal)}, and only one copy is saved; "

@@ -54,12 +54,15 @@ class TrainingState:
                 alias: node.name for node in (graph.root, *graph.nodes) for alias in node.aliases
             },
         }
-        self.tree: dict[Any, Any] = _assemble(self._root, self._states) | self._extras
+        self.tree: dict[Any, Any] = self.tree_with({})
 
-    def own_tree(self) -> Any:
-        """The tree, with None for what the ranks share."""
-        own = {node: state for node, state in self._states.items() if node.kind not in SHARED_KINDS}
-        return _assemble(self._root, own) | self._extras
+    @property
+    def shared(self) -> dict[Node, Any]:
+        """The states of the objects that all ranks have."""
+        return {node: state for node, state in self._states.items() if node.kind in SHARED_KINDS}
+
+    def tree_with(self, replacements: dict[Node, Any]) -> Any:
+        return _assemble(self._root, self._states | replacements) | self._extras
 
     def _state_of(self, node: Node) -> Any:
         if node.contents is not None:

@@ -16,7 +16,7 @@ from .._layout import TensorInfo
 from .._loader import load_tensors
 from .._outline import tensors_by_place
 from .._snapshot import Snapshot
-from ._graph import RANKS, RECORD, SHARED_KINDS, Kind
+from ._graph import GRADIENTS, RANDOM_STATE, RANKS, RECORD, SHARED_KINDS, Kind
 from ._ranks import Ranks
 from ._shards import is_sharded, sharded_like, shards_of
 
@@ -35,11 +35,15 @@ class Stored:
         self._own = ""
         """Where this rank has a state of its own, if not at the root."""
         self._shared: set[str] = set()
+        self._dropped: set[str] = set()
+        """What compaction has taken from rank 0 is gone for all."""
         self.is_from_a_checkpointer = RECORD in self.children("")
         self.world_size: int = self._recorded("world_size", ranks.count)
         self.is_of_another_world = self.world_size != ranks.count
         own = f"{RECORD}/{RANKS}/{ranks.rank}"
         if not self.is_of_another_world and self.has(own):
+            once_here = (*self._recorded("kinds", {}), GRADIENTS, RANDOM_STATE)
+            self._dropped = {name for name in once_here if not self.has(name)}
             self._own, self._children = own, {}
         self.saves: int = self._recorded("saves", 0)
         self.kinds: dict[str, str] = self._recorded("kinds", {})
@@ -53,7 +57,7 @@ class Stored:
         """Their names, in order."""
         if name not in self._children:
             tree = self.snap._open().tree(self._for_this_rank(name), [])
-            self._children[name] = dict.fromkeys(tree.children(name))
+            self._children[name] = {c: None for c in tree.children(name) if c not in self._dropped}
         return self._children[name]
 
     def has(self, name: str) -> bool:
