@@ -28,7 +28,13 @@ class Puller {
       exchange.check();
       std::vector<SnapshotId> missing = exchange.missing();
       const SegmentUses needed = stage_manifests(missing);
-      const SegmentUses staged = stage_segments(needed, ours.catalog());
+      SegmentUses absent = needed;
+      std::erase_if(absent, [&](const auto& entry) { return is_here(entry.first, entry.second); });
+      SegmentUses staged = stage_segments(absent);
+      for (const auto& entry : replacements_for(ours.catalog())) {
+        // The bucket's may be no better, and that must not keep the rest from coming.
+        succeeds_undamaged([&] { staged.merge(stage_segments({entry})); });
+      }
       if (try_publish(ours.catalog(), exchange, needed, staged)) {
         std::error_code left_for_the_next_pull;
         std::filesystem::remove_all(incoming_.root(), left_for_the_next_pull);
@@ -74,13 +80,21 @@ class Puller {
     return size_if_present(store_.layout.segment(segment)) == use.size;
   }
 
-  /// Those that verify has found damaged here, and that the bucket has with no known damage.
-  [[nodiscard]] SegmentUses replacements_for(const std::set<Extent>& damaged) {
-    const SegmentUses listed = damaged.empty() ? SegmentUses() : image_.list_segments();
+  /// Those in use that verify has found damaged here, and that the bucket has with no known damage.
+  [[nodiscard]] SegmentUses replacements_for(const Catalog& ours) {
+    if (ours.damaged.empty()) {
+      return {};
+    }
+    SegmentUses used;
+    for (const auto& listed : ours.snapshots) {
+      const Path path = store_.layout.manifest({listed.first, listed.second.generation});
+      succeeds_undamaged([&] { used.merge(Manifest(open_listed_file(path)).read_segments()); });
+    }
+    const SegmentUses there = image_.list_segments();
     SegmentUses found;
-    for (const Extent& extent : damaged) {
-      if (const auto there = listed.find(extent.segment); there != listed.end()) {
-        found.insert(*there);
+    for (const Extent& extent : ours.damaged) {
+      if (used.contains(extent.segment) && there.contains(extent.segment)) {
+        found.insert(*used.find(extent.segment));
       }
     }
     for (const Extent& extent : theirs_.catalog().damaged) {
@@ -89,15 +103,13 @@ class Puller {
     return found;
   }
 
-  SegmentUses stage_segments(SegmentUses wanted, const Catalog& ours) {
-    std::erase_if(wanted, [&](const auto& entry) { return is_here(entry.first, entry.second); });
-    wanted.merge(replacements_for(ours.damaged));
+  SegmentUses stage_segments(const SegmentUses& wanted) {
     make_folder(incoming_.segments());
     const auto check = [&](const SegmentUses& segments) {
       return check_segments(incoming_, segments, theirs_.catalog().damaged, store_.options);
     };
     SegmentUses fresh = wanted;
-    std::erase_if(fresh, [&](const auto& entry) { return !staged_.insert(entry.first).second; });
+    std::erase_if(fresh, [&](const auto& entry) { return staged_.contains(entry.first); });
     SegmentUses fetched;
     std::vector<Bucket::Move> moves;
     for (const auto& unsound : check(fresh)) {
@@ -110,6 +122,7 @@ class Puller {
     }
     for (const auto& entry : fresh) {
       sync_or_remove(incoming_.segment(entry.first));
+      staged_.insert(entry.first);
     }
     return wanted;
   }

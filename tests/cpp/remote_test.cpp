@@ -225,6 +225,19 @@ TEST_CASE_METHOD(Mirrors,
   CHECK(fails(ErrorCode::InvalidArgument, "ckptdb copy", [&] { here.pull(bucket()); }));
 }
 
+TEST_CASE_METHOD(Mirrors, "damage that the bucket has too does not stop a pull") {
+  here.push(bucket());
+  there.pull(bucket());
+  for (const fs::path& segment : files_in(there.path() / "segments")) {
+    flip_bit(segment, fs::file_size(segment) / 2);
+    flip_bit(remote / "segments" / segment.filename(), fs::file_size(segment) / 2);
+  }
+  REQUIRE(!there.verify().ok());
+  save_step(here, 4);
+  here.push(bucket());
+  CHECK(there.pull(bucket()) == Pushed{4});
+}
+
 TEST_CASE_METHOD(Mirrors, "a pull whose Nth call fails leaves the old or the new state") {
   here.push(bucket());
   there.pull(bucket(), std::vector<Ref>{1});

@@ -51,7 +51,7 @@ class Bucket:
         self._progress = progress
         # fsspec would take it for a folder. A Path makes one of a URL.
         if re.match(r"[a-z][a-z0-9]+:/(?!/)", url):
-            raise InvalidArgumentError(f"{self.name!r} is no URL; that has two slashes")
+            raise InvalidArgumentError(f"a URL needs two slashes, and {self.name!r} has one")
         try:
             self._system, self._root = fsspec.core.url_to_fs(url, **options)
         except (ImportError, ValueError) as error:
