@@ -30,7 +30,6 @@ const StoreFolder& writable(const StoreFolder& store) {
 void rebuild_index(const StoreFolder& store, const FileHistory& history) {
   const Layout& layout = store.layout;
   const Hash catalog = store.open_catalog().fingerprint();
-  remove_file(layout.index());
   remove_file(layout.new_index());
   LmdbTransaction::write(layout.new_index(), [&](LmdbTransaction& transaction) {
     index_difference(transaction, FileHistory(store, {}), history, catalog);
@@ -41,7 +40,13 @@ void rebuild_index(const StoreFolder& store, const FileHistory& history) {
 }  // namespace
 
 bool try_rebuild_index(const StoreFolder& store, const FileHistory& history) {
-  if (attempt([&] { rebuild_index(store, history); })) {
+  const auto rebuild = [&] { rebuild_index(store, history); };
+  if (attempt(rebuild)) {
+    return true;
+  }
+  // This makes room, but only as a second resort: a crash now would make verify report it lost.
+  try_remove_file(store.layout.index());
+  if (attempt(rebuild)) {
     return true;
   }
   try_remove_file(store.layout.new_index());

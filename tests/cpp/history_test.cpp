@@ -8,6 +8,7 @@
 #include "index/store_lock.hpp"
 #include "support/catch.hpp"
 #include "support/helpers.hpp"
+#include "support/intercepting_kernel.hpp"
 
 namespace ckptdb::test {
 namespace {
@@ -151,6 +152,25 @@ TEST_CASE("the files outrank an index that is stale, missing or ruined") {
   fs::remove(index);
   CHECK(store.save(3).id == 3);
   CHECK(store.branches() == Heads{{"main", 3}, {"side", 2}});
+}
+
+TEST_CASE("a stale index stays until its replacement is whole, so a kill cannot lose it") {
+  const Scratch scratch;
+  const fs::path index = scratch / "index.mdb";
+  const Store store = open_to_append(scratch.path(), 1);
+  const Bytes stale = read_file(index);
+  store.save(1);
+  overwrite_file(index, stale);
+  bool was_ever_gone = false;
+  {
+    const InterceptingKernel kernel([&](Call) {
+      was_ever_gone = was_ever_gone || !fs::exists(index);
+      return 0;
+    });
+    store.tag("rebuilt");
+  }
+  CHECK(!was_ever_gone);
+  CHECK(index_is_current(scratch.path()));
 }
 
 TEST_CASE("the index grows past its first map") {
