@@ -23,10 +23,12 @@ class Contender:
     """A method that a contender does not define is a workload that it sits out."""
 
     name: str
+    is_peer = True
+    """Whether a user could choose it in place of ckptdb. Any other is only a yardstick."""
 
     def __init__(self, parent: Path) -> None:
         self.folder = parent / self.name.replace(" ", "-")
-        self.folder.mkdir()
+        self.folder.mkdir(parents=True)
         self.file = self.folder / "state"
 
     def write(self, state: State) -> None:
@@ -83,6 +85,7 @@ class Incremental(Contender):
 
 class Ckptdb(Incremental):
     name = "ckptdb"
+    is_peer = False
 
     def write(self, state: State) -> None:
         self.last_save = ckptdb.open(self.folder, "a").save(state)
@@ -102,6 +105,7 @@ class PlainWrite(Contender):
     """No format at all: write every tensor, then sync."""
 
     name = "plain write"
+    is_peer = False
 
     def write(self, state: State) -> None:
         with self.file.open("wb") as file:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import results
 import states
 import torch
 import torch.distributed as dist
@@ -37,7 +38,7 @@ T = TypeVar("T")
 class _Files(Contender):
     """It syncs for itself."""
 
-    name = "FileSystemWriter"
+    name = "DCP"
 
     def __init__(self, parent: Path) -> None:
         self.folder = parent / self.name
@@ -75,6 +76,7 @@ class _NoWriter(dcp.FileSystemWriter):
 
 class _Planning(_Files):
     name = "DCP with no storage"
+    is_peer = False
 
     def writer(self) -> dcp.StorageWriter:
         return _NoWriter(self.folder)
@@ -106,9 +108,9 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
     shards = _local(state)
     both = [_Store(folder), _Files(folder)]
 
-    for title, names in [("every value", list(state)), ("1% of the bytes", changing)]:
+    for title, names in [("all", list(state)), ("1% of the bytes", changing)]:
         race(
-            f"Durable save on {RANKS} ranks, {title} changed",
+            f"Save on {RANKS} ranks, {title} changed",
             [*both, _Planning(folder)],
             lambda contender: _until_all_are_done(lambda: contender.save(state)),
             rounds=3 * rounds,
@@ -140,6 +142,8 @@ def _rank(rank: int, folder: Path, rounds: int) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/meeting", world_size=RANKS, rank=rank)
+    if rank > 0:
+        os.environ.pop(results.FILE_VARIABLE, None)
     with contextlib.redirect_stdout(io.StringIO()) if rank > 0 else contextlib.nullcontext():
         _race_on_one_rank(folder, rounds)
     dist.destroy_process_group()

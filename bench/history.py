@@ -28,7 +28,6 @@ def _digest(state: State) -> bytes:
 
 class _History(Ckptdb):
     def __init__(self, parent: Path) -> None:
-        parent.mkdir()
         super().__init__(parent)
         self._digests: list[bytes] = []
 
@@ -72,7 +71,7 @@ def _race_for_oldest(title: str, ours: _History, peer: Contender, rounds: int) -
         contender.drop_cached_pages()
 
     race(
-        f"Restore the oldest of {title}, cold",
+        f"Restore the oldest of 20 compacted, {title}",
         [ours, peer],
         lambda contender: contender.restore(target),
         rounds=rounds,
@@ -114,5 +113,5 @@ def _compare(title: str, ours: _History, rounds: int) -> None:
 def history(folder: Path, rounds: int) -> None:
     weights, everything = _History(folder / "weights"), _History(folder / "everything")
     _train(weights, everything)
-    _compare("the weights in bf16", weights, rounds)
-    _compare("the weights and AdamW in fp32", everything, rounds)
+    _compare("bf16 weights", weights, rounds)
+    _compare("fp32 state", everything, rounds)

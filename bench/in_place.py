@@ -17,11 +17,11 @@ import ckptdb
 
 
 class _Unpatched(Ckptdb):
-    name = "ckptdb from raw pages"
+    name = "from raw pages"
 
 
 class _Uncached(Ckptdb):
-    name = "ckptdb, parent not cached"
+    name = "not cached"
 
 
 def _between_saves(contender: Contender) -> None:
@@ -37,13 +37,13 @@ def _mean_share_written(store: ckptdb.Store, state: State) -> float:
     return statistics.mean(info.bytes_written for info in later) / states.size_of(state)
 
 
-def _race_to_restore(ours: Ckptdb, state: State, saves: int, rounds: int) -> None:
+def _race_to_restore(what: str, ours: Ckptdb, state: State, saves: int, rounds: int) -> None:
     raw = _Unpatched(ours.folder.parent)
     raw.save(state)
     target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
     ours.restore(target)
     require_equal(target, state)
-    title = f"Restore the last of those {saves}, warm"
+    title = f"Restore after {saves} saves, {what}"
     race(title, [ours, raw], lambda contender: contender.restore(target), rounds=3 * rounds)
     raw.remove()
 
@@ -55,7 +55,7 @@ def _scattered_saves(
     ours.save(state)
     uncached.save(state)
     race(
-        f"20 durable saves in a row, with 1% of {what} changed before each",
+        f"Save, {what} changed",
         [ours, uncached, Safetensors(folder)],
         lambda contender: contender.save(state),
         rounds=19,
@@ -74,12 +74,12 @@ def _scattered_saves(
             f"\nOver {saves} saves ckptdb wrote {share:.2%} of the state each, "
             f"{1 / share:.0f}x fewer bytes, and at most {most:.1%}."
         )
-        _race_to_restore(ours, state, saves, rounds)
+        _race_to_restore(what, ours, state, saves, rounds)
 
 
 def scattered_elements(folder: Path, rounds: int) -> None:
     state = {name: tensor.bfloat16() for name, tensor in states.training_state().items()}
-    _scattered_saves(folder, rounds, "the bf16 elements", state, states.change_one_element_in_100)
+    _scattered_saves(folder, rounds, "1% of bf16 elements", state, states.change_one_element_in_100)
 
 
 def scattered_rows(folder: Path, rounds: int) -> None:
@@ -88,7 +88,7 @@ def scattered_rows(folder: Path, rounds: int) -> None:
     def change(state: State) -> None:
         states.change_rows(state["table"], len(state["table"]) // 100)
 
-    _scattered_saves(folder, rounds, "the 256-byte rows", state, change)
+    _scattered_saves(folder, rounds, "1% of rows", state, change)
 
 
 def edit(folder: Path, rounds: int) -> None:
@@ -112,7 +112,7 @@ def edit(folder: Path, rounds: int) -> None:
             contender.save(state)
 
     race(
-        "Change 100 random 256-byte rows of a 4 GiB table, durably",
+        "Change 100 rows of a 4 GiB table",
         [ours, uncached, Safetensors(folder)],
         change_and_commit,
         rounds=2 * rounds,
@@ -123,7 +123,6 @@ def edit(folder: Path, rounds: int) -> None:
 
 
 def _fine_tune(folder: Path, rounds: int, rate: float) -> None:
-    folder.mkdir()
     run = states.FineTuning(torch.bfloat16, rate)
     weights = run.weights()
     ours = Ckptdb(folder)
@@ -136,7 +135,7 @@ def _fine_tune(folder: Path, rounds: int, rate: float) -> None:
         shares_changed.append(states.share_changed(before, weights))
 
     race(
-        f"20 durable saves of bf16 weights in fine-tuning, one at each step, at rate {rate:g}",
+        f"Save, bf16 tuning at {rate:g}",
         [ours, Safetensors(folder)],
         lambda contender: contender.save(weights),
         rounds=19,
@@ -148,7 +147,7 @@ def _fine_tune(folder: Path, rounds: int, rate: float) -> None:
         f"\n{statistics.mean(shares_changed):.1%} of the elements changed at each step. "
         f"ckptdb wrote {share:.1%} of the weights, {1 / share:.1f}x fewer bytes."
     )
-    _race_to_restore(ours, weights, 20, rounds)
+    _race_to_restore(f"bf16 tuning at {rate:g}", ours, weights, 20, rounds)
 
 
 def fine_tuning(folder: Path, rounds: int) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.metadata
+import os
 import platform
 import tempfile
 from pathlib import Path
@@ -13,6 +14,8 @@ import history
 import in_place
 import memory
 import packing
+import results
+import scale
 import speed
 import training
 from timing import in_new_process
@@ -34,6 +37,10 @@ WORKLOADS = {
     "history": history.history,
     "sharded": distributed.sharded,
     "coordinator": distributed.coordinator,
+    "large-state": scale.large_state,
+    "many-tensors": scale.many_tensors,
+    "long-history": scale.long_history,
+    "retention": scale.retention,
     "memory": memory.memory,
 }
 PACKAGES = [
@@ -61,16 +68,30 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
     parser.add_argument("--rounds", type=int, default=5, help="for the slowest workloads")
     parser.add_argument(
-        "--folder", type=Path, default=Path.cwd(), help="on the disk to measure; needs 45 GB"
+        "--folder", type=Path, default=Path.cwd(), help="on the disk to measure; needs 50 GB"
     )
+    parser.add_argument(
+        "--results", type=Path, help="a file that gathers results over several runs"
+    )
+    parser.add_argument("--chart", type=Path, help="where to draw the summary, as SVG or PNG")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()!r}")
 
     print(describe_setting(), flush=True)
-    for name in arguments.workloads or WORKLOADS:
-        with tempfile.TemporaryDirectory(prefix="ckptdb-bench-", dir=arguments.folder) as folder:
-            in_new_process(WORKLOADS[name], Path(folder).resolve(), arguments.rounds)
+    with tempfile.NamedTemporaryFile() as own:
+        file = arguments.results or Path(own.name)
+        file.touch()
+        os.environ[results.FILE_VARIABLE] = str(file.resolve())
+        for name in arguments.workloads or WORKLOADS:
+            with tempfile.TemporaryDirectory(
+                prefix="ckptdb-bench-", dir=arguments.folder
+            ) as folder:
+                in_new_process(WORKLOADS[name], Path(folder).resolve(), arguments.rounds)
+        rows = results.read(file)
+    print(f"\n## Summary\n\n{results.table(rows)}")
+    if arguments.chart:
+        results.draw(rows, arguments.chart)
 
 
 if __name__ == "__main__":

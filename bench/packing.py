@@ -36,7 +36,7 @@ def _pack(folder: Path, rounds: int, dtype: torch.dtype) -> None:
     def before_unpacking(contender: Contender) -> None:
         state.update({name: torch.zeros_like(tensor) for name, tensor in weights.items()})
 
-    what = f"{states.size_of(weights) / 1e6:.0f} MB of {dtype} weights on one core"
+    what = f"{str(dtype).removeprefix('torch.')} weights on one core"
     race(f"Pack {what}", everyone, lambda c: c.write(state), rounds=rounds, before=before_packing)
     sizes = {each.name: each.bytes_on_disk() for each in everyone}
     shares = (

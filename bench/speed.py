@@ -43,7 +43,7 @@ def dense_save(folder: Path, rounds: int) -> None:
             other.drop_cached_pages()
 
     race(
-        "Durable save, every value changed",
+        "Save, all changed",
         everyone,
         lambda contender: contender.save(state),
         rounds=rounds,
@@ -58,7 +58,7 @@ def sparse_save(folder: Path, rounds: int) -> None:
     ours = Ckptdb(folder)
     ours.save(state)
     race(
-        "Durable save, 1% of the bytes changed in whole tensors",
+        "Save, 1% of the bytes changed",
         [ours, *_saved(folder, state, [contenders.Safetensors, contenders.Moonclip])],
         lambda contender: contender.save(state),
         rounds=rounds,
@@ -90,9 +90,8 @@ def _race_to_restore(folder: Path, warm: int, cold: int, peers: list[type[Conten
 
     # Warm comes first: a file is fastest to map in the large folios that writing it leaves.
     target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
-    title = "Restore into existing tensors"
-    race(f"{title}, warm", everyone, run, rounds=warm, check=check)
-    race(f"{title}, cold", everyone, run, rounds=cold, before=drop_all, check=check)
+    race("Restore, warm", everyone, run, rounds=warm, check=check)
+    race("Restore, cold", everyone, run, rounds=cold, before=drop_all, check=check)
 
 
 def restore(folder: Path, rounds: int) -> None:
@@ -110,9 +109,8 @@ def restore_by_copy(folder: Path, rounds: int) -> None:
 def _race_for_rows(
     folder: Path, rounds: int, state: State, name: str, kinds: list[type[Contender]]
 ) -> None:
-    folder.mkdir()
     race(
-        f"Open and read 8 rows, among {len(state):,} tensors",
+        f"Open and read 8 rows, of {len(state):,} tensors",
         _saved(folder, state, kinds),
         lambda contender: contender.read_rows(name),
         rounds=rounds,
@@ -134,7 +132,7 @@ def lazy_map(folder: Path, rounds: int) -> None:
         require_equal(mapped, state)
 
     race(
-        "Map every tensor lazily",
+        "Map every tensor",
         _saved(folder, state, _able_to("map_all")),
         lambda contender: contender.map_all(),
         rounds=10 * rounds,

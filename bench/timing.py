@@ -13,7 +13,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, TypeVar
 
+import results
 from contenders import Ckptdb, Contender
+from results import milliseconds
 
 T = TypeVar("T")
 C = TypeVar("C", bound=Contender)
@@ -46,31 +48,47 @@ def race(
 ) -> None:
     """Each round has another order. The first round warms up, and is checked."""
     times: dict[str, list[float]] = {contender.name: [] for contender in contenders}
-    notes = []
+    busy_cores, notes = [], []
     for number in range(rounds + 1):
         before_round()
         for contender in random.Random(number).sample(contenders, len(contenders)):
             if contender.name not in times:
                 continue
             before(contender)
-            start = time.perf_counter()
+            start, busy_before = time.perf_counter(), time.process_time()
             try:
                 result = timed(contender)
             except NotImplementedError:
                 del times[contender.name]
                 continue
             except Exception as error:
-                if contender.name.startswith(Ckptdb.name):
+                if not contender.is_peer:
                     raise
                 del times[contender.name]
                 notes.append(f"{contender.name} does not run: {error!r}")
                 continue
             times[contender.name].append(time.perf_counter() - start)
+            if contender.name == Ckptdb.name:
+                busy_cores.append((time.process_time() - busy_before) / times[contender.name][-1])
             if number == 0:
                 check(result)
             del result
             _release_freed_memory()
-    _print_table(title, {name: seconds[1:] for name, seconds in times.items()}, notes)
+    times = {name: seconds[1:] for name, seconds in times.items()}
+    ours = statistics.median(times[Ckptdb.name])
+    ratios = {name: statistics.median(seconds) / ours for name, seconds in times.items()}
+    _print_table(title, times, ratios, notes)
+    del ratios[Ckptdb.name]
+    peers = {each.name for each in contenders if each.is_peer}
+    results.record(
+        results.Result(
+            title,
+            (ours, min(times[Ckptdb.name]), max(times[Ckptdb.name])),
+            statistics.median(busy_cores[1:]),
+            {name: ratio for name, ratio in ratios.items() if name in peers},
+            {name: ratio for name, ratio in ratios.items() if name not in peers},
+        )
+    )
 
 
 def _release_freed_memory() -> None:
@@ -89,15 +107,13 @@ def settle(contender: Contender) -> None:
     os.sync()
 
 
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.0f}" if seconds >= 0.1 else f"{seconds * 1e3:.3g}"
-
-
-def _print_table(title: str, times: dict[str, list[float]], notes: list[str]) -> None:
-    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+def _print_table(
+    title: str, times: dict[str, list[float]], ratios: dict[str, float], notes: list[str]
+) -> None:
     print(f"\n### {title}\n\n| | median, ms | range, ms | time over ckptdb's |\n|---|--:|--:|--:|")
-    for name in sorted(medians, key=lambda name: medians[name]):
-        spread = f"{_milliseconds(min(times[name]))} to {_milliseconds(max(times[name]))}"
-        ratio = medians[name] / medians[Ckptdb.name]
-        print(f"| {name} | {_milliseconds(medians[name])} | {spread} | {ratio:.2f} |")
+    for name in sorted(ratios, key=lambda name: ratios[name]):
+        median, least, most = (
+            milliseconds(of(times[name])) for of in (statistics.median, min, max)
+        )
+        print(f"| {name} | {median} | {least} to {most} | {ratios[name]:.2f} |")
     print("".join(f"\n{note}\n" for note in notes), end="", flush=True)

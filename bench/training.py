@@ -39,10 +39,12 @@ class _Saver(Contender):
 
 class _NoSnapshots(_Saver):
     name = "no snapshots"
+    is_peer = False
 
 
 class _Memcpy(_Saver):
-    name = "memcpy into warm memory"
+    name = "warm memcpy"
+    is_peer = False
 
     def __init__(self, parent: Path, run: _Run, state: states.State) -> None:
         super().__init__(parent, run)
@@ -60,6 +62,7 @@ class _Memcpy(_Saver):
 
 class _Checkpointer(_Saver):
     name = Ckptdb.name
+    is_peer = False
     overlap = False
 
     def __init__(self, parent: Path, run: _Run) -> None:
@@ -120,7 +123,7 @@ def blocked(folder: Path, rounds: int) -> None:
         os.sync()
         states.change_every_value(state)
 
-    title = "Time that an asynchronous save blocks training, every value changed"
+    title = "Training blocked by an asynchronous save"
     race(title, savers, lambda saver: saver.start(), rounds=2 * rounds, before=before)
     before(savers[0])
 
@@ -137,5 +140,5 @@ def training(folder: Path, rounds: int) -> None:
         saver.finish()
 
     kinds = [_NoSnapshots, _Checkpointer, _Overlapped, _DcpAsync, _TorchSave]
-    title = f"{steps} steps of {task.NAME} with a snapshot after each, until the last is durable"
+    title = f"Train {steps} steps, with a snapshot after each"
     race(title, [kind(folder, run) for kind in kinds], train, rounds=max(2, rounds // 2))
