@@ -1,8 +1,8 @@
 #include "codec/patch.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
-#include <numeric>
 
 #include "codec/words.hpp"
 #include "core/arithmetic.hpp"
@@ -38,31 +38,49 @@ std::uint64_t sixty_fourths(std::uint64_t first, std::uint64_t last, std::uint64
   return all << (first * 64 / whole) & all >> (63 - last * 64 / whole);
 }
 
+/// Adds to `kCount` scattered words from `next` on, and returns the word after the last. The
+/// positions come first, so that one check serves them all.
+template <typename Word, std::size_t kCount>
+std::uint64_t add_scattered(const std::byte* gaps, const std::byte* differences, std::uint64_t next,
+                            std::span<std::byte> page) {
+  std::array<std::uint64_t, kCount> positions{};
+  for (std::size_t at = 0; at < kCount; ++at) {
+    next += std::to_integer<std::uint8_t>(gaps[at]);
+    positions[at] = next + at;
+  }
+  expect(positions.back() < page.size() / sizeof(Word), "patches bytes outside its page");
+  for (std::size_t at = 0; at < kCount; ++at) {
+    add_to_word(page.data(), positions[at], load_word<Word>(differences, at));
+  }
+  return next + kCount;
+}
+
 template <typename Word>
 std::uint64_t apply_groups(ByteReader& in, std::span<std::byte> page) {
+  constexpr std::size_t kAtOnce = 8;
   const std::uint64_t words = page.size() / sizeof(Word);
-  std::byte* const target = page.data();
   std::uint64_t written = 0;
   for (std::uint64_t next = 0; !in.at_end();) {
     next += in.varint_up_to(words);
+    const std::uint64_t first = next;
     const std::uint64_t header = in.varint_up_to(2 * words + 1);
     const std::uint64_t count = header / 2;
+    expect(count > 0 && fits_within(next, count, words), "patches bytes outside its page");
     const ByteView gaps = in.raw(header % 2 * count);
     const std::byte* const differences = in.raw(count * sizeof(Word)).data();
-    const std::uint64_t reach = std::accumulate(
-        gaps.begin(), gaps.end(), count,
-        [](std::uint64_t sum, std::byte gap) { return sum + std::to_integer<std::uint8_t>(gap); });
-    expect(count > 0 && fits_within(next, reach, words), "patches bytes outside its page");
-    written |= sixty_fourths(next, next + reach - 1, words);
     if (gaps.empty()) {
       for (std::uint64_t at = 0; at < count; ++at) {
-        add_to_word(target, next++, load_word<Word>(differences, at));
+        add_to_word(page.data(), next++, load_word<Word>(differences, at));
       }
     }
-    for (std::uint64_t at = 0; at < gaps.size(); ++at) {
-      next += std::to_integer<std::uint8_t>(gaps[at]);
-      add_to_word(target, next++, load_word<Word>(differences, at));
+    std::uint64_t at = 0;
+    for (; at + kAtOnce <= gaps.size(); at += kAtOnce) {
+      next = add_scattered<Word, kAtOnce>(&gaps[at], differences + at * sizeof(Word), next, page);
     }
+    for (; at < gaps.size(); ++at) {
+      next = add_scattered<Word, 1>(&gaps[at], differences + at * sizeof(Word), next, page);
+    }
+    written |= sixty_fourths(first, next - 1, words);
   }
   return written;
 }

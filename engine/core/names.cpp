@@ -17,15 +17,16 @@ namespace ckptdb {
 namespace {
 
 std::string escaped(std::string_view text) {
+  const auto is_special = [](unsigned char code) {
+    return code == '/' || code == '%' || code < 0x20 || code == 0x7f;
+  };
+  if (std::ranges::none_of(text, is_special)) {
+    return std::string(text);
+  }
   std::string part;
-  part.reserve(text.size());
   for (const char letter : text) {
     const auto code = static_cast<unsigned char>(letter);
-    if (letter == '/' || letter == '%' || code < 0x20 || code == 0x7f) {
-      part += fmt::format("%{:02X}", code);
-    } else {
-      part += letter;
-    }
+    part += is_special(code) ? fmt::format("%{:02X}", code) : std::string(1, letter);
   }
   return part;
 }

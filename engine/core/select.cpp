@@ -71,17 +71,17 @@ class Filter {
 
 Value select(const Value& tree, const Selection& selection) {
   const LinkTargets targets(tree);
-  Value selected = find_root(tree, targets, selection.root);
-  if (!selection.include.empty()) {
-    auto kept = Filter(selection, targets).apply(selected, "", false);
-    if (!kept) {
-      fail(ErrorCode::NotFound, "no name matches {}{}",
-           cite(fmt::format("{}", fmt::join(selection.include, "' or '"))),
-           nearest_node(tree, selection.include.front()));
-    }
-    selected = std::move(*kept);
+  const Value& root = find_root(tree, targets, selection.root);
+  if (selection.include.empty()) {
+    return relink(root, targets);
   }
-  return relink(selected, targets);
+  const auto kept = Filter(selection, targets).apply(root, "", false);
+  if (!kept) {
+    fail(ErrorCode::NotFound, "no name matches {}{}",
+         cite(fmt::format("{}", fmt::join(selection.include, "' or '"))),
+         nearest_node(tree, selection.include.front()));
+  }
+  return relink(*kept, targets);
 }
 
 }  // namespace ckptdb::engine

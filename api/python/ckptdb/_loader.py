@@ -84,5 +84,10 @@ def load_tensors(
             to_read.append((holder, into, []))
     snapshot.read(to_read)
     for holder, mapping in zip(to_map, snapshot.map(to_map, verify), strict=True):
-        _name(_wrap(mapping, ties[holder], framework), ties[holder], framework, tensors)
+        tie = ties[holder]
+        if len(tie) == 1:  # The usual case, in which this loop is most of the time.
+            chosen = choose(framework, (info := tie[0]).kind)
+            tensors[info.name] = chosen.dress(chosen.wrap(mapping, info, saved_strides(info)), info)
+        else:
+            _name(_wrap(mapping, tie, framework), tie, framework, tensors)
     return tensors

@@ -15,15 +15,14 @@ from ._layout import TensorInfo, dense_strides, dim_order_attribute
 KINDS: dict[type, str] = {torch.Tensor: "torch.Tensor", torch.nn.Parameter: "torch.nn.Parameter"}
 
 
-def _checked_storage(tensor: torch.Tensor) -> torch.UntypedStorage:
+def _checked_storage(tensor: torch.Tensor, span: int) -> torch.UntypedStorage:
     if tensor.is_meta:
         raise UnsupportedError("it is on the meta device, and so has no data")
-    count, storage = tensor.numel(), tensor.untyped_storage()
-    if getattr(tensor, "ds_numel", 0) > count:
+    if (whole := getattr(tensor, "ds_numel", 0)) and whole > tensor.numel():
         raise UnsupportedError("it is partitioned across ranks, and empty on this one")
     # FSDP, for one, frees a parameter's storage and leaves its shape.
-    needed = (int(tensor.storage_offset()) + span_of(tensor)) * tensor.element_size()
-    if count > 0 and storage.nbytes() < needed:
+    storage = tensor.untyped_storage()
+    if span > 0 and storage.nbytes() < (tensor.storage_offset() + span) * tensor.itemsize:
         raise UnsupportedError("its storage has been freed, or is held by another rank")
     return storage
 
@@ -53,10 +52,10 @@ class _Watch:
 
     __slots__ = ("_first", "_last", "_seen", "_tensor", "name")
 
-    def __init__(self, name: str, tensor: torch.Tensor) -> None:
+    def __init__(self, name: str, tensor: torch.Tensor, span: int) -> None:
         self.name = name
         self._tensor = tensor
-        size = span_of(tensor) * tensor.element_size() if tensor.is_cpu else 0
+        size = span * tensor.itemsize if tensor.is_cpu else 0
         glance, start = min(size, 64), tensor.data_ptr()
         self._first = start, glance
         self._last = start + size - glance, glance
@@ -83,6 +82,7 @@ class Describer:
         self._storages: list[torch.UntypedStorage] = []
         self._described: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._watched: list[_Watch] = []
+        self._forms: dict[tuple[Any, ...], tuple[_core.Tensor, int]] = {}
 
     def adapt(self, value: Any, name: str) -> _core.Tensor | tuple[str, Any, None] | None:
         """None if `value` is of no type that is known here."""
@@ -95,35 +95,43 @@ class Describer:
         return _torch_values.encode_tensor(value)
 
     def _describe(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
-        self._storages.append(_checked_storage(tensor))
         is_plain = tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg()
         is_late = self._late is not None and id(tensor) in self._late
         in_place = is_plain and (is_late or self._late is None)
+        # A model repeats a few forms many times, and a copy's form follows from its original's.
+        form = type(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad
+        key = form, in_place or (is_plain, tensor.device)
+        like, span = self._forms.get(key) or (None, span_of(tensor))
+        self._storages.append(_checked_storage(tensor, span))
         # A copy even to fill: a name that the snapshot lacks must keep its values.
         host = tensor if in_place else self.copies.of(tensor, may_wait=is_late)
         if is_late:
-            self._watched.append(_Watch(name, tensor))
+            self._watched.append(_Watch(name, tensor, span))
         if self._to_fill:
             self._described.append((tensor, host))
-        item_size = host.element_size()
+        if like is None:
+            like = self._describe_form(tensor, host)
+            self._forms[key] = like, span
+        return like.at(host.data_ptr())
+
+    def _describe_form(self, tensor: torch.Tensor, host: torch.Tensor) -> _core.Tensor:
         return _core.Tensor(
             _torch_values.name_of(host.dtype),
             host.shape,
-            host.data_ptr(),
-            [stride * item_size for stride in host.stride()],
+            0,
+            [stride * host.itemsize for stride in host.stride()],
             writable=self._to_fill,
-            stable=not in_place,
+            stable=host is not tensor,
             kind=KINDS[type(tensor)],
             attributes=_attributes_of(tensor),
         )
 
     def finish_filling(self) -> None:
+        # As after any change in place, a pending backward pass must notice.
+        torch.autograd.graph.increment_version([each for each, _ in self._described])
         with torch.no_grad():
             for tensor, host in self._described:
-                if host is tensor:
-                    # As after any change in place, a pending backward pass must notice.
-                    torch.autograd.graph.increment_version(tensor)
-                else:
+                if host is not tensor:
                     tensor.copy_(host)
 
     def check_unchanged(self) -> None:
@@ -139,8 +147,7 @@ class Describer:
 
 
 def dtype_of(info: TensorInfo) -> torch.dtype:
-    dtype = _torch_values.find_dtype(info.dtype)
-    if dtype is None or info.dtype.startswith("q"):
+    if (dtype := _torch_values.plain_dtype(info.dtype)) is None:
         raise UnsupportedError(
             f"{info.name!r} is {info.dtype}, and this PyTorch has no plain tensor of that dtype"
         )
@@ -156,12 +163,14 @@ def allocate(info: TensorInfo, shape: Sequence[int], strides: Sequence[int]) -> 
 
 
 def wrap(buffer: Any, info: TensorInfo, strides: Sequence[int]) -> Any:
-    return torch.frombuffer(buffer, dtype=dtype_of(info)).as_strided_(info.shape, strides)
+    flat = torch.frombuffer(buffer, dtype=dtype_of(info))
+    return flat if len(info.shape) == 1 else flat.as_strided_(info.shape, strides)
 
 
 def dress(tensor: Any, info: TensorInfo) -> Any:
-    can_train = tensor.is_floating_point() or tensor.is_complex()
-    requires_grad = can_train and info.attributes.get("requires_grad") is True
+    requires_grad = info.attributes.get("requires_grad") is True and (
+        tensor.is_floating_point() or tensor.is_complex()
+    )
     if info.kind == KINDS[torch.nn.Parameter]:
         return torch.nn.Parameter(tensor, requires_grad)
     return tensor.detach().requires_grad_() if requires_grad else tensor

@@ -27,6 +27,12 @@ def find_dtype(name: str) -> torch.dtype | None:
     return dtype if isinstance(dtype, torch.dtype) else None
 
 
+@functools.lru_cache(maxsize=256)
+def plain_dtype(name: str) -> torch.dtype | None:
+    """None also for a quantized one, which no tensor can have without its scale."""
+    return None if name.startswith("q") else find_dtype(name)
+
+
 def _encode_sparse(tensor: torch.Tensor) -> dict[str, Any]:
     layout = str(tensor.layout).removeprefix("torch.sparse_")
     plain = tensor.detach()

@@ -27,6 +27,11 @@ void make_tensor(Tensor* self, std::string_view dtype, Shape shape, std::uintptr
                     to_properties(attributes)};
 }
 
+Tensor moved_to(Tensor like, std::uintptr_t address) {
+  std::get<Memory>(like.data).data = std::bit_cast<const std::byte*>(address);
+  return like;
+}
+
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   const auto bytes = nb::inst_ptr<Mapping>(self)->bytes();
   return PyBuffer_FillInfo(view, self, bytes.data(), static_cast<Py_ssize_t>(bytes.size()),
@@ -40,6 +45,7 @@ void bind_tensors(nb::module_& module) {
       .def("__init__", make_tensor, "dtype"_a, "shape"_a, "address"_a, "strides"_a,
            "writable"_a = false, "big_endian"_a = false, "untouched"_a = false, "stable"_a = false,
            "kind"_a = "", "attributes"_a = nb::dict())
+      .def("at", moved_to)
       .def("info", [](const Tensor& self, nb::handle name) {
         return from_info(TensorInfo{to_text(name), to_text(name), self.dtype, self.shape, self.kind,
                                     self.attributes});

@@ -154,8 +154,7 @@ nb::list children_in(const Value& tree, nb::handle parent) {
   const auto* entries = tree.get_if<Dict>();
   std::vector<std::string> names =
       entries != nullptr ? key_names(*entries) : std::vector<std::string>();
-  const auto* tuple = tree.get_if<Tuple>();
-  const List* items = tuple != nullptr ? &tuple->items : tree.get_if<List>();
+  const List* items = items_of(tree);
   while (items != nullptr && names.size() < items->size()) {
     names.push_back(std::to_string(names.size()));
   }

@@ -71,8 +71,8 @@ class FlatSnapshot:
 
     def _stand_in(self, info: TensorInfo) -> Any:
         """To DCP an array is a value like any other."""
-        dtype = _torch_values.find_dtype(info.dtype)
-        if dtype is None or info.kind == "numpy.ndarray" or info.dtype.startswith("q"):
+        dtype = _torch_values.plain_dtype(info.dtype)
+        if dtype is None or info.kind == "numpy.ndarray":
             return info
         tensor = torch.empty(info.shape, dtype=dtype, device="meta")
         self._infos[id(tensor)] = info
