@@ -43,7 +43,7 @@ def race(
     *,
     rounds: int,
     before_round: Callable[[], None] = _nothing,
-    before: Callable[[C], None] = _nothing,
+    before: Callable[[C], object] = _nothing,
     check: Callable[[Any], None] = _nothing,
 ) -> None:
     """Each round has another order. The first round warms up, and is checked."""

@@ -15,22 +15,13 @@ namespace ckptdb::engine {
 namespace {
 
 std::unique_ptr<Edit::Open> begin_edit(const StoreFolder& store, const EditOptions& options) {
-  for (std::optional<SnapshotId> missed;;) {
-    BranchClaim claim;
-    query_history(store,
-                  [&](const History& history) { claim = BranchClaim::stake(history, options); });
-    try {
-      const Pin base = claim.start ? PinnedSnapshot::open(store, *claim.start) : nullptr;
-      return std::make_unique<Edit::Open>(Edit::Open{
-          claim, base, EditedState(base), base ? base->info().properties : Properties()});
-    } catch (const Error& error) {
-      // It may have been removed just now, and then the branch has another head.
-      if (error.code() != ErrorCode::NotFound ||
-          std::exchange(missed, claim.start) == claim.start) {
-        throw;
-      }
-    }
-  }
+  BranchClaim claim;
+  const Pin base = PinnedSnapshot::open_chosen(store, [&](const History& history) {
+    claim = BranchClaim::stake(history, options);
+    return claim.start;
+  });
+  return std::make_unique<Edit::Open>(
+      Edit::Open{claim, base, EditedState(base), base ? base->info().properties : Properties()});
 }
 
 }  // namespace

@@ -46,6 +46,22 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open(const StoreFolder& st
   }
 }
 
+std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_chosen(
+    const StoreFolder& store,
+    const std::function<std::optional<SnapshotId>(const History&)>& choose) {
+  for (std::optional<SnapshotId> missed;;) {
+    std::optional<SnapshotId> chosen;
+    query_history(store, [&](const History& history) { chosen = choose(history); });
+    try {
+      return chosen ? open(store, *chosen) : nullptr;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::NotFound || std::exchange(missed, chosen) == chosen) {
+        throw;
+      }
+    }
+  }
+}
+
 std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::try_open(const StoreFolder& store,
                                                                ManifestId id) {
   auto file = File::try_open(store.layout.manifest(id), File::Access::Read);

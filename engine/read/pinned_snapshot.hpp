@@ -1,10 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "format/manifest.hpp"
+#include "index/history.hpp"
 #include "index/store_folder.hpp"
 
 namespace ckptdb::engine {
@@ -16,6 +19,12 @@ class PinnedSnapshot {
   /// Throws NotFound, or Corruption if its manifest is missing or damaged.
   [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> open(const StoreFolder& store,
                                                                   const Ref& ref);
+
+  /// The snapshot that `choose` takes from the history, or null if it takes none. If that is
+  /// removed before it is pinned, `choose` is asked again.
+  [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> open_chosen(
+      const StoreFolder& store,
+      const std::function<std::optional<SnapshotId>(const History&)>& choose);
 
   /// Without the history, so its info has only the id. Null if the manifest is not there.
   [[nodiscard]] static std::shared_ptr<const PinnedSnapshot> try_open(const StoreFolder& store,

@@ -74,25 +74,20 @@ NewTable table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrit
 }  // namespace
 
 Parent Parent::pin(const StoreFolder& store, const SaveOptions& options) {
-  for (std::optional<SnapshotId> missed;;) {
-    Parent parent;
-    query_history(store, [&](const History& history) { parent.id = parent_for(history, options); });
-    try {
-      if (parent.id) {
-        parent.snapshot = PinnedSnapshot::open(store, *parent.id);
-      }
-      return parent;
-    } catch (const Error& error) {
-      // A damaged parent must not cost a new checkpoint.
-      if (error.code() == ErrorCode::Corruption) {
-        return parent;
-      }
-      // Otherwise it may have been removed just now, and then the branch has another head.
-      if (error.code() != ErrorCode::NotFound || std::exchange(missed, parent.id) == parent.id) {
-        throw;
-      }
+  Parent parent;
+  try {
+    parent.snapshot = PinnedSnapshot::open_chosen(store, [&](const History& history) {
+      parent.id.reset();
+      parent.id = parent_for(history, options);
+      return parent.id;
+    });
+  } catch (const Error& error) {
+    // A damaged parent must not cost a new checkpoint.
+    if (error.code() != ErrorCode::Corruption || !parent.id) {
+      throw;
     }
   }
+  return parent;
 }
 
 Base Parent::base_for(const SaveOptions& options) const {

@@ -12,7 +12,7 @@ from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
 from .. import _core, _store
-from .._arguments import PathArgument, SaveOptions, path_text
+from .._arguments import PathArgument, SaveOptions, is_url, path_text
 from .._errors import UnsupportedError
 from .._outline import Part, tree_of
 from .._records import SnapshotInfo
@@ -43,13 +43,9 @@ def finished(result: _Result) -> Future[_Result]:
     return future
 
 
-def is_local(checkpoint_id: PathArgument) -> bool:
-    return "://" not in os.fspath(checkpoint_id)
-
-
 def store_path(path: PathArgument) -> str:
     """Absolute, since another process may use it."""
-    if not is_local(text := path_text(path)):
+    if is_url(text := path_text(path)):
         raise UnsupportedError(f"a store is a folder; ckptdb.remote moves one to and from {text!r}")
     return os.path.abspath(text)
 
@@ -85,7 +81,7 @@ class JointWriter(StorageWriter):
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: PathArgument) -> bool:
-        return is_local(checkpoint_id)
+        return not is_url(checkpoint_id)
 
     def reset(self, checkpoint_id: PathArgument | None = None) -> None:
         self._path = self._path if checkpoint_id is None else store_path(checkpoint_id)

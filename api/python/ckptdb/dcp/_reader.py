@@ -19,11 +19,11 @@ from torch.futures import Future
 
 from .. import _store
 from .._adapter import Adapter
-from .._arguments import PathArgument, ref_text
+from .._arguments import PathArgument, is_url, ref_text
 from .._errors import Error
 from .._records import Ref
 from ._flat_snapshot import FlatSnapshot
-from ._joint import finished, is_local, store_path
+from ._joint import finished, store_path
 
 
 def _gives_own_tensors(planner: LoadPlanner) -> bool:
@@ -57,7 +57,7 @@ class Reader(StorageReader):
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: PathArgument) -> bool:
-        return is_local(checkpoint_id)
+        return not is_url(checkpoint_id)
 
     def reset(self, checkpoint_id: PathArgument | None = None) -> None:
         self._path = self._path if checkpoint_id is None else store_path(checkpoint_id)

@@ -54,7 +54,10 @@ class TrainingState:
                 alias: node.name for node in (graph.root, *graph.nodes) for alias in node.aliases
             },
         }
-        self.tree: dict[Any, Any] = self.tree_with({})
+
+    @property
+    def tree(self) -> Any:
+        return self.tree_with({})
 
     @property
     def shared(self) -> dict[Node, Any]:

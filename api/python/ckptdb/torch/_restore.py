@@ -11,13 +11,12 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from .._core import child_name
 from .._errors import InvalidArgumentError, NotFoundError, list_some
-from .._layout import TensorInfo
 from .._snapshot import Snapshot
 from . import _optimizers
 from ._graph import GRADIENTS, RANDOM_STATE, RECORD, Graph, Kind, Node, child_names
 from ._random_state import access_to, set_global_state
 from ._ranks import Ranks
-from ._shards import sharded_in, sharded_like
+from ._shards import like_those_in, sharded_in
 from ._stored import Stored
 
 
@@ -150,7 +149,7 @@ class _Plan:
         elif node.kind is not Kind.CONTAINER and self._take(place):
             may_be_sharded = self._restoration.ranks.is_in_a_job and not _is_a_position(node)
             live = sharded_in(node.value.state_dict()) if may_be_sharded else {}
-            state = self._stored.load(place, lambda name, info: sharded_like(live.get(name), info))
+            state = self._stored.load(place, like_those_in(live))
             self._after.append(lambda: _load_state(node.value, state))
 
     def _plan_data(self, node: Node, place: str) -> None:
@@ -276,11 +275,7 @@ class _Plan:
 
         def set_gradients() -> None:
             live = {child_name("", key): tensor for key, tensor in changes}
-
-            def like(name: str, info: TensorInfo) -> Any:
-                return sharded_like(live.get(name), info)
-
-            saved = self._stored.load(GRADIENTS, like) if changes else {}
+            saved = self._stored.load(GRADIENTS, like_those_in(live)) if changes else {}
             for key, tensor in changes:
                 tensor.grad = saved[key].to(tensor.device) if key in saved else None
 

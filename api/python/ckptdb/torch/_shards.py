@@ -1,14 +1,16 @@
 """Tensors that are spread over ranks."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import torch
 
 from .. import _core, _tags, _torch
 from .._errors import UnsupportedError
 from .._layout import TensorInfo
+
+Like: TypeAlias = Callable[[str, TensorInfo], Any]
 
 
 def is_sharded(value: object) -> bool:
@@ -52,6 +54,13 @@ def sharded_like(model: Any, info: TensorInfo) -> Any:
         if model.shape == info.shape:
             return torch.empty_like(model, dtype=dtype)
         return model.new_zeros(info.shape, dtype=dtype)
+
+
+def like_those_in(live: dict[str, Any]) -> Like | None:
+    """Shards each tensor as the one of its name is. None if there is nothing to shard."""
+    if not any(map(is_sharded, live.values())):
+        return None
+    return lambda name, info: sharded_like(live.get(name), info)
 
 
 def sharded_in(state: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,9 +18,7 @@ from .._outline import tensors_by_place
 from .._snapshot import Snapshot
 from ._graph import GRADIENTS, RANDOM_STATE, RANKS, RECORD, SHARED_KINDS, Kind
 from ._ranks import Ranks
-from ._shards import is_sharded, sharded_like, shards_of
-
-Like: TypeAlias = Callable[[str, TensorInfo], Any]
+from ._shards import Like, is_sharded, sharded_like, shards_of
 
 
 class Stored:
