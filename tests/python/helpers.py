@@ -1,5 +1,6 @@
 import contextlib
 import fcntl
+import io
 import struct
 import subprocess
 import sys
@@ -27,7 +28,12 @@ def bits(tensor):
 def assert_same(found, expected):
     """The same types, order and bits, all the way down."""
     assert type(found) is type(expected)
-    if isinstance(expected, torch.Tensor | np.ndarray):
+    if isinstance(expected, torch.Tensor) and expected.is_sparse:
+        assert found.is_sparse
+        assert_same(found.to_dense(), expected.to_dense())
+    elif isinstance(expected, io.BytesIO):
+        assert found.getvalue() == expected.getvalue()
+    elif isinstance(expected, torch.Tensor | np.ndarray):
         is_array = isinstance(expected, np.ndarray)
         assert found.dtype == (expected.dtype.newbyteorder("=") if is_array else expected.dtype)
         assert found.shape == expected.shape

@@ -1,0 +1,339 @@
+"""Reads a store as docs/format.md says to, with none of ckptdb's code."""
+
+import io
+import math
+import re
+import struct
+from collections import Counter, namedtuple
+from pathlib import Path
+
+import numpy as np
+import xxhash
+import zstandard
+
+Tagged = namedtuple("Tagged", "tag content detail")
+Tensor = namedtuple("Tensor", "dtype shape data kind attributes")
+
+_FLOAT8 = "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz e5m3fnu e8m0fnu"
+DTYPES = [
+    None,
+    ("bool", 1),
+    *((f"{sign}int{8 * size}", size) for sign in ("", "u") for size in (1, 2, 4, 8)),
+    *[("float16", 2), ("bfloat16", 2), ("float32", 4), ("float64", 8)],
+    *[("complex32", 4), ("bcomplex32", 4), ("complex64", 8), ("complex128", 16)],
+    *((f"float8_{name}", 1) for name in _FLOAT8.split()),
+    *[("float6_e2m3fn", 1), ("float6_e3m2fn", 1), ("float4_e2m1fn", 1)],
+    *[("float6_e2m3fn_x4", 3), ("float6_e3m2fn_x4", 3), ("float4_e2m1fn_x2", 1)],
+    *((f"{sign}int{bits}", 1) for sign in ("", "u") for bits in range(1, 8)),
+    *[("bits8", 1), ("bits16", 2), ("bits1x8", 1), ("bits2x4", 1), ("bits4x2", 1)],
+    *[("qint8", 1), ("quint8", 1), ("qint32", 4), ("quint4x2", 1), ("quint2x4", 1)],
+]
+
+
+def hash_of(data):
+    return xxhash.xxh3_128_intdigest(data).to_bytes(16, "little")
+
+
+def checked(data, expected):
+    assert hash_of(data) == expected
+    return data
+
+
+class Input(io.BytesIO):
+    def take(self, size):
+        data = self.read(size)
+        assert len(data) == size
+        return data
+
+    def number(self, code):
+        return struct.unpack(f"<{code}", self.take(struct.calcsize(f"<{code}")))[0]
+
+    def varint(self):
+        byte = self.number("B")
+        return byte if byte < 128 else byte - 128 + 128 * self.varint()
+
+    def svarint(self):
+        zigzag = self.varint()
+        return (zigzag >> 1) ^ -(zigzag & 1)
+
+    def blob(self):
+        return self.take(self.varint())
+
+    def text(self):
+        return self.blob().decode(errors="surrogatepass")
+
+    def list(self, item):
+        return [item() for _ in range(self.varint())]
+
+    def to_end(self, item):
+        return [item() for _ in iter(lambda: self.tell() < len(self.getbuffer()), False)]
+
+    def segment(self):
+        return f"{self.number('Q'):016x}-{self.number('Q'):016x}"
+
+    def section(self, body):
+        offset, size = self.number("Q"), self.number("Q")
+        return Input(checked(body[offset : offset + size], self.take(16)))
+
+    def extent(self, segments):
+        return segments[self.varint()], self.varint(), self.varint()
+
+    def page(self, segments):
+        plain_hash, _sample = self.take(16), self.take(8)
+        return plain_hash, self.list(lambda: (self.number("B"), self.extent(segments)))
+
+    def refs(self):
+        return dict(self.list(lambda: (self.text(), (self.number("B"), self.varint()))))
+
+    def properties(self):
+        scalars = [lambda: bool(self.varint()), self.svarint, lambda: self.number("d"), self.text]
+
+        def value(kind):
+            return scalars[kind]() if kind < 4 else self.list(scalars[kind - 3])
+
+        return dict(self.list(lambda: (self.text(), value(self.number("B")))))
+
+
+def open_file(path, letter):
+    """The fields of its header, and what follows the header."""
+    header = Input(data := path.read_bytes())
+    magic, version, size = header.take(8), header.number("I"), header.number("I")
+    checked(data[: size - 16], data[size - 16 : size])
+    assert (magic, version, header.list(header.text)) == (b"CKPTDB/" + letter, 1, [])
+    header.list(lambda: (header.text(), header.blob()))
+    assert header.varint() == 1
+    return Input(header.blob()), data[size:]
+
+
+def read_planes(stored, width, count):
+    blobs = [stored.blob() for _ in range(width)]
+    planes = [blob if len(blob) == count else zstandard.decompress(blob, count) for blob in blobs]
+    return np.stack([np.frombuffer(plane, "u1") for plane in planes], 1).view(f"<u{width}").ravel()
+
+
+def apply_patch(stored, words):
+    cursor = 0
+
+    def group():
+        nonlocal cursor
+        cursor += stored.varint()
+        count, has_gaps = divmod(stored.varint(), 2)
+        places = cursor + np.cumsum([*(stored.take(count) if has_gaps else bytes(count))])
+        places += np.arange(count)
+        words[places] += np.frombuffer(stored.take(count * words.itemsize), words.dtype)
+        cursor = places[-1] + 1
+
+    stored.to_end(group)
+
+
+def apply_layer(codec, stored, page):
+    if codec == 1:
+        page[:] = stored.take(len(page))
+        return
+    width = stored.varint()
+    words = np.frombuffer(page, f"<u{width}")
+    if codec == 2:
+        is_rotated, plain = stored.varint(), read_planes(stored, width, len(words))
+        words[:] = plain >> 1 | plain << (8 * width - 1) if is_rotated else plain
+    elif codec == 3:
+        apply_patch(stored, words)
+    else:
+        zigzag = read_planes(stored, width, len(words))
+        words += (zigzag >> 1) ^ -(zigzag & 1)
+
+
+def escaped(text):
+    return re.sub("[\0-\x1f\x7f/%]", lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def part_for(key, keys):
+    if isinstance(key, Tagged):
+        return f"%({escaped(key.tag)})({bracketed(key.content)})"
+    is_small_integer = type(key) is int and -(2**63) <= key < 2**63
+    if (isinstance(key, str) and key) or (is_small_integer and str(key) not in keys):
+        return escaped(str(key))
+    return f"%({bracketed(key)})"
+
+
+def bracketed(key):
+    if type(key) is int and not -(2**63) <= key < 2**63:
+        return f"int:{key.to_bytes(key.bit_length() // 8 + 1, 'little', signed=True).hex()}"
+    match key:
+        case str():
+            return f"str:{escaped(key)}"
+        case bytes():
+            return f"bytes:{key.hex()}"
+        case float():
+            return f"float:{struct.pack('>d', key).hex()}"
+    return str(key).lower()
+
+
+class Snapshot:
+    """`tensors` and `attachments` are by name. `state` has a Tensor for each tensor."""
+
+    def __init__(self, store, name):
+        self._store = store
+        fields, body = open_file(store.folder / "snapshots" / name, b"M")
+        assert fields.take(16) == store.uuid
+        tree, tensors, attachments, segments = (fields.section(body) for _ in range(4))
+        self.uuid, self.parent, self.time = fields.take(16), fields.number("Q"), fields.number("q")
+        self.bytes_written, self.branch = fields.number("Q"), fields.text()
+        self.tags, self.step = fields.list(fields.text), None
+        if fields.varint():
+            self.step = fields.svarint()
+        self.properties, self.moved_branch = fields.properties(), fields.varint()
+        listed = segments.list(lambda: (segments.segment(), segments.varint(), segments.varint()))
+        self._segments = {name: store.read_segment(name, size) for name, size, _used in listed}
+        self.tensors = self._read_table(tensors, body)
+        self.attachments = {n: each.data for n, each in self._read_table(attachments, body).items()}
+        self.state = self._build(self._read_node(tree), "", {})
+
+    def _bytes_at(self, segment, offset, size):
+        return self._segments[segment][offset : offset + size]
+
+    def _read_table(self, directory, body):
+        records = {}
+        for _first, block in directory.to_end(lambda: (directory.text(), directory.section(body))):
+            self._store.seen["second block"] += bool(records)
+            records |= self._read_block(block)
+        return {
+            name: each._replace(data=records[holder][1].data)
+            for name, (holder, each) in records.items()
+        }
+
+    def _read_block(self, block):
+        segments = block.list(block.segment)
+
+        def record():
+            name, (dtype, item_size) = block.text(), DTYPES[block.number("B")]
+            shape, kind, attributes = block.list(block.varint), block.text(), block.properties()
+            items = np.zeros([*shape, item_size], "u1")
+            holder = block.text() if block.varint() else None
+            if holder is None:
+                boxes = block.list(lambda: self._read_box(block, segments, items))
+                self._store.seen["sharded tensor"] += len(boxes) > 1
+            tensor = Tensor(dtype, tuple(shape), items.tobytes(), kind, attributes)
+            return name, (name if holder is None else holder, tensor)
+
+        return dict(block.to_end(record))
+
+    def _read_box(self, block, segments, items):
+        ranges = [(block.varint(), block.varint()) for _ in items.shape[:-1]]
+        box = items[tuple(slice(offset, offset + length) for offset, length in ranges)]
+        page_size, per_table = block.varint(), block.varint()
+        count, pages = math.ceil(box.size / page_size), []
+        while len(pages) < count:
+            if min(per_table, count - len(pages)) == 1:
+                pages.append(block.page(segments))
+            else:
+                pages += self._read_page_table(block, segments)
+        starts = range(0, box.size, page_size)
+        data = b"".join(
+            self._read_page(*page, min(page_size, box.size - start))
+            for start, page in zip(starts, pages, strict=True)
+        )
+        box[...] = np.frombuffer(data, "u1").reshape(box.shape)
+
+    def _read_page_table(self, block, segments):
+        self._store.seen["page table"] += 1
+        table = Input(checked(self._bytes_at(*block.extent(segments)), block.take(16)))
+        own_segments = table.list(table.segment)
+        pages = table.list(lambda: table.page(own_segments))
+        checked(b"".join(plain_hash for plain_hash, _ in pages), block.take(16))
+        return pages
+
+    def _read_page(self, plain_hash, layers, size):
+        self._store.seen[("layers", *(codec for codec, _ in layers))] += 1
+        page = bytearray(size)
+        for codec, extent in layers:
+            apply_layer(codec, Input(self._bytes_at(*extent)), page)
+        return checked(page, plain_hash)
+
+    def _read_node(self, tree):
+        """Scalars as themselves, and any other node as its number and its fields."""
+        self._store.seen["node", kind := tree.number("B")] += 1
+
+        def node():
+            return self._read_node(tree)
+
+        if kind < 3:
+            return [None, False, True][kind]
+        return {
+            3: tree.svarint,
+            4: lambda: int.from_bytes(tree.blob(), "little", signed=True),
+            5: lambda: tree.number("d"),
+            6: tree.text,
+            7: tree.blob,
+            8: lambda: [8, *enumerate(tree.list(node))],
+            9: lambda: [9, *enumerate(tree.list(node))],
+            10: lambda: [10, *tree.list(lambda: (node(), node()))],
+            11: lambda: [11, list(self.tensors)[tree.varint()]],
+            12: lambda: [12, tree.text(), node(), node()],
+            13: lambda: [13, tree.text()],
+        }[kind]()
+
+    def _build(self, node, name, named):
+        match node:
+            case [11, own_name]:
+                assert own_name == name
+                named[name] = self.tensors[name]
+            case [12, tag, content, detail]:
+                content = self._build(content, name, named)
+                named[name] = Tagged(tag, content, self._build(detail, "", {}))
+            case [13, target]:
+                return named[target]
+            case [kind, *entries]:
+                items = named[name] = {} if kind == 10 else [None] * len(entries)
+                keys = [self._build(key, "", {}) for key, _ in entries]
+                for key, (_, item) in zip(keys, entries, strict=True):
+                    child = f"{name}/{part_for(key, keys)}".lstrip("/")
+                    items[key] = self._build(item, child, named)
+                named[name] = tuple(items) if kind == 9 else items
+            case _:
+                return node
+        return named[name]
+
+
+class Store:
+    """`seen` counts the kinds of things that were read."""
+
+    def __init__(self, folder):
+        self.folder, self.seen = Path(folder), Counter()
+        fields, body = open_file(self.folder / "catalog", b"C")
+        self.uuid, next_id, count = fields.take(16), fields.number("Q"), fields.number("Q")
+        history, damaged = fields.section(body), fields.section(body)
+        self.snapshots = dict(history.list(lambda: self._read_listed(history)))
+        assert len(self.snapshots) == count
+        refs = history.refs()
+        self.copies = history.list(lambda: (history.take(16), history.varint(), history.take(16)))
+        self.exchanges = history.list(
+            lambda: (history.take(16), history.varint(), history.varint(), history.refs())
+        )
+        segments = damaged.list(damaged.segment)
+        self.damaged = damaged.list(lambda: damaged.extent(segments))
+        while (self.folder / "snapshots" / f"{next_id}.0").exists():
+            self.seen["commit after the catalog"] += 1
+            snapshot = self.snapshots[next_id] = Snapshot(self, f"{next_id}.0")
+            refs |= dict.fromkeys(snapshot.tags, (1, next_id))
+            refs |= {snapshot.branch: (0, next_id)} if snapshot.moved_branch else {}
+            next_id += 1
+        self.branches = {name: number for name, (kind, number) in refs.items() if kind == 0}
+        self.tags = {name: number for name, (kind, number) in refs.items() if kind == 1}
+
+    def _read_listed(self, history):
+        number, generation, _form = history.varint(), history.varint(), history.varint()
+        snapshot = Snapshot(self, f"{number}.{generation}")
+        snapshot.properties |= history.properties()
+        return number, snapshot
+
+    def read_segment(self, name, size):
+        path = self.folder / "segments" / name
+        data = path.read_bytes()
+        assert (open_file(path, b"S")[0].segment(), len(data)) == (name, size)
+        footer_size = int.from_bytes(data[-24:-16], "little")
+        footer, end = Input(checked(data[-24 - footer_size : -24], data[-16:])), 0
+        for _ in range(footer.varint()):
+            _content, start = footer.number("B"), end + footer.varint()
+            end = start + footer.varint()
+            checked(data[start:end], footer.take(16))
+        return data
