@@ -16,6 +16,9 @@ add_library(ckptdb_formats OBJECT ${format_sources})
 target_include_directories(ckptdb_formats PRIVATE formats ${public_headers})
 target_link_libraries(ckptdb_formats PRIVATE fmt::fmt nlohmann_json::nlohmann_json
                       system::flatbuffers system::protozero system::snappy system::zip)
+if(CKPTDB_SANITIZE AND NOT CKPTDB_SANITIZE MATCHES fuzzer)
+  target_compile_options(ckptdb_formats PRIVATE -O0)  # Their tests take less time than optimising.
+endif()
 ckptdb_warnings(ckptdb_formats)
 
 file(GLOB c_sources CONFIGURE_DEPENDS c/*.cpp)
@@ -37,7 +40,9 @@ ckptdb_library(ckptdb_static STATIC)
 ckptdb_library(ckptdb SHARED)
 target_link_libraries(ckptdb PRIVATE ckptdb_c)
 add_library(ckptdb::ckptdb ALIAS ckptdb)
-set_target_properties(ckptdb PROPERTIES
+target_link_options(ckptdb PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# Option structs may grow, so each minor version has a soname of its own.
+set_target_properties(ckptdb PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 include(CMakePackageConfigHelpers)

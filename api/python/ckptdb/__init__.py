@@ -9,6 +9,7 @@ import importlib as _importlib
 import typing as _typing
 from types import ModuleType as _ModuleType
 
+from . import _public
 from ._checkpoint_state import CheckpointState
 from ._convert import export_file, import_file
 from ._core import __version__
@@ -71,11 +72,7 @@ __all__ = [
     "repair",
 ]
 
-# Tracebacks and pickles then use the public names, which outlast the private modules.
-for _name in __all__:
-    if callable(globals()[_name]):
-        globals()[_name].__module__ = __name__
-del _name
+_public.claim_exports(globals())
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -21,6 +21,10 @@ Globs: TypeAlias = str | Iterable[str] | None
 MAIN = "main"
 
 
+def is_url(path: PathArgument) -> bool:
+    return "://" in str(path)
+
+
 def path_text(path: PathArgument) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise UnsupportedError(f"{path!r} is not a path")

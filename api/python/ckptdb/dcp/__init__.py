@@ -4,11 +4,10 @@
 >>> dcp.load(state, storage_reader=ckptdb.dcp.Reader("run"))
 """
 
+from .. import _public
 from ._reader import Reader
 from ._writer import Writer
 
 __all__ = ["Reader", "Writer"]
 
-for _name in __all__:
-    globals()[_name].__module__ = __name__
-del _name
+_public.claim_exports(globals())

@@ -4,10 +4,9 @@
 >>> ckptdb.remote.pull("s3://bucket/run", "run", refs="best")
 """
 
+from .. import _public
 from ._transfer import Transfer, pull, push
 
 __all__ = ["Transfer", "pull", "push"]
 
-for _name in __all__:
-    globals()[_name].__module__ = __name__
-del _name
+_public.claim_exports(globals())

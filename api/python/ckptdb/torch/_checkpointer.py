@@ -175,12 +175,12 @@ class Checkpointer:
             hold_steps_for(future)
         return self._counted(future)
 
-    def register_pre_save_hook(self, hook: Callable[[], object]) -> RemovableHandle:
-        """Call `hook()` at the start of each save, until `.remove()` on the result."""
-        if not callable(hook):
-            raise UnsupportedError(f"a hook is a function, not {hook!r}")
+    def register_pre_save_hook(self, fn: Callable[[], object]) -> RemovableHandle:
+        """Call `fn()` at the start of each save, until `.remove()` on the result."""
+        if not callable(fn):
+            raise UnsupportedError(f"a hook is a function, not {fn!r}")
         handle = RemovableHandle(self._pre_save_hooks)
-        self._pre_save_hooks[handle.id] = hook
+        self._pre_save_hooks[handle.id] = fn
         return handle
 
     def wait(self) -> None:

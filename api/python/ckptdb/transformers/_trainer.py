@@ -1,4 +1,4 @@
-"""Checkpoints for the Hugging Face Trainer."""
+"""The Trainer's checkpoint folders, as pointers into a store."""
 
 import shutil
 from pathlib import Path
@@ -8,16 +8,14 @@ import transformers
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, rotate_checkpoints
 
-from . import _pointers, _store
-from ._arguments import PathArgument
-from ._errors import UnsupportedError
-from ._snapshot import Snapshot
-from .torch._graph import Graph
-from .torch._layout import TrainingState
-from .torch._ranks import Ranks
-from .torch._restore import Restoration
-
-__all__ = ["Trainer", "snapshot_of"]
+from .. import _pointers, _store
+from .._arguments import PathArgument
+from .._errors import UnsupportedError
+from .._snapshot import Snapshot
+from ..torch._graph import Graph
+from ..torch._layout import TrainingState
+from ..torch._ranks import Ranks
+from ..torch._restore import Restoration
 
 _POINTER = "ckptdb.json"
 _DRAFTS = "_unfinished"

@@ -1,0 +1,10 @@
+"""Gives a package's exports its name."""
+
+from typing import Any
+
+
+def claim_exports(package: dict[str, Any]) -> None:
+    """Tracebacks and pickles then use the public names, which outlast the private modules."""
+    for name in package["__all__"]:
+        if callable(package[name]):
+            package[name].__module__ = package["__name__"]

@@ -1,0 +1,67 @@
+"""The generators' part in resuming a Lightning run bit for bit."""
+
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from ..torch._random_state import global_state, set_global_state
+
+
+class RandomState(Callback):
+    """Keeps the global generators, which Lightning leaves out of its checkpoints.
+
+    Lightning may skip or repeat a validation when it resumes, so this also undoes whatever
+    validation draws. Only one process's state is saved, so a run on several is left as it is.
+    """
+
+    def __init__(self) -> None:
+        self._restored: dict[str, Any] | None = None
+        self._before_validation: dict[str, Any] | None = None
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint["rng"] = {"state": global_state(), "ends_epoch": trainer.is_last_batch}
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._restored = checkpoint.get("rng") if trainer.world_size == 1 else None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        restored, self._restored = self._restored, None
+        if restored is None:
+            return
+        loop = trainer.fit_loop
+        # Lightning forgets stateful loaders between epochs, though their order depends on the past.
+        if forgotten := loop._combined_loader_states_to_load:
+            loop._combined_loader._load_state_dicts(forgotten)
+            loop._combined_loader_states_to_load = []
+            iter(loop._data_fetcher)
+        set_global_state(restored["state"])
+        finishes_old_epoch = loop.restarting and not loop.epoch_loop.restarted_on_train_batch_end
+        if restored["ends_epoch"] and not finishes_old_epoch:
+            # It also began the next epoch's data too early, and with other seeds.
+            iter(loop._data_fetcher)
+        self._before_validation = global_state()
+
+        # Even a validation that it skips draws a seed, and no hook follows that.
+        validation = loop.epoch_loop.val_loop
+        skip = type(validation).increment_progress_to_evaluation_end
+
+        def skip_without_a_trace() -> None:
+            skip(validation)
+            self.on_validation_end(trainer, pl_module)
+
+        validation.increment_progress_to_evaluation_end = skip_without_a_trace
+
+    def on_train_batch_end(self, *arguments: Any) -> None:
+        self._before_validation = global_state()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._before_validation is not None:
+            set_global_state(self._before_validation)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._before_validation = None
+        vars(trainer.fit_loop.epoch_loop.val_loop).pop("increment_progress_to_evaluation_end", None)

@@ -1,0 +1,8 @@
+"""Checkpoints for the Hugging Face Trainer."""
+
+from .. import _public
+from ._trainer import Trainer, snapshot_of
+
+__all__ = ["Trainer", "snapshot_of"]
+
+_public.claim_exports(globals())
