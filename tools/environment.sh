@@ -38,7 +38,7 @@ install_ckptdb() {
   need_system_packages "${build_packages[@]}" ca-certificates python3-dev python3-venv
   need_python_packages 'scikit-build-core>=1.0' 'nanobind>=2.4' numpy
   echo "== Building ckptdb, which takes a few minutes the first time"
-  local defines=("$@" CMAKE_EXPORT_COMPILE_COMMANDS=ON "CKPTDB_WERROR=${CKPTDB_WERROR:-OFF}")
+  local defines=("$@" "CKPTDB_WERROR=${CKPTDB_WERROR:-OFF}")
   pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps --force-reinstall \
     "--config-settings=build-dir=$build" "${defines[@]/#/--config-settings=cmake.define.}" "$root"
 }
