@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs the C++ library from the given build, and builds and runs the examples against that alone.
 set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
@@ -9,8 +10,11 @@ if grep -rE '#include <(fmt/|lmdb|zstd|xxh|nlohmann|flatbuffers|protozero|snappy
   echo "A public header includes a dependency's."
   exit 1
 fi
+echo "Beside its C++ namespace, the library exports the pinned C functions and nothing else."
+nm --dynamic --defined-only --format=just-symbols "$scratch"/prefix/lib*/libckptdb.so |
+  grep -vE '^_Z(T[ISV])?NK?6ckptdb' | LC_ALL=C sort | diff "$root/tests/interface/c.txt" -
 
-cmake -S "$(dirname "$0")/../docs/examples/cpp" -B "$scratch/build" -DCMAKE_PREFIX_PATH="$scratch/prefix"
+cmake -S "$root/docs/examples/cpp" -B "$scratch/build" -DCMAKE_PREFIX_PATH="$scratch/prefix"
 cmake --build "$scratch/build"
 output=$("$scratch/build/save_and_load" "$scratch/store")
 echo "$output"
@@ -19,6 +23,16 @@ output=$("$scratch/build/update_in_place" "$scratch/table")
 echo "$output"
 [[ $output =~ "of 768 MB wrote "[0-9]{1,4}" kB in all; the last row trained reads back the same" ]]
 
-cmake -S "$(dirname "$0")/../docs/examples/c" -B "$scratch/build-c" -DCMAKE_PREFIX_PATH="$scratch/prefix"
+cmake -S "$root/docs/examples/c" -B "$scratch/build-c" -DCMAKE_PREFIX_PATH="$scratch/prefix"
 cmake --build "$scratch/build-c"
 [[ $("$scratch/build-c/write_and_read" "$scratch/from-c") == "row 100 is 1.5, 2.5" ]]
+
+source "$root/tools/doc_blocks.sh"
+for page in $(grep -lx '```cpp' "$root/README.md" "$root"/docs/*.md); do
+  mkdir -p "$scratch/pages/${page##*/}" && cd "$_"
+  doc_block "$page" cpp >main.cpp
+  doc_block "$root/docs/cpp.md" cmake >CMakeLists.txt
+  cmake -B build -DCMAKE_PREFIX_PATH="$scratch/prefix"
+  cmake --build build
+  build/my_program
+done

@@ -1,25 +1,68 @@
-"""The examples that the docs give."""
+"""The examples that the docs give. installed_package.sh has those in C and C++."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, run_python
+import torch
+import transformers
+from helpers import COMMAND, ROOT, run_python
 
 import ckptdb
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SNIPPETS = [
-    pytest.param(code, id=page.name)
-    for page in PAGES
-    for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("code", SNIPPETS)
+def blocks(language, start=""):
+    return [
+        pytest.param(code, id=page.name)
+        for page in PAGES
+        for code in re.findall(rf"```{language}\n({start}.*?)```", page.read_text(), re.DOTALL)
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
 def test_a_snippet_runs(code, tmp_path):
     run_python(code, cwd=tmp_path)
+
+
+@pytest.fixture(scope="module")
+def files_of_a_user(tmp_path_factory):
+    """All that the docs' commands name."""
+    folder = tmp_path_factory.mktemp("user")
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=4, n_head=1))
+    model.save_pretrained(folder / "gpt2")
+    objects = {"model": model, "optimizer": torch.optim.AdamW(model.parameters())}
+    with ckptdb.torch.Checkpointer(folder / "run", objects) as ck:
+        for step in range(12):
+            model(torch.tensor([[step]])).logits.sum().backward()
+            objects["optimizer"].step()
+            ck.save(step, tag="best" if step == 5 else None)
+    torch.save({name: each.state_dict() for name, each in objects.items()}, folder / "last.pt")
+    with ckptdb.open(folder / "run").snapshot() as snap:
+        for root in objects:
+            ckptdb.export_file(snap, folder / f"{root}.dat", root=root)
+    return folder
+
+
+@pytest.mark.parametrize("commands", blocks("sh", start="ckptdb"))
+def test_the_commands_run(commands, files_of_a_user, s3, tmp_path):
+    shutil.copytree(files_of_a_user, tmp_path, dirs_exist_ok=True)
+    environment = os.environ | {"PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
+    subprocess.run(["bash", "-exc", commands], cwd=tmp_path, env=environment, check=True)
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in anchors, (page.name, path)
 
 
 def test_the_demo_survives_a_kill_and_writes_less_than_a_rewrite(tmp_path):

@@ -9,40 +9,10 @@ import uuid
 
 import numpy as np
 import pytest
-import s3fs
 from helpers import COMMAND, assert_same, python_command
 
 import ckptdb
 from ckptdb.remote import pull, push
-
-SERVER = """
-    import logging, threading
-    from moto.server import ThreadedMotoServer
-    logging.disable()
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    print(server.get_host_and_port()[1], flush=True)
-    threading.Event().wait()
-"""
-
-
-@pytest.fixture(scope="module")
-def s3():
-    with (
-        subprocess.Popen(python_command(SERVER), stdout=subprocess.PIPE) as server,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        try:
-            patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{int(server.stdout.readline())}")
-            patch.setenv("AWS_ACCESS_KEY_ID", "test")
-            patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-            patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-            patch.setenv("no_proxy", "127.0.0.1")
-            system = s3fs.S3FileSystem(use_listings_cache=False)
-            system.mkdir("runs")
-            yield system
-        finally:
-            server.kill()
 
 
 @pytest.fixture
