@@ -1,6 +1,6 @@
 #include "ckptdb/error.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <system_error>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "format/layout.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <string>

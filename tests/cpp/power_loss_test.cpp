@@ -1,6 +1,6 @@
 // Power is cut after every call of every operation that writes.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

@@ -1,6 +1,6 @@
 // Real processes and threads: killed writers, random operations against a model, forks and locks.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

@@ -1,6 +1,6 @@
 // What prune keeps, and the space that comes back.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 // The entry points of libFuzzer. tools/fuzz names the target and the corpus in the environment.
 // With no target named, it lists them.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 

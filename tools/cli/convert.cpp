@@ -1,6 +1,6 @@
 // import and export
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "ckptdb/formats.hpp"
 #include "commands.hpp"

@@ -1,6 +1,6 @@
 #include "common/flat_tensors.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_map>

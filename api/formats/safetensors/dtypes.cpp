@@ -1,6 +1,6 @@
 #include "safetensors/dtypes.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
