@@ -50,7 +50,7 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ckptdb)
 write_basic_package_version_file(ckptdb-config-version.cmake COMPATIBILITY AnyNewerVersion)
 list(TRANSFORM public_headers APPEND /ckptdb OUTPUT_VARIABLE header_folders)
 install(TARGETS ckptdb EXPORT ckptdb COMPONENT cpp)
-install(DIRECTORY ${header_folders} TYPE INCLUDE COMPONENT cpp)
+install(DIRECTORY ${header_folders} TYPE INCLUDE COMPONENT cpp PATTERN internal EXCLUDE)
 install(EXPORT ckptdb NAMESPACE ckptdb:: FILE ckptdb-config.cmake DESTINATION ${package_folder}
         COMPONENT cpp)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ckptdb-config-version.cmake DESTINATION ${package_folder}

@@ -12,7 +12,7 @@ if grep -rE '#include <(fmt/|lmdb|zstd|xxh|nlohmann|flatbuffers|protozero|snappy
 fi
 echo "Beside its C++ namespace, the library exports the pinned C functions and nothing else."
 nm --dynamic --defined-only --format=just-symbols "$scratch"/prefix/lib*/libckptdb.so |
-  grep -vE '^_Z(T[ISV])?NK?6ckptdb' | LC_ALL=C sort | diff "$root/tests/interface/c.txt" -
+  awk '!/^_Z(T[ISV])?NK?6ckptdb/ || /6engine/' | LC_ALL=C sort | diff "$root/tests/interface/c_symbols.txt" -
 
 cmake -S "$root/docs/examples/cpp" -B "$scratch/build" -DCMAKE_PREFIX_PATH="$scratch/prefix"
 cmake --build "$scratch/build"

@@ -1,5 +1,7 @@
 #include "arguments.hpp"
 
+#include "ckptdb/internal/cite.hpp"
+
 namespace ckptdb::c {
 
 Slice slice_of(const ckptdb_range* ranges, std::size_t count) {

@@ -1,4 +1,5 @@
 #include "arguments.hpp"
+#include "ckptdb/internal/cite.hpp"
 
 using namespace ckptdb::c;
 

@@ -5,6 +5,8 @@
 #include <system_error>
 #include <utility>
 
+#include "ckptdb/internal/cite.hpp"
+
 namespace ckptdb {
 
 Error::Error(ErrorCode code, const std::string& message)
@@ -16,39 +18,5 @@ Error::Error(std::string_view action, std::filesystem::path path, int system_err
       code_(ErrorCode::Storage),
       system_error_(system_error),
       path_(std::move(path)) {}
-
-std::string printable(std::string_view text) {
-  const auto byte_at = [&](std::size_t at) {
-    return static_cast<unsigned char>(at < text.size() ? text[at] : '\0');
-  };
-  std::string shown;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    // U+202A to U+202E and U+2066 to U+2069 turn the direction of what follows them.
-    const unsigned point = (byte_at(at + 1) & 0x3fU) << 6U | (byte_at(at + 2) & 0x3fU);
-    if (byte_at(at) == 0xe2 &&
-        ((point >= 0x2a && point <= 0x2e) || (point >= 0x66 && point <= 0x69))) {
-      shown += fmt::format("\\u20{:02x}", point);
-      at += 2;
-      continue;
-    }
-    // U+0080 to U+009F are controls too, and UTF-8 spells them C2 80 to C2 9F.
-    const bool high_control = byte_at(at) == 0xc2 && (byte_at(at + 1) & 0xe0U) == 0x80;
-    if (high_control) {
-      ++at;
-    }
-    if (high_control || byte_at(at) < 0x20 || byte_at(at) == 0x7f) {
-      shown += fmt::format("\\x{:02x}", byte_at(at));
-    } else {
-      shown += text[at];
-    }
-  }
-  return shown;
-}
-
-std::string cite(std::string_view text) {
-  constexpr std::size_t kLongest = 1000;
-  return fmt::format("'{}{}'", printable(text.substr(0, kLongest)),
-                     text.size() > kLongest ? "..." : "");
-}
 
 }  // namespace ckptdb

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ckptdb/error.hpp"
+#include "ckptdb/internal/cite.hpp"
 
 namespace ckptdb::engine {
 

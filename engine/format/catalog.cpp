@@ -49,6 +49,7 @@ Bytes encode_catalog(const Catalog& catalog) {
   fields.fixed(std::uint64_t{catalog.snapshots.size()});
   fields.fixed(append_section(body, history.bytes()));
   fields.fixed(append_section(body, damaged.finish()));
+  fields.varint(0);  // Features needed to write.
   ByteWriter file;
   file.raw(encode_header(FileKind::Catalog, fields.bytes()));
   file.raw(body.bytes());
@@ -59,11 +60,20 @@ CatalogFile::CatalogFile(File file)
     : file_(std::move(file)),
       header_(read_header(file_, FileKind::Catalog)),
       fields_(decode_record(file_, header_.fields, [](ByteReader& in) {
-        const Fields fields{in.fixed<Uuid>(), in.fixed<SnapshotId>(), in.fixed<std::uint64_t>(),
-                            decode_section(in), decode_section(in)};
+        Fields fields{in.fixed<Uuid>(), in.fixed<SnapshotId>(), in.fixed<std::uint64_t>(),
+                      decode_section(in), decode_section(in)};
+        in.each([&] { fields.features_to_write.push_back(in.text()); });
         expect(fields.next_id > 0 && fields.next_id <= kMostSnapshots, "has an impossible next id");
         return fields;
       })) {}
+
+void CatalogFile::check_writable() const {
+  if (!fields_.features_to_write.empty()) {
+    fail(ErrorCode::Unsupported,
+         "this ckptdb can read the store, but lacks the feature {} to change it; upgrade it",
+         cite(fields_.features_to_write.front()));
+  }
+}
 
 Catalog CatalogFile::read() const {
   Catalog catalog = read_section(file_, header_.size, fields_.history, [&](ByteReader& in) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "ckptdb/snapshot_info.hpp"
 #include "format/envelope.hpp"
@@ -89,6 +90,9 @@ class CatalogFile {
   /// Whether any snapshot has ever been removed.
   [[nodiscard]] bool has_removals() const { return fields_.listed + 1 < fields_.next_id; }
 
+  /// Throws Unsupported if a later version has asked that this one only read the store.
+  void check_writable() const;
+
   [[nodiscard]] Catalog read() const;
   [[nodiscard]] std::set<Extent> read_damaged() const;
 
@@ -99,6 +103,7 @@ class CatalogFile {
     std::uint64_t listed;
     Section history;
     Section damaged;
+    std::vector<std::string> features_to_write{};
   };
 
   File file_;

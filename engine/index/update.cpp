@@ -58,6 +58,7 @@ Update::Update(const StoreFolder& store)
       lock_(StoreLock::exclusive(store)),
       index_is_current_(
           try_query_index(store, [&](const History& index) { next_id_ = index.next_id(); })) {
+  store.open_catalog().check_writable();
   if (!index_is_current_) {
     roll_forward();
   }

@@ -23,7 +23,12 @@ class Repairer {
   explicit Repairer(StoreFolder& store) : store_(store), layout_(store.layout) {}
 
   std::vector<std::string> run() {
-    if (!succeeds_undamaged([&] { catalog_ = store_.open_catalog().read(); })) {
+    const bool is_sound = succeeds_undamaged([&] {
+      const CatalogFile file = store_.open_catalog();
+      file.check_writable();
+      catalog_ = file.read();
+    });
+    if (!is_sound) {
       set_catalog_aside();
     }
     list_manifests();

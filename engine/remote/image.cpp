@@ -9,14 +9,19 @@ Image::Image(Bucket& bucket) : bucket_(bucket), folder_{Layout(bucket.scratch())
   make_folder(folder_.layout.snapshots());
 }
 
-std::optional<Catalog> Image::fetch_catalog() {
+std::optional<Catalog> Image::fetch_catalog(Mode mode) {
   const Bucket::Move catalog = move_of(folder_.layout.catalog());
   if (!bucket_.list("").contains(catalog.name)) {
     return std::nullopt;
   }
   bucket_.get({&catalog, 1});
-  return naming_bucket(
-      [&] { return CatalogFile(File::open(catalog.local, File::Access::Read)).read(); });
+  return naming_bucket([&] {
+    const CatalogFile file(File::open(catalog.local, File::Access::Read));
+    if (mode == Mode::Append) {
+      file.check_writable();
+    }
+    return file.read();
+  });
 }
 
 void Image::refuse_a_store() {

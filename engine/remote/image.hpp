@@ -19,8 +19,8 @@ class Image {
 
   [[nodiscard]] const StoreFolder& folder() const { return folder_; }
 
-  /// As it is now. Nothing if the bucket has none.
-  [[nodiscard]] std::optional<Catalog> fetch_catalog();
+  /// As it is now. Nothing if the bucket has none. Append says that it is to be replaced.
+  [[nodiscard]] std::optional<Catalog> fetch_catalog(Mode mode);
   /// Throws InvalidArgument if anything but a push can have committed there, since its catalog
   /// would then not list every snapshot.
   void refuse_a_store();

@@ -46,7 +46,7 @@ class Puller {
  private:
   [[nodiscard]] Catalog fetch_catalog() {
     image_.refuse_a_store();
-    auto catalog = image_.fetch_catalog();
+    auto catalog = image_.fetch_catalog(Mode::Read);
     if (!catalog) {
       fail(ErrorCode::NotFound, "nothing has been pushed to {}", cite(bucket_.name()));
     }

@@ -110,7 +110,7 @@ class Pusher {
     if (published_ == catalog) {
       return;
     }
-    if (image_.fetch_catalog() != published_) {
+    if (image_.fetch_catalog(Mode::Append) != published_) {
       fail(ErrorCode::Conflict, "another push has changed {} meanwhile; push again",
            cite(bucket_.name()));
     }
@@ -122,7 +122,7 @@ class Pusher {
   const StoreFolder& store_;
   Bucket& bucket_;
   Image image_{bucket_};
-  std::optional<Catalog> published_ = image_.fetch_catalog();
+  std::optional<Catalog> published_ = image_.fetch_catalog(Mode::Append);
   FileHistory theirs_{image_.folder(), published_ ? *published_ : new_catalog()};
   FileHistory ours_{store_, replay_catalog(store_)};
   Exchange exchange_;

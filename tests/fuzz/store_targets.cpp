@@ -161,6 +161,7 @@ void fuzz_catalog(ByteView input) {
   fields.fixed(std::uint64_t{0});
   fields.fixed(engine::append_section(body, in.blob()));
   fields.fixed(engine::append_section(body, in.blob()));
+  fields.raw(in.blob());
   const engine::Catalog catalog =
       engine::CatalogFile(
           file_of(engine::encode_header(FileKind::Catalog, fields.bytes()), body.bytes()))
@@ -173,6 +174,7 @@ Bytes seed_catalog() {
   out.varint(2);
   out.text(std::string_view("\1\1\0\0\1\1p\3\1s\1\1t\1\1\0\0", 17));
   out.blob(Bytes(2));
+  out.text("\1\1f");
   return out.take();
 }
 

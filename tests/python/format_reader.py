@@ -4,7 +4,7 @@ import io
 import math
 import re
 import struct
-from collections import Counter, namedtuple
+from collections import Counter, defaultdict, namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -105,19 +105,21 @@ def open_file(path, letter):
     return Input(header.blob()), data[size:]
 
 
-def read_planes(stored, width, count):
+def read_planes(stored, width, count, seen):
     blobs = [stored.blob() for _ in range(width)]
+    seen.update("plain plane" if len(blob) == count else "compressed plane" for blob in blobs)
     planes = [blob if len(blob) == count else zstandard.decompress(blob, count) for blob in blobs]
     return np.stack([np.frombuffer(plane, "u1") for plane in planes], 1).view(f"<u{width}").ravel()
 
 
-def apply_patch(stored, words):
+def apply_patch(stored, words, seen):
     cursor = 0
 
     def group():
         nonlocal cursor
         cursor += stored.varint()
         count, has_gaps = divmod(stored.varint(), 2)
+        seen.add("gaps" if has_gaps else "run")
         places = cursor + np.cumsum([*(stored.take(count) if has_gaps else bytes(count))])
         places += np.arange(count)
         words[places] += np.frombuffer(stored.take(count * words.itemsize), words.dtype)
@@ -126,19 +128,21 @@ def apply_patch(stored, words):
     stored.to_end(group)
 
 
-def apply_layer(codec, stored, page):
+def apply_layer(codec, stored, page, seen):
+    """Adds the codec's variants that it meets to `seen`."""
     if codec == 1:
         page[:] = stored.take(len(page))
         return
-    width = stored.varint()
+    seen.add(width := stored.varint())
     words = np.frombuffer(page, f"<u{width}")
     if codec == 2:
-        is_rotated, plain = stored.varint(), read_planes(stored, width, len(words))
+        is_rotated, plain = stored.varint(), read_planes(stored, width, len(words), seen)
+        seen.add("rotated" if is_rotated else "unrotated")
         words[:] = plain >> 1 | plain << (8 * width - 1) if is_rotated else plain
     elif codec == 3:
-        apply_patch(stored, words)
+        apply_patch(stored, words, seen)
     else:
-        zigzag = read_planes(stored, width, len(words))
+        zigzag = read_planes(stored, width, len(words), seen)
         words += (zigzag >> 1) ^ -(zigzag & 1)
 
 
@@ -157,7 +161,8 @@ def part_for(key, keys):
 
 def bracketed(key):
     if type(key) is int and not -(2**63) <= key < 2**63:
-        return f"int:{key.to_bytes(key.bit_length() // 8 + 1, 'little', signed=True).hex()}"
+        fewest_bytes = max(key, ~key).bit_length() // 8 + 1
+        return f"int:{key.to_bytes(fewest_bytes, 'little', signed=True).hex()}"
     match key:
         case str():
             return f"str:{escaped(key)}"
@@ -246,7 +251,7 @@ class Snapshot:
         self._store.seen[("layers", *(codec for codec, _ in layers))] += 1
         page = bytearray(size)
         for codec, extent in layers:
-            apply_layer(codec, Input(self._bytes_at(*extent)), page)
+            apply_layer(codec, Input(self._bytes_at(*extent)), page, self._store.variants[codec])
         return checked(page, plain_hash)
 
     def _read_node(self, tree):
@@ -295,10 +300,10 @@ class Snapshot:
 
 
 class Store:
-    """`seen` counts the kinds of things that were read."""
+    """`seen` counts the kinds of things that were read, and `variants` has each codec's."""
 
     def __init__(self, folder):
-        self.folder, self.seen = Path(folder), Counter()
+        self.folder, self.seen, self.variants = Path(folder), Counter(), defaultdict(set)
         fields, body = open_file(self.folder / "catalog", b"C")
         self.uuid, next_id, count = fields.take(16), fields.number("Q"), fields.number("Q")
         history, damaged = fields.section(body), fields.section(body)

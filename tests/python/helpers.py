@@ -28,9 +28,12 @@ def bits(tensor):
 def assert_same(found, expected):
     """The same types, order and bits, all the way down."""
     assert type(found) is type(expected)
-    if isinstance(expected, torch.Tensor) and expected.is_sparse:
-        assert found.is_sparse
+    if isinstance(expected, torch.Tensor) and expected.layout != torch.strided:
+        assert found.layout == expected.layout
         assert_same(found.to_dense(), expected.to_dense())
+    elif isinstance(expected, torch.Tensor) and expected.is_quantized:
+        assert found.dtype == expected.dtype
+        assert torch.equal(found, expected)
     elif isinstance(expected, io.BytesIO):
         assert found.getvalue() == expected.getvalue()
     elif isinstance(expected, torch.Tensor | np.ndarray):

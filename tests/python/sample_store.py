@@ -1,4 +1,4 @@
-"""A history that uses all of the format. fixtures/store-v1 holds it, so its values never change."""
+"""Every kind of record and node. fixtures/version-1 holds it, so its values never change."""
 
 import hashlib
 import io
@@ -44,7 +44,9 @@ def trained(step):
 def every_value():
     shared, module = [1, 2], OrderedDict(weight=torch.nn.Parameter(torch.ones(2, 3)))
     module._metadata = OrderedDict({"": {"version": 2}})
-    keys = [None, True, False, 25, "25", 7, "", "a/b%\n\x7f", b"\xab", 2**70, 1.5, 1j, np.str_("k")]
+    keys = [None, True, False, 25, "25", 7, "", "a/b%\n\x7f", b"\xab", 1.5, 1j, np.str_("k")]
+    keys += [2**70, -(2**71)]
+    matrix = torch.tensor([[0.0, 2.0], [3.0, 0.0]])
     return {
         "scalars": (None, False, True, -(2**63), -(2**100), float("-inf"), "é\udc80", b"\0\xff"),
         "keys": {key: np.full(1, number, "i2") for number, key in enumerate(keys)},
@@ -55,7 +57,8 @@ def every_value():
         "python": [Counter(a=2), {3}, frozenset("x"), bytearray(b"ab"), io.BytesIO(b"cd"), 2 - 1j],
         "numpy": [np.float16(1.5), np.empty((0, 3)), np.array(True), noise("turned", 2, 3).T],
         "torch": [torch.Size([2, 3]), torch.bfloat16, torch.device("cpu")],
-        "sparse": torch.tensor([[0.0, 2.0], [3.0, 0.0]]).to_sparse(),
+        "sparse": [matrix.to_sparse(), matrix.to_sparse_csr()],
+        "quantized": torch.quantize_per_tensor(matrix, 0.5, 1, torch.qint8),
         "experts": [torch.full((1,), number + 1, dtype=torch.bfloat16) for number in range(100)],
     }
 

@@ -1,33 +1,47 @@
 """Stores that earlier builds wrote, and the specification of the format."""
 
 import json
+import random
 import shutil
+import struct
 
 import format_reader
+import numpy as np
 import pytest
+import sample_archive
+import sample_run
 import sample_store
+import torch
 from format_reader import DTYPES, Tagged
 from helpers import ROOT, assert_same, bits, files_of, run_command
 
 import ckptdb
 from ckptdb._adapter import Adapter
 
-RELEASED = ROOT / "tests/fixtures/store-v1"
+RELEASED = ROOT / "tests/fixtures/version-1"
 BRANCHES = {"main": 11, "packed": 5, "values": 6, "sharded": 7, "copied": 8, "dtypes": 10}
 
 
-@pytest.fixture
-def released(tmp_path):
-    return shutil.copytree(RELEASED, tmp_path / "released")
+@pytest.fixture(params=["with its index", "without"])
+def released(request, tmp_path):
+    left_out = shutil.ignore_patterns("index.mdb") if request.param == "without" else None
+    return shutil.copytree(RELEASED, tmp_path / "released", ignore=left_out)
 
 
 @pytest.fixture(scope="module", params=["released", "written now"])
 def by_the_specification(request, tmp_path_factory):
-    if request.param == "released":
-        return format_reader.Store(RELEASED)
-    scratch = tmp_path_factory.mktemp("sample")
-    sample_store.write(scratch / "store", scratch)
-    return format_reader.Store(scratch / "store")
+    """The history, and the archive."""
+    folder = RELEASED
+    if request.param == "written now":
+        folder = tmp_path_factory.mktemp("sample")
+        sample_store.write(folder / "history", folder)
+        sample_archive.write(folder / "archive")
+    return format_reader.Store(folder / "history"), format_reader.Store(folder / "archive")
+
+
+def assert_is_the_graph(graph):
+    assert graph["again"] is graph["tagged"]
+    assert graph["ring"][1] is graph["ring"]
 
 
 def assert_is_the_history(folder):
@@ -52,26 +66,87 @@ def assert_is_the_history(folder):
     }
 
 
-@pytest.mark.parametrize("has_index", [True, False])
-def test_a_store_of_version_1_reads_whole_and_stays_as_it_is(released, has_index):
-    if not has_index:
-        (released / "index.mdb").unlink()
+def assert_is_the_archive(folder):
+    store = ckptdb.open(folder)
+    for step in range(1, sample_archive.LAST_STEP + 1):
+        for mmap in (False, True):
+            assert_same(store.load(step, mmap=mmap), sample_archive.state_at(step))
+    assert_is_the_graph(store.load("graph"))
+
+
+SAMPLES = [("history", assert_is_the_history), ("archive", assert_is_the_archive)]
+
+
+@pytest.mark.parametrize(("name", "assert_is_whole"), SAMPLES)
+def test_a_store_of_version_1_reads_whole_and_stays_as_it_is(released, name, assert_is_whole):
     before = files_of(released)
-    assert_is_the_history(released)
-    assert ckptdb.open(released).verify().damaged == []
+    assert_is_whole(released / name)
+    assert ckptdb.open(released / name).verify().damaged == []
     assert files_of(released) == before
 
 
-def test_a_store_of_version_1_can_be_repaired_compacted_and_saved_to(released):
-    (released / "index.mdb").unlink()
-    assert ckptdb.repair(released) == []
-    with ckptdb.open(released, "a") as store:
+@pytest.mark.parametrize(("name", "assert_is_whole"), SAMPLES)
+def test_it_can_be_repaired_compacted_and_saved_to(released, name, assert_is_whole):
+    assert ckptdb.repair(released / name) == []
+    with ckptdb.open(released / name, "a") as store:
         assert store.verify().ok
         store.compact()
-        assert_is_the_history(released)
-        assert store.save(sample_store.trained(7)).id == 12
+        assert_is_whole(released / name)
+        last = store.snapshots()[-1].id
+        assert store.save(sample_store.trained(7)).id == last + 1
         assert_same(store.load(), sample_store.trained(7))
         assert store.verify().ok
+
+
+def test_a_run_of_version_1_resumes(released):
+    def observed(objects):
+        extras, model = objects["extras"], objects["model"]
+        return [
+            [objects[name].state_dict() for name in ("model", "optimizer")],
+            [parameter.grad for parameter in model.parameters()],
+            [objects["schedule"].last_epoch, extras["epoch"], extras["scale"]],
+            [extras["order"].random(), random.random(), np.random.random(), torch.rand(1)],
+        ]
+
+    expected, objects = observed(sample_run.trained_objects()), sample_run.fresh_objects()
+    with ckptdb.torch.Checkpointer(released / "checkpointer", objects, grads=True) as ck:
+        assert ck.restore().step == 7
+    assert_same(observed(objects), expected)
+    by_pointer = ckptdb.lightning.CheckpointIO().load_checkpoint(released / "lightning/last.ckpt")
+    assert_same(by_pointer, sample_run.LIGHTNING)
+
+
+def test_a_store_that_needs_a_later_writer_is_read_and_never_changed(tmp_path):
+    def ask_for_a_feature(catalog):
+        fields, body = format_reader.open_file(catalog, b"C")
+        longer = fields.getvalue()[:-1] + b"\1\2hi"
+        rest = bytes([0, 0, 1, len(longer)]) + longer
+        header = b"CKPTDB/C" + struct.pack("<II", 1, 32 + len(rest)) + rest
+        catalog.write_bytes(header + format_reader.hash_of(header) + body)
+
+    folder, bucket = tmp_path / "store", tmp_path / "bucket"
+    with ckptdb.open(folder, "a") as store:
+        store.save(1)
+        ckptdb.remote.push(store, f"file://{bucket}")
+        store.save(2)
+        for each in (folder, bucket):
+            ask_for_a_feature(each / "catalog")
+        before = files_of(tmp_path)
+        for change in (
+            lambda: store.save(np.ones(3)),
+            lambda: store.tag("best"),
+            lambda: store.prune(keep_last=1),
+            store.compact,
+            lambda: ckptdb.open(folder, "a"),
+            lambda: ckptdb.repair(folder),
+            lambda: ckptdb.remote.push(store, f"file://{bucket}"),
+        ):
+            with pytest.raises(ckptdb.UnsupportedError, match="'hi' to change it"):
+                change()
+    assert files_of(tmp_path) == before
+    assert ckptdb.open(folder).load() == 2
+    ckptdb.remote.pull(f"file://{bucket}", tmp_path / "pulled")
+    assert ckptdb.open(tmp_path / "pulled").load() == 1
 
 
 def as_stored(value):
@@ -89,7 +164,7 @@ def as_stored(value):
 
 
 def test_the_specification_is_enough_to_read_a_store(by_the_specification):
-    store, commits = by_the_specification, sample_store.history()
+    (store, archive), commits = by_the_specification, sample_store.history()
     assert list(store.snapshots) == list(commits)
     assert (store.branches, store.tags) == (BRANCHES, {"compacted": 4, "best": 9})
     for number, commit in commits.items():
@@ -101,12 +176,21 @@ def test_the_specification_is_enough_to_read_a_store(by_the_specification):
     assert {name: each.dtype for name, each in store.snapshots[10].tensors.items()} == {
         name: name for name, _ in DTYPES[1:]
     }
+    for step in range(1, sample_archive.LAST_STEP + 1):
+        is_same = archive.snapshots[step].state == as_stored(sample_archive.state_at(step))
+        assert is_same
+    assert_is_the_graph(archive.snapshots[archive.branches["graph"]].state)
 
 
-def test_the_sample_has_all_that_the_format_can_hold(by_the_specification):
-    store, (raw, packed, patch, delta) = by_the_specification, range(1, 5)
+def test_the_samples_have_all_that_the_format_can_hold(by_the_specification):
+    (store, archive), (raw, packed, patch, delta) = by_the_specification, range(1, 5)
     layers = [(), (raw,), (packed,), (patch,), (raw, patch, patch), (raw, delta, delta)]
+    layers += [(packed, patch), (packed, patch, delta, patch)]
     wanted = {"page table", "sharded tensor", "second block", "commit after the catalog"}
     wanted |= {("node", kind) for kind in range(14)} | {("layers", *each) for each in layers}
-    assert wanted - set(+store.seen) == set()
+    assert wanted - set(store.seen + archive.seen) == set()
+    widths, planes = {1, 2, 4, 8}, {"plain plane", "compressed plane"}
+    assert archive.variants[packed] == widths | planes | {"rotated", "unrotated"}
+    assert archive.variants[patch] == widths | {"gaps", "run"}
+    assert archive.variants[delta] == widths | planes
     assert all([store.copies, store.exchanges, store.damaged])

@@ -8,10 +8,17 @@ import subprocess
 
 from helpers import COMMAND, ROOT
 
+from ckptdb import _checkpoint_state
+
 PACKAGES = ["dcp", "lightning", "remote", "torch", "transformers"]
 MODULES = ["ckptdb", *(f"ckptdb.{name}" for name in PACKAGES)]
 MADE_BY_USERS = {"Checkpointer", "RandomState", "Reader", "Trainer", "Writer"}
-PROTOCOLS = "bool contains delitem enter exit getitem iter len setitem"
+PROTOCOLS = "bool contains delitem enter exit getitem iter len setitem array"
+ONLY_RETURNED = [
+    _checkpoint_state.Parameter,
+    _checkpoint_state.Parameters,
+    _checkpoint_state.Properties,
+]
 
 
 def pinned(name):
@@ -52,6 +59,15 @@ def describe_python():
                 yield from describe_class(path, value)
             elif path not in MODULES:
                 yield path + (signature_of(value) if callable(value) else "")
+    for kind in ONLY_RETURNED:
+        yield from describe_class(kind.__name__, kind)
+
+
+def describe_c():
+    """A line for each prototype, struct and enum, without comments."""
+    header = (ROOT / "api/c/include/ckptdb/c_api.h").read_text()
+    code = re.sub(r"/\*.*?\*/|//[^\n]*|^#[^\n]*|extern .C. {", "", header, flags=re.S | re.M)
+    return re.findall(r"\w(?:[^;{]|{[^}]*})*;", " ".join(code.split()))
 
 
 def describe_command(program):
@@ -66,6 +82,10 @@ def describe_command(program):
 
 def test_the_python_names_and_signatures_are_the_pinned_ones():
     assert list(describe_python()) == pinned("python.txt")
+
+
+def test_the_c_declarations_are_the_pinned_ones():
+    assert describe_c() == pinned("c_declarations.txt")
 
 
 def test_the_commands_and_their_flags_are_the_pinned_ones():

@@ -41,6 +41,12 @@ def test_other_indices_are_refused(snap, key):
         snap.tensor("model/w")[key]
 
 
+def test_numpy_reads_a_stored_tensor_as_a_copy(snap):
+    assert_same(np.asarray(snap.tensor("model/w"), "f8"), np.arange(12.0).reshape(4, 3))
+    with pytest.raises(ValueError, match="makes a copy"):
+        np.asarray(snap.tensor("model/w"), copy=False)
+
+
 def test_an_unknown_name_is_named(snap):
     with pytest.raises(KeyError, match="snapshot 1 has no tensor named 'model/x'"):
         snap.tensor("model/x")

@@ -64,7 +64,7 @@ def test_a_second_push_and_pull_move_only_the_change(store, s3, url, tmp_path):
     assert len(moved) == 3
     assert 80_000 < sum(entry["size"] for entry in moved) < 90_000
     assert pull(url, tmp_path / "copy") == second
-    assert push(store, url) == pull(url, tmp_path / "copy") == ([], 0, 0)
+    assert push(store, url) == pull(url, tmp_path / "copy") == ckptdb.remote.Transfer([], 0, 0)
     assert_holds(tmp_path / "copy", [1, 2, 3])
     assert ckptdb.open(tmp_path / "copy").snapshots() == store.snapshots()
 

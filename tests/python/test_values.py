@@ -180,6 +180,7 @@ def test_a_registered_type_is_saved_loaded_and_filled(store):
 
 def test_registering_cannot_take_over_a_name_or_a_built_in_type():
     ckptdb.register_type(range, "tests.range", str, str)
-    for cls, name in [(slice, "tests.range"), (dict, "mine"), (slice, "python.set"), (slice, "")]:
+    names = ["tests.range", "python.set", "torch.Generator", "numpy.dtype", ""]
+    for cls, name in [(dict, "mine"), (torch.Size, "mine"), *((slice, name) for name in names)]:
         with pytest.raises(ckptdb.InvalidArgumentError):
             ckptdb.register_type(cls, name, str, str)

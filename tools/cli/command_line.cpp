@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "ckptdb/formats.hpp"
+#include "ckptdb/internal/cite.hpp"
 #include "commands.hpp"
 
 namespace ckptdb::cli {
@@ -46,6 +47,7 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "ckptdb " CKPTDB_VERSION);
     app_.require_subcommand(0, 1);
+    app_.footer("To push to a bucket, or pull from one, see: ckptdb-remote --help");
     declare_import();
     declare_export();
     declare_log();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "ckptdb/formats.hpp"
+#include "ckptdb/internal/cite.hpp"
 #include "commands.hpp"
 #include "json.hpp"
 #include "progress_bar.hpp"

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "ckptdb/error.hpp"
+#include "ckptdb/internal/cite.hpp"
 #include "command_line.hpp"
 
 namespace ckptdb::cli {

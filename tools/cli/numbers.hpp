@@ -17,7 +17,6 @@ class NumberReader {
   /// Valid until the process ends. For one thread.
   [[nodiscard]] static const NumberReader& of(DType dtype);
 
-  [[nodiscard]] std::size_t numbers_in_item() const { return count_; }
   /// Replaces `numbers` with those of `items`.
   void read(std::span<const std::byte> items, std::vector<double>& numbers) const;
   /// One item, exactly: a number, or a list if it holds several.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ckptdb/ckptdb.hpp"
+#include "ckptdb/internal/cite.hpp"
 #include "command_line.hpp"
 #include "commands.hpp"
 #include "index.hpp"

@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "ckptdb/ckptdb.hpp"
+#include "ckptdb/internal/cite.hpp"
 #include "commands.hpp"
 #include "json.hpp"
 #include "progress_bar.hpp"

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "ckptdb/formats.hpp"
+#include "ckptdb/internal/cite.hpp"
 
 namespace ckptdb::formats {
 
@@ -20,6 +21,10 @@ inline constexpr std::string_view kModelKey = "model";
 inline constexpr std::string_view kOptimizerKey = "optimizer";
 /// For a file that is one tensor and nothing else.
 inline constexpr std::string_view kLoneTensorKey = "tensor";
+
+inline constexpr std::string_view kOrderedDictTag = "python.OrderedDict";
+/// The dtype's name follows it.
+inline constexpr std::string_view kNumpyScalarTag = "numpy.scalar.";
 
 inline constexpr std::string_view kLfsPointer =
     "is a Git LFS pointer; fetch the weights with: git lfs pull";

@@ -87,7 +87,6 @@ std::optional<Value> subtree(const Snapshot& snapshot, std::string_view root) {
 }
 
 std::optional<double> number_of(const Snapshot& snapshot, const Value& node) {
-  constexpr std::string_view kNumpyScalar = "numpy.scalar.";
   if (const auto* tensor = node.get_if<TensorInfo>()) {
     Bytes bytes(item_size(tensor->dtype));
     if (byte_size(tensor->dtype, tensor->shape) != bytes.size()) {
@@ -96,9 +95,10 @@ std::optional<double> number_of(const Snapshot& snapshot, const Value& node) {
     snapshot.read(tensor->name, {}, bytes);
     return number_from(tensor->dtype, bytes);
   }
-  if (const auto* tagged = node.get_if<Tagged>();
-      tagged != nullptr && tagged->tag.starts_with(kNumpyScalar) && tagged->content.is<Bytes>()) {
-    return number_from(find_dtype(tagged->tag.substr(kNumpyScalar.size())),
+  if (const auto* tagged = node.get_if<Tagged>(); tagged != nullptr &&
+                                                  tagged->tag.starts_with(kNumpyScalarTag) &&
+                                                  tagged->content.is<Bytes>()) {
+    return number_from(find_dtype(tagged->tag.substr(kNumpyScalarTag.size())),
                        *tagged->content.get_if<Bytes>());
   }
   if (const auto* integer = node.get_if<std::int64_t>()) {

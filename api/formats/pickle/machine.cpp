@@ -252,22 +252,7 @@ class Machine {
 
   bool push_scalar(Value value) { return push({Kind::Scalar, std::move(value)}); }
 
-  bool push_long(std::uint64_t size) {
-    Bytes bytes = copy_of(in_.text(size));
-    const auto sign_of = [](std::byte byte) {
-      return byte >= std::byte{0x80} ? std::byte{0xff} : std::byte{0};
-    };
-    while (bytes.size() > 8 && bytes.back() == sign_of(bytes[bytes.size() - 2])) {
-      bytes.pop_back();
-    }
-    if (bytes.size() > 8) {
-      return push_scalar(BigInt{std::move(bytes)});
-    }
-    bytes.resize(8, bytes.empty() ? std::byte{0} : sign_of(bytes.back()));
-    std::int64_t number = 0;
-    std::memcpy(&number, bytes.data(), sizeof number);
-    return push_scalar(number);
-  }
+  bool push_long(std::uint64_t size) { return push_scalar(BigInt{copy_of(in_.text(size))}); }
 
   template <typename Length>
   bool push_run(Kind kind) {

@@ -89,7 +89,8 @@ std::optional<Value> numpy_scalar(const Pickle& pickle, const Object& object) {
   if (bytes.size != item_size(dtype)) {
     malformed("a scalar of {} has {} bytes", dtype_name(dtype), bytes.size);
   }
-  return Tagged{fmt::format("numpy.scalar.{}", dtype_name(dtype)), copy_of(bytes.text(bytes.size))};
+  return Tagged{fmt::format("{}{}", kNumpyScalarTag, dtype_name(dtype)),
+                copy_of(bytes.text(bytes.size))};
 }
 
 std::optional<std::string_view> numpy_code_of(DType dtype) {

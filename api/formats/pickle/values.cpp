@@ -166,7 +166,8 @@ Value ValueMaker::make_ordered_dict(const Object& call, const Place& place) {
   items.insert(items.end(), call.items.begin(), call.items.end());
   const Object* metadata = call.state != nullptr ? pickle_.find(*call.state, "_metadata") : nullptr;
   return Tagged{
-      "python.OrderedDict", make_entries(items, {place.name, place.depth + 1, place.can_link}),
+      std::string(kOrderedDictTag),
+      make_entries(items, {place.name, place.depth + 1, place.can_link}),
       metadata != nullptr ? make_at(*metadata, {place.name, place.depth + 1, false}) : Value()};
 }
 

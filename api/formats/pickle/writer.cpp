@@ -18,13 +18,13 @@ class Pickler {
     const auto* tagged = node.get_if<Tagged>();
     if (const auto* tensor = node.get_if<TensorInfo>()) {
       write_array(*tensor);
-    } else if (tagged != nullptr && tagged->tag.starts_with(kScalarTag) &&
+    } else if (tagged != nullptr && tagged->tag.starts_with(kNumpyScalarTag) &&
                tagged->content.is<Bytes>()) {
       out_.add("cnumpy.core.multiarray\nscalar\n");
-      write_dtype(find_dtype(tagged->tag.substr(kScalarTag.size())), name);
+      write_dtype(find_dtype(tagged->tag.substr(kNumpyScalarTag.size())), name);
       write(tagged->content, name);
       out_.add("\x86R");
-    } else if (tagged != nullptr && tagged->tag != "python.OrderedDict") {
+    } else if (tagged != nullptr && tagged->tag != kOrderedDictTag) {
       unsupported("{} is a {}, which this format cannot hold", cite(name), cite(tagged->tag));
     } else if (const auto* dict = content_of(node).get_if<Dict>()) {
       out_.add("}(");
@@ -46,8 +46,6 @@ class Pickler {
   }
 
  private:
-  static constexpr std::string_view kScalarTag = "numpy.scalar.";
-
   template <typename Number>
   void write_opcode(char opcode, Number argument) {
     std::string bytes(1, opcode);

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "ckptdb/error.hpp"
+#include "ckptdb/internal/cite.hpp"
 
 namespace ckptdb::formats::safetensors {
 namespace {

@@ -10,6 +10,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "ckptdb/internal/cite.hpp"
 #include "safetensors/dtypes.hpp"
 
 namespace ckptdb::formats::safetensors {

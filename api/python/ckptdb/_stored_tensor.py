@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from . import _core
 from ._errors import InvalidArgumentError, OutOfRangeError, UnsupportedError
 from ._frameworks import Framework
@@ -45,6 +47,11 @@ class StoredTensor:
 
     def __repr__(self) -> str:
         return f"<ckptdb.StoredTensor {self.name!r} {self._info.dtype} {list(self.shape)}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise InvalidArgumentError(f"{self.name!r} is on disk, and reading it makes a copy")
+        return np.asarray(self[...], dtype)
 
     def __getitem__(self, key: Any) -> Any:
         ranges, result_shape = self._parse(key if isinstance(key, tuple) else (key,))

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 _ORDERED_DICT = "python.OrderedDict"
 _TORCH_TAGS = ("torch.Size", "torch.dtype", "torch.device", "torch.sparse", "torch.quantized")
+_RESERVED = ("ckptdb.", "numpy.", "python.", "torch.")
 _NATIVE_TYPES = (type(None), bool, int, float, str, bytes, list, tuple, dict, np.ndarray)
 
 
@@ -50,20 +51,18 @@ def register_type(
     """
     if not (isinstance(cls, type) and callable(encode) and callable(decode)):
         raise UnsupportedError("register_type takes a class, a name and two functions")
-    if cls in _NATIVE_TYPES or cls in _BUILT_IN:
+    if cls in _NATIVE_TYPES or cls in _BUILT_IN or full_name(cls) in _TORCH_TAGS:
         raise InvalidArgumentError(f"{cls.__name__} is built in, and cannot be registered")
-    if not isinstance(name, str) or not name or _is_reserved(name):
-        raise InvalidArgumentError(f"{name!r} cannot name a type: it is empty or reserved")
+    if not isinstance(name, str) or not name or name.startswith(_RESERVED):
+        raise InvalidArgumentError(
+            f"{name!r} cannot name a type; give text that starts with none of {_RESERVED}"
+        )
     for other, encoder in _encoders.items():
         # A class that is defined again, as in a notebook, may take its own name again.
         if encoder.tag == name and full_name(other) != full_name(cls):
             raise InvalidArgumentError(f"{name!r} is already registered for {full_name(other)}")
     _encoders[cls] = _Encoder(name, encode)
     _decoders[name] = decode
-
-
-def _is_reserved(name: str) -> bool:
-    return name.startswith(("python.", "ckptdb.", _numpy.SCALAR_TAG)) or name in _TORCH_TAGS
 
 
 def full_name(cls: type) -> str:

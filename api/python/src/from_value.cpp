@@ -3,6 +3,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ckptdb/internal/cite.hpp"
+
 namespace ckptdb::python {
 namespace {
 

@@ -3,6 +3,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
+#include "ckptdb/internal/cite.hpp"
+
 namespace ckptdb::python {
 namespace {
 

@@ -4,6 +4,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "ckptdb/internal/cite.hpp"
+
 namespace ckptdb::python {
 namespace {
 

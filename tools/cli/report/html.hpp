@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "ckptdb/error.hpp"
+#include "ckptdb/internal/cite.hpp"
 
 namespace ckptdb::cli {
 

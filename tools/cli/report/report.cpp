@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "ckptdb/ckptdb.hpp"
+#include "ckptdb/internal/cite.hpp"
 #include "commands.hpp"
 #include "json.hpp"
 #include "report/page.hpp"

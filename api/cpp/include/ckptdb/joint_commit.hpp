@@ -40,9 +40,9 @@ class CKPTDB_API JointCommit {
 
  private:
   friend class Store;
-  explicit JointCommit(std::unique_ptr<engine::JointSave> save);
+  CKPTDB_HIDDEN explicit JointCommit(std::unique_ptr<engine::JointSave> save);
 
-  void check_running() const;
+  CKPTDB_HIDDEN void check_running() const;
 
   std::unique_ptr<engine::JointSave> save_;
 };

@@ -153,10 +153,10 @@ class CKPTDB_API Store {
   [[nodiscard]] VerifyReport verify(const VerifyOptions& options = {}) const;
 
  private:
-  explicit Store(std::shared_ptr<const engine::StoreFolder> folder);
+  CKPTDB_HIDDEN explicit Store(std::shared_ptr<const engine::StoreFolder> folder);
 
   /// After flush().
-  [[nodiscard]] const engine::StoreFolder& settled() const;
+  [[nodiscard]] CKPTDB_HIDDEN const engine::StoreFolder& settled() const;
 
   std::shared_ptr<const engine::StoreFolder> folder_;
   std::shared_ptr<engine::SaveQueue> saves_;

@@ -78,7 +78,8 @@ class CKPTDB_API Transaction {
  private:
   friend class Store;
 
-  Transaction(std::shared_ptr<const engine::StoreFolder> folder, const EditOptions& options);
+  CKPTDB_HIDDEN Transaction(std::shared_ptr<const engine::StoreFolder> folder,
+                            const EditOptions& options);
 
   std::shared_ptr<const engine::StoreFolder> folder_;
   std::shared_ptr<engine::Edit> edit_;

@@ -1,9 +1,11 @@
 """Keeps a store's snapshots in object storage, or anywhere else that fsspec can reach."""
 
 import argparse
+import dataclasses
 import json
 import sys
 
+from .._core import __version__
 from .._errors import Error
 from ._transfer import pull, push
 
@@ -28,6 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "ckptdb-remote", description=__doc__, epilog=_EXAMPLES, formatter_class=style
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, places, summary in [
         ("push", ("STORE", "URL"), "Give a bucket the snapshots that it lacks"),
@@ -77,7 +80,7 @@ def main() -> int:
         return 130
     snapshots = f"{len(moved.snapshots)} snapshot{'s' * (len(moved.snapshots) != 1)}"
     summary = f"{arguments.command}ed {snapshots}; moved {moved.bytes / 1e6:,.1f} MB"
-    print(json.dumps(moved._asdict()) if arguments.json else summary)
+    print(json.dumps(dataclasses.asdict(moved)) if arguments.json else summary)
     return 0
 
 

@@ -3,8 +3,9 @@
 import contextlib
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from .. import _core, _store
 from .._arguments import PathArgument, integer, path_text, ref_text
@@ -15,7 +16,10 @@ from ._bucket import Bucket, Progress
 Refs: TypeAlias = Ref | Iterable[Ref] | None
 
 
-class Transfer(NamedTuple):
+@dataclass(frozen=True)
+class Transfer:
+    """What a push or a pull moved."""
+
     snapshots: list[int]
     """The ids of those that the destination lacked."""
     files: int

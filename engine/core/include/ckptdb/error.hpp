@@ -40,10 +40,4 @@ class CKPTDB_API Error : public std::runtime_error {
   std::filesystem::path path_;
 };
 
-/// `text` with its control characters escaped, so that a terminal shows it and obeys none of it.
-[[nodiscard]] CKPTDB_API std::string printable(std::string_view text);
-
-/// `text` as messages cite it: printable, in single quotes, and cut short if it is very long.
-[[nodiscard]] CKPTDB_API std::string cite(std::string_view text);
-
 }  // namespace ckptdb

@@ -2,3 +2,5 @@
 
 /// Marks what the shared library exports. Everything else is hidden.
 #define CKPTDB_API __attribute__((visibility("default")))
+/// Marks a private member of an exported class.
+#define CKPTDB_HIDDEN __attribute__((visibility("hidden")))

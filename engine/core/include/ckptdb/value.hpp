@@ -27,7 +27,8 @@ using List = std::vector<Value>;
 /// scalar, and no key may repeat.
 using Dict = std::vector<std::pair<Value, Value>>;
 
-/// An integer that does not fit 64 bits, in little-endian two's complement.
+/// An integer in little-endian two's complement. A Value keeps it in the fewest bytes, or as an
+/// int64_t if it fits.
 struct BigInt {
   Bytes bytes;
 };

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// For ckptdb's own messages. This folder is not installed.
+namespace ckptdb {
+
+/// `text` with its control characters escaped, so that a terminal shows it and obeys none of it.
+[[nodiscard]] std::string printable(std::string_view text);
+
+/// `text` as messages cite it: printable, in single quotes, and cut short if it is very long.
+[[nodiscard]] std::string cite(std::string_view text);
+
+}  // namespace ckptdb
