@@ -8,7 +8,7 @@ from pathlib import Path
 
 import states
 import torch
-from contenders import Ckptdb, Contender, Safetensors
+from contenders import Ckptdb, Contender, Moonclip, Safetensors
 from speed import require_equal
 from states import State
 from timing import race
@@ -48,14 +48,28 @@ def _race_to_restore(what: str, ours: Ckptdb, state: State, saves: int, rounds: 
     raw.remove()
 
 
+def _race_moonclip(title: str, folder: Path, state: State, change: Callable[[], None]) -> None:
+    """Apart, since it holds copies of the state, which would push others out of the cache."""
+    both = [Ckptdb(folder / "apart"), Moonclip(folder / "apart")]
+    race(
+        title,
+        both,
+        lambda contender: contender.save(state),
+        rounds=4,
+        before_round=change,
+        before=_between_saves,
+    )
+
+
 def _scattered_saves(
     folder: Path, rounds: int, what: str, state: State, change: Callable[[State], None]
 ) -> None:
     ours, uncached = Ckptdb(folder), _Uncached(folder)
     ours.save(state)
     uncached.save(state)
+    title = f"Save, {what} changed"
     race(
-        f"Save, {what} changed",
+        title,
         [ours, uncached, Safetensors(folder)],
         lambda contender: contender.save(state),
         rounds=19,
@@ -75,6 +89,7 @@ def _scattered_saves(
             f"{1 / share:.0f}x fewer bytes, and at most {most:.1%}."
         )
         _race_to_restore(what, ours, state, saves, rounds)
+    _race_moonclip(title, folder, state, lambda: change(state))
 
 
 def scattered_elements(folder: Path, rounds: int) -> None:
@@ -134,8 +149,9 @@ def _fine_tune(folder: Path, rounds: int, rate: float) -> None:
         run.step()
         shares_changed.append(states.share_changed(before, weights))
 
+    title = f"Save, bf16 tuning at {rate:g}"
     race(
-        f"Save, bf16 tuning at {rate:g}",
+        title,
         [ours, Safetensors(folder)],
         lambda contender: contender.save(weights),
         rounds=19,
@@ -148,6 +164,7 @@ def _fine_tune(folder: Path, rounds: int, rate: float) -> None:
         f"ckptdb wrote {share:.1%} of the weights, {1 / share:.1f}x fewer bytes."
     )
     _race_to_restore(f"bf16 tuning at {rate:g}", ours, weights, 20, rounds)
+    _race_moonclip(title, folder, weights, run.step)
 
 
 def fine_tuning(folder: Path, rounds: int) -> None:

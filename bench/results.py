@@ -17,6 +17,8 @@ class Result(NamedTuple):
     """Each one's median time over ckptdb's."""
     yardsticks: dict[str, float]
     """The same, for what is no alternative to ckptdb, such as a plain write."""
+    failed: list[str]
+    """The peers that raised an error."""
 
 
 def record(result: Result) -> None:
@@ -35,8 +37,15 @@ def read(path: Path) -> list[Result]:
     for title in dict.fromkeys(result.title for result in latest.values()):
         races = [result for result in latest.values() if result.title == title]
         closest = min(races, key=lambda result: min(result.peers.values(), default=0))
-        peers = {name: ratio for result in races for name, ratio in result.peers.items()}
-        rows.append(closest._replace(peers=peers))
+        rows.append(
+            closest._replace(
+                peers={name: ratio for race in races for name, ratio in race.peers.items()},
+                yardsticks={
+                    name: ratio for race in races for name, ratio in race.yardsticks.items()
+                },
+                failed=[name for race in races for name in race.failed],
+            )
+        )
     return rows
 
 
@@ -59,6 +68,7 @@ def table(rows: list[Result]) -> str:
         if min(row.peers.values(), default=1) < 1:
             fastest = f"**{fastest}**"
         others += [f"*{each}*" for each in _ratios(row.yardsticks)]
+        others += [f"{name} does not run" for name in row.failed]
         cells = row.title, f"{median} ({least}-{most})", fastest, ", ".join(others)
         lines.append(f"| {' | '.join(cells)} | {row.busy_cores:.1f} |")
     return "\n".join(lines)

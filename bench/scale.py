@@ -7,7 +7,7 @@ from pathlib import Path
 
 import states
 import torch
-from contenders import ROWS, Ckptdb, Contender, Safetensors
+from contenders import ROWS, Ckptdb, Contender, Safetensors, Ztensor
 from speed import require_equal
 from states import State
 from timing import race, settle
@@ -59,6 +59,9 @@ def _race_at_size(
             each.drop_cached_pages()
 
     def before_saving(contender: Contender) -> None:
+        for each in everyone:
+            if isinstance(each, _Latest):  # So that only one of them holds two states at a time.
+                each.prepare_to_save()
         drop_all(contender)
         settle(contender)
 
@@ -93,13 +96,13 @@ def large_state(folder: Path, rounds: int) -> None:
     one = states.training_state()
     state = {f"{copy}.{name}": one[name] + copy / 1000 for copy in range(8) for name in one}
     del one
-    everyone = [_Latest(folder), _InParts(folder, state, 8), Safetensors(folder)]
+    everyone = [_Latest(folder), _InParts(folder, state, 8), Safetensors(folder), Ztensor(folder)]
     _race_at_size("12 GB", everyone, state, max(3, rounds // 2), cold=True)
 
 
 def many_tensors(folder: Path, rounds: int) -> None:
     state = states.many_tensors()
-    everyone = [_Latest(folder), _InParts(folder, state, 10), Safetensors(folder)]
+    everyone = [_Latest(folder), _InParts(folder, state, 10), Safetensors(folder), Ztensor(folder)]
     _race_at_size("100,000 tensors", everyone, state, rounds, cold=False)
     race(
         "Map 100,000 tensors",

@@ -48,7 +48,7 @@ def race(
 ) -> None:
     """Each round has another order. The first round warms up, and is checked."""
     times: dict[str, list[float]] = {contender.name: [] for contender in contenders}
-    busy_cores, notes = [], []
+    busy_cores, errors = [], {}
     for number in range(rounds + 1):
         before_round()
         for contender in random.Random(number).sample(contenders, len(contenders)):
@@ -65,7 +65,7 @@ def race(
                 if not contender.is_peer:
                     raise
                 del times[contender.name]
-                notes.append(f"{contender.name} does not run: {error!r}")
+                errors[contender.name] = repr(error)
                 continue
             times[contender.name].append(time.perf_counter() - start)
             if contender.name == Ckptdb.name:
@@ -77,7 +77,7 @@ def race(
     times = {name: seconds[1:] for name, seconds in times.items()}
     ours = statistics.median(times[Ckptdb.name])
     ratios = {name: statistics.median(seconds) / ours for name, seconds in times.items()}
-    _print_table(title, times, ratios, notes)
+    _print_table(title, times, ratios, errors)
     del ratios[Ckptdb.name]
     peers = {each.name for each in contenders if each.is_peer}
     results.record(
@@ -87,6 +87,7 @@ def race(
             statistics.median(busy_cores[1:]),
             {name: ratio for name, ratio in ratios.items() if name in peers},
             {name: ratio for name, ratio in ratios.items() if name not in peers},
+            list(errors),
         )
     )
 
@@ -108,7 +109,7 @@ def settle(contender: Contender) -> None:
 
 
 def _print_table(
-    title: str, times: dict[str, list[float]], ratios: dict[str, float], notes: list[str]
+    title: str, times: dict[str, list[float]], ratios: dict[str, float], errors: dict[str, str]
 ) -> None:
     print(f"\n### {title}\n\n| | median, ms | range, ms | time over ckptdb's |\n|---|--:|--:|--:|")
     for name in sorted(ratios, key=lambda name: ratios[name]):
@@ -116,4 +117,5 @@ def _print_table(
             milliseconds(of(times[name])) for of in (statistics.median, min, max)
         )
         print(f"| {name} | {median} | {least} to {most} | {ratios[name]:.2f} |")
-    print("".join(f"\n{note}\n" for note in notes), end="", flush=True)
+    notes = (f"\n{name} does not run: {error}\n" for name, error in errors.items())
+    print("".join(notes), end="", flush=True)
