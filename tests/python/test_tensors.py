@@ -166,6 +166,27 @@ def test_parameters_and_requires_grad_come_back(round_trip, mmap):
 
 
 @both_ways
+def test_tensors_of_one_shape_keep_what_tells_them_apart(round_trip, mmap):
+    makers = [
+        lambda tensor: tensor,
+        lambda tensor: tensor.T,
+        lambda tensor: tensor[:0],
+        lambda tensor: tensor.view(torch.int32),
+        lambda tensor: tensor.requires_grad_(),
+        torch.Tensor.numpy,
+        torch.nn.Parameter,
+    ]
+    state = [make(torch.rand(4, 4)) for make in makers * 2 for _ in range(2)]
+    loaded = round_trip([*state, state[1]], mmap=mmap)
+    assert loaded.pop() is loaded[1]
+    assert_same(loaded, state)
+    for found, saved in zip(loaded, state, strict=True):
+        assert type(found) is type(saved)
+        if isinstance(saved, torch.Tensor):
+            assert (found.stride(), found.requires_grad) == (saved.stride(), saved.requires_grad)
+
+
+@both_ways
 def test_a_tie_is_stored_once_and_returns_but_an_equal_tensor_stays_apart(store, mmap):
     weight = torch.randn(1000, 300)
     info = store.save({"embed": weight, "head": weight.view(1000, 300), "copy": weight.clone()})

@@ -56,6 +56,11 @@ def _name(
             unlike.append(info)
 
 
+def _can_be_mapped(info: TensorInfo) -> bool:
+    """Pages are row-major, so a permuted tensor gets its order back only by a copy."""
+    return 0 not in info.shape and is_row_major(info)
+
+
 def load_tensors(
     snapshot: _core.Snapshot,
     infos: Iterable[TensorInfo],
@@ -74,8 +79,7 @@ def load_tensors(
     to_read: list[tuple[str, _core.Tensor, list[tuple[int, int, int]]]] = []
     for holder, tie in ties.items():
         first = tie[0]
-        # Pages are row-major, so a permuted tensor gets its order back only by a copy.
-        if mmap and 0 not in first.shape and is_row_major(first):
+        if mmap and _can_be_mapped(first):
             to_map.append(holder)
         else:
             plain, address = _allocate(tie, framework)
@@ -84,10 +88,31 @@ def load_tensors(
             to_read.append((holder, into, []))
     snapshot.read(to_read)
     for holder, mapping in zip(to_map, snapshot.map(to_map, verify), strict=True):
-        tie = ties[holder]
-        if len(tie) == 1:  # The usual case, in which this loop is most of the time.
-            chosen = choose(framework, (info := tie[0]).kind)
-            tensors[info.name] = chosen.dress(chosen.wrap(mapping, info, saved_strides(info)), info)
+        _name(_wrap(mapping, ties[holder], framework), ties[holder], framework, tensors)
+    return tensors
+
+
+def map_tensors(
+    snapshot: _core.Snapshot, tree: _core.Tree, framework: FrameworkName, verify: bool
+) -> dict[str, Any]:
+    """As `load_tensors` with `mmap`, for all of a tree.
+
+    A model repeats a few forms many times. A TensorInfo for each tensor, and the garbage
+    collector's passes over them, would take longer than the mapping.
+    """
+    forms, tied = tree.forms()
+    others = [TensorInfo._make(fields) for fields in tied]
+    to_map: list[tuple[TensorInfo, list[str]]] = []
+    for fields, names in forms:
+        if _can_be_mapped(form := TensorInfo._make(fields)):
+            to_map.append((form, names))
         else:
-            _name(_wrap(mapping, tie, framework), tie, framework, tensors)
+            others += (form._replace(name=name, tied_to=name) for name in names)
+
+    tensors = load_tensors(snapshot, others, framework, True, verify)
+    mappings = iter(snapshot.map([name for _, names in to_map for name in names], verify))
+    for form, names in to_map:
+        chosen, strides = choose(framework, form.kind), saved_strides(form)
+        for name in names:
+            tensors[name] = chosen.dress(chosen.wrap(next(mappings), form, strides), form)
     return tensors

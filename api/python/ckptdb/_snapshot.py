@@ -11,7 +11,7 @@ from ._arguments import Globs, globs, ref_text
 from ._errors import InvalidArgumentError, NotFoundError
 from ._frameworks import FrameworkName
 from ._layout import TensorInfo
-from ._loader import load_tensors
+from ._loader import load_tensors, map_tensors
 from ._records import LoadStatus, Ref, SnapshotDiff, SnapshotInfo
 from ._stored_tensor import StoredTensor
 
@@ -86,8 +86,11 @@ class Snapshot:
         """
         native = self._open()
         tree = native.tree(root, globs(include))
-        infos = map(TensorInfo._make, tree.tensors())
-        tensors = load_tensors(native, infos, self._framework, bool(mmap), bool(verify))
+        if mmap:
+            tensors = map_tensors(native, tree, self._framework, bool(verify))
+        else:
+            infos = map(TensorInfo._make, tree.tensors())
+            tensors = load_tensors(native, infos, self._framework, mmap=False, verify=False)
         return tree.build(tensors, functools.partial(_tags.decode, self._framework))
 
     def load_into(

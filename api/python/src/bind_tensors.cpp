@@ -58,6 +58,7 @@ void bind_tensors(nb::module_& module) {
   nb::class_<Value>(module, "Tree")
       .def_static("of", to_value, "state"_a.none(), "adapt"_a)
       .def("tensors", tensors_in)
+      .def("forms", forms_in)
       .def("keys", keys_in)
       .def("children", children_in)
       .def("build", from_value);

@@ -1,5 +1,7 @@
 #include "from_value.hpp"
 
+#include <map>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -15,10 +17,12 @@ const List* items_of(const Value& node) {
   return tuple != nullptr ? &tuple->items : node.get_if<List>();
 }
 
-void collect(const Value& node, std::unordered_set<const TensorInfo*>& seen, nb::list& tensors) {
+using Tensors = std::vector<const TensorInfo*>;
+
+void collect(const Value& node, std::unordered_set<const TensorInfo*>& seen, Tensors& tensors) {
   if (const auto* tensor = node.get_if<TensorInfo>()) {
     if (seen.insert(tensor).second) {
-      tensors.append(from_info(*tensor));
+      tensors.push_back(tensor);
     }
   } else if (const auto* tagged = node.get_if<Tagged>()) {
     collect(tagged->content, seen, tensors);
@@ -31,6 +35,13 @@ void collect(const Value& node, std::unordered_set<const TensorInfo*>& seen, nb:
       collect(item, seen, tensors);
     }
   }
+}
+
+Tensors each_tensor_once(const Value& tree) {
+  std::unordered_set<const TensorInfo*> seen;
+  Tensors tensors;
+  collect(tree, seen, tensors);
+  return tensors;
 }
 
 /// Null for anything else.
@@ -128,10 +139,43 @@ class Builder {
 }  // namespace
 
 nb::list tensors_in(const Value& tree) {
-  std::unordered_set<const TensorInfo*> seen;
   nb::list tensors;
-  collect(tree, seen, tensors);
+  for (const TensorInfo* tensor : each_tensor_once(tree)) {
+    tensors.append(from_info(*tensor));
+  }
   return tensors;
+}
+
+nb::tuple forms_in(const Value& tree) {
+  const Tensors tensors = each_tensor_once(tree);
+  std::unordered_set<std::string_view> shared;
+  for (const TensorInfo* tensor : tensors) {
+    if (tensor->tied_to != tensor->name) {
+      shared.insert(tensor->tied_to);
+    }
+  }
+
+  struct Form {
+    const Properties* attributes = nullptr;
+    nb::list names;
+  };
+  // Attributes have no order, so only the latest of each key is compared.
+  std::map<std::tuple<const DType&, const Shape&, const std::string&>, Form> latest;
+  nb::list forms;
+  nb::list tied;
+  for (const TensorInfo* tensor : tensors) {
+    if (shared.contains(tensor->tied_to)) {
+      tied.append(from_info(*tensor));
+      continue;
+    }
+    Form& form = latest[{tensor->dtype, tensor->shape, tensor->kind}];
+    if (form.attributes == nullptr || *form.attributes != tensor->attributes) {
+      form = {&tensor->attributes, nb::list()};
+      forms.append(nb::make_tuple(from_info(*tensor), form.names));
+    }
+    form.names.append(from_text(tensor->name));
+  }
+  return nb::make_tuple(forms, tied);
 }
 
 nb::list keys_in(const Value& tree) {

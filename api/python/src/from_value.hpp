@@ -7,6 +7,10 @@ namespace ckptdb::python {
 /// The TensorInfo of each tensor in a tree from Snapshot::tree(), once.
 [[nodiscard]] nb::list tensors_in(const Value& tree);
 
+/// The same tensors, as two lists. The first pairs a TensorInfo with the names of tensors that are
+/// like it in all else and tied to none. The second has the TensorInfo of each tied one.
+[[nodiscard]] nb::tuple forms_in(const Value& tree);
+
 /// If that tree is a dict under any tags, its keys: strings as they are, and others by name.
 [[nodiscard]] nb::list keys_in(const Value& tree);
 
