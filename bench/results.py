@@ -1,6 +1,7 @@
 """Keeps the outcome of each race, and gives them all as one table and one chart."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +37,7 @@ def read(path: Path) -> list[Result]:
     rows = []
     for title in dict.fromkeys(result.title for result in latest.values()):
         races = [result for result in latest.values() if result.title == title]
-        closest = min(races, key=lambda result: min(result.peers.values(), default=0))
+        closest = min(races, key=lambda result: min(result.peers.values(), default=math.inf))
         rows.append(
             closest._replace(
                 peers={name: ratio for race in races for name, ratio in race.peers.items()},

@@ -96,8 +96,12 @@ def large_state(folder: Path, rounds: int) -> None:
     one = states.training_state()
     state = {f"{copy}.{name}": one[name] + copy / 1000 for copy in range(8) for name in one}
     del one
-    everyone = [_Latest(folder), _InParts(folder, state, 8), Safetensors(folder), Ztensor(folder)]
-    _race_at_size("12 GB", everyone, state, max(3, rounds // 2), cold=True)
+    # One at a time, since together they would need 60 GB of disk.
+    for other in (_InParts(folder, state, 8), Safetensors(folder), Ztensor(folder)):
+        ours = _Latest(folder)
+        _race_at_size("12 GB", [ours, other], state, max(3, rounds // 2), cold=True)
+        ours.remove()
+        other.remove()
 
 
 def many_tensors(folder: Path, rounds: int) -> None:
