@@ -69,7 +69,10 @@ void Base::learn(const PinnedSnapshot& parent, const std::set<SegmentId>& lost) 
     }
   }
   for (const TensorTable* table : {&manifest.tensors(), &manifest.attachments()}) {
-    for (const TensorRecord* record : table->all()) {
+    const std::vector<const TensorRecord*> records = table->all();
+    holders_.reserve(holders_.size() + records.size());
+    tables_.reserve(tables_.size() + records.size());
+    for (const TensorRecord* record : records) {
       holders_.emplace(record->info.name, &table->holder_of(*record));
       for (const Box& box : record->boxes) {
         for (std::uint64_t at = 0; at < box.tables.size(); ++at) {

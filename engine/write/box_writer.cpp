@@ -16,7 +16,7 @@ WrittenBoxes write_boxes(std::span<const BoxToWrite> boxes, Lease& lease,
       job_bytes.push_back(jobs.emplace_back(TableJob{&target, table}).cost());
     }
   }
-  Ledger ledger;
+  Ledger ledger(jobs.size());
   Lanes lanes(lease);
   SegmentFiles files(settings.store.layout, SegmentFiles::Pattern::Scattered);
   Workers workers(settings.store.options.threads, settings.progress);

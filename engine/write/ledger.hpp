@@ -25,6 +25,8 @@ struct WrittenBoxes {
 /// What the workers of one commit share: which tables are equal, and what all of them need.
 class Ledger {
  public:
+  explicit Ledger(std::size_t expected_tables) : claimed_(expected_tables) {}
+
   /// Whether `table` is the first with this content. If not, it will become a copy of the first.
   [[nodiscard]] bool claim(const Content& content, PageTable& table);
 

@@ -25,6 +25,9 @@ class NewTable {
   [[nodiscard]] std::span<const TensorRecord> sorted();
 
  private:
+  /// Where each record would be in order of name.
+  [[nodiscard]] std::vector<std::size_t> positions_by_name() const;
+
   std::vector<const void*> nodes_;
   std::vector<TensorRecord> records_;
 };
