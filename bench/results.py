@@ -89,7 +89,7 @@ def draw(rows: list[Result], path: Path) -> None:
         axes.annotate(
             label, (max(ratio, 1), height), (4, 0), textcoords="offset points", va="center"
         )
-    ticks = [0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200]
+    ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200]
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     axes.set_yticks(range(len(rows)), [row.title for row in rows])
