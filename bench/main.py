@@ -68,7 +68,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
     parser.add_argument("--rounds", type=int, default=5, help="for the slowest workloads")
     parser.add_argument(
-        "--folder", type=Path, default=Path.cwd(), help="on the disk to measure; needs 40 GB"
+        "--folder", type=Path, default=Path.cwd(), help="on the disk to measure; needs 45 GB"
     )
     parser.add_argument(
         "--results", type=Path, help="a file that gathers results over several runs"

@@ -107,12 +107,12 @@ def large_state(folder: Path, rounds: int) -> None:
 def many_tensors(folder: Path, rounds: int) -> None:
     state = states.many_tensors()
     everyone = [_Latest(folder), _InParts(folder, state, 10), Safetensors(folder), Ztensor(folder)]
-    _race_at_size("100,000 tensors", everyone, state, rounds, cold=False)
+    _race_at_size("100,000 tensors", everyone, state, 3 * rounds, cold=False)
     race(
         "Map 100,000 tensors",
         everyone,
         lambda contender: contender.map_all(),
-        rounds=rounds,
+        rounds=5 * rounds,
         before=lambda _: gc.collect(),
     )
 
