@@ -186,6 +186,16 @@ def test_tensors_of_one_shape_keep_what_tells_them_apart(round_trip, mmap):
             assert (found.stride(), found.requires_grad) == (saved.stride(), saved.requires_grad)
 
 
+def test_tied_and_untied_tensors_count_towards_one_private_memory_limit(tmp_path):
+    store = ckptdb.open(tmp_path / "store", "a", private_memory_limit=3 << 20)
+    tied, untied = (torch.randn(1 << 20).bfloat16() for _ in range(2))
+    store.save({"tied": [tied, tied], "untied": untied}, encoding="packed")
+    assert_same(store.load(root="tied", mmap=True), [tied, tied])
+    assert_same(store.load(root="untied", mmap=True), untied)
+    with pytest.raises(ckptdb.InvalidArgumentError, match="private_memory_limit"):
+        store.load(mmap=True)
+
+
 @both_ways
 def test_a_tie_is_stored_once_and_returns_but_an_equal_tensor_stays_apart(store, mmap):
     weight = torch.randn(1000, 300)

@@ -67,8 +67,9 @@ def load_tensors(
     framework: FrameworkName,
     mmap: bool,
     verify: bool,
+    forms_to_map: Sequence[tuple[TensorInfo, list[str]]] = (),
 ) -> dict[str, Any]:
-    """Each of these tensors, by name."""
+    """Each of these tensors by name, and a mapping for each untied name that goes with a form."""
     # A tie is the names that share one piece of memory. Most have it to themselves.
     ties: defaultdict[str, list[TensorInfo]] = defaultdict(list)
     for info in infos:
@@ -87,8 +88,16 @@ def load_tensors(
             into = destination(first, first.shape, address, saved_strides(first))
             to_read.append((holder, into, []))
     snapshot.read(to_read)
-    for holder, mapping in zip(to_map, snapshot.map(to_map, verify), strict=True):
-        _name(_wrap(mapping, ties[holder], framework), ties[holder], framework, tensors)
+
+    # One call, since `private_memory_limit` bounds each.
+    untied = [name for _, names in forms_to_map for name in names]
+    mappings = iter(snapshot.map(to_map + untied, verify))
+    for holder in to_map:
+        _name(_wrap(next(mappings), ties[holder], framework), ties[holder], framework, tensors)
+    for form, names in forms_to_map:
+        chosen, strides = choose(framework, form.kind), saved_strides(form)
+        for name in names:
+            tensors[name] = chosen.dress(chosen.wrap(next(mappings), form, strides), form)
     return tensors
 
 
@@ -108,11 +117,4 @@ def map_tensors(
             to_map.append((form, names))
         else:
             others += (form._replace(name=name, tied_to=name) for name in names)
-
-    tensors = load_tensors(snapshot, others, framework, True, verify)
-    mappings = iter(snapshot.map([name for _, names in to_map for name in names], verify))
-    for form, names in to_map:
-        chosen, strides = choose(framework, form.kind), saved_strides(form)
-        for name in names:
-            tensors[name] = chosen.dress(chosen.wrap(next(mappings), form, strides), form)
-    return tensors
+    return load_tensors(snapshot, others, framework, True, verify, to_map)
