@@ -126,8 +126,9 @@ def edit(folder: Path, rounds: int) -> None:
             states.change_rows(state["table"], 100)
             contender.save(state)
 
+    title = "Change 100 rows of a 4 GiB table"
     race(
-        "Change 100 rows of a 4 GiB table",
+        title,
         [ours, uncached, Safetensors(folder)],
         change_and_commit,
         rounds=2 * rounds,
@@ -135,6 +136,8 @@ def edit(folder: Path, rounds: int) -> None:
     )
     most = max(info.bytes_written for info in ckptdb.open(ours.folder).snapshots()[1:])
     print(f"\nckptdb wrote at most {most / 1024:.0f} KiB. Its time includes opening and mapping.")
+    uncached.remove()
+    race(title, [ours, Moonclip(folder)], change_and_commit, rounds=4, before=before)
 
 
 def _fine_tune(folder: Path, rounds: int, rate: float) -> None:

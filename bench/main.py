@@ -39,6 +39,7 @@ WORKLOADS = {
     "coordinator": distributed.coordinator,
     "large-state": scale.large_state,
     "many-tensors": scale.many_tensors,
+    "many-tensors-apart": scale.many_tensors_apart,
     "long-history": scale.long_history,
     "retention": scale.retention,
     "memory": memory.memory,

@@ -31,7 +31,7 @@ def record(result: Result) -> None:
 def read(path: Path) -> list[Result]:
     """Races of one title make one row, with ckptdb's time against its fastest peer."""
     latest = {
-        (result.title, *sorted(result.peers)): result
+        (result.title, *sorted(result.peers), *result.failed): result
         for result in (Result(*json.loads(line)) for line in path.read_text().splitlines())
     }
     rows = []

@@ -3,14 +3,15 @@
 import gc
 import itertools
 import os
+import tempfile
 from pathlib import Path
 
 import states
 import torch
-from contenders import ROWS, Ckptdb, Contender, Safetensors, Ztensor
+from contenders import ALL, ROWS, Ckptdb, Contender, Dcp, Safetensors, TorchSave, Ztensor
 from speed import require_equal
 from states import State
-from timing import race, settle
+from timing import in_new_process, race, settle
 
 import ckptdb
 
@@ -96,25 +97,43 @@ def large_state(folder: Path, rounds: int) -> None:
     one = states.training_state()
     state = {f"{copy}.{name}": one[name] + copy / 1000 for copy in range(8) for name in one}
     del one
-    # One at a time, since together they would need 60 GB of disk.
-    for other in (_InParts(folder, state, 8), Safetensors(folder), Ztensor(folder)):
+    # The other peers restore by way of a second copy, for which there is no memory.
+    peers = [kind(folder) for kind in (Safetensors, Ztensor, TorchSave, Dcp)]
+    for other in (_InParts(folder, state, 8), *peers):  # One at a time, to spare the disk.
         ours = _Latest(folder)
         _race_at_size("12 GB", [ours, other], state, max(3, rounds // 2), cold=True)
         ours.remove()
         other.remove()
 
 
+def _race_with_many(everyone: list[Contender], state: State, rounds: int) -> None:
+    _race_at_size("100,000 tensors", everyone, state, rounds, cold=False)
+    if type(everyone[-1]).map_all is not Contender.map_all:
+        race(
+            "Map 100,000 tensors",
+            everyone,
+            lambda contender: contender.map_all(),
+            rounds=rounds * 5 // 3,
+            before=lambda _: gc.collect(),
+        )
+
+
 def many_tensors(folder: Path, rounds: int) -> None:
     state = states.many_tensors()
     everyone = [_Latest(folder), _InParts(folder, state, 10), Safetensors(folder), Ztensor(folder)]
-    _race_at_size("100,000 tensors", everyone, state, 3 * rounds, cold=False)
-    race(
-        "Map 100,000 tensors",
-        everyone,
-        lambda contender: contender.map_all(),
-        rounds=5 * rounds,
-        before=lambda _: gc.collect(),
-    )
+    _race_with_many(everyone, state, 3 * rounds)
+
+
+def _race_alone_with_many(folder: Path, peer: type[Contender]) -> None:
+    _race_with_many([_Latest(folder), peer(folder)], states.many_tensors(), 2)
+
+
+def many_tensors_apart(folder: Path, rounds: int) -> None:
+    """The peers that take up to minutes for one round, or hold gigabytes."""
+    for peer in ALL:
+        if peer.is_peer and peer not in (Safetensors, Ztensor):
+            with tempfile.TemporaryDirectory(dir=folder) as own:
+                in_new_process(_race_alone_with_many, Path(own), peer)
 
 
 class _Young(Ckptdb):

@@ -121,7 +121,6 @@ def _race_for_rows(
 def rows(folder: Path, rounds: int) -> None:
     kinds = _able_to("read_rows")
     _race_for_rows(folder / "few", 10 * rounds, states.training_state(), "model.wte.weight", kinds)
-    kinds.remove(contenders.TorchSave)  # It takes many seconds to open so many.
     _race_for_rows(folder / "many", rounds, states.many_tensors(), "experts.54321.weight", kinds)
 
 
