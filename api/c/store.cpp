@@ -48,7 +48,8 @@ ckptdb_status ckptdb_store_save_from(const ckptdb_store* store, const ckptdb_sna
     const ckptdb::SaveOptions options{
         .step = from.info().step,
         .properties = (properties != nullptr ? *properties : source->properties).values,
-        .attachments = ckptdb::formats::carried_attachments(from)};
+        .attachments = ckptdb::formats::carried_attachments(from),
+        .drop_attachments = {"*"}};
     const ckptdb::Value tree =
         without != nullptr ? ckptdb::formats::tree_without(from, without) : from.tree();
     give_id(required(store, "store")

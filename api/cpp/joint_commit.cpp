@@ -2,6 +2,7 @@
 
 #include "core/fail.hpp"
 #include "joint/joint_save.hpp"
+#include "joint/part.hpp"
 
 namespace ckptdb {
 
@@ -25,5 +26,7 @@ void JointCommit::check_running() const {
     engine::fail(ErrorCode::InvalidArgument, "the commit has ended");
   }
 }
+
+Bytes digest_of(const Tensor& tensor) { return engine::digest_of_bytes(tensor); }
 
 }  // namespace ckptdb

@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/select.hpp"
+#include "maintenance/linked_store.hpp"
 #include "read/diff.hpp"
 #include "read/load_into.hpp"
 #include "read/mapped_tensor.hpp"
@@ -122,6 +123,10 @@ std::uint64_t Snapshot::attachment_size(std::string_view name) const {
 
 void Snapshot::stream_attachment(std::string_view name, const Sink& sink) const {
   engine::stream_tensor(*pinned_, pinned_->attachment(name), sink);
+}
+
+void Snapshot::link_to(const std::filesystem::path& folder) const {
+  engine::link_snapshot(*pinned_, folder);
 }
 
 }  // namespace ckptdb

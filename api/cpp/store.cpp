@@ -4,6 +4,7 @@
 #include "index/lookup.hpp"
 #include "index/open.hpp"
 #include "index/refs.hpp"
+#include "index/store_lock.hpp"
 #include "index/wait.hpp"
 #include "joint/joint_save.hpp"
 #include "joint/part.hpp"
@@ -40,6 +41,12 @@ SnapshotInfo Store::save(const Value& state, const SaveOptions& options) const {
   folder_->check_writable();
   engine::clean_up_if_due(settled());  // First, since this save may need the space.
   return engine::Save(state, options).commit(*folder_);
+}
+
+Snapshot Store::save_and_open(const Value& state, const SaveOptions& options) const {
+  folder_->check_writable();
+  engine::clean_up_if_due(settled());
+  return Snapshot(engine::Save(state, options).commit_and_pin(*folder_));
 }
 
 PendingSave Store::save_async(const Value& state, const SaveOptions& options,
@@ -93,6 +100,11 @@ void Store::untag(const std::string& name) const {
 
 void Store::branch(const std::string& name, const Ref& ref, bool force) const {
   engine::set_ref(settled(), RefKind::Branch, name, ref, force);
+}
+
+BranchLock Store::lock_branch(const std::string& name) const {
+  return BranchLock(
+      std::make_shared<const engine::StoreLock>(engine::StoreLock::for_branch(*folder_, name)));
 }
 
 std::map<std::string, SnapshotId> Store::branches() const {

@@ -11,6 +11,7 @@
 #include "common/blob.hpp"
 #include "common/carry.hpp"
 #include "common/nodes.hpp"
+#include "common/run_record.hpp"
 #include "huggingface/converter.hpp"
 #include "ort/converter.hpp"
 #include "paddle/converter.hpp"
@@ -149,6 +150,7 @@ SnapshotInfo save_checkpoint(const Store& store, const Path& source, Checkpoint 
   Attachments attachments = save.attachments.value_or(Attachments());
   attachments.merge(checkpoint.attachments);
   save.attachments = std::move(attachments);
+  save.drop_attachments = {"*"};  // The parent's files describe another model.
   return store.save(checkpoint.state, save);
 }
 
@@ -182,6 +184,7 @@ std::string export_file(const Snapshot& snapshot, const Path& destination,
                                   !absolute.has_filename() || fs::is_directory(absolute)};
     const Converter& converter =
         options.format ? converter_named(*options.format) : converter_for(to);
+    formats::check_equal_on_all_ranks(snapshot, options);
     converter.write(snapshot, to, options);
     return std::string(converter.name);
   });

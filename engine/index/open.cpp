@@ -93,7 +93,8 @@ void create(const StoreFolder& store) {
   try_rebuild_index(store, FileHistory(store, empty));
 }
 
-/// Absolute, so that a store stays put when the process changes its folder.
+}  // namespace
+
 Layout layout_at(const Path& path) {
   if (path.has_parent_path() && path.begin()->native().ends_with(':')) {
     fail(ErrorCode::InvalidArgument,
@@ -107,8 +108,6 @@ Layout layout_at(const Path& path) {
   }
   return Layout(absolute.has_filename() ? absolute : absolute.parent_path());
 }
-
-}  // namespace
 
 StoreFolder locate_store(const Path& path, OpenOptions options) {
   StoreFolder store{.layout = layout_at(path), .options = std::move(options)};

@@ -4,6 +4,9 @@
 
 namespace ckptdb::engine {
 
+/// Absolute, so that a store stays put when the process changes its folder. Refuses a URL.
+[[nodiscard]] Layout layout_at(const Path& path);
+
 /// Finds the store at `path`, however damaged, and reads none of it. Throws if there is none.
 [[nodiscard]] StoreFolder locate_store(const Path& path, OpenOptions options);
 

@@ -5,6 +5,8 @@
 #include <chrono>
 #include <thread>
 
+#include "codec/bytes.hpp"
+#include "codec/hash.hpp"
 #include "core/fail.hpp"
 
 namespace ckptdb::engine {
@@ -16,6 +18,8 @@ constexpr std::uint64_t kTurnstileByte = 0;
 constexpr std::uint64_t kStoreByte = 1;
 constexpr std::uint64_t kRewriteByte = 2;
 constexpr std::uint64_t kGarbageByte = 3;
+/// A branch's byte is this plus the hash of its name, modulo this.
+constexpr std::uint64_t kFirstBranchByte = std::uint64_t{1} << 61U;
 constexpr std::chrono::seconds kReaderPatience{2};
 
 // The kernel has no lock with a time limit, so this polls.
@@ -99,6 +103,19 @@ StoreLock StoreLock::for_garbage(const StoreFolder& store, LockMode mode) {
   if (!wait_for_byte(file, kGarbageByte, mode, Clock::now() + store.options.lock_timeout,
                      store.options)) {
     give_up(store);
+  }
+  return StoreLock(std::move(file));
+}
+
+StoreLock StoreLock::for_branch(const StoreFolder& store, std::string_view branch) {
+  store.check_writable();
+  UninheritedFile file = open_or_create(store.layout.lock());
+  const std::uint64_t byte = kFirstBranchByte + hash_of(bytes_of(branch)).low % kFirstBranchByte;
+  if (!file->try_lock(byte, LockMode::Exclusive)) {
+    fail(
+        ErrorCode::Conflict,
+        "another job is saving to the branch {} of {}; stop it, or choose another branch or folder",
+        cite(branch), cite(store.layout.root().native()));
   }
   return StoreLock(std::move(file));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string_view>
 #include <utility>
 
 #include "index/store_folder.hpp"
@@ -28,6 +29,10 @@ class StoreLock {
   /// a segment that was garbage, exclusively. It comes before the store's lock, and waits as that
   /// does.
   [[nodiscard]] static StoreLock for_garbage(const StoreFolder& store, LockMode mode);
+
+  /// Nor is this: a lock on one branch's name, of which only other such locks take notice. Throws
+  /// Conflict if it is held.
+  [[nodiscard]] static StoreLock for_branch(const StoreFolder& store, std::string_view branch);
 
  private:
   explicit StoreLock(UninheritedFile file) : file_(std::move(file)) {}

@@ -92,6 +92,8 @@ void File::close() noexcept {
 
 std::uint64_t File::size() const { return static_cast<std::uint64_t>(status_of(*this).st_size); }
 
+std::uint64_t File::link_count() const { return status_of(*this).st_nlink; }
+
 bool File::still_has_its_name() const {
   const struct stat opened = status_of(*this);
   struct stat named {};

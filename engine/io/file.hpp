@@ -36,6 +36,9 @@ class File {
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] std::uint64_t size() const;
 
+  /// How many names it has, in any folder.
+  [[nodiscard]] std::uint64_t link_count() const;
+
   /// Whether path() still leads to this file.
   [[nodiscard]] bool still_has_its_name() const;
 

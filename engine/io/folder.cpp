@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <system_error>
 
+#include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "io/kernel.hpp"
 #include "io/retry.hpp"
@@ -119,6 +120,29 @@ void rename_without_replacing(const Path& from, const Path& to) {
     throw Error("rename a file to", to, EEXIST);
   }
   rename_over(from, to);
+}
+
+bool try_exchange(const Path& first, const Path& second) {
+  if (rename_with(first, second, RENAME_EXCHANGE) == 0) {
+    return true;
+  }
+  if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP) {
+    throw Error("replace", second, errno);
+  }
+  return false;
+}
+
+void link_or_copy(const File& file, const Path& to) {
+  // File systems refuse links with many errors. One that also stops a copy is reported by the copy.
+  if (uninterrupted([&] { return kernel().link(file.path().c_str(), to.c_str()); }) == 0) {
+    return;
+  }
+  constexpr std::uint64_t kPieceBytes = 4 * kMiB;
+  const File copy = File::open(to, File::Access::Create);
+  for (std::uint64_t offset = 0, size = file.size(); offset < size; offset += kPieceBytes) {
+    copy.write(offset, file.read_bytes(offset, std::min(kPieceBytes, size - offset)));
+  }
+  copy.sync();
 }
 
 void remove_file(const Path& path) {

@@ -40,6 +40,12 @@ void rename_over(const Path& from, const Path& to);
 /// Fails with EEXIST if `to` exists.
 void rename_without_replacing(const Path& from, const Path& to);
 
+/// Gives each the other's name, atomically. Returns false if the file system cannot.
+[[nodiscard]] bool try_exchange(const Path& first, const Path& second);
+
+/// Gives a file that never changes a second name, or where that is refused, writes a synced copy.
+void link_or_copy(const File& file, const Path& to);
+
 /// Succeeds if the file is missing already.
 void remove_file(const Path& path);
 

@@ -37,6 +37,10 @@ int Kernel::rename(const char* from, const char* to, unsigned flags) {
   return ::renameat2(AT_FDCWD, from, AT_FDCWD, to, flags);
 }
 
+int Kernel::link(const char* from, const char* to) {
+  return ::linkat(AT_FDCWD, from, AT_FDCWD, to, AT_SYMLINK_FOLLOW);
+}
+
 int Kernel::unlink(const char* path) { return ::unlink(path); }
 
 int Kernel::make_folder(const char* path) { return ::mkdir(path, 0777); }

@@ -24,6 +24,7 @@ class Kernel {
   virtual int sync_file(int descriptor);
   virtual int sync_folder(int descriptor);
   virtual int rename(const char* from, const char* to, unsigned flags);
+  virtual int link(const char* from, const char* to);
   virtual int unlink(const char* path);
   virtual int make_folder(const char* path);
   /// `command` is F_OFD_SETLK or F_OFD_GETLK.

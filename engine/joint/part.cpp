@@ -1,9 +1,13 @@
 #include "joint/part.hpp"
 
+#include <algorithm>
+
 #include "core/fail.hpp"
+#include "core/shape.hpp"
 #include "core/tree.hpp"
 #include "joint/messages.hpp"
 #include "write/box_writer.hpp"
+#include "write/gather.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -53,6 +57,26 @@ Bytes write_part(const StoreFolder& store, ByteView encoded_ticket,
   receipt.written = write_boxes(boxes, lease, {store, base, !ticket.full, progress});
   lease.keep_segments();
   return receipt.encode();
+}
+
+Bytes digest_of_bytes(const Tensor& tensor) {
+  constexpr std::uint64_t kPieceItems = 65536;
+  const std::uint64_t size = byte_size(tensor.dtype, tensor.shape);
+  const std::uint64_t piece_size = std::min(size, kPieceItems * item_size(tensor.dtype));
+  const std::optional<ByteView> plain = plain_bytes(tensor);
+  Bytes gathered(plain ? 0 : piece_size);
+  ByteWriter hashes;
+  for (std::uint64_t offset = 0; offset < size; offset += piece_size) {
+    const std::uint64_t length = std::min(piece_size, size - offset);
+    if (!plain) {
+      gather(tensor, offset, std::span(gathered).first(length));
+    }
+    hashes.fixed(
+        hash_of(plain ? plain->subspan(offset, length) : ByteView(gathered).first(length)));
+  }
+  ByteWriter digest;
+  digest.fixed(hash_of(hashes.bytes()));
+  return digest.take();
 }
 
 }  // namespace ckptdb::engine

@@ -12,4 +12,7 @@ namespace ckptdb::engine {
 [[nodiscard]] Bytes write_part(const StoreFolder& store, ByteView ticket,
                                std::span<const TensorPart> parts, const Progress& progress);
 
+/// As ckptdb::digest_of().
+[[nodiscard]] Bytes digest_of_bytes(const Tensor& tensor);
+
 }  // namespace ckptdb::engine

@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "index/update.hpp"
 #include "maintenance/clean_up.hpp"
+#include "maintenance/linked_store.hpp"
 #include "maintenance/recorded_damage.hpp"
 #include "maintenance/retention.hpp"
 
@@ -11,6 +12,20 @@ namespace {
 
 using Choose = std::function<std::vector<SnapshotId>(const FileHistory&)>;
 
+/// For each branch whose head has been removed.
+void move_branches_back(const History& before, Catalog& after) {
+  for (const auto& [name, target] : before.refs()) {
+    if (!after.snapshots.contains(target.snapshot) && before.find_snapshot(target.snapshot)) {
+      after.refs.erase(name);
+      for (const SnapshotInfo& info : before.described(name)) {
+        if (after.snapshots.contains(info.id)) {
+          after.refs[name] = {RefKind::Branch, info.id};
+        }
+      }
+    }
+  }
+}
+
 std::vector<SnapshotId> remove_chosen(const StoreFolder& store, const Choose& choose) {
   std::vector<SnapshotId> ids;
   Update(store).amend([&](const FileHistory& before, Catalog& after) {
@@ -18,6 +33,7 @@ std::vector<SnapshotId> remove_chosen(const StoreFolder& store, const Choose& ch
     for (const SnapshotId id : ids) {
       after.snapshots.erase(id);
     }
+    move_branches_back(before, after);
     if (!ids.empty()) {
       request_clean_up(store.layout);
     }
@@ -36,9 +52,14 @@ std::vector<SnapshotId> remove_chosen(const StoreFolder& store, const Choose& ch
 std::vector<SnapshotId> prune(const StoreFolder& store, const PruneOptions& options) {
   check_rules(options);
   const Choose choose = [&](const FileHistory& history) {
-    return unretained(history, options, [&](SnapshotId id) {
+    std::vector<SnapshotId> ids = unretained(history, options, [&](SnapshotId id) {
       return has_recorded_damage(store, history.catalog(), id);
     });
+    std::erase_if(ids, [&](SnapshotId id) {
+      return options.keep_linked &&
+             is_linked_or_open(store, {id, history.catalog().snapshots.at(id).generation});
+    });
+    return ids;
   };
   if (!options.dry_run) {
     return remove_chosen(store, choose);

@@ -65,7 +65,7 @@ void apply_rules(const Line& line, const PruneOptions& options, const IsDamaged&
 }  // namespace
 
 void check_rules(const PruneOptions& options) {
-  if (!options.keep_last && !options.keep_every && !options.keep_best) {
+  if (!options.keep_last && !options.keep_every && !options.keep_best && !options.keep_linked) {
     fail(ErrorCode::InvalidArgument, "prune needs a rule: keep_last, keep_every or keep_best");
   }
   if (options.keep_every.value_or(1) < 1 || (options.keep_best && options.keep_best->count < 1)) {
@@ -82,8 +82,10 @@ std::vector<SnapshotId> unretained(const History& history, const PruneOptions& o
     lines[info.branch].push_back(std::move(info));
   }
   std::set<SnapshotId> kept(options.keep.begin(), options.keep.end());
-  for (const auto& ref : history.refs()) {
-    kept.insert(ref.second.snapshot);
+  for (const auto& [name, target] : history.refs()) {
+    if (!options.prune_head || name != options.branch) {
+      kept.insert(target.snapshot);
+    }
   }
   std::vector<SnapshotId> removed;
   for (const auto& line : lines) {

@@ -86,7 +86,8 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
   if (matched.empty() && status.unexpected.empty()) {
     (void)select(snapshot.manifest().read_tree(), {.root = options.root});  // Names a wrong root.
   }
-  if (options.strict) {
+  // Even a lenient load that fills nothing has a wrong root or prefix.
+  if (options.strict || (matched.empty() && !targets.empty())) {
     check_all_matched(snapshot, status);
   }
   plan.run(options.progress);

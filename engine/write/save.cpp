@@ -1,5 +1,7 @@
 #include "write/save.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <memory>
 #include <utility>
 
@@ -16,9 +18,28 @@
 namespace ckptdb::engine {
 namespace {
 
-Attachments intact_attachments(const PinnedSnapshot& parent) {
+/// Whether one of `files` has this name, lies below it, or has the name of a folder above it.
+bool is_displaced(const std::string& name, const Attachments& files) {
+  for (Path path = name; path.has_relative_path(); path = path.parent_path()) {
+    if (files.contains(path.native())) {
+      return true;
+    }
+  }
+  const auto below = files.lower_bound(name + "/");
+  return below != files.end() && below->first.starts_with(name + "/");
+}
+
+Attachments attachments_to_carry(const PinnedSnapshot& parent, const SaveOptions& options) {
+  if (options.attachments && options.attachments->empty()) {
+    return {};
+  }
   std::vector<const TensorRecord*> records;
   succeeds_undamaged([&] { records = parent.manifest().attachments().all(); });
+  std::erase_if(records, [&](const TensorRecord* record) {
+    const std::string& name = record->info.name;
+    return matches_any(options.drop_attachments, name) ||
+           (options.attachments && is_displaced(name, *options.attachments));
+  });
   Attachments attachments;
   for (const TensorRecord* record : records) {
     const ByteSource read = [&parent, record](std::uint64_t offset, std::span<std::byte> out) {
@@ -116,13 +137,12 @@ SnapshotInfo Save::commit(const StoreFolder& store, const TakeStaged& take_stage
 
 SnapshotInfo Save::commit(const StoreFolder& store, const Parent& parent, Lease& lease,
                           const TakeStaged& take_staged,
-                          const std::function<void()>& before_publishing) {
+                          const std::function<void()>& before_publishing,
+                          std::shared_ptr<const PinnedSnapshot>* pin) {
   std::vector<BoxToWrite> boxes = boxes_;
   const Attachments carried =
-      !attachments_ && parent.snapshot ? intact_attachments(*parent.snapshot) : Attachments();
-  if (!attachments_) {
-    attachments_ = table_of(list_attachments(carried), boxes, elsewhere_);
-  }
+      parent.snapshot ? attachments_to_carry(*parent.snapshot, options_) : Attachments();
+  NewTable carried_table = table_of(list_attachments(carried), boxes, elsewhere_);
   const Base base = boxes.empty() ? Base(options_.encoding) : parent.base_for(options_);
   WrittenBoxes written =
       write_boxes(boxes, lease, {store, base, !options_.full, options_.progress, take_staged});
@@ -130,10 +150,23 @@ SnapshotInfo Save::commit(const StoreFolder& store, const Parent& parent, Lease&
   if (before_publishing) {
     before_publishing();
   }
-  const Draft draft{
-      encode_manifest_body(tree_, tensors_.sorted(), attachments_->sorted(), written.segments),
-      parent.id, written.bytes};
-  return engine::commit(store, lease, draft, options_);
+  std::vector<TensorRecord> attachments;
+  const auto name_of = [](const TensorRecord& record) {
+    return std::string_view(record.info.name);
+  };
+  std::ranges::merge(attachments_.sorted(), carried_table.sorted(), std::back_inserter(attachments),
+                     {}, name_of, name_of);
+  const Draft draft{encode_manifest_body(tree_, tensors_.sorted(), attachments, written.segments),
+                    parent.id, written.bytes};
+  return engine::commit(store, lease, draft, options_, {.pin = pin});
+}
+
+std::shared_ptr<const PinnedSnapshot> Save::commit_and_pin(const StoreFolder& store) {
+  std::shared_ptr<const PinnedSnapshot> snapshot;
+  const Parent parent = Parent::pin(store, options_);
+  Lease lease(store);
+  commit(store, parent, lease, {}, {}, &snapshot);
+  return snapshot;
 }
 
 }  // namespace ckptdb::engine

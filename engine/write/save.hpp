@@ -48,10 +48,14 @@ class Save {
   SnapshotInfo commit(const StoreFolder& store, const TakeStaged& take_staged = {},
                       const std::function<void()>& before_publishing = {});
 
-  /// The same, in a commit that has begun.
+  /// The same, and gives the new snapshot, pinned before anyone could remove it.
+  [[nodiscard]] std::shared_ptr<const PinnedSnapshot> commit_and_pin(const StoreFolder& store);
+
+  /// The same, in a commit that has begun. `pin` is as in Conditions.
   SnapshotInfo commit(const StoreFolder& store, const Parent& parent, Lease& lease,
                       const TakeStaged& take_staged = {},
-                      const std::function<void()>& before_publishing = {});
+                      const std::function<void()>& before_publishing = {},
+                      std::shared_ptr<const PinnedSnapshot>* pin = nullptr);
 
  private:
   Value state_;
@@ -60,7 +64,7 @@ class Save {
   std::vector<BoxToWrite> boxes_;
   NewTable tensors_;
   Bytes tree_;
-  std::optional<NewTable> attachments_;  ///< Until the parent is known, only if they were given.
+  NewTable attachments_{0};  ///< Those that were given.
 };
 
 }  // namespace ckptdb::engine

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "common/nodes.hpp"
+#include "common/run_record.hpp"
 
 namespace ckptdb::formats {
 namespace {
@@ -90,7 +91,14 @@ std::vector<FlatTensor> flatten(const Snapshot& snapshot, const Selection& selec
   const Value tree = snapshot.tree(selection);
   Flattener flattener(selection.root);
   flattener.add(tree, "", "");
-  return flattener.take();
+  std::vector<FlatTensor> tensors = flattener.take();
+  // No state dict has these buffers, so a strict loader would refuse them.
+  const std::vector<std::string> names = recorded_names(snapshot, "non_persistent");
+  const std::unordered_set<std::string> left_out(names.begin(), names.end());
+  std::erase_if(tensors, [&](const FlatTensor& tensor) {
+    return tensor.info.name != selection.root && left_out.contains(tensor.info.name);
+  });
+  return tensors;
 }
 
 }  // namespace ckptdb::formats

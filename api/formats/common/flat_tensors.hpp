@@ -10,14 +10,16 @@ namespace ckptdb::formats {
 struct FlatTensor {
   std::string key;  ///< The keys on its path as they were typed, joined by dots.
   TensorInfo info;
+  /// Its row-major bytes, if it is only a view of the tensor that `info` names.
+  ByteSource view{};
 };
 
 /// What the options select. With no root, that is under "model" if the snapshot has tensors there.
 [[nodiscard]] Selection weights_of(const Snapshot& snapshot, const ExportOptions& options);
 
 /// The selected tensors, for a format that holds nothing but a flat map of them. A tied tensor is
-/// there under each of its names. Throws Unsupported for any other value but none, for a cycle,
-/// and for two paths with one key.
+/// there under each of its names, and a module's non-persistent buffer is left out. Throws
+/// Unsupported for any other value but none, for a cycle, and for two paths with one key.
 [[nodiscard]] std::vector<FlatTensor> flatten(const Snapshot& snapshot, const Selection& selection);
 
 /// A batch norm's statistics are the usual tensors of a state dict that no optimizer has.

@@ -6,8 +6,11 @@
 #include <array>
 #include <optional>
 
+#include "common/blob.hpp"
 #include "common/neighbours.hpp"
+#include "huggingface/config.hpp"
 #include "huggingface/pickled_weights.hpp"
+#include "huggingface/pretrained.hpp"
 #include "safetensors/reader.hpp"
 #include "safetensors/writer.hpp"
 
@@ -17,6 +20,8 @@ namespace {
 namespace fs = std::filesystem;
 using safetensors::WeightsWriter;
 
+constexpr std::string_view kConfig = "config.json";
+constexpr std::string_view kAdapterWeights = "adapter_model.safetensors";
 constexpr std::uint64_t kLargestAttachment = std::uint64_t{64} << 20U;
 
 /// Other copies of the same weights. Exported beside weights that have changed, they would be
@@ -108,34 +113,63 @@ bool suits(const Destination& to) {
 
 /// Each library looks for its weights under a name of its own.
 std::string weights_name(const Snapshot& snapshot, const std::vector<std::string>& attachments) {
-  if (std::ranges::binary_search(attachments, "config.json")) {
-    const Bytes config = snapshot.attachment("config.json");
+  if (std::ranges::binary_search(attachments, kConfig)) {
+    const Bytes config = snapshot.attachment(kConfig);
     const auto mark = std::as_bytes(std::span(std::string_view("\"_diffusers_version\"")));
     return std::search(config.begin(), config.end(), mark.begin(), mark.end()) == config.end()
                ? "model.safetensors"
                : "diffusion_pytorch_model.safetensors";
   }
   return std::ranges::binary_search(attachments, "adapter_config.json")
-             ? "adapter_model.safetensors"
+             ? std::string(kAdapterWeights)
              : "model.safetensors";
 }
 
+/// A Trainer's record is of the whole model, so a choice of tensors goes by their own names.
+std::optional<Pretrained> record_for(const Snapshot& snapshot, const ExportOptions& options) {
+  const bool is_whole = options.root.value_or(std::string(kModelKey)) == kModelKey;
+  return is_whole && options.include.empty() ? recorded_pretrained(snapshot) : std::nullopt;
+}
+
+Pretrained as_it_is_named(const Snapshot& snapshot, const ExportOptions& options) {
+  Pretrained folder{snapshot.attachments(), {}};
+  folder.weights.push_back({weights_name(snapshot, folder.attachments),
+                            flatten(snapshot, weights_of(snapshot, options)),
+                            safetensors::metadata_of(snapshot)});
+  return folder;
+}
+
 void write(const Snapshot& snapshot, const Destination& to, const ExportOptions& options) {
-  const std::vector<std::string> attachments = snapshot.attachments();
-  const WeightsWriter weights(snapshot, options, weights_name(snapshot, attachments),
-                              WeightsWriter::Layout::ShardsIfLarge);
-  for (const std::string& name : weights.file_names()) {
-    if (std::ranges::binary_search(attachments, name)) {
-      refuse(ErrorCode::Unsupported, name, "is both an attachment and the name of the weights");
+  const std::optional<Pretrained> record = record_for(snapshot, options);
+  const Pretrained folder = record ? *record : as_it_is_named(snapshot, options);
+  std::vector<WeightsWriter> writers;
+  for (const auto& [name, tensors, metadata] : folder.weights) {
+    // PEFT reads no shards.
+    const auto layout = Path(name).filename() == kAdapterWeights
+                            ? WeightsWriter::Layout::OneFile
+                            : WeightsWriter::Layout::ShardsIfLarge;
+    writers.emplace_back(snapshot, options, name, layout, tensors, metadata);
+    for (const std::string& file : writers.back().file_names()) {
+      if (std::ranges::count(folder.attachments, file) > 0) {
+        refuse(ErrorCode::Unsupported, file, "is both an attachment and the name of the weights");
+      }
     }
   }
   Staging staging(to.path, Staging::Target::Folder);
-  for (const std::string& name : attachments) {
+  for (const std::string& name : folder.attachments) {
     StreamFile file = staging.create(name);
-    snapshot.stream_attachment(name, [&](std::span<const std::byte> piece) { file.write(piece); });
+    if (name == kConfig && !folder.weights.empty()) {
+      const std::string config(text_in(snapshot.attachment(name)));
+      file.write(with_dtype_of(folder.weights[0].tensors, config, record.has_value()));
+    } else {
+      snapshot.stream_attachment(name,
+                                 [&](std::span<const std::byte> piece) { file.write(piece); });
+    }
     file.sync();
   }
-  weights.write(staging);
+  for (const WeightsWriter& writer : writers) {
+    writer.write(staging);
+  }
   staging.publish();
 }
 

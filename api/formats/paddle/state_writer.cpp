@@ -52,8 +52,8 @@ void write_parameters(const Snapshot& snapshot, const ExportOptions& options, Ou
     return;
   }
   Dict entries;
-  for (const auto& [key, tensor] : flatten(snapshot, selection)) {
-    entries.emplace_back(key, tensor);
+  for (const FlatTensor& tensor : flatten(snapshot, selection)) {
+    entries.emplace_back(tensor.key, tensor.info);
   }
   write_state_dict(std::move(entries), out);
 }

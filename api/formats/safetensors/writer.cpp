@@ -4,12 +4,21 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "common/blob.hpp"
 #include "common/progress_meter.hpp"
 #include "safetensors/header.hpp"
 #include "safetensors/reader.hpp"
 
 namespace ckptdb::formats::safetensors {
 namespace {
+
+/// The largest power of two that divides the size of an item.
+std::uint64_t alignment_of(const FlatTensor& tensor) {
+  const std::uint64_t size = item_size(tensor.info.dtype);
+  return size & -size;
+}
+
+}  // namespace
 
 Metadata metadata_of(const Snapshot& snapshot) {
   Metadata metadata{{"format", "pt"}};  // transformers refuses a file that names no format.
@@ -22,19 +31,17 @@ Metadata metadata_of(const Snapshot& snapshot) {
   return metadata;
 }
 
-/// The largest power of two that divides the size of an item.
-std::uint64_t alignment_of(const FlatTensor& tensor) {
-  const std::uint64_t size = item_size(tensor.info.dtype);
-  return size & -size;
-}
-
-}  // namespace
-
 WeightsWriter::WeightsWriter(const Snapshot& snapshot, const ExportOptions& options,
                              const std::string& name, Layout layout)
+    : WeightsWriter(snapshot, options, name, layout,
+                    flatten(snapshot, weights_of(snapshot, options)), metadata_of(snapshot)) {}
+
+WeightsWriter::WeightsWriter(const Snapshot& snapshot, const ExportOptions& options,
+                             const std::string& name, Layout layout,
+                             std::vector<FlatTensor> tensors, const Metadata& metadata)
     : snapshot_(snapshot), progress_(options.progress), shards_(1) {
   std::uint64_t shard_bytes = 0;
-  for (FlatTensor& tensor : flatten(snapshot, weights_of(snapshot, options))) {
+  for (FlatTensor& tensor : tensors) {
     const std::uint64_t size = byte_size(tensor.info.dtype, tensor.info.shape);
     if (layout != Layout::OneFile && shard_bytes > 0 && shard_bytes + size > options.shard_bytes) {
       shards_.emplace_back();
@@ -48,7 +55,6 @@ WeightsWriter::WeightsWriter(const Snapshot& snapshot, const ExportOptions& opti
   if (layout == Layout::Shards || shards_.size() > 1) {
     index_name_ = stem + std::string(kIndexSuffix);
   }
-  const Metadata metadata = metadata_of(snapshot);
   std::size_t number = 0;
   for (Shard& shard : shards_) {
     shard.file_name = index_name_.empty() ? name
@@ -77,10 +83,15 @@ void WeightsWriter::write(Staging& staging) const {
     StreamFile file = staging.create(shard.file_name);
     file.write(shard.header);
     for (const FlatTensor& tensor : shard.tensors) {
-      snapshot_.stream(tensor.info.name, [&](std::span<const std::byte> piece) {
+      const auto sink = [&](std::span<const std::byte> piece) {
         file.write(piece);
         meter.add(piece.size());
-      });
+      };
+      if (tensor.view) {
+        Blob{byte_size(tensor.info.dtype, tensor.info.shape), tensor.view}.stream(sink);
+      } else {
+        snapshot_.stream(tensor.info.name, sink);
+      }
     }
     file.sync();
   }

@@ -7,8 +7,12 @@
 
 #include "common/flat_tensors.hpp"
 #include "common/staging.hpp"
+#include "safetensors/header.hpp"
 
 namespace ckptdb::formats::safetensors {
+
+/// What a file's header says of the snapshot, from its properties.
+[[nodiscard]] Metadata metadata_of(const Snapshot& snapshot);
 
 /// The files that a snapshot's weights will become. Making it refuses whatever they cannot hold.
 class WeightsWriter {
@@ -19,8 +23,12 @@ class WeightsWriter {
     ShardsIfLarge  ///< `name` is <stem>.safetensors, which becomes shards past `shard_bytes`.
   };
 
+  /// For the tensors that the options select.
   WeightsWriter(const Snapshot& snapshot, const ExportOptions& options, const std::string& name,
                 Layout layout);
+  /// For these tensors of the snapshot.
+  WeightsWriter(const Snapshot& snapshot, const ExportOptions& options, const std::string& name,
+                Layout layout, std::vector<FlatTensor> tensors, const Metadata& metadata);
 
   /// In the order that they are written, which has the index last.
   [[nodiscard]] std::vector<std::string> file_names() const;

@@ -114,9 +114,9 @@ void write(const Snapshot& snapshot, const Destination& destination, const Expor
   } else {
     const auto tensors = flatten(snapshot, selection);
     write_count(files[0], tensors.size());
-    for (const auto& [key, info] : tensors) {
-      write_string(files[0], key);
-      write_tensor(files[0], info);
+    for (const FlatTensor& tensor : tensors) {
+      write_string(files[0], tensor.key);
+      write_tensor(files[0], tensor.info);
     }
   }
   write_files(snapshot, files, destination.path.parent_path(), false, options.progress);

@@ -47,6 +47,9 @@ void bind_joint(nb::module_& module) {
       .def("ticket", [](const JointCommit& self) { return from_bytes(self.ticket()); })
       .def("publish", publish);
   module.def("begin_commit", begin_commit);
+  module.def("digest_of", [](const Tensor& tensor) {
+    return from_bytes(without_gil([&] { return digest_of(tensor); }));
+  });
   module.def("write_part", write_part);
 }
 

@@ -1,4 +1,5 @@
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
@@ -89,6 +90,10 @@ nb::bytes attachment(const Snapshot& self, const nb::bytes& name) {
   return from_bytes(without_gil([&] { return self.attachment(wanted); }));
 }
 
+void link_to(const Snapshot& self, const std::filesystem::path& folder) {
+  without_gil([&] { self.link_to(folder); });
+}
+
 }  // namespace
 
 void bind_snapshot(nb::module_& module) {
@@ -107,7 +112,8 @@ void bind_snapshot(nb::module_& module) {
       .def("diff", diff)
       .def("hold_the_same", hold_the_same)
       .def("attachments", attachments)
-      .def("attachment", attachment);
+      .def("attachment", attachment)
+      .def("link_to", link_to);
 }
 
 }  // namespace ckptdb::python

@@ -13,9 +13,15 @@ namespace {
 
 using namespace nb::literals;
 
+std::string to_file_name(nb::handle bytes) {
+  const auto encoded = nb::borrow<nb::bytes>(bytes);
+  return {encoded.c_str(), encoded.size()};
+}
+
 void make_save_options(SaveOptions* self, std::optional<std::int64_t> step,
-                       const nb::dict& properties, nb::handle attachments, nb::handle tag,
-                       nb::handle branch, nb::handle parent, nb::handle encoding, bool full) {
+                       const nb::dict& properties, nb::handle attachments,
+                       nb::handle drop_attachments, nb::handle tag, nb::handle branch,
+                       nb::handle parent, nb::handle encoding, bool full) {
   SaveOptions options{.step = step,
                       .properties = to_properties(properties),
                       .tag = to_optional_text(tag),
@@ -24,11 +30,13 @@ void make_save_options(SaveOptions* self, std::optional<std::int64_t> step,
                       .encoding = to_encoding(encoding),
                       .full = full,
                       .progress = interruptible()};
+  for (const nb::handle glob : drop_attachments) {
+    options.drop_attachments.push_back(to_file_name(glob));
+  }
   if (!attachments.is_none()) {
     Attachments& files = options.attachments.emplace();
     for (const auto [name, file] : nb::borrow<nb::dict>(attachments)) {
-      const auto encoded = nb::borrow<nb::bytes>(name);
-      files.emplace(std::string(encoded.c_str(), encoded.size()), nb::cast<const Tensor&>(file));
+      files.emplace(to_file_name(name), nb::cast<const Tensor&>(file));
     }
   }
   new (self) SaveOptions(std::move(options));
@@ -49,6 +57,10 @@ Store open(const std::filesystem::path& path, bool append, unsigned threads,
 nb::tuple save(const Store& self, nb::handle state, nb::handle adapt, const SaveOptions& options) {
   const Value tree = to_value(state, adapt);
   return from_info(without_gil([&] { return self.save(tree, options); }));
+}
+
+Snapshot save_and_open(const Store& self, const Value& tree, const SaveOptions& options) {
+  return without_gil([&] { return self.save_and_open(tree, options); });
 }
 
 PendingSave save_async(const Store& self, const Value& tree, const SaveOptions& options,
@@ -114,6 +126,10 @@ void branch(const Store& self, nb::handle name, nb::handle ref, bool force) {
       [&, text = to_text(name), target = to_text(ref)] { self.branch(text, target, force); });
 }
 
+BranchLock lock_branch(const Store& self, nb::handle name) {
+  return without_gil([&, text = to_text(name)] { return self.lock_branch(text); });
+}
+
 nb::dict branches(const Store& self) {
   nb::dict heads;
   for (const auto& [name, head] : without_gil([&] { return self.branches(); })) {
@@ -149,6 +165,15 @@ std::vector<SnapshotId> prune(const Store& self, std::optional<std::uint64_t> ke
   return without_gil([&] { return self.prune(options); });
 }
 
+void prune_unlinked(const Store& self, nb::handle branch, std::vector<SnapshotId> keep,
+                    bool prune_head) {
+  const PruneOptions options{.branch = to_text(branch),
+                             .keep = std::move(keep),
+                             .keep_linked = true,
+                             .prune_head = prune_head};
+  without_gil([&] { self.prune(options); });
+}
+
 nb::tuple compact(const Store& self, nb::handle drop, bool archive, bool dry_run) {
   const CompactOptions options{
       .drop = to_texts(drop), .archive = archive, .dry_run = dry_run, .progress = interruptible()};
@@ -177,15 +202,19 @@ nb::list repair_store(const std::filesystem::path& path) {
 void bind_store(nb::module_& module) {
   nb::class_<SaveOptions>(module, "SaveOptions")
       .def("__init__", make_save_options, "step"_a.none(), "properties"_a, "attachments"_a.none(),
-           "tag"_a.none(), "branch"_a.none(), "parent"_a.none(), "encoding"_a.none(), "full"_a);
+           "drop_attachments"_a, "tag"_a.none(), "branch"_a.none(), "parent"_a.none(),
+           "encoding"_a.none(), "full"_a);
 
   nb::class_<PendingSave>(module, "PendingSave").def("get", result_of);
+
+  const nb::class_<BranchLock> branch_lock(module, "BranchLock", nb::is_weak_referenceable());
 
   nb::class_<Store>(module, "Store")
       .def_static("open", open, "path"_a, "append"_a, "threads"_a, "private_memory_limit"_a.none(),
                   "staging_budget"_a.none(), "saves_in_flight"_a)
       .def("path", &Store::path)
       .def("save", save, "state"_a.none(), "adapt"_a, "options"_a)
+      .def("save_and_open", save_and_open)
       .def("save_async", save_async, "tree"_a, "options"_a, "once_captured"_a)
       .def("edit", edit, "ref"_a.none(), "branch"_a.none(), "budget"_a.none())
       .def("wait", wait_for_head, "after"_a, "branch"_a.none(), "seconds"_a.none())
@@ -194,12 +223,14 @@ void bind_store(nb::module_& module) {
       .def("tag", tag, "name"_a.none(), "ref"_a)
       .def("untag", untag, "name"_a.none())
       .def("branch", branch, "name"_a.none(), "ref"_a, "force"_a)
+      .def("lock_branch", lock_branch, "name"_a.none())
       .def("branches", branches)
       .def("delete_branch", delete_branch, "name"_a.none())
       .def("delete", delete_snapshot)
       .def("annotate", annotate)
       .def("prune", prune, "keep_last"_a.none(), "keep_every"_a.none(), "keep_best"_a.none(),
            "branch"_a.none(), "dry_run"_a, "keep"_a)
+      .def("prune_unlinked", prune_unlinked, "branch"_a, "keep"_a, "prune_head"_a)
       .def("compact", compact, "drop"_a, "archive"_a, "dry_run"_a)
       .def("verify", verify_store);
 

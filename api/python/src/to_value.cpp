@@ -154,13 +154,24 @@ class Converter {
     const Place for_keys = place.nameless();
     Dict entries;
     for (const nb::handle pair : pairs) {
-      entries.emplace_back(convert(pair[0], for_keys), None());
+      entries.emplace_back(convert_key(pair[0], for_keys), None());
     }
     const std::vector<std::string> parts = names_of_keys(entries, place);
     for (std::size_t at = 0; at < entries.size(); ++at) {
       entries[at].second = convert(pairs[at][1], place.child(parts[at]));
     }
     return entries;
+  }
+
+  /// A key in a tree is a scalar, tagged or not. Any other is kept as the detail of its repr.
+  Value convert_key(nb::handle key, const Place& place) {
+    Value converted = convert(key, place);
+    const auto* tagged = converted.get_if<Tagged>();
+    const Value& content = tagged != nullptr ? tagged->content : converted;
+    if (content.is<Tuple>() || content.is<List>() || content.is<Dict>() || content.is<Tagged>()) {
+      return Tagged{"python.key", to_text(nb::repr(key)), std::move(converted)};
+    }
+    return converted;
   }
 
   static std::vector<std::string> names_of_keys(const Dict& entries, const Place& place) {

@@ -19,6 +19,7 @@ enum class Call : std::uint8_t {
   SyncFile,
   SyncFolder,
   Rename,
+  Link,
   Unlink,
   MakeFolder,
   Lock,
@@ -51,6 +52,9 @@ class InterceptingKernel : public engine::Kernel {
   }
   int rename(const char* from, const char* to, unsigned flags) override {
     return refuses(Call::Rename) ? -1 : next_.rename(from, to, flags);
+  }
+  int link(const char* from, const char* to) override {
+    return refuses(Call::Link) ? -1 : next_.link(from, to);
   }
   int unlink(const char* path) override { return refuses(Call::Unlink) ? -1 : next_.unlink(path); }
   int make_folder(const char* path) override {

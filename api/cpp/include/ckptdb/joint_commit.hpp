@@ -47,4 +47,9 @@ class CKPTDB_API JointCommit {
   std::unique_ptr<engine::JointSave> save_;
 };
 
+/// A 128-bit hash of all of a tensor's row-major bytes, by which processes can tell whether their
+/// copies are equal, and so need only one writer. It is not stored, and may change between
+/// versions.
+[[nodiscard]] CKPTDB_API Bytes digest_of(const Tensor& tensor);
+
 }  // namespace ckptdb

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <span>
@@ -86,6 +87,12 @@ class CKPTDB_API Snapshot {
   [[nodiscard]] Bytes attachment(std::string_view name) const;
   [[nodiscard]] std::uint64_t attachment_size(std::string_view name) const;
   void stream_attachment(std::string_view name, const Sink& sink) const;
+
+  /// Makes `folder` a whole store of this one snapshot, as the head of main, with its attachments
+  /// also as ordinary files. Tensor data is hard-linked, or copied where links are refused. The
+  /// folder appears complete and durable, in place of any file or such store that was there.
+  /// Throws Conflict for a folder that holds anything else.
+  void link_to(const std::filesystem::path& folder) const;
 
  private:
   friend class Store;

@@ -24,8 +24,19 @@ namespace ckptdb {
 
 namespace engine {
 class SaveQueue;
+class StoreLock;
 struct StoreFolder;
 }  // namespace engine
+
+/// From Store::lock_branch(). It lasts until its last copy is destroyed or its process ends, and a
+/// forked child does not have it. It may outlive its store.
+class BranchLock {
+  friend class Store;
+
+  explicit BranchLock(std::shared_ptr<const engine::StoreLock> lock) : lock_(std::move(lock)) {}
+
+  std::shared_ptr<const engine::StoreLock> lock_;
+};
 
 /// A folder of snapshots. Any number of threads and processes may read and write it at once, and
 /// each call sees every commit that returned before it began. It holds no descriptor between calls.
@@ -49,6 +60,9 @@ class CKPTDB_API Store {
   /// that is noticed throws Conflict. Throws InvalidArgument or Unsupported, before it writes
   /// anything, for a state or options that a snapshot cannot hold.
   SnapshotInfo save(const Value& state, const SaveOptions& options = {}) const;
+
+  /// As save(), but it gives the new snapshot open, before any prune could remove it.
+  [[nodiscard]] Snapshot save_and_open(const Value& state, const SaveOptions& options = {}) const;
 
   /// As save(), but it returns once it has copied the pages that have changed, after which the
   /// state may change or go. It waits for as long as OpenOptions::staging_budget and
@@ -99,6 +113,10 @@ class CKPTDB_API Store {
 
   /// Starts a branch at `ref`. If it exists, throws Conflict, or with `force` moves it.
   void branch(const std::string& name, const Ref& ref = {}, bool force = false) const;
+
+  /// Keeps a second job off a branch, which need not exist. Throws Conflict while any process holds
+  /// such a lock on it, this one included. The lock is advisory: saves take no notice of it.
+  [[nodiscard]] BranchLock lock_branch(const std::string& name) const;
 
   /// Each branch's head.
   [[nodiscard]] std::map<std::string, SnapshotId> branches() const;

@@ -30,6 +30,11 @@ struct PruneOptions {
   std::optional<std::string> branch{};  ///< If unset, every branch.
   bool dry_run = false;                 ///< Only say what would go. Works on any open store.
   std::vector<SnapshotId> keep{};       ///< These stay as well. That alone is no rule.
+  /// A rule: those that a folder from Snapshot::link_to() still links to, and those that are open.
+  bool keep_linked = false;
+  /// Lets the head of `branch` go like any other. The branch then moves to the newest snapshot that
+  /// stays on it, or is removed.
+  bool prune_head = false;
 };
 
 struct VerifyOptions {

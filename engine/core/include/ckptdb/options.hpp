@@ -54,7 +54,8 @@ using Attachments = std::map<std::string, Tensor, std::less<>>;
 struct SaveOptions {
   std::optional<std::int64_t> step{};
   Properties properties{};
-  /// If unset, the snapshot carries on those of its parent's attachments that are intact.
+  /// Added to those of the parent's attachments that are intact, in place of any of the same
+  /// names. If it is set but empty, the snapshot has none.
   std::optional<Attachments> attachments{};
   /// Set in the same commit. A tag that exists moves.
   std::optional<std::string> tag{};
@@ -64,6 +65,8 @@ struct SaveOptions {
   Encoding encoding = Encoding::Auto;
   bool full = false;  ///< Share no page, not even between equal tensors.
   Progress progress{};
+  /// Globs, as in Selection, over the parent's attachments that are not carried on.
+  std::vector<std::string> drop_attachments{};
 };
 
 struct AsyncOptions {
@@ -116,7 +119,8 @@ struct Selection {
 
 struct LoadIntoOptions {
   std::string root{};  ///< The name in the snapshot that the caller's tree corresponds to.
-  bool strict = true;  ///< Refuse, with NotFound, if any name is missing or unexpected.
+  /// Refuse, with NotFound, if any name is missing or unexpected. If false, only if none matches.
+  bool strict = true;
   /// The snapshot that the caller's tensors hold now, on the caller's word. Only what differs from
   /// it is read, or everything if it has been removed.
   std::optional<Ref> since{};

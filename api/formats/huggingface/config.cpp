@@ -1,0 +1,77 @@
+#include "huggingface/config.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <string_view>
+#include <vector>
+
+namespace ckptdb::formats::huggingface {
+namespace {
+
+constexpr std::array kFloats{DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
+
+bool can_hold(DType wide, DType narrow) {
+  return wide == narrow || item_size(wide) > item_size(narrow);
+}
+
+struct Mention {
+  std::size_t offset;  ///< Of the dtype's name.
+  DType dtype;
+};
+
+/// At any depth, since each part of a composite model has a config of its own. This goes by the
+/// text, because Transformers writes Infinity and NaN, which no JSON parser takes.
+std::vector<Mention> dtypes_in(std::string_view config) {
+  std::vector<Mention> mentions;
+  for (const std::string_view key : {R"("dtype")", R"("torch_dtype")"}) {
+    for (auto at = config.find(key); at != std::string_view::npos; at = config.find(key, at + 1)) {
+      const std::size_t value =
+          std::min(config.find_first_not_of(" \t\r\n:", at + key.size()), config.size());
+      for (const DType dtype : kFloats) {
+        if (config.substr(value).starts_with('"' + std::string(dtype_name(dtype)) + '"')) {
+          mentions.push_back({value + 1, dtype});
+        }
+      }
+    }
+  }
+  std::ranges::sort(mentions, {}, &Mention::offset);
+  return mentions;
+}
+
+}  // namespace
+
+std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string& config,
+                          bool is_own) {
+  std::set<DType> present;
+  std::set<DType> tuned;
+  for (const FlatTensor& tensor : weights) {
+    if (std::ranges::count(kFloats, tensor.info.dtype) > 0) {
+      present.insert(tensor.info.dtype);
+      // A tensor without a kind was imported, and so came with the config.
+      if (!is_own && !tensor.info.kind.empty()) {
+        tuned.insert(tensor.info.dtype);
+      }
+    }
+  }
+  // A quantized model's scales are wider than its dtype, and are not cast.
+  if (present.empty() || config.find(R"("quantization_config")") != std::string::npos) {
+    return config;
+  }
+  const auto holds_all = [](DType wide, const std::set<DType>& dtypes) {
+    return std::ranges::all_of(dtypes, [&](DType each) { return can_hold(wide, each); });
+  };
+  const DType needed =
+      *std::ranges::find_if(kFloats, [&](DType each) { return holds_all(each, present); });
+  std::string changed;
+  std::size_t done = 0;
+  for (const auto& [offset, dtype] : dtypes_in(config)) {
+    if (!holds_all(dtype, present.contains(dtype) ? tuned : present)) {
+      changed.append(config, done, offset - done).append(dtype_name(needed));
+      done = offset + dtype_name(dtype).size();
+    }
+  }
+  return changed.append(config, done);
+}
+
+}  // namespace ckptdb::formats::huggingface

@@ -1,0 +1,96 @@
+#include "huggingface/pretrained.hpp"
+
+#include <algorithm>
+
+#include "common/gather.hpp"
+#include "common/nodes.hpp"
+#include "common/run_record.hpp"
+#include "safetensors/reader.hpp"
+
+namespace ckptdb::formats::huggingface {
+namespace {
+
+template <typename T>
+const T& as(const Value* node) {
+  const T* value = node != nullptr ? node->get_if<T>() : nullptr;
+  if (value == nullptr) {
+    malformed("the snapshot's record of what save_pretrained writes is malformed");
+  }
+  return *value;
+}
+
+std::uint64_t count_in(const Value* node) {
+  const std::int64_t number = as<std::int64_t>(node);
+  return static_cast<std::uint64_t>(number >= 0 ? number : as<std::int64_t>(nullptr));
+}
+
+Shape counts_in(const Value* node) {
+  Shape counts;
+  for (const Value& item : as<List>(node)) {
+    counts.push_back(count_in(&item));
+  }
+  return counts;
+}
+
+FlatTensor view_of(const Snapshot& snapshot, const std::string& key, const Value& view) {
+  TensorInfo info = snapshot.tensor(as<std::string>(entry_in(view, "of")));
+  if (info.shape != counts_in(entry_in(view, "whole"))) {
+    unsupported("{} has changed its shape, so {} cannot be cut from it", cite(info.name),
+                cite(key));
+  }
+  const auto read = [snapshot, name = info.name](const Slice& slice, std::span<std::byte> out) {
+    snapshot.read(name, slice, out);
+  };
+  const Blob whole{byte_size(info.dtype, info.shape), by_slices(info.dtype, info.shape, read)};
+  info.shape = counts_in(entry_in(view, "shape"));
+  Tensor part = strided_tensor(whole, info.dtype, info.shape, count_in(entry_in(view, "offset")),
+                               counts_in(entry_in(view, "strides")));
+  check_expansion(byte_size(info.dtype, info.shape), whole.size);
+  return {key, std::move(info), std::get<ByteSource>(std::move(part.data))};
+}
+
+FlatTensor tensor_for(const Snapshot& snapshot, const std::string& key, const Value& source) {
+  if (const auto* name = source.get_if<std::string>()) {
+    return {key, snapshot.tensor(*name)};
+  }
+  const auto* converted = source.get_if<TensorInfo>();
+  return converted != nullptr ? FlatTensor{key, *converted} : view_of(snapshot, key, source);
+}
+
+WeightsFile weights_file(const Snapshot& snapshot, const std::string& name, const Value& entry) {
+  const Path path(name);
+  if (path.is_absolute() || std::ranges::count(path, "..") > 0 || name.find('\0') < name.size() ||
+      !name.ends_with(safetensors::kFileSuffix)) {
+    malformed("{} is not a safe name for a file of weights", cite(name));
+  }
+  WeightsFile file{name, {}, {}};
+  for (const auto& [key, text] : as<Dict>(entry_in(entry, "metadata"))) {
+    file.metadata[as<std::string>(&key)] = as<std::string>(&text);
+  }
+  for (const auto& [key, source] : as<Dict>(entry_in(entry, "tensors"))) {
+    file.tensors.push_back(tensor_for(snapshot, as<std::string>(&key), source));
+  }
+  return file;
+}
+
+}  // namespace
+
+std::optional<Pretrained> recorded_pretrained(const Snapshot& snapshot) {
+  const std::optional<Value> record = recorded(snapshot, "pretrained");
+  if (!record) {
+    return std::nullopt;
+  }
+  Pretrained pretrained;
+  const std::vector<std::string> attachments = snapshot.attachments();
+  for (const Value& name : as<List>(entry_in(*record, "files"))) {
+    if (std::ranges::binary_search(attachments, as<std::string>(&name))) {
+      pretrained.attachments.push_back(as<std::string>(&name));
+    }
+  }
+  for (const auto& [name, entry] : as<Dict>(entry_in(*record, "weights"))) {
+    pretrained.weights.push_back(weights_file(snapshot, as<std::string>(&name), entry));
+  }
+  return pretrained;
+}
+
+}  // namespace ckptdb::formats::huggingface

@@ -1,0 +1,88 @@
+#include "io/draft_folder.hpp"
+
+#include <fmt/format.h>
+
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "ckptdb/error.hpp"
+#include "io/folder.hpp"
+#include "io/random.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+constexpr std::string_view kHolderPrefix = ".ckptdb-draft-";
+constexpr std::string_view kLockName = "lock";
+constexpr std::string_view kDraftName = "draft";
+constexpr std::string_view kReplacedName = "replaced";
+
+/// The lock file goes last, so that an interrupted removal is found again.
+void remove_holder(const Path& holder) {
+  std::error_code ignored;
+  for (const std::string_view name : {kDraftName, kReplacedName, kLockName}) {
+    std::filesystem::remove_all(holder / name, ignored);
+  }
+  std::filesystem::remove(holder, ignored);
+}
+
+void remove_if_abandoned(const Path& holder) {
+  try {
+    const auto lock = UninheritedFile::try_open(holder / kLockName, File::Access::Update);
+    if (lock && (*lock)->try_lock(0, LockMode::Exclusive)) {
+      remove_holder(holder);
+    }
+  } catch (const Error&) {
+    return;  // It may be another user's, and is no obstacle.
+  }
+}
+
+}  // namespace
+
+DraftFolder::DraftFolder(Path destination) : destination_(std::move(destination)), lock_(create()) {
+  make_folder(path());
+}
+
+DraftFolder::~DraftFolder() {
+  if (lock_.is_open()) {
+    remove_holder(holder_);
+    // NFS keeps a name for a file that is still open.
+    { const UninheritedFile closed = std::move(lock_); }
+    remove_holder(holder_);
+  }
+}
+
+Path DraftFolder::path() const { return holder_ / kDraftName; }
+
+UninheritedFile DraftFolder::create() {
+  const Path parent = destination_.parent_path();
+  std::error_code ignored;
+  for (const std::string& name : list_folder(parent)) {
+    if (name.starts_with(kHolderPrefix) && !std::filesystem::is_symlink(parent / name, ignored)) {
+      remove_if_abandoned(parent / name);
+    }
+  }
+  // Another process may take a holder for abandoned before its lock is held.
+  while (true) {
+    holder_ = parent / fmt::format("{}{:016x}", kHolderPrefix, random_number());
+    make_folder(holder_);
+    auto lock = UninheritedFile::try_open(holder_ / kLockName, File::Access::Create);
+    if (lock && (*lock)->try_lock(0, LockMode::Exclusive) && (*lock)->still_has_its_name()) {
+      return std::move(*lock);
+    }
+  }
+}
+
+void DraftFolder::publish() const {
+  std::error_code ignored;
+  if (!std::filesystem::exists(std::filesystem::symlink_status(destination_, ignored))) {
+    rename_over(path(), destination_);
+  } else if (!try_exchange(path(), destination_)) {
+    rename_over(destination_, holder_ / kReplacedName);
+    rename_over(path(), destination_);
+  }
+  sync_folder(destination_.parent_path());
+}
+
+}  // namespace ckptdb::engine

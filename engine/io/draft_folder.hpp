@@ -1,0 +1,33 @@
+#pragma once
+
+#include "io/fork.hpp"
+
+namespace ckptdb::engine {
+
+/// A folder that is filled under a hidden name, and then takes its real name in one step. Its owner
+/// holds a lock on it, so the next draft in the same parent folder removes what a dead one left.
+class DraftFolder {
+ public:
+  /// The parent of `destination` must exist.
+  explicit DraftFolder(Path destination);
+  DraftFolder(const DraftFolder&) = delete;
+  DraftFolder& operator=(const DraftFolder&) = delete;
+  /// Removes the draft, or after publish() what it has replaced.
+  ~DraftFolder();
+
+  /// The folder to fill. The caller syncs what it puts there.
+  [[nodiscard]] Path path() const;
+
+  /// Durably replaces whatever is at the destination. Where the file system cannot exchange two
+  /// names, there is a moment at which the destination is missing.
+  void publish() const;
+
+ private:
+  [[nodiscard]] UninheritedFile create();
+
+  Path destination_;
+  Path holder_;  ///< Has the lock file, and the draft beside it.
+  UninheritedFile lock_;
+};
+
+}  // namespace ckptdb::engine
