@@ -25,6 +25,7 @@ from ._errors import (
     StorageError,
     UnsupportedError,
 )
+from ._instances import Record
 from ._records import (
     CompactReport,
     DamagedTensor,
@@ -59,6 +60,7 @@ __all__ = [
     "NoPermissionError",
     "NotFoundError",
     "OutOfRangeError",
+    "Record",
     "Snapshot",
     "SnapshotDiff",
     "SnapshotInfo",

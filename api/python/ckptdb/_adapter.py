@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _core, _numpy, _tags
+from . import _core, _instances, _numpy, _tags
 from ._errors import UnsupportedError
 
 if TYPE_CHECKING:
@@ -69,9 +69,11 @@ class Adapter:
         # No value can be PyTorch's unless the program has imported it.
         if sys.modules.get("torch") and (adapted := self._adapt_torch(value, name)) is not None:
             return adapted
+        if (held := _instances.record_of(value)) is not None:
+            return _instances.encode(held)
         cure = "pass its state_dict()" if hasattr(value, "state_dict") else "convert it"
         raise UnsupportedError(
-            f"its type, {_tags.full_name(type(value))}, is not supported; "
+            f"its type, {_instances.full_name(type(value))}, is not supported; "
             f"{cure} or use ckptdb.register_type"
         )
 

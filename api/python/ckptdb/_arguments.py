@@ -163,16 +163,18 @@ class SaveOptions:
         *,
         step: int | None = None,
         properties: Mapping[str, Any] | None = None,
-        attachments: Mapping[str, Attachment] | None = None,
+        attachments: Mapping[str, Attachment | None] | None = None,
         tag: str | None = None,
         branch: str = MAIN,
         parent: Ref | None = None,
         encoding: Encoding = "auto",
         full: bool = False,
     ) -> None:
+        given = dict(_items("attachments", {} if attachments is None else attachments))
         self._files = {
             os.fsencode(name): np.frombuffer(_attachment_bytes(name, content), np.uint8)
-            for name, content in _items("attachments", {} if attachments is None else attachments)
+            for name, content in given.items()
+            if content is not None
         }
         files = {
             name: _core.Tensor("uint8", data.shape, data.ctypes.data, ())
@@ -181,7 +183,8 @@ class SaveOptions:
         self.native = _core.SaveOptions(
             step=None if step is None else integer("step", step),
             properties={} if properties is None else properties_of(properties),
-            attachments=None if attachments is None else files,
+            attachments=files if files or (attachments is not None and not given) else None,
+            drop_attachments=[os.fsencode(name) for name in given if given[name] is None],
             tag=tag,
             branch=branch,
             parent=None if parent is None else ref_text(parent),

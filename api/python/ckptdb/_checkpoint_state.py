@@ -180,7 +180,9 @@ class CheckpointState:
             if include_optimizer_state or key not in _OPTIMIZER_KEYS
         }
         options = SaveOptions(
-            step=state._step, properties=dict(state.properties), attachments=state._attachments
+            step=state._step,
+            properties=dict(state.properties),
+            attachments={"*": None, **state._attachments},
         )
         with _store.open(path, "a") as store:
             store._settled().save(kept, _AsTheyWere(state._infos), options.native)

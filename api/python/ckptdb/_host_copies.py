@@ -13,6 +13,15 @@ def span_of(tensor: torch.Tensor) -> int:
     return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
 
 
+def view_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """Equal for two tensors only if they are tied. A tensor with no address, as on XLA, is tied
+    only to itself, so whoever keeps the result must keep the tensor alive.
+    """
+    place = tensor.data_ptr() or (id(tensor),)
+    form = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    return tensor.device, place, *form
+
+
 @functools.cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
@@ -23,16 +32,17 @@ class HostCopies:
 
     def __init__(self) -> None:
         self._copies: dict[tuple[Any, ...], torch.Tensor] = {}
+        self._without_address: list[torch.Tensor] = []
         self._events: list[torch.cuda.Event] = []
 
     def of(self, tensor: torch.Tensor, *, may_wait: bool) -> torch.Tensor:
         """If `may_wait`, it is not filled until `wait` returns."""
-        is_conj, is_neg = tensor.is_conj(), tensor.is_neg()
-        view = (tensor.get_device(), tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        key = (*view, is_conj, is_neg)
+        key = view_of(tensor)
         if (copy := self._copies.get(key)) is None:
+            if not tensor.data_ptr():
+                self._without_address.append(tensor)
             plain = tensor.detach() if tensor.requires_grad else tensor
-            if is_conj or is_neg:
+            if tensor.is_conj() or tensor.is_neg():
                 plain = plain.resolve_conj().resolve_neg()
             if plain.is_cuda:
                 copy = self._pinned(plain, may_wait)

@@ -17,6 +17,10 @@ class Tagged(NamedTuple):
     content: Any
     detail: Any
 
+    def __hash__(self) -> int:
+        """For a key, whose content is a scalar and whose detail may be anything."""
+        return hash((self.tag, self.content))
+
 
 def _adapt(value: TensorInfo | Tagged, name: str) -> _core.PartsOf | Tagged:
     if isinstance(value, Tagged):
@@ -36,7 +40,7 @@ def outline_of(state: Any, adapt: Callable[[Any, str], TensorInfo | tuple[str, A
         adapted = adapt(value, name)
         return _adapt(adapted, name) if isinstance(adapted, TensorInfo) else adapted
 
-    return _outline_of_tree(_core.Tree.of(state, adapt_for_tree))
+    return outline_of_tree(_core.Tree.of(state, adapt_for_tree))
 
 
 def tensors_by_place(tree: _core.Tree) -> dict[str, TensorInfo]:
@@ -48,9 +52,9 @@ def tensors_by_place(tree: _core.Tree) -> dict[str, TensorInfo]:
             found[name] = value
         return _adapt(value, name)
 
-    _core.Tree.of(_outline_of_tree(tree), note)
+    _core.Tree.of(outline_of_tree(tree), note)
     return found
 
 
-def _outline_of_tree(tree: _core.Tree) -> Any:
+def outline_of_tree(tree: _core.Tree) -> Any:
     return tree.build({info.name: info for info in map(TensorInfo._make, tree.tensors())}, Tagged)

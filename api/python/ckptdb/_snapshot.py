@@ -10,6 +10,7 @@ from ._adapter import Adapter
 from ._arguments import Globs, globs, ref_text
 from ._errors import InvalidArgumentError, NotFoundError
 from ._frameworks import FrameworkName
+from ._instances import FindClass
 from ._layout import TensorInfo
 from ._loader import load_tensors, map_tensors
 from ._records import LoadStatus, Ref, SnapshotDiff, SnapshotInfo
@@ -84,14 +85,21 @@ class Snapshot:
         Copies are always checked. With `mmap`, tensors are paged in as they are touched, and are
         checked only if `verify` is true. Writing to them never changes the store.
         """
+        return self._load(root, include, bool(mmap), bool(verify), None)
+
+    def _load(
+        self, root: str, include: Globs, mmap: bool, verify: bool, find_live: FindClass | None
+    ) -> Any:
         native = self._open()
         tree = native.tree(root, globs(include))
         if mmap:
-            tensors = map_tensors(native, tree, self._framework, bool(verify))
+            tensors = map_tensors(native, tree, self._framework, verify)
         else:
             infos = map(TensorInfo._make, tree.tensors())
             tensors = load_tensors(native, infos, self._framework, mmap=False, verify=False)
-        return tree.build(tensors, functools.partial(_tags.decode, self._framework))
+        return tree.build(
+            tensors, functools.partial(_tags.decode, self._framework, find_live=find_live)
+        )
 
     def load_into(
         self,
@@ -104,7 +112,8 @@ class Snapshot:
         """Fill the tensors of `state` in place. It may hold whatever `save` takes.
 
         Every name, shape, dtype and tie is checked before any tensor is written. If `strict`, a
-        name that only one side has raises NotFoundError.
+        name that only one side has raises NotFoundError, and in any case so does a state in which
+        no name matches.
 
         `since` is the snapshot that the tensors hold now, and then only what differs is read. If it
         has been pruned, and is not given as an open Snapshot, everything is.

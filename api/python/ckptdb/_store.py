@@ -95,7 +95,7 @@ class Store:
         *,
         step: int | None = None,
         properties: Mapping[str, Any] | None = None,
-        attachments: Mapping[str, Attachment] | None = None,
+        attachments: Mapping[str, Attachment | None] | None = None,
         tag: str | None = None,
         branch: str = "main",
         parent: Ref | None = None,
@@ -104,9 +104,11 @@ class Store:
     ) -> SnapshotInfo:
         """Commit `state`, writing only what `parent` lacks.
 
-        `attachments` maps file names to bytes, text or a Path to read; by default the parent's are
-        carried on. `tag` is set, or moved, in the same commit. `parent` defaults to the branch's
-        head, or for a new branch the head of main. `full` shares no page with anything.
+        `attachments` maps file names to bytes, text or a Path to read, and adds them to the
+        parent's. A name or glob that maps to None drops the parent's, and {} drops them all.
+
+        `tag` is set, or moved, in the same commit. `parent` defaults to the branch's head, or for a
+        new branch the head of main. `full` shares no page with anything.
         """
         options = SaveOptions(
             step=step,

@@ -1,102 +1,132 @@
-"""Types that are stored as a tag and plain content: Python's own, and the user's."""
+"""Values that are stored as a tag and plain content: which tag each has, and what rebuilds it."""
 
-import io
+import dataclasses
+import enum
 import struct
-from collections import Counter, OrderedDict
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _frameworks, _numpy
+from . import _frameworks, _instances, _numpy
 from ._errors import InvalidArgumentError, UnsupportedError
+from ._instances import FindClass, full_name
+from ._standard_types import CODECS, FIXED
 
 T = TypeVar("T")
 
-_ORDERED_DICT = "python.OrderedDict"
+_KEY = "python.key"
+_RECORD_TAGS = (_instances.OBJECT, _instances.ENUM, _instances.NAMED_TUPLE, _instances.SUBCLASS)
 _TORCH_TAGS = ("torch.Size", "torch.dtype", "torch.device", "torch.sparse", "torch.quantized")
 _RESERVED = ("ckptdb.", "numpy.", "python.", "torch.")
 _NATIVE_TYPES = (type(None), bool, int, float, str, bytes, list, tuple, dict, np.ndarray)
+_MALFORMED = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    struct.error,
+)
 
-
-class _Encoder(NamedTuple):
-    tag: str
-    encode: Callable[[Any], Any]
-
-
-_BUILT_IN: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    OrderedDict: (dict, OrderedDict),
-    Counter: (dict, Counter),
-    set: (list, set),
-    frozenset: (list, frozenset),
-    bytearray: (bytes, bytearray),
-    io.BytesIO: (io.BytesIO.getvalue, io.BytesIO),
-    complex: (
-        lambda number: struct.pack("<2d", number.real, number.imag),
-        lambda packed: complex(*struct.unpack("<2d", packed)),
-    ),
-}
-_encoders = {cls: _Encoder(f"python.{cls.__name__}", pair[0]) for cls, pair in _BUILT_IN.items()}
-_decoders = {f"python.{cls.__name__}": pair[1] for cls, pair in _BUILT_IN.items()}
+_STANDARD = {f"python.{cls.__name__}": codec for cls, codec in CODECS.items()}
+_encoders: dict[type, tuple[str, Callable[[Any], Any]]] = {}
+_decoders: dict[str, Callable[[Any], Any]] = {}
 
 
 def register_type(
-    cls: type[T], name: str, encode: Callable[[T], Any], decode: Callable[[Any], T]
-) -> None:
-    """Let states hold instances of exactly `cls`.
+    cls: type[T],
+    name: str | None = None,
+    encode: Callable[[T], Any] | None = None,
+    decode: Callable[[Any], T] | None = None,
+) -> type[T]:
+    """Let instances of exactly `cls` be saved, and come back as `cls`. It returns `cls`.
 
-    `encode` turns one into anything that can be saved, tensors included, and `decode` turns that
-    back. The store keeps only `name`, so a program that loads it registers the same name.
-    `load_into` fills the tensors that `encode` returns, which must then be the instance's own.
+    A dataclass, an enum or a named tuple needs nothing more. For any other class, `encode` turns an
+    instance into anything that can be saved, tensors included, and `decode` turns that back. The
+    store keeps only `name`, so a program that loads it registers the same name.
     """
-    if not (isinstance(cls, type) and callable(encode) and callable(decode)):
-        raise UnsupportedError("register_type takes a class, a name and two functions")
-    if cls in _NATIVE_TYPES or cls in _BUILT_IN or full_name(cls) in _TORCH_TAGS:
+    if not isinstance(cls, type):
+        raise UnsupportedError(f"register_type takes a class, not {cls!r}")
+    if (name, encode, decode) == (None, None, None) and (
+        dataclasses.is_dataclass(cls)
+        or issubclass(cls, enum.Enum)
+        or _instances.is_named_tuple(cls)
+    ):
+        _instances.registered[full_name(cls)] = cls
+        return cls
+    if not (callable(encode) and callable(decode)):
+        raise UnsupportedError(
+            "register_type takes a class, a name and two functions; "
+            "only a dataclass, an enum or a named tuple can be given alone"
+        )
+    if cls in _NATIVE_TYPES or cls in FIXED or full_name(cls) in _TORCH_TAGS:
         raise InvalidArgumentError(f"{cls.__name__} is built in, and cannot be registered")
     if not isinstance(name, str) or not name or name.startswith(_RESERVED):
         raise InvalidArgumentError(
             f"{name!r} cannot name a type; give text that starts with none of {_RESERVED}"
         )
-    for other, encoder in _encoders.items():
+    for other, (tag, _) in _encoders.items():
         # A class that is defined again, as in a notebook, may take its own name again.
-        if encoder.tag == name and full_name(other) != full_name(cls):
+        if tag == name and full_name(other) != full_name(cls):
             raise InvalidArgumentError(f"{name!r} is already registered for {full_name(other)}")
-    _encoders[cls] = _Encoder(name, encode)
+    _encoders[cls] = name, encode
     _decoders[name] = decode
+    return cls
 
 
-def full_name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+def has_own_encoder(cls: type) -> bool:
+    return cls in _encoders
 
 
 def encode(value: Any) -> tuple[str, Any, Any] | None:
-    """The tag, content and detail of a value whose type is built in or registered."""
-    encoder = _encoders.get(type(value))
-    if encoder is None:
-        return None
-    # A state_dict carries its modules' versions here, and load_state_dict reads them.
-    detail = getattr(value, "_metadata", None) if encoder.tag == _ORDERED_DICT else None
-    return encoder.tag, encoder.encode(value), detail
+    """The tag, content and detail of a value whose type is standard or has its own encoder."""
+    cls = type(value)
+    if cls in _encoders:
+        tag, encoder = _encoders[cls]
+        return tag, encoder(value), None
+    return (f"python.{cls.__name__}", *CODECS[cls].encode(value)) if cls in CODECS else None
 
 
-def decode(framework: _frameworks.FrameworkName, tag: str, content: Any, detail: Any) -> Any:
+def decode(
+    framework: _frameworks.FrameworkName,
+    tag: str,
+    content: Any,
+    detail: Any,
+    *,
+    find_live: FindClass | None = None,
+) -> Any:
     if tag in _decoders:
-        value = _decoders[tag](content)
-        if tag == _ORDERED_DICT and detail is not None:
-            value._metadata = detail
-        return value
+        return _decoders[tag](content)
+    if tag == _KEY:
+        return detail
     if tag.startswith(_numpy.SCALAR_TAG):
         return _numpy.decode_scalar(tag, content)
-    if tag not in _TORCH_TAGS:
+    if tag not in _STANDARD and tag not in _RECORD_TAGS and tag not in _TORCH_TAGS:
         raise UnsupportedError(
             f"the snapshot holds a value of type {tag!r}; "
             "call ckptdb.register_type for it, or leave it out with root= or include="
         )
+    try:
+        if tag in _STANDARD:
+            return _STANDARD[tag].decode(content, detail)
+        if tag in _RECORD_TAGS:
+            content = _instances.decode(tag, content, detail)
+        if tag.startswith("python."):
+            return _instances.rebuilt(content, find_live)
+        return _decode_for_torch(framework, tag, content, find_live)
+    except _MALFORMED as error:
+        raise UnsupportedError(f"the stored {tag} cannot be rebuilt: {error}") from error
+
+
+def _decode_for_torch(
+    framework: _frameworks.FrameworkName, tag: str, content: Any, find_live: FindClass | None
+) -> Any:
     if framework == "numpy" or _frameworks.torch_if_installed() is None:
         return content
     from . import _torch_values
 
-    try:
-        return _torch_values.DECODERS[tag](content)
-    except (RuntimeError, LookupError, TypeError) as error:
-        raise UnsupportedError(f"PyTorch refuses the stored {tag}: {error}") from error
+    if tag == _instances.SUBCLASS:
+        return _torch_values.decode_subclass(content, find_live)
+    return _torch_values.DECODERS[tag](content)

@@ -84,7 +84,7 @@ class Describer:
         self._watched: list[_Watch] = []
         self._forms: dict[tuple[Any, ...], tuple[_core.Tensor, int]] = {}
 
-    def adapt(self, value: Any, name: str) -> _core.Tensor | tuple[str, Any, None] | None:
+    def adapt(self, value: Any, name: str) -> _core.Tensor | tuple[str, Any, Any] | None:
         """None if `value` is of no type that is known here."""
         if type(value) not in KINDS:
             return _torch_values.encode(value)

@@ -1,4 +1,4 @@
-"""PyTorch's tagged values: sizes, dtypes, devices, and sparse and quantized tensors."""
+"""PyTorch's tagged values: sizes, dtypes, devices, and tensors that are made of other tensors."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
+from . import _instances
 from ._errors import UnsupportedError
+from ._instances import Record
 
 _COMPRESSED_LAYOUTS = {
     "csr": torch.sparse_csr,
@@ -100,6 +102,47 @@ def _decode_dtype(name: str) -> torch.dtype:
     return dtype
 
 
+def is_wrapper(value: object) -> bool:
+    """Whether it is a tensor subclass with all of its data in inner tensors, as torchao's are."""
+    return (
+        isinstance(value, torch.Tensor)
+        and _instances.has_inner_tensors(value)
+        and not value.is_nested
+        and not hasattr(type(value), "device_mesh")  # The rest of a DTensor is on other ranks.
+    )
+
+
+def _encode_subclass(tensor: torch.Tensor) -> tuple[str, Any, Any]:
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    # Detaching drops whatever a program has attached to a parameter.
+    fields = _instances.attributes_of(tensor.detach() if is_parameter else tensor)
+    form = tuple(tensor.shape), tensor.stride(), name_of(tensor.dtype), tensor.requires_grad
+    name = _instances.full_name(type(tensor))
+    return _instances.encode(
+        _instances.record(_instances.SUBCLASS, name, fields, (*form, is_parameter))
+    )
+
+
+def decode_subclass(held: Record, find_live: _instances.FindClass | None) -> Any:
+    """As torch.load does it, which runs none of the class's code. It stays a Record if the class is
+    not imported, or if any part of it is a Record.
+    """
+    cls = (find_live and find_live(held.type_name)) or _instances.imported_class(held.type_name)
+    if (
+        cls is None
+        or not issubclass(cls, torch.Tensor)
+        or not hasattr(cls, "__tensor_flatten__")
+        or any(isinstance(part, Record) for part in _instances.walk(held.fields))
+    ):
+        return held
+    shape, strides, dtype, requires_grad, is_parameter = held.args
+    tensor = torch.Tensor._make_wrapper_subclass(
+        cls, shape, strides, dtype=_decode_dtype(dtype), device="cpu", requires_grad=requires_grad
+    )
+    _instances.set_attributes(tensor, held.fields | ({"_is_param": True} if is_parameter else {}))
+    return tensor
+
+
 def encode_tensor(tensor: torch.Tensor) -> tuple[str, Any, None]:
     """For a tensor that is not dense."""
     if tensor.is_quantized:
@@ -107,8 +150,10 @@ def encode_tensor(tensor: torch.Tensor) -> tuple[str, Any, None]:
     return "torch.sparse", _encode_sparse(tensor), None
 
 
-def encode(value: Any) -> tuple[str, Any, None] | None:
-    """None unless `value` is a size, a dtype or a device."""
+def encode(value: Any) -> tuple[str, Any, Any] | None:
+    """None unless `value` is a size, a dtype, a device or a subclass with inner tensors."""
+    if is_wrapper(value):
+        return _encode_subclass(value)
     if type(value) is torch.Size:
         return "torch.Size", tuple(value), None
     if type(value) is torch.dtype:

@@ -1,15 +1,14 @@
 """Changing a snapshot in place."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any
 
 from . import _core, _frameworks
-from ._adapter import Adapter
 from ._arguments import Encoding, integer, properties_of, shape_of
 from ._frameworks import FrameworkName
-from ._layout import TensorInfo, is_row_major, row_major_strides
+from ._layout import TensorInfo, is_row_major, saved_strides
+from ._permuted import EditAdapter, PermutedCopies
 from ._records import SnapshotInfo
 
 
@@ -27,6 +26,7 @@ class Transaction:
         self._native = native
         self._framework = framework
         self._closed = False
+        self._permuted = PermutedCopies()
         self.properties = native.properties()
 
     def names(self) -> list[str]:
@@ -34,23 +34,20 @@ class Transaction:
         return self._native.names()
 
     def tensor(self, name: str) -> Any:
-        """A row-major tensor whose memory is a private mapping. Each commit finds what was written.
+        """A tensor whose memory is a private mapping. Each commit finds what was written.
 
-        It stays valid, as ordinary memory, after it is replaced or the edit ends.
+        A permuted one keeps its order of dimensions, and so is a copy. Either stays valid, as
+        ordinary memory, after it is replaced or the edit ends.
         """
         mapping, fields = self._native.tensor(name)
         info = TensorInfo._make(fields)
         framework = _frameworks.choose(self._framework, info.kind)
-        strides = row_major_strides(info.shape)
-        if not is_row_major(info):
-            warnings.warn(
-                f"{name!r} was saved permuted, as channels-last tensors are, but an edit maps it "
-                "row-major; a fused optimizer needs a parameter and its moments in one order",
-                stacklevel=2,
-            )
         if 0 in info.shape:
-            return framework.allocate(info, info.shape, strides)[0]
-        return framework.wrap(mapping, info, strides)
+            return framework.allocate(info, info.shape, saved_strides(info))[0]
+        if is_row_major(info) and not self._permuted.has(mapping):
+            return framework.wrap(mapping, info, saved_strides(info))
+        buffer, strides = self._permuted.of(mapping, info)
+        return framework.wrap(buffer, info, strides)
 
     def create(self, name: str, shape: int | Sequence[int], dtype: Any) -> Any:
         """Add a tensor of zeros, which take neither memory nor disk, and return it.
@@ -76,7 +73,7 @@ class Transaction:
 
     def __setitem__(self, name: str, value: Any) -> None:
         """Add or replace anything that `save` takes. Tensors are copied now."""
-        self._native.set(name, value, Adapter(to_fill=False))
+        self._native.set(name, value, EditAdapter(self._permuted))
 
     def __delitem__(self, name: str) -> None:
         self._native.erase(name)
@@ -95,11 +92,13 @@ class Transaction:
         """
         step = None if step is None else integer("step", step)
         properties = properties_of(self.properties)
+        self._permuted.write_back()
         return SnapshotInfo(*self._native.commit(properties, step, tag, encoding, always=True))
 
     def close(self) -> None:
         """End the edit, and drop what has not been committed."""
         self._closed = True
+        self._permuted = PermutedCopies()
         self._native.close()
 
     def __enter__(self) -> "Transaction":
@@ -111,6 +110,7 @@ class Transaction:
         try:
             if kind is None and not self._closed:
                 properties = properties_of(self.properties)
+                self._permuted.write_back()
                 self._native.commit(properties, None, None, "auto", always=False)
         finally:
             self.close()

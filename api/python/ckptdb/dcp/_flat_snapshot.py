@@ -19,7 +19,7 @@ from .._loader import load_tensors
 from .._outline import Tagged
 from .._snapshot import Snapshot
 
-_MAPPINGS = ("python.OrderedDict", "python.Counter")
+_MAPPINGS = ("python.OrderedDict", "python.Counter", "python.defaultdict")
 
 
 def _decode_mapping(tag: str, content: Any, detail: Any) -> Any:

@@ -21,6 +21,7 @@ from .. import _store
 from .._adapter import Adapter
 from .._arguments import PathArgument, is_url, ref_text
 from .._errors import Error
+from .._host_copies import view_of
 from .._records import Ref
 from ._flat_snapshot import FlatSnapshot
 from ._joint import finished, store_path
@@ -120,8 +121,8 @@ def _fill(flat: FlatSnapshot, items: list[ReadItem], planner: LoadPlanner) -> No
         )
         box = zip(item.storage_offsets, item.lengths, strict=True)
         # Tied tensors are filled once, from the last of their names.
-        view = into.device, into.data_ptr(), into.shape, into.stride()
-        requests[view] = name, adapter.describe(into, name), [(at, at + n, 1) for at, n in box]
+        ranges = [(at, at + n, 1) for at, n in box]
+        requests[view_of(into)] = name, adapter.describe(into, name), ranges
         filled.append((item, target, into))
     flat.snap._open().read(list(requests.values()))
     adapter.finish_filling()

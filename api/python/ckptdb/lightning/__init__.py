@@ -4,9 +4,12 @@
 """
 
 from .. import _public
+from . import _cli
 from ._checkpoint_io import CheckpointIO, snapshot_of
+from ._load import load_from_checkpoint
 from ._random_state import RandomState
 
-__all__ = ["CheckpointIO", "RandomState", "snapshot_of"]
+__all__ = ["CheckpointIO", "RandomState", "load_from_checkpoint", "snapshot_of"]
 
 _public.claim_exports(globals())
+_cli.teach_to_read_checkpoints()

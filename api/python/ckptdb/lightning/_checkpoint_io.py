@@ -1,94 +1,104 @@
-"""Lightning's checkpoint files, as pointers into a store."""
+"""Lightning's checkpoints, as folders that are linked to the run's store."""
 
+import contextlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from .. import _core, _pointers, _store
-from .._adapter import Adapter
-from .._arguments import PathArgument, SaveOptions, is_url
-from .._errors import UnsupportedError
+from .. import _checkpoints
+from .._arguments import PathArgument, is_url
+from .._errors import Error, UnsupportedError
+from .._instances import FindClass
 from .._snapshot import Snapshot
+from . import _hyperparameters
 
 _HAS_MODULE = "lightning.state_dict"
-_HYPERPARAMETERS = {
-    "hyper_parameters",
-    "hparams_type",
-    "datamodule_hyper_parameters",
-    "datamodule_hparams_type",
-}
 
 
 def _local(path: PathArgument) -> Path:
     if is_url(path):
         raise UnsupportedError(f"{str(path)!r} is not on a file system, where a store has to be")
-    return Path(path)
+    return Path(os.path.abspath(path))
 
 
 def _renamed(checkpoint: dict[str, Any], old: str, new: str) -> dict[str, Any]:
     return {new if key == old else key: value for key, value in checkpoint.items()}
 
 
-def _storable(value: Any) -> Any:
-    try:
-        _core.Tree.of(value, Adapter(to_fill=False))
-    except UnsupportedError:
-        is_mapping = isinstance(value, Mapping)
-        return {key: _storable(item) for key, item in value.items()} if is_mapping else repr(value)
-    return value
+def _run_of(path: Path, checkpoint: dict[str, Any]) -> Path:
+    """A ModelCheckpoint's folder, since a `/` in a file's name puts it in a folder of its own."""
+    states = checkpoint.get("callbacks", {}).values()
+    folders = {
+        Path(state["dirpath"])
+        for state in states
+        if isinstance(state, Mapping) and state.get("dirpath")
+    }
+    return next((parent for parent in path.parents if parent in folders), path.parent)
 
 
 def snapshot_of(path: PathArgument) -> Snapshot:
-    """Open the snapshot that a .ckpt file stands for."""
-    return _pointers.require(_local(path))
+    """Open the snapshot of a checkpoint."""
+    return _checkpoints.require(_local(path))
+
+
+def try_open(path: Any) -> Snapshot | None:
+    """None for an ordinary checkpoint."""
+    is_local = isinstance(path, str | os.PathLike) and not is_url(path)
+    return _checkpoints.try_open(Path(path)) if is_local else None
+
+
+def read(snap: Snapshot, find_live: FindClass | None = None) -> dict[str, Any]:
+    state = _hyperparameters.loaded(snap._load("", None, False, False, find_live))
+    return (
+        _renamed(state, "model", "state_dict") if snap.info.properties.get(_HAS_MODULE) else state
+    )
 
 
 class CheckpointIO(TorchCheckpointIO):
-    """Keeps the checkpoints of each folder in one store there. Each .ckpt file is a small pointer
-    to its snapshot, and an ordinary .ckpt file loads as before.
+    """Keeps the checkpoints of each folder in one store there. Each .ckpt is a folder that holds
+    its own snapshot, in files that it shares with that store. An ordinary .ckpt file loads too.
     """
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: PathArgument, storage_options: Any = None
     ) -> None:
         """`storage_options` are those of `Store.save`."""
-        file = _local(path)
+        folder = _local(path)
+        run = _run_of(folder, checkpoint)
         options = {"step": checkpoint.get("global_step"), **(storage_options or {})}
-        SaveOptions.of("save_checkpoint", options)
-        # Only load_from_checkpoint reads hyperparameters, so any type may stand as its repr.
-        checkpoint = {
-            key: _storable(value) if key in _HYPERPARAMETERS else value
-            for key, value in checkpoint.items()
-        }
+        state = _hyperparameters.stored(checkpoint)
         # Under the name that export and load_module look for.
-        has_module = "state_dict" in checkpoint and "model" not in checkpoint
-        state = _renamed(checkpoint, "state_dict", "model") if has_module else checkpoint
+        has_module = "state_dict" in state and "model" not in state
+        state = _renamed(state, "state_dict", "model") if has_module else state
         options["properties"] = {**options.get("properties", {}), _HAS_MODULE: has_module}
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with _store.open(file.parent / _pointers.STORE_NAME, "a") as store:
-            _pointers.write(file, _pointers.STORE_NAME, store.save(state, **options))
-            _pointers.sweep(store, file.parent.iterdir())
+        with _checkpoints.commit(run, state, "save_checkpoint", options) as snap:
+            _checkpoints.link(snap, folder)
+        _checkpoints.prune(run, snap.info.branch)
 
     def load_checkpoint(
         self, path: PathArgument, *arguments: Any, **options: Any
     ) -> dict[str, Any]:
         """Tensors come back on the CPU."""
-        snap = None if is_url(path) else _pointers.follow(Path(path))
-        if snap is None:
+        if (snap := try_open(path)) is None:
             ordinary: dict[str, Any] = super().load_checkpoint(path, *arguments, **options)
             return ordinary
         with snap:
-            state: dict[str, Any] = snap.load()
-        return (
-            _renamed(state, "model", "state_dict") if snap.info.properties[_HAS_MODULE] else state
-        )
+            return read(snap)
 
     def remove_checkpoint(self, path: PathArgument) -> None:
-        file = _local(path)
+        folder, info = _local(path), None
+        if folder.is_symlink():
+            folder.unlink()
+            return
+        # One that is damaged has to go all the same.
+        with contextlib.suppress(Error):
+            if (snap := try_open(folder)) is not None:
+                with snap:
+                    info = snap.info
         super().remove_checkpoint(path)
-        if (file.parent / _pointers.STORE_NAME).is_dir():
-            _pointers.sync(file.parent)
-            with _store.open(file.parent / _pointers.STORE_NAME, "a") as store:
-                _pointers.sweep(store, file.parent.iterdir())
+        runs = (each for each in folder.parents if (each / _checkpoints.STORE_NAME).is_dir())
+        if info is not None and (run := next(runs, None)) is not None:
+            _checkpoints.prune(run, info.branch, removed=info)

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from torch.utils.hooks import RemovableHandle
 
 from .. import _core, _store
-from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule
-from .._errors import Error, InvalidArgumentError, UnsupportedError
-from .._pending import BackgroundSave, SaveFuture
+from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule, ref_text
+from .._errors import ConflictError, Error, InvalidArgumentError, UnsupportedError
+from .._pending import SaveFuture
 from .._records import Ref, SnapshotInfo
+from .._snapshot import Snapshot
+from ._claims import claim
 from ._deferred import Deferred
 from ._graph import Graph
 from ._layout import TrainingState
@@ -62,12 +64,15 @@ class Checkpointer:
     """Keeps snapshots of `objects` in the store at `path`, which may be an open one.
 
     `objects` is a dict of modules, optimizers, generators, tensors, arrays, plain values, anything
-    with a `state_dict`, and dicts and lists of these. It is walked afresh at each call.
+    with a `state_dict`, and dicts, lists and dataclasses of these. Each call walks it afresh.
 
     After each commit the branch is pruned by `keep_last` and `keep_best`, as in `Store.prune`; the
     snapshot that was restored stays. `rng` includes the global generators, and `grads` the
     gradients. With `overlap`, `save` returns before parameters and moments have been copied, and
     the next step of any optimizer waits for that. For one thread at a time.
+
+    From its first save until it is closed, it claims the branch: a Checkpointer in another process
+    gets ConflictError from `save` and `rollback`.
 
     Under torch.distributed every rank makes the same calls, and they share each save. `distributed`
     may name another process group, or be False for a process that acts alone.
@@ -102,6 +107,7 @@ class Checkpointer:
         self._is_at_source = False
         self._deferred: Deferred | None = None
         self._pre_save_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
+        self._claims: dict[str, _core.BranchLock] = {}
         self._is_closed = False
 
     @property
@@ -124,14 +130,14 @@ class Checkpointer:
     ) -> RestoreStatus:
         """Load a snapshot into the objects: by default the branch's head, if it has one.
 
-        Every name, shape and dtype is checked before anything changes. If `strict`, a name that
-        only one side has raises NotFoundError. With `deferred`, a value that has no object yet
-        waits for one, until the next restore or `close`.
+        Names, shapes and dtypes are checked first, and if they do not fit, nothing changes. If
+        `strict`, a name that only one side has raises NotFoundError, and so does a snapshot that
+        matches nothing in any case. With `deferred`, a value that has no object yet waits for one,
+        until the next restore or `close`.
         """
-        self.wait()
-        if ref is None and self._branch not in self._store.branches():
+        self._check_open()
+        if (snap := self._open_on_all_ranks(ref)) is None:
             return RestoreStatus()
-        snap = self._store.snapshot(self._branch if ref is None else ref)
         snap._framework = None  # Tensors come back as they were, however the store was opened.
         restoration = Restoration(
             snap, self._ranks, rng=self._rng, grads=self._grads, deferred=bool(deferred)
@@ -148,8 +154,15 @@ class Checkpointer:
 
     def rollback(self, ref: Ref) -> RestoreStatus:
         """Restore a snapshot, and move the branch there."""
+        self._check_open()
+        self._ranks.on_all(lambda: (self.wait(), self._claim(self._branch)))
         status = self.restore(self._branch if ref is None else ref)
-        self._store.branch(self._branch, status.info, force=True)
+
+        def move_branch() -> None:
+            if self._ranks.rank == 0:
+                self._store.branch(self._branch, status.info, force=True)
+
+        self._ranks.on_all(move_branch)
         return status
 
     def save(self, step: int | None = None, **save_options: Any) -> Future[SnapshotInfo]:
@@ -197,6 +210,7 @@ class Checkpointer:
             self.wait()
         finally:
             self._is_closed = True
+            self._claims.clear()
             self._stop_deferring()
             self._ranks.close()
             if self._owns_store:
@@ -207,6 +221,38 @@ class Checkpointer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _open_on_all_ranks(self, ref: Ref | None) -> Snapshot | None:
+        """Rank 0 chooses, since a branch or tag may move between one rank's look and another's."""
+        opened: list[Snapshot] = []
+
+        def choose() -> tuple[str | None, SnapshotInfo | None]:
+            self.wait()
+            wanted = None if ref is None else ref_text(ref)
+            if self._ranks.rank == 0 and (
+                ref is not None or self._branch in self._store.branches()
+            ):
+                opened.append(self._store.snapshot(self._branch if ref is None else ref))
+            return wanted, opened[0].info if opened else None
+
+        wanted, (chosen, *_) = zip(*self._ranks.on_all(choose), strict=True)
+        if len(set(wanted)) > 1:
+            raise InvalidArgumentError(f"the ranks ask for different snapshots: {list(wanted)}")
+        if chosen is None:
+            return None
+
+        def follow() -> None:
+            if not opened:
+                opened.append(self._store.snapshot(chosen))
+            if opened[0].info.time != chosen.time:
+                raise ConflictError(f"{str(self._store.path)!r} is not the store that rank 0 has")
+
+        self._ranks.on_all(follow)
+        return opened[0]
+
+    def _claim(self, branch: str) -> None:
+        if self._ranks.rank == 0:
+            self._claims[branch] = claim(self._store._open(), branch)
 
     def _prepare(
         self, step: int | None, save_options: dict[str, Any]
@@ -221,6 +267,7 @@ class Checkpointer:
             "parent": self._source if self._is_at_source else None,
         }
         options = SaveOptions.of("save", defaults | save_options)
+        self._claim(save_options.get("branch", self._branch))
         graph, count = Graph(self._objects), self._ranks.count
         return TrainingState(
             graph, saves=saves, rng=self._rng, grads=self._grads, world_size=count
@@ -230,18 +277,19 @@ class Checkpointer:
         self, step: int | None, save_options: dict[str, Any], prune: Callable[[], None]
     ) -> SaveFuture:
         """Any failure is the future's, so that all ranks learn of it in the same way."""
-        from ._joint_save import FailedShare, JointSave, Share
+        from ._joint_save import JointSave
+        from ._share import Share
 
-        path = self._store.path
-        save: BackgroundSave
-        try:
+        def prepare() -> tuple[Share, SaveOptions]:
             state, options = self._prepare(step, save_options)
-            share = Share(state, self._ranks)
-        except Exception as error:
-            save = FailedShare(path, self._ranks, error)
-        else:
-            save = JointSave(path, self._store._threads, share, options, self._ranks, prune)
-        return self._counted(self._store._saves().launch(save, until_captured=False))
+            return Share(state, self._ranks.rank, self._ranks.count), options
+
+        save = JointSave(self._store.path, self._store._threads, self._ranks, prepare, prune)
+        try:
+            future = self._store._saves().launch(save, until_captured=False)
+        finally:
+            save.capture()
+        return self._counted(future)
 
     def _counted(self, future: SaveFuture) -> SaveFuture:
         self._saves, self._is_at_source = self._saves + 1, False

@@ -1,26 +1,23 @@
 """The objects that a Checkpointer looks after, each under its shortest path."""
 
+import copy
 import enum
 from collections import deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from .. import _core
+from .. import _core, _instances, _tags
 from .._adapter import Adapter
 from .._errors import InvalidArgumentError, UnsupportedError
+from ._access import generator_access, has_state_dict
 from ._modules import Contents
-from ._random_state import access_to
-
-GRADIENTS = "grad"
-RANDOM_STATE = "rng"
-RECORD = "checkpointer"
-RANKS = "ranks"
-"""In the record: by rank from 1 on, its whole state, with None for what the ranks share."""
+from ._record import GRADIENTS, RANDOM_STATE, RECORD
+from ._refill import is_frozen
 
 
 class Kind(str, enum.Enum):
@@ -30,13 +27,13 @@ class Kind(str, enum.Enum):
     STATEFUL = "object with a state_dict"
     TENSOR = "tensor"
     CONTAINER = "container"
-    """A dict, list or tuple with any of the kinds above in it."""
+    """A dict, list, tuple or dataclass with any of the kinds above in it."""
     DATA = "value"
     """Anything else. It is saved and restored whole."""
 
 
 SHARED_KINDS = (Kind.MODULE, Kind.OPTIMIZER)
-"""All ranks have the same objects of these kinds. Any other is each rank's own."""
+"""Ranks share the objects of these kinds as far as they are equal. Any other is a rank's own."""
 
 
 @dataclass(eq=False)
@@ -62,6 +59,25 @@ class Node:
         elif isinstance(self.value, torch.Tensor):
             yield "", self.value
 
+    def assign(self, value: Any) -> None:
+        """Puts `value` in its container. One that cannot change is replaced in turn."""
+        parent = self.parent
+        if parent is None or value is self.value:
+            return
+        self.value = value
+        if isinstance(parent.value, tuple):
+            parent.assign(like_tuple(parent.value, [child.value for child in parent.children]))
+        elif isinstance(parent.value, Mapping | list):
+            parent.value[self.key] = value  # type: ignore[index]
+        else:
+            holder = copy.copy(parent.value) if is_frozen(parent.value) else parent.value
+            _instances.set_attributes(holder, {self.key: value})
+            parent.assign(holder)
+
+
+def like_tuple(model: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
+    return tuple.__new__(type(model) if _instances.is_named_tuple(type(model)) else tuple, items)
+
 
 def child_names(parent: str, keys: list[Any]) -> list[str]:
     return _core.Tree.of(dict.fromkeys(keys), Adapter(to_fill=False)).children(parent)
@@ -74,20 +90,26 @@ def parameter_name(owner: str, name: str) -> str:
 def _own_kind(value: Any) -> Kind | None:
     if isinstance(value, nn.Module):
         return Kind.MODULE
-    if isinstance(value, torch.optim.Optimizer):
+    if isinstance(value, torch.optim.Optimizer) and hasattr(value, "param_groups"):
         return Kind.OPTIMIZER
     if isinstance(value, torch.Tensor):
         return Kind.TENSOR if value.layout == torch.strided and not value.is_quantized else None
     if isinstance(value, np.ndarray):
         return Kind.TENSOR
-    if access_to(value) is not None:
+    if generator_access(value) is not None:
         return Kind.GENERATOR
-    return Kind.STATEFUL if hasattr(value, "state_dict") else None
+    return Kind.STATEFUL if has_state_dict(value) else None
 
 
 def _items(value: Any) -> list[tuple[Any, Any]]:
     if isinstance(value, Mapping):
         return list(value.items())
+    if (
+        is_dataclass(value)
+        and _instances.is_plain(value)
+        and not _tags.has_own_encoder(type(value))
+    ):
+        return list(_instances.attributes_of(value).items())
     return list(enumerate(value)) if isinstance(value, list | tuple) else []
 
 

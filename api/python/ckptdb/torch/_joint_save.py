@@ -1,161 +1,50 @@
 """A Checkpointer's save, written by all ranks."""
 
-import contextlib
-import functools
-import warnings
-import zlib
+import concurrent.futures
+import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from concurrent.futures import Future
+from typing import Any
 
-import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
-from .. import _core, _torch
-from .._adapter import Adapter
 from .._arguments import PathArgument, SaveOptions
-from .._errors import ConflictError, InvalidArgumentError, list_some
-from .._layout import TensorInfo
-from .._outline import Part, Tagged, outline_of
+from .._errors import ConflictError
+from .._outline import Part
 from .._pending import BackgroundSave, SaveFuture
 from .._records import SnapshotInfo
-from ..dcp import Writer
 from ..dcp._joint import JointWriter
-from ._graph import RANKS, RECORD, SHARED_KINDS
-from ._layout import TrainingState
 from ._ranks import Ranks
-from ._shards import is_first_replica, is_sharded, shards_of
+from ._record import OWN, RECORD
+from ._share import Assignment, Share, assign, whole_outline
 
-
-class _Glance(NamedTuple):
-    place: tuple[int, ...] | None
-    """This rank's, in the tensor's mesh."""
-    first_values: int
-
-
-def _glance_at(tensor: Any) -> _Glance:
-    place, tensor = None, tensor.detach()
-    if is_sharded(tensor):
-        place, tensor = tuple(tensor.device_mesh.get_coordinate() or ()), tensor.to_local()
-    first = tensor[(0,) * (tensor.dim() - 1)].reshape(-1)[:16].tolist() if tensor.numel() else []
-    return _Glance(place, zlib.crc32(repr(first).encode()))
-
-
-def _shared_objects(outline: Any) -> set[str]:
-    return {name for name, kind in outline[RECORD]["kinds"].items() if kind in SHARED_KINDS}
-
-
-class Share:
-    """Copies of what one rank writes. Rank 0 has the outline of the state, and any other that of
-    its own values.
-    """
-
-    def __init__(self, state: TrainingState, ranks: Ranks) -> None:
-        self.parts: list[Part] = []
-        self.glances: dict[str, _Glance] = {}
-        """At the tensors of which other ranks should have an equal copy."""
-        self._adapter = Adapter(to_fill=False, late=())
-        self._steady = state.steady
-        self._rank, self.count, self._first = ranks.rank, ranks.count, ranks.first
-        self._seen: dict[Any, tuple[TensorInfo, Any]] = {}
-        # These first, so that what is tied to them has one name and writer on every rank.
-        shared = {
-            node: outline_of(value, functools.partial(self._adapt, f"{node.name}/", 0))
-            for node, value in state.shared.items()
-        }
-        tree = state.tree_with(shared if self._rank == 0 else dict.fromkeys(shared))
-        self.outline = outline_of(tree, functools.partial(self._adapt, "", self._rank))
-
-    def _adapt(
-        self, prefix: str, writer: int, value: Any, below: str
-    ) -> TensorInfo | tuple[str, Any, Any]:
-        """`writer` is the rank whose copy counts, unless `value` is one that they all write."""
-        name = prefix + below
-        if isinstance(value, TensorInfo | Tagged):
-            return value
-        if is_sharded(value):
-            return self._once(id(value), value, lambda: self._add_shards(value, name))
-        if id(value) in self._steady:
-            writer = zlib.crc32(name.encode(errors="surrogatepass")) % self.count
-        elif writer > 0:
-            name = f"{RECORD}/{RANKS}/{writer}/{name}"
-        if type(value) in _torch.KINDS and value.layout == torch.strided and not value.is_quantized:
-            view = (
-                value.device,
-                value.data_ptr() or id(value),
-                value.dtype,
-                value.shape,
-                value.stride(),
-            )
-            return self._once(view, value, lambda: self._add_whole(value, name, writer))
-        if not isinstance(adapted := self._adapter(value, name), _core.Tensor):
-            return adapted
-        info = TensorInfo._make(adapted.info(name))
-        if writer == self._rank:
-            self.parts.append((name, [0] * len(info.shape), adapted))
-        return info
-
-    def _once(self, key: Any, tensor: Any, add: Callable[[], TensorInfo]) -> TensorInfo:
-        """Tied tensors get one name. Each is held, so that no other gets its key."""
-        if key not in self._seen:
-            self._seen[key] = add(), tensor
-        return self._seen[key][0]
-
-    def _add_shards(self, tensor: Any, name: str) -> TensorInfo:
-        if tensor.device_mesh.size() < self.count:
-            self.glances[name] = _glance_at(tensor)
-        if is_first_replica(tensor, self._first):
-            self.parts += [
-                (name, at, self._adapter.describe(data, name))
-                for at, data in shards_of(tensor, name)
-            ]
-        return _torch.info_of(tensor, name)
-
-    def _add_whole(self, tensor: torch.Tensor, name: str, writer: int) -> TensorInfo:
-        if id(tensor) in self._steady:
-            self.glances[name] = _glance_at(tensor)
-        if writer == self._rank:
-            self.parts.append((name, [0] * tensor.dim(), self._adapter.describe(tensor, name)))
-        return _torch.info_of(tensor, name)
+_PATIENCE_SECONDS = 1.0
 
 
 class _Writer(JointWriter):
-    def __init__(
-        self, path: PathArgument, threads: int | None, share: Share, options: SaveOptions
-    ) -> None:
+    def __init__(self, path: PathArgument, threads: int | None, count: int) -> None:
         super().__init__(path, threads)
-        self._own = share
-        self._options = options
+        self._count = count
+        self.options = SaveOptions()
+        self.parts: list[Part] = []
+        self.own_outline: Any = None
+        self.root_outline: Any = None
+        self.unequal: list[str] = []
 
     def _save_options(self) -> SaveOptions:
-        return self._options
+        return self.options
 
     def _share(
         self, plan: dcp.SavePlan, planner: dcp.SavePlanner
     ) -> tuple[list[Part], Any, object]:
-        glances = [glance for _, glance in sorted(self._own.glances.items())]
-        return self._own.parts, (self._own.outline, glances), self._own
+        return self.parts, self.own_outline, None
 
     def _outline(self, metadata: dcp.Metadata, shares: list[Any]) -> Any:
-        (whole, *others), glances = zip(*shares, strict=True)
-        if len(shares) != self._own.count:
+        if len(shares) != self._count:
             raise ConflictError("some ranks took no part in the save")
-        shared = _shared_objects(whole)
-        for rank, other in enumerate(others, 1):
-            if odd := sorted(shared ^ _shared_objects(other)):
-                raise InvalidArgumentError(
-                    f"only one of ranks 0 and {rank} has {list_some(odd)}; "
-                    "every rank needs the same modules and optimizers"
-                )
-        by_name = zip(sorted(self._own.glances), *glances, strict=False)
-        if unequal := [name for name, *seen in by_name if len(set(seen)) > len(dict(seen))]:
-            warnings.warn(
-                f"the ranks differ in {list_some(unequal)}, and only one copy is saved; "
-                "to keep them all, make them DTensors over all ranks",
-                stacklevel=1,
-            )
-        whole[RECORD][RANKS] = dict(enumerate(others, 1))
-        return whole
+        own = {rank: outline for rank, outline in enumerate(shares) if outline is not None}
+        return whole_outline(self.root_outline, own, self.unequal)
 
 
 class _FailingPlanner(dcp.DefaultSavePlanner):
@@ -167,50 +56,58 @@ class _FailingPlanner(dcp.DefaultSavePlanner):
         raise self._error
 
 
-class FailedShare(BackgroundSave):
-    """Takes this rank's turn in a save that it cannot make. Otherwise the others would wait, and
-    then take its next save for this one.
+class JointSave(BackgroundSave):
+    """A rank that cannot save still takes its turn. Otherwise the others would wait, and then take
+    its next save for this one.
     """
 
-    def __init__(self, path: PathArgument, ranks: Ranks, error: Exception) -> None:
-        super().__init__()
-        self._writer = Writer(path)
-        self._group = ranks.group_for_saves()
-        self._error = error
-
-    def _commit(self, earlier: SaveFuture | None) -> SnapshotInfo:
-        planner = _FailingPlanner(self._error)
-        with contextlib.suppress(Exception, dcp.CheckpointException):
-            dcp.save({}, storage_writer=self._writer, planner=planner, process_group=self._group)
-        raise self._error
-
-    def _release(self) -> None:
-        self._writer.abandon()
-
-
-class JointSave(BackgroundSave):
     def __init__(
         self,
         path: PathArgument,
         threads: int | None,
-        share: Share,
-        options: SaveOptions,
         ranks: Ranks,
+        prepare: Callable[[], tuple[Share, SaveOptions]],
         then: Callable[[], None],
     ) -> None:
-        """`then` runs on rank 0, once the snapshot is durable."""
+        """`then` runs on rank 0, once the snapshot is durable. `capture` follows the launch."""
         super().__init__()
-        self._writer = _Writer(path, threads, share, options)
-        self._group = ranks.group_for_saves()
-        self._then = then if ranks.rank == 0 else None
+        self._group, self._rank, self._count = ranks.own_group(), ranks.rank, ranks.count
+        self._writer = _Writer(path, threads, self._count)
+        self._then = then if self._rank == 0 else None
+        self._assignments: Future[dict[str, Assignment] | None] = Future()
+        self._error: Exception | None = None
+        self._share: Share | None = None
+        start = time.monotonic()
+        try:
+            self._share, self._writer.options = prepare()
+        except Exception as error:
+            self._error = error
+        # The other ranks have as much to hash.
+        self._patience = _PATIENCE_SECONDS + time.monotonic() - start
+
+    def capture(self) -> None:
+        """Copies this rank's part. If the other ranks are late, it copies all and does not wait."""
+        try:
+            share = self._share
+            done, _ = concurrent.futures.wait([self._assignments], self._patience if share else 0)
+            if share is not None and not done:
+                share.capture(None)
+            elif share is not None and (assignments := self._assignments.result()) is not None:
+                share.capture(assignments)
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self._error = ConflictError("the save was interrupted")
+                raise
+            self._error = error
+        finally:
+            self.future._captured.set_result(None)
 
     def _commit(self, earlier: SaveFuture | None) -> SnapshotInfo:
-        self.future._captured.set_result(None)
         try:
-            info: SnapshotInfo = dcp.save(
-                {}, storage_writer=self._writer, process_group=self._group
-            ).storage_data
+            info = self._write()
         except (Exception, dcp.CheckpointException) as failure:
+            if self._error is not None:
+                raise self._error from None
             if not dist.is_initialized():
                 raise ConflictError(
                     "the process group was destroyed during a save; close the Checkpointer first"
@@ -223,6 +120,49 @@ class JointSave(BackgroundSave):
             self._then()
         return info
 
+    def _write(self) -> SnapshotInfo:
+        assignments = None
+        try:
+            assignments = self._divide()
+        finally:
+            self._assignments.set_result(assignments)
+            self.future.wait_for_capture()
+        if self._share is not None and assignments is not None and self._error is None:
+            self._writer.parts = self._share.parts(assignments)
+        planner = None if self._error is None else _FailingPlanner(self._error)
+        saved = dcp.save(
+            {}, storage_writer=self._writer, planner=planner, process_group=self._group
+        )
+        info: SnapshotInfo = saved.storage_data
+        return info
+
+    def _divide(self) -> dict[str, Assignment] | None:
+        """None if any rank has failed already."""
+        first = dist.get_global_rank(self._group, 0)
+        inventories: list[Any] | None = [None] * self._count if self._rank == 0 else None
+        dist.gather_object(self._share and self._share.inventory, inventories, first, self._group)
+        answers: list[Any] | None = None
+        if inventories is not None:
+            answers = [None] * self._count if None in inventories else self._answers(inventories)
+        answer: list[Any] = [None]
+        dist.scatter_object_list(answer, answers, first, self._group)
+        if answer[0] is None or self._share is None:
+            return None
+        assignments, has_unequal, at_root = answer[0]
+        if self._rank > 0 or has_unequal:
+            outline, own = self._share.outline(assignments, without=(), as_at_root=at_root)
+            outline[RECORD][OWN] = list(own)
+            self._writer.own_outline = outline
+        return assignments  # type: ignore[no-any-return]
+
+    def _answers(self, inventories: list[Any]) -> list[Any]:
+        assert self._share is not None
+        by_rank, unequal = assign(inventories)
+        outline, at_root = self._share.outline(by_rank[0], without=set(unequal), as_at_root={})
+        self._writer.root_outline, self._writer.unequal = outline, unequal
+        return [(assignments, bool(unequal), at_root) for assignments in by_rank]
+
     def _release(self) -> None:
         self._writer.abandon()
-        del self._writer._own
+        self._writer.parts = []
+        self._share = None

@@ -1,26 +1,36 @@
 """A graph of objects as the state that is saved."""
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
+from .. import _core, _instances
 from .._errors import UnsupportedError
 from .._torch import KINDS
-from . import _optimizers
-from ._graph import GRADIENTS, RANDOM_STATE, RECORD, SHARED_KINDS, Graph, Kind, Node
-from ._random_state import access_to, global_state
+from .._torch_values import is_wrapper
+from . import _nested, _optimizers
+from ._access import access_to
+from ._graph import SHARED_KINDS, Graph, Kind, Node, like_tuple
+from ._modules import Contents
+from ._random_state import global_state
+from ._record import GRADIENTS, NON_PERSISTENT, RANDOM_STATE, RECORD
 from ._shards import is_sharded
 
 
 def _assemble(node: Node, states: Mapping[Node, Any]) -> Any:
     if node.kind is not Kind.CONTAINER or node.same_as is not None:
         return states.get(node)
+    items = {child.key: _assemble(child, states) for child in node.children}
     if isinstance(node.value, Mapping):
-        return {child.key: _assemble(child, states) for child in node.children}
-    items = [_assemble(child, states) for child in node.children]
-    return tuple(items) if isinstance(node.value, tuple) else items
+        return items
+    if isinstance(node.value, tuple):
+        return like_tuple(node.value, list(items.values()))
+    if isinstance(node.value, list):
+        return list(items.values())
+    return _instances.Record(_instances.full_name(type(node.value)), items)
 
 
 class TrainingState:
@@ -31,8 +41,18 @@ class TrainingState:
     ) -> None:
         parameters = graph.parameters()
         self._names = {id(tensor): name for name, tensor in parameters.items()}
+        self._objects = {id(node.value) for node in graph.nodes}
         self.steady: set[int] = set()
         """The ids of the tensors that only an optimizer's step should change."""
+        self.record: dict[str, Any] = {
+            "saves": saves,
+            "world_size": world_size,
+            "kinds": {node.name: node.kind.value for node in graph.nodes},
+            "aliases": {
+                alias: node.name for node in (graph.root, *graph.nodes) for alias in node.aliases
+            },
+            NON_PERSISTENT: [],
+        }
         self._root = graph.root
         self._states = {
             node: self._state_of(node) for node in graph.nodes if node.kind is not Kind.CONTAINER
@@ -46,14 +66,7 @@ class TrainingState:
             }
         if rng:
             self._extras[RANDOM_STATE] = global_state()
-        self._extras[RECORD] = {
-            "saves": saves,
-            "world_size": world_size,
-            "kinds": {node.name: node.kind.value for node in graph.nodes},
-            "aliases": {
-                alias: node.name for node in (graph.root, *graph.nodes) for alias in node.aliases
-            },
-        }
+        self._extras[RECORD] = self.record
 
     @property
     def tree(self) -> Any:
@@ -61,7 +74,7 @@ class TrainingState:
 
     @property
     def shared(self) -> dict[Node, Any]:
-        """The states of the objects that all ranks have."""
+        """The states of the objects that ranks may share."""
         return {node: state for node, state in self._states.items() if node.kind in SHARED_KINDS}
 
     def tree_with(self, replacements: dict[Node, Any]) -> Any:
@@ -69,35 +82,41 @@ class TrainingState:
 
     def _state_of(self, node: Node) -> Any:
         if node.contents is not None:
-            return {
-                name: self._leaf(entry.value)
-                for name, entry in node.contents.entries.items()
-                if not nn.parameter.is_lazy(entry.value)
-            }
+            return self._module_state(node.name, node.contents)
         if node.kind is Kind.OPTIMIZER:
             return self._optimizer_state(node)
-        if (access := access_to(node.value)) is not None:
-            return access.get()
-        if node.kind is Kind.STATEFUL:
-            if not hasattr(node.value, "load_state_dict"):
-                raise UnsupportedError(f"{node.name!r} has a state_dict but no load_state_dict")
-            return node.value.state_dict()
-        return self._leaf(node.value)
+        if node.kind in (Kind.TENSOR, Kind.DATA):
+            return self._leaf(node.value)
+        if (access := access_to(node.value)) is None:
+            raise UnsupportedError(f"{node.name!r} has a state_dict but no load_state_dict")
+        return _nested.storable(access.get(), self._objects, self._names)
+
+    def _module_state(self, where: str, contents: Contents) -> Any:
+        state: Any = OrderedDict()
+        state._metadata = contents.metadata
+        for name, (_, value, is_persistent) in contents.entries.items():
+            if nn.parameter.is_lazy(value) or (not is_persistent and value.is_meta):
+                continue
+            state[name] = self._leaf(value)
+            if not is_persistent:
+                self.record[NON_PERSISTENT].append(_core.child_name(where, name))
+            elif name in contents.parameters:
+                self.steady.add(id(state[name]))
+        return state
 
     def _leaf(self, value: Any) -> Any:
-        if not isinstance(value, nn.Parameter) or is_sharded(value):
+        if not isinstance(value, nn.Parameter):
             return value
-        # A subclass is saved as state_dict() would give it.
-        plain = (
-            value if type(value) in KINDS else value.detach().requires_grad_(value.requires_grad)
-        )
-        self.steady.add(id(plain))
-        return plain
+        if not (type(value) in KINDS or is_sharded(value) or is_wrapper(value)):
+            # Any other subclass is saved as the items in its memory.
+            value = value.detach().as_subclass(torch.Tensor).requires_grad_(value.requires_grad)
+        self.steady.add(id(value))
+        return value
 
-    def _optimizer_state(self, node: Node) -> dict[str, Any]:
+    def _optimizer_state(self, node: Node) -> Any:
         state = _optimizers.by_name(node.value, node.name, self._names)
-        for slots in state["state"].values():
+        for slots in state.get("state", {}).values():
             for slot in slots.values() if isinstance(slots, dict) else ():
                 if isinstance(slot, torch.Tensor) and slot.dim() > 0:
                     self.steady.add(id(slot))
-        return state
+        return _nested.storable(state, self._objects, self._names)

@@ -1,5 +1,6 @@
 """Fills a module from a snapshot."""
 
+import contextlib
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,13 +10,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from .. import _core
 from .._errors import InvalidArgumentError, NotFoundError, UnsupportedError, list_some
 from .._layout import TensorInfo
 from .._loader import load_tensors
 from .._records import LoadStatus
 from .._snapshot import Snapshot
+from . import _deepspeed
 from ._modules import Contents
+from ._record import RANKS, RECORD, refuse_unequal
+from ._stored import read_into
+from ._stored_module import StoredModule
+from ._trial import Backup
 
 _CURE = "put only the parameters on meta, as accelerate.init_empty_weights() does"
 
@@ -25,10 +30,8 @@ class _Target:
     """One parameter or buffer, under all the names that the module has for it."""
 
     tensor: torch.Tensor
-    names: list[str] = field(default_factory=list)
     stored: dict[str, TensorInfo] = field(default_factory=dict)
-    """By key, for the names that the snapshot has."""
-    is_optional: bool = True
+    """By the module's name, for those that the snapshot has."""
 
     @property
     def source(self) -> TensorInfo:
@@ -44,51 +47,70 @@ def load_module(
     replaced by one of the stored dtype, so make the optimizer afterwards. With `mmap` that is a
     private mapping. Whatever is tied in the module or in the snapshot ends up tied.
 
-    Anything that the snapshot lacks raises NotFoundError, but for a non-persistent buffer that has
-    values already. Names that the module has no place for give a warning, and are returned.
+    The module's load hooks run as they do in `load_state_dict`, and a non-persistent buffer is
+    filled only if it is on the meta device. Anything that the snapshot lacks raises NotFoundError.
+    Names that the module has no place for give a warning, and are returned.
     """
     if not isinstance(module, nn.Module) or not isinstance(snap, Snapshot):
         raise UnsupportedError("load_module takes a torch.nn.Module and store.snapshot(...)")
-    native = snap._open()
-    tree = native.tree(root, [])
-    stored = {info.name: info for info in map(TensorInfo._make, tree.tensors())}
-    keys = dict.fromkeys(tree.keys())
     contents = Contents(module)
-
-    targets: dict[int, _Target] = {}
-    others: dict[str, str] = {}
-    missing = []
-    for name, entry in contents.entries.items():
-        key = name if name in keys else entry.key
-        if contents.is_own(entry.value):
-            target = targets.setdefault(id(entry.value), _Target(entry.value))
-            target.names.append(name)
-            target.is_optional &= not entry.is_persistent and not entry.value.is_meta
-            if info := stored.get(_core.child_name(root, key)):
-                target.stored[key] = info
-        elif key in keys:
-            others[name] = key
-        else:
-            missing.append(name)
-    missing += [t.names[0] for t in targets.values() if not t.stored and not t.is_optional]
-    found = [target for target in targets.values() if target.stored]
-    used = {key for target in found for key in target.stored} | set(others.values())
-    unexpected = [str(key) for key in keys if key not in used]
-    if missing:
-        raise _lacking(snap, root, contents, missing, unexpected)
-
+    _deepspeed.refuse_if_in_an_engine("the module", contents.parameters.values())
+    refuse_unequal(snap, {root}, f"load one rank's from the root '{RECORD}/{RANKS}/RANK/{root}'")
+    match = StoredModule(snap, root, contents, root)
+    without_values = [
+        name
+        for name, entry in contents.entries.items()
+        if not entry.is_persistent and entry.value.is_meta and name not in match.direct
+    ]
+    is_a_trial = match.needs_a_trial
+    if without_values or (match.missing and not is_a_trial):
+        raise _lacking(snap, root, contents, match.missing + without_values, match.unexpected)
     _refuse_meta(module, _plain_attributes)
 
-    values = {
-        name: snap.load(root=_core.child_name(root, key), mmap=mmap) for name, key in others.items()
-    }
-    is_on_meta = any(getattr(contents.entries[name].value, "is_meta", False) for name in others)
-    _load_tensors(contents, found, snap, root, bool(mmap))
-    contents.load_others(values, assign=bool(mmap) or is_on_meta)
+    with contextlib.ExitStack() as undo:
+        if is_a_trial:
+            undo.callback(Backup(module).put_back)
+        missing, unexpected = _load(contents, match, snap, bool(mmap), is_a_trial)
+        if missing:
+            raise _lacking(snap, root, contents, missing, unexpected)
+        undo.pop_all()
     _refuse_meta(module, lambda owner: owner._parameters | owner._buffers)
     if unexpected:
         warnings.warn(f"the module has no place for {list_some(unexpected)}", stacklevel=2)
     return LoadStatus([], unexpected)
+
+
+def _load(
+    contents: Contents, match: StoredModule, snap: Snapshot, mmap: bool, is_a_trial: bool
+) -> tuple[list[str], list[str]]:
+    """Returns the names that are missing and unexpected."""
+    targets: dict[int, _Target] = {}
+    for name, info in match.direct.items():
+        tensor = contents.entries[name].value
+        targets.setdefault(id(tensor), _Target(tensor)).stored[name] = info
+    spare = {name: name for name in match.unexpected if is_a_trial}
+    values = match.load(match.indirect | spare, mmap=mmap)
+    through_loader = [
+        entry.value
+        for name, entry in contents.entries.items()
+        if (name in match.indirect or name in match.missing) and contents.is_own(entry.value)
+    ]
+    for name in match.indirect.keys() & contents.parameters.keys() if mmap else ():
+        _check_mappable(name, contents.parameters[name])
+    others = (contents.entries[name].value for name in (*match.indirect, *match.missing))
+    assign = mmap or any(getattr(value, "is_meta", False) for value in others)
+
+    _load_tensors(contents, list(targets.values()), snap, mmap)
+    missing, unexpected = contents.load(
+        values, match.metadata(), absent=set(match.missing), assign=assign
+    )
+    # The loader assigns to each name apart, which unties them, and drops what was set on them.
+    for old in through_loader if assign else ():
+        new = next((each for each in contents.held_at(old) if each is not old), old)
+        if isinstance(old, nn.Parameter) and type(new) is type(old):
+            vars(new).update(vars(old))
+        contents.replace(old, new)
+    return missing, unexpected if is_a_trial else match.unexpected + unexpected
 
 
 def _plain_attributes(owner: nn.Module) -> dict[str, Any]:
@@ -121,10 +143,15 @@ def _lacking(
     return NotFoundError(message + (f"; it has {list_some(unexpected)}" if unexpected else ""))
 
 
-def _check_replaceable(target: _Target, mmap: bool) -> None:
-    tensor, name = target.tensor, target.names[0]
-    if mmap and not (tensor.is_cpu or tensor.is_meta):
+def _check_mappable(name: str, tensor: torch.Tensor) -> None:
+    if not (tensor.is_cpu or tensor.is_meta):
         raise InvalidArgumentError(f"{name!r} is on {tensor.device}, and mappings are on the CPU")
+
+
+def _check_replaceable(target: _Target, mmap: bool) -> None:
+    tensor, name = target.tensor, next(iter(target.stored))
+    if mmap:
+        _check_mappable(name, tensor)
     for info in target.stored.values():
         if not nn.parameter.is_lazy(tensor) and info.shape != tensor.shape:
             raise InvalidArgumentError(
@@ -133,9 +160,7 @@ def _check_replaceable(target: _Target, mmap: bool) -> None:
             )
 
 
-def _load_tensors(
-    contents: Contents, targets: list[_Target], snap: Snapshot, root: str, mmap: bool
-) -> None:
+def _load_tensors(contents: Contents, targets: list[_Target], snap: Snapshot, mmap: bool) -> None:
     ties: defaultdict[str, list[_Target]] = defaultdict(list)
     for target in targets:
         _check_replaceable(target, mmap)
@@ -151,8 +176,7 @@ def _load_tensors(
     replaced = [h for h in heads if mmap or h.tensor.is_meta or nn.parameter.is_lazy(h.tensor)]
     plain = [head.source._replace(kind="torch.Tensor") for head in replaced]
     loaded = load_tensors(snap._open(), plain, "torch", mmap, verify=False)
-    filled = {next(iter(h.stored)): h.tensor for h in heads if h.source.name not in loaded}
-    snap.load_into(filled, root=root, strict=False)
+    read_into(snap, [(h.source.name, h.tensor) for h in heads if h.source.name not in loaded])
 
     for head, tie in zip(heads, ties.values(), strict=True):
         tensor = loaded.get(head.source.name, head.tensor)

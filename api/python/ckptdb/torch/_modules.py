@@ -1,12 +1,25 @@
-"""What a module holds, under names that its wrappers leave no mark on."""
+"""What a module holds and how it loads, under names that its wrappers leave no mark on."""
 
+import itertools
+import re
 import sys
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+
+from .._errors import InvalidArgumentError
+from .._torch_values import is_wrapper
+
+_CHECKPOINTED = "_checkpoint_wrapped_module"
+_MARKS = re.compile(rf"(?<![^.:])(_orig_mod|{_CHECKPOINTED})\.")
+_WRAPPERS_HOOKS = (
+    "torch.distributed.algorithms._checkpoint",
+    "torch.distributed.fsdp._fully_shard",
+)
+"""The hooks from these packages leave every value as it is."""
 
 
 class Entry(NamedTuple):
@@ -17,24 +30,66 @@ class Entry(NamedTuple):
     is_persistent: bool
 
 
-def _wrapped_child(module: object) -> str | None:
+class _Owner(NamedTuple):
+    """A module at one path. Each prefix is empty, or ends in a dot."""
+
+    module: nn.Module
+    path: str
+    key: str
+    """The prefix of its keys, from which an activation wrapper has removed its own part."""
+    plain: str
+    """The prefix without any wrapper's part. A child that is merely called `module` stays."""
+    is_wrapper: bool
+
+
+def without_marks(name: str) -> str:
+    """For a stored name. DDP's part cannot be told from a child's own name, and so stays."""
+    return _MARKS.sub("", name)
+
+
+def _wrapped_child(module: nn.Module) -> str | None:
     if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return "module"
+    if _CHECKPOINTED in module._modules:
+        return _CHECKPOINTED
     # Importing the compiler takes a second, and nothing is compiled unless that has been done.
     compiler = sys.modules.get("torch._dynamo")
     return "_orig_mod" if compiler and isinstance(module, compiler.OptimizedModule) else None
 
 
-def _owners(module: nn.Module, prefix: str, plain: str) -> Iterator[tuple[nn.Module, str, str]]:
-    """Each module by every path, with the start of its keys, and the same without the parts that
-    step into a wrapper. A child that is merely called `module` stays.
-    """
-    yield module, prefix, plain
+def _owners(module: nn.Module, path: str = "", key: str = "", plain: str = "") -> Iterator[_Owner]:
     wrapped = _wrapped_child(module) if module._modules else None
+    yield _Owner(module, path, key, plain, wrapped is not None)
     for name, child in module._modules.items():
         if child is not None:
-            own = plain if name == wrapped else f"{plain}{name}."
-            yield from _owners(child, f"{prefix}{name}.", own)
+            yield from _owners(
+                child,
+                f"{path}{name}.",
+                key if name == _CHECKPOINTED else f"{key}{name}.",
+                plain if name == wrapped else f"{plain}{name}.",
+            )
+
+
+def prefixes_of(name: str) -> Iterator[str]:
+    """Those of the modules that a dotted name could lie in, longest first."""
+    end = len(name)
+    while end >= 0:
+        end = name.rfind(".", 0, end)
+        yield name[: end + 1]
+
+
+def _translated(name: str, prefixes: Mapping[str, str]) -> str:
+    prefix = next(each for each in prefixes_of(name) if each in prefixes)
+    return prefixes[prefix] + name[len(prefix) :]
+
+
+def _has_own(hooks: Mapping[int, Callable[..., Any]]) -> bool:
+    sources = (getattr(getattr(hook, "hook", hook), "__module__", None) for hook in hooks.values())
+    return any(not (source or "").startswith(_WRAPPERS_HOOKS) for source in sources)
+
+
+def _overrides(module: nn.Module, method: str) -> bool:
+    return method in vars(module) or getattr(type(module), method) is not getattr(nn.Module, method)
 
 
 class Contents:
@@ -46,35 +101,66 @@ class Contents:
         state = module.state_dict(keep_vars=True)
         self.parameters: dict[str, torch.Tensor] = {}
         self.unset_buffers: list[str] = []
+        """The persistent ones that are None."""
+        self._owners = list(_owners(module))
         self._homes: dict[int, list[tuple[nn.Module, str]]] = {}
         self._buffers: dict[str, tuple[nn.Module, str]] = {}
-        plain_prefixes: dict[str, str] = {}
+        self._hooked: set[str] = {""} if _overrides(module, "load_state_dict") else set()
         unlisted: dict[str, Entry] = {}
-        for owner, prefix, plain in _owners(module, "", ""):
-            plain_prefixes[prefix] = plain
+        for owner, _, key, plain, _ in self._owners:
+            if _overrides(owner, "_load_from_state_dict") or _has_own(
+                owner._load_state_dict_pre_hooks
+            ):
+                self._hooked.add(plain)
             for attribute, tensor in owner._parameters.items():
                 if tensor is not None:
                     self._homes.setdefault(id(tensor), []).append((owner, attribute))
                     self.parameters[plain + attribute] = tensor
             for attribute, buffer in owner._buffers.items():
                 self._buffers[plain + attribute] = owner, attribute
-                if buffer is None:
-                    self.unset_buffers.append(plain + attribute)
-                    continue
-                self._homes.setdefault(id(buffer), []).append((owner, attribute))
-                if attribute in owner._non_persistent_buffers_set:
-                    unlisted[plain + attribute] = Entry(prefix + attribute, buffer, False)
+                if buffer is not None:
+                    self._homes.setdefault(id(buffer), []).append((owner, attribute))
+                if attribute not in owner._non_persistent_buffers_set:
+                    self.unset_buffers += [plain + attribute] if buffer is None else []
+                elif buffer is not None:
+                    unlisted[plain + attribute] = Entry(key + attribute, buffer, False)
 
-        def plain_name(key: str) -> str:
-            end = key.rfind(".") + 1
-            while key[:end] not in plain_prefixes:
-                end = key.rfind(".", 0, end - 1) + 1
-            return plain_prefixes[key[:end]] + key[end:]
-
-        self._versions = getattr(state, "_metadata", None)
-        self.entries = {plain_name(key): Entry(key, value, True) for key, value in state.items()}
+        self._plain_prefixes = {owner.key: owner.plain for owner in self._owners}
+        self._metadata: dict[str, Any] = getattr(state, "_metadata", None) or {}
+        self.entries = {
+            self.plain_name(key): Entry(key, value, True) for key, value in state.items()
+        }
         listed = {id(value) for value in state.values()}
-        self.entries |= {k: entry for k, entry in unlisted.items() if id(entry.value) not in listed}
+        self.entries = self.entries | {
+            name: entry
+            for name, entry in unlisted.items()
+            if id(entry.value) not in listed and name not in self.entries
+        }
+
+    @property
+    def metadata(self) -> OrderedDict[str, Any]:
+        """The `_metadata` of its state_dict, which has each module's version."""
+        return OrderedDict(
+            (owner.plain[:-1], self._metadata[owner.path[:-1]])
+            for owner in self._owners
+            if not owner.is_wrapper and owner.path[:-1] in self._metadata
+        )
+
+    @property
+    def has_hooks(self) -> bool:
+        return bool(self._hooked)
+
+    @property
+    def has_post_hooks(self) -> bool:
+        """Such a hook may excuse any name that is missing or unexpected."""
+        return any(_has_own(owner.module._load_state_dict_post_hooks) for owner in self._owners)
+
+    def is_hooked(self, name: str) -> bool:
+        """Whether any code of the module's sees this entry before it is copied into place."""
+        return bool(self._hooked) and not self._hooked.isdisjoint(prefixes_of(name))
+
+    def is_buffer(self, name: str) -> bool:
+        return name in self._buffers
 
     def is_own(self, value: object) -> bool:
         """Whether it is a dense parameter or buffer, which can be filled or replaced directly."""
@@ -83,29 +169,84 @@ class Contents:
             and isinstance(value, torch.Tensor)
             and value.layout == torch.strided
             and not value.is_quantized
+            and not is_wrapper(value)
         )
 
+    def held_at(self, old: torch.Tensor) -> list[torch.Tensor]:
+        """What the module now has in each place where it had `old`."""
+        return [getattr(owner, attribute) for owner, attribute in self._homes[id(old)]]
+
     def replace(self, old: torch.Tensor, new: torch.Tensor) -> None:
-        """Wherever the module has `old`."""
+        """Wherever the module had `old`."""
         for owner, attribute in self._homes[id(old)]:
             setattr(owner, attribute, new)
 
-    def set_buffers(self, values: dict[str, Any]) -> None:
+    def set_buffers(self, values: dict[str, torch.Tensor]) -> None:
         """Replaces each that `values` names, whatever shape it has now."""
-        first = next(iter(self.parameters.values()), None)
-        for name in values.keys() & self._buffers.keys():
+        for name, value in values.items():
             owner, attribute = self._buffers[name]
-            like = next((t for t in (owner._buffers[attribute], first) if t is not None), None)
-            setattr(owner, attribute, values[name].to(None if like is None else like.device))
+            nearby = owner._buffers[attribute], *owner._parameters.values()
+            tensors = itertools.chain(nearby, self.parameters.values())
+            devices = (each.device for each in tensors if each is not None and not each.is_meta)
+            setattr(owner, attribute, value.to(next(devices, None)))
 
-    def load_others(self, values: dict[str, Any], *, assign: bool = False) -> None:
-        """Runs the module's own loader: for its hooks, and for `values`, which are extra state and
-        the like. Every other tensor is given itself, which copies nothing.
+    def load(
+        self,
+        values: dict[str, Any],
+        metadata: Mapping[str, Any],
+        *,
+        absent: Container[str],
+        assign: bool = False,
+    ) -> tuple[list[str], list[str]]:
+        """Runs the module's own loader, and returns the names that it finds missing and unexpected.
+
+        An entry that is neither in `values` nor `absent` is given itself, which copies nothing.
         """
+        entries = Contents(self.module).entries
+        given = {n: e.value for n, e in entries.items() if e.is_persistent and n not in absent}
+        key_prefixes = {owner.plain: owner.key for owner in self._owners}
         state: Any = OrderedDict(
-            (entry.key, values.get(name, entry.value))
-            for name, entry in Contents(self.module).entries.items()
-            if entry.is_persistent
+            (entries[name].key if name in entries else _translated(name, key_prefixes), value)
+            for name, value in (given | values).items()
         )
-        state._metadata = self._versions
-        self.module.load_state_dict(state, strict=False, assign=assign)
+        state._metadata = {
+            owner.path[:-1]: dict(metadata.get(owner.plain[:-1], {}))
+            for owner in self._owners
+            if not owner.is_wrapper
+        }
+        try:
+            result = self.module.load_state_dict(
+                state, strict=False, **({"assign": True} if assign else {})
+            )
+        except RuntimeError as error:
+            raise InvalidArgumentError(str(error)) from error
+        missing, unexpected = (
+            [self.plain_name(key) for key in getattr(result, side, ())]
+            for side in ("missing_keys", "unexpected_keys")
+        )
+        # A module may keep a parameter out of its state_dict, and then nothing was lost.
+        missing = [name for name in missing if name in entries]
+        ignored = {n: values[n] for n in unexpected if n in entries and n in values}
+        taken = self._fill_in_place(ignored) if ignored else set()
+        return missing, [name for name in unexpected if name not in taken]
+
+    def _fill_in_place(self, values: dict[str, Any]) -> set[str]:
+        """For entries that the module saves and its loader ignores, as with bitsandbytes' scales.
+        Returns the names that have their values afterwards.
+        """
+
+        def alike() -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
+            entries = Contents(self.module).entries
+            for name, value in values.items():
+                pair = entries[name].value, value
+                if all(isinstance(each, torch.Tensor) for each in pair) and (
+                    len({(each.dtype, each.shape) for each in pair}) == 1
+                ):
+                    yield name, *pair
+
+        for _, live, value in alike():
+            live.detach().copy_(value)
+        return {name for name, live, value in alike() if torch.equal(live.cpu(), value)}
+
+    def plain_name(self, key: str) -> str:
+        return _translated(key.replace(f"{_CHECKPOINTED}.", ""), self._plain_prefixes)

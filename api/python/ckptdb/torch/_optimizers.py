@@ -1,16 +1,43 @@
 """An optimizer's state under the names of its parameters, and back."""
 
-import warnings
+import contextlib
+import itertools
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
+from .. import _instances
 from .._errors import InvalidArgumentError
+from ._refill import on_device_of
 
 ParameterNames = Mapping[int, str]
 """By the id of each parameter."""
+
+OWN_STATE = "state_dict"
+"""Has the whole of a state_dict that is not laid out as PyTorch's are."""
+_USUAL_KEYS = ("class", "state", "param_groups")
+
+
+def _unwrapped(optimizer: Any) -> Any:
+    """Accelerate's wrapper has no state of its own."""
+    wrapper = getattr(sys.modules.get("accelerate.optimizer"), "AcceleratedOptimizer", None)
+    return _unwrapped(optimizer.optimizer) if type(optimizer) is wrapper else optimizer
+
+
+def _is_usual(numbered: Any, listed: list[list[str]]) -> bool:
+    """Whether a state_dict numbers the parameters of each group, and keeps their state by that."""
+    if not isinstance(numbered, dict) or numbered.keys() & {"class", OWN_STATE}:
+        return False
+    groups = numbered.get("param_groups")
+    return (
+        isinstance(numbered.get("state"), dict)
+        and isinstance(groups, list)
+        and [len(group.get("params", ())) for group in groups] == list(map(len, listed))
+        and all(type(number) is int for group in groups for number in group.get("params", ()))
+    )
 
 
 def names_in(optimizer: Optimizer, where: str, names: ParameterNames) -> list[list[str]]:
@@ -27,14 +54,18 @@ def names_in(optimizer: Optimizer, where: str, names: ParameterNames) -> list[li
 
 def by_name(optimizer: Optimizer, where: str, names: ParameterNames) -> dict[str, Any]:
     numbered = optimizer.state_dict()
-    groups = list(zip(numbered["param_groups"], names_in(optimizer, where, names), strict=True))
+    live, kind = names_in(optimizer, where, names), type(_unwrapped(optimizer)).__name__
+    if not _is_usual(numbered, live):
+        order = [{"params": listed} for listed in live]
+        return {"class": kind, "param_groups": order, "state": {}, OWN_STATE: numbered}
+    groups = list(zip(numbered["param_groups"], live, strict=True))
     name_of = {
         number: name
         for group, listed in groups
         for number, name in zip(group["params"], listed, strict=True)
     }
     return {
-        "class": type(optimizer).__name__,
+        "class": kind,
         **numbered,
         "param_groups": [group | {"params": listed} for group, listed in groups],
         "state": {name_of.get(key, key): slots for key, slots in numbered["state"].items()},
@@ -42,16 +73,34 @@ def by_name(optimizer: Optimizer, where: str, names: ParameterNames) -> dict[str
 
 
 def check_fits(optimizer: Optimizer, where: str, live: list[list[str]], stored: Any) -> None:
-    if stored["class"] != type(optimizer).__name__:
-        raise InvalidArgumentError(
-            f"{where!r} was saved from {stored['class']}, and is now {type(optimizer).__name__}"
-        )
-    # Its state is flat vectors over all parameters, kept under the first.
+    kind = type(_unwrapped(optimizer)).__name__
+    if stored["class"] not in (kind, type(optimizer).__name__):
+        raise InvalidArgumentError(f"{where!r} was saved from {stored['class']}, and is now {kind}")
     saved = [group["params"] for group in stored["param_groups"]]
-    if isinstance(optimizer, torch.optim.LBFGS) and live != saved:
+    if live != saved and _goes_by_position(optimizer, stored):
+        pairs = itertools.zip_longest(itertools.chain(*saved), itertools.chain(*live))
+        first = next((f": {now!r} is where {old!r} was" for old, now in pairs if old != now), "")
         raise InvalidArgumentError(
-            f"{where!r} is LBFGS, and needs its parameters in their old order"
+            f"{where!r} is {kind}, and needs its parameters in their old order and groups{first}"
         )
+
+
+def _goes_by_position(optimizer: Optimizer, stored: Any) -> bool:
+    """LBFGS keeps flat vectors over all parameters. State under any other key may do the like."""
+    others = [value for key, value in stored.items() if key not in _USUAL_KEYS]
+    return (
+        isinstance(_unwrapped(optimizer), torch.optim.LBFGS)
+        or OWN_STATE in stored
+        or any(isinstance(part, torch.Tensor) and part.dim() for part in _instances.walk(others))
+    )
+
+
+def live_like(optimizer: Optimizer, stored: Any) -> Any:
+    """Its state_dict, with what is neither state nor options where `stored` has it."""
+    live = optimizer.state_dict()
+    if OWN_STATE in stored:
+        return {OWN_STATE: live}
+    return {key: value for key, value in live.items() if key not in _USUAL_KEYS}
 
 
 def source_of(position: int, live: list[list[str]], stored: Any) -> dict[str, Any] | None:
@@ -73,17 +122,28 @@ def load(
     """Sets the state of each parameter in `states`. Any other keeps what it has, and unless
     `whole`, so does a group that has any other.
     """
+    if OWN_STATE in stored:
+        with _keeping_dtypes():
+            optimizer.load_state_dict(stored[OWN_STATE])
+        return
     current = optimizer.state_dict()
     groups, state = [], dict(current["state"])
+    defaults = getattr(optimizer, "defaults", {}).keys()
     for position, (group, listed) in enumerate(zip(current["param_groups"], live, strict=True)):
         is_wanted = whole or states.keys() >= set(listed)
         saved = (is_wanted and source_of(position, live, stored)) or group
         kept = {key: group[key] for key in ("params", "param_names") if key in group}
         # Another system's optimizer has only some of the options.
-        lacking = {
-            key: group[key] for key in optimizer.defaults.keys() & group.keys() - saved.keys()
+        lacking = {key: group[key] for key in defaults & group.keys() - saved.keys()}
+        options = {
+            # A scheduler adds the likes of `initial_lr`, which belong where `lr` is.
+            key: on_device_of(group.get(key, group.get("lr")), value)
+            if isinstance(value, torch.Tensor)
+            else value
+            for key, value in saved.items()
+            if key != "param_names"
         }
-        groups.append({k: v for k, v in saved.items() if k != "param_names"} | lacking | kept)
+        groups.append(options | lacking | kept)
         for number, name in zip(group["params"], listed, strict=True):
             if name in states:
                 state[number] = states[name]
@@ -92,13 +152,21 @@ def load(
     state = {key: value for key, value in state.items() if value is not None}
     others = {key: value for key, value in stored.items() if key != "class"}
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Optimizer.load_state_dict currently casts")
+    with _keeping_dtypes():
         optimizer.load_state_dict(others | {"param_groups": groups, "state": state})
+    loaded = getattr(optimizer, "state", {})
     for group, numbered in zip(optimizer.param_groups, groups, strict=True):
         for parameter, number in zip(group["params"], numbered["params"], strict=True):
-            if number in state:
-                optimizer.state[parameter] = _as_saved(state[number], optimizer.state[parameter])
+            if number in state and parameter in loaded:
+                loaded[parameter] = _as_saved(state[number], loaded[parameter])
+
+
+def _keeping_dtypes() -> contextlib.AbstractContextManager[object]:
+    """Only a recent PyTorch can be asked to."""
+    context: contextlib.AbstractContextManager[object] = getattr(
+        torch.optim, "preserve_state_dtype_on_load", contextlib.nullcontext
+    )()
+    return context
 
 
 def _as_saved(saved: Any, loaded: Any) -> Any:

@@ -1,28 +1,10 @@
-"""Generators: a program's own, and the global ones of Python, NumPy and PyTorch."""
+"""The global generators of Python, NumPy and PyTorch."""
 
 import random
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-
-
-class Access(NamedTuple):
-    get: Callable[[], Any]
-    set: Callable[[Any], object]
-
-
-def access_to(generator: object) -> Access | None:
-    """None unless it is a generator."""
-    if isinstance(generator, torch.Generator | np.random.RandomState):
-        return Access(generator.get_state, generator.set_state)
-    if isinstance(generator, random.Random):
-        return Access(generator.getstate, generator.setstate)
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        return Access(lambda: bits.state, lambda state: setattr(bits, "state", state))
-    return None
 
 
 def global_state() -> dict[str, Any]:
@@ -41,5 +23,7 @@ def set_global_state(state: dict[str, Any]) -> None:
     random.setstate(state["python"])
     np.random.set_state(state["numpy"])
     torch.set_rng_state(state["torch"])
-    if "cuda" in state:
-        torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])
+    if for_devices := "cuda" in state and state["cuda"][: torch.cuda.device_count()]:
+        # When CUDA starts it applies the last seed, over any state that was set before that.
+        torch.cuda.init()  # type: ignore[no-untyped-call]
+        torch.cuda.set_rng_state_all(for_devices)

@@ -1,16 +1,26 @@
-"""The processes that share a Checkpointer's saves."""
+"""The processes that share a Checkpointer's saves and restores."""
 
 import threading
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from .._errors import InvalidArgumentError, UnsupportedError
+from .._errors import (
+    ConflictError,
+    CorruptionError,
+    InvalidArgumentError,
+    NotFoundError,
+    UnsupportedError,
+)
 
+_Result = TypeVar("_Result")
+
+_PASSED_ON = (CorruptionError, InvalidArgumentError, NotFoundError, UnsupportedError)
 _PATIENCE_SECONDS = 60
-_REMINDER = "save is waiting for the other ranks; to save on one alone, pass distributed=False"
+_REMINDER = "the Checkpointer is waiting for the other ranks; to act alone, pass distributed=False"
 
 
 class Ranks:
@@ -32,15 +42,10 @@ class Ranks:
         return 0 if (group := self._group) is None else dist.get_rank(group)
 
     @property
-    def first(self) -> int:
-        """The global rank of rank 0."""
-        return 0 if (group := self._group) is None else dist.get_global_rank(group, 0)
-
-    @property
     def is_in_a_job(self) -> bool:
         return self._group is not None
 
-    def group_for_saves(self) -> Any:
+    def own_group(self) -> Any:
         """One of its own, since a save's collectives run beside those of training."""
         if self._own_group is None:
             group = self._group
@@ -58,6 +63,23 @@ class Ranks:
             finally:
                 reminder.cancel()
         return self._own_group
+
+    def on_all(self, work: Callable[[], _Result]) -> list[_Result]:
+        """What `work` returns on each rank. If it raises on any rank, this raises on all."""
+        if self.count == 1:
+            return [work()]
+        outcomes: list[Any] = [None] * self.count
+        try:
+            result = work()
+        except Exception as error:
+            kind = type(error) if type(error) in _PASSED_ON else ConflictError
+            dist.all_gather_object(outcomes, (None, (kind, str(error))), self.own_group())
+            raise
+        dist.all_gather_object(outcomes, (result, None), self.own_group())
+        for rank, (_, failure) in enumerate(outcomes):
+            if failure is not None:
+                raise failure[0](f"on rank {rank}: {failure[1]}")
+        return [result for result, _ in outcomes]
 
     def close(self) -> None:
         if self._own_group is not None and dist.is_initialized():

@@ -1,6 +1,7 @@
 """Puts a snapshot's values back into a graph of objects: all checks first, and then all changes."""
 
-import itertools
+import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Container, Mapping
 from typing import Any
@@ -9,15 +10,23 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, Sampler
 
+from .. import _instances
 from .._core import child_name
-from .._errors import InvalidArgumentError, NotFoundError, list_some
+from .._errors import InvalidArgumentError, NotFoundError, UnsupportedError, list_some
 from .._snapshot import Snapshot
-from . import _optimizers
-from ._graph import GRADIENTS, RANDOM_STATE, RECORD, Graph, Kind, Node, child_names
-from ._random_state import access_to, set_global_state
+from .._torch_values import is_wrapper
+from . import _deepspeed, _nested, _optimizers
+from ._access import access_to
+from ._graph import Graph, Kind, Node, child_names, parameter_name
+from ._module_plan import ModulePlan
+from ._modules import without_marks
+from ._random_state import set_global_state
 from ._ranks import Ranks
+from ._record import GRADIENTS, RANDOM_STATE, RECORD, refuse_unequal
+from ._refill import Refill, fill_inner_tensors, inner_tensors_fit
 from ._shards import like_those_in, sharded_in
 from ._stored import Stored
+from ._trial import Backup
 
 
 class Restoration:
@@ -34,22 +43,36 @@ class Restoration:
         self.used: set[str] = set()
         self.missing: list[str] = []
         self.unexpected: list[str] = []
+        self.stored_names: dict[str, str] = {}
+        """By its live name, what a parameter was called before a load hook renamed it."""
+        self.is_first = True
 
     def apply(self, graph: Graph, *, strict: bool, only: Container[str] | None = None) -> None:
-        """`only` names the nodes to restore, where the others just give parameters their names."""
-        plan = _Plan(self, graph, only)
-        problems = [f"lacks {list_some(plan.missing)}"] if plan.missing else []
-        if plan.unexpected and not self.deferred and only is None:
-            problems.append(f"has {list_some(plan.unexpected)}, for which there is no place")
-        if strict and problems:
-            raise NotFoundError(
-                f"snapshot {self.stored.snap.info.id} {', and '.join(problems)}; "
-                "nothing was restored, but strict=False restores the rest"
-            )
-        is_first = not self.used
+        """`only` names the nodes to restore, where the others just give parameters their names.
+
+        The first call is made by all ranks, and if the snapshot does not fit on one, none changes.
+        """
+        with contextlib.ExitStack() as undo:
+            plan = _Plan(self, graph, only, undo)
+
+            def check() -> None:
+                plan.make()
+                self._check(plan, strict=strict, is_whole=only is None)
+
+            if self.is_first:
+                self.ranks.on_all(check)
+            else:
+                check()
+            undo.pop_all()
+        is_first, self.is_first = self.is_first, False
         self.used |= plan.used
         self.missing, self.unexpected = plan.missing, plan.unexpected
         plan.run()
+        if strict and plan.refused:
+            raise NotFoundError(
+                f"the module's own loader did not take {list_some(plan.refused)} from snapshot "
+                f"{self.stored.snap.info.id}; the rest was restored"
+            )
         if self.stored.is_of_another_world and is_first:
             left = f", so {list_some(plan.left)} were not restored" if plan.left else ""
             warnings.warn(
@@ -59,35 +82,64 @@ class Restoration:
                 stacklevel=3,
             )
 
+    def _check(self, plan: "_Plan", *, strict: bool, is_whole: bool) -> None:
+        problems = [f"lacks {list_some(plan.missing)}"] if plan.missing else []
+        if plan.unexpected and not self.deferred and is_whole:
+            problems.append(f"has {list_some(plan.unexpected)}, for which there is no place")
+        found = f"snapshot {self.stored.snap.info.id} {', and '.join(problems)}"
+        if self.is_first and not self.deferred and plan.matches_nothing:
+            raise NotFoundError(f"{found}; the names do not match at all, so nothing was restored")
+        if strict and problems:
+            raise NotFoundError(
+                f"{found}; nothing was restored, but strict=False restores the rest"
+            )
+
 
 class _Plan:
-    def __init__(self, restoration: Restoration, graph: Graph, only: Container[str] | None) -> None:
+    def __init__(
+        self,
+        restoration: Restoration,
+        graph: Graph,
+        only: Container[str] | None,
+        undo: contextlib.ExitStack,
+    ) -> None:
+        """`undo` gets the steps that take back what had to be tried."""
         self.missing: list[str] = []
         self.unexpected: list[str] = []
         self.used: set[str] = set()
         self.left: list[str] = []
         """What belongs to one rank of a world that is no more."""
+        self.refused: list[str] = []
+        """What seemed to fit, and then was not taken."""
         self._restoration = restoration
-        self._stored = stored = restoration.stored
+        self._stored = restoration.stored
+        self._graph = graph
+        self._nodes = [node for node in graph.nodes if only is None or node.name in only]
+        self._undo = undo
+        self._places = {graph.root.name: ""}
+        """The name in the snapshot of each node that it has."""
         self._to_fill: dict[int, tuple[str, Any]] = {}
         self._before: list[Callable[[], object]] = []
         self._after: list[Callable[[], object]] = []
+        self._refill = Refill()
+        self._has_matched = self._has_matched_a_module = False
 
-        self._places = {graph.root.name: ""}
-        """The name in the snapshot of each node that it has."""
-        self._place_children(graph.root)
-        for node in graph.nodes:
-            if node.kind is Kind.CONTAINER:
-                self._place_children(node)
-        self._parameters = graph.parameters(self._places)
-
-        for node in graph.nodes:
-            if node.name in self._places and (only is None or node.name in only):
+    def make(self) -> None:
+        restoration, stored, graph = self._restoration, self._stored, self._graph
+        containers = [node for node in (graph.root, *graph.nodes) if node.kind is Kind.CONTAINER]
+        for node in containers:
+            self._place_children(node)
+        self._refuse_what_cannot_be_right()
+        # Modules go first, since their hooks may rename the parameters that an optimizer has.
+        for node in sorted(self._nodes, key=lambda node: node.kind is not Kind.MODULE):
+            if node.name in self._places:
                 self._plan(node, self._places[node.name])
         claimed = {*self._places.values(), *restoration.used, GRADIENTS, RANDOM_STATE, RECORD}
-        for node in (graph.root, *graph.nodes):
-            if node.kind is Kind.CONTAINER and node.name in self._places:
+        for node in containers:
+            if node.name in self._places:
                 self._plan_spare_children(node, claimed)
+        modules = {self._places.get(node.name) for node in self._nodes if node.contents}
+        self._has_matched = bool(self.used - modules)
         if restoration.grads:
             self._plan_gradients()
         if restoration.rng and not stored.has(RANDOM_STATE) and stored.is_from_a_checkpointer:
@@ -97,6 +149,35 @@ class _Plan:
         elif restoration.rng and stored.has(RANDOM_STATE) and self._take(RANDOM_STATE):
             # Last, because loading anything else may draw numbers.
             self._after.append(lambda: set_global_state(stored.load(RANDOM_STATE)))
+
+    @property
+    def matches_nothing(self) -> bool:
+        """A step count or a generator that matches is no sign that the weights were restored."""
+        has_weights = any(node.contents and node.contents.entries for node in self._nodes)
+        if has_weights and not self._has_matched_a_module and self.missing and self.unexpected:
+            return True
+        return bool(self.missing) and bool(self._nodes) and not self._has_matched
+
+    def _refuse_what_cannot_be_right(self) -> None:
+        for node in self._nodes if self._restoration.is_first else ():
+            if node.contents is not None:
+                _deepspeed.refuse_if_in_an_engine(
+                    repr(node.name), node.contents.parameters.values()
+                )
+        if self._stored.is_of_another_world:
+            leaves = (node for node in self._nodes if node.kind is not Kind.CONTAINER)
+            refuse_unequal(
+                self._stored.snap,
+                {self._places.get(node.name, node.name) for node in leaves},
+                f"restore it with a world size of {self._stored.world_size}",
+            )
+
+    @functools.cached_property
+    def _parameters(self) -> dict[str, torch.Tensor]:
+        """By the names that they were saved under."""
+        renamed = self._restoration.stored_names
+        live = self._graph.parameters(self._places)
+        return {renamed.get(name, name): tensor for name, tensor in live.items()}
 
     def run(self) -> None:
         for step in self._before:
@@ -141,23 +222,49 @@ class _Plan:
             self._plan_module(node, place)
         elif node.kind is Kind.OPTIMIZER:
             self._plan_optimizer(node, place)
+        elif node.kind is Kind.TENSOR and is_wrapper(node.value):
+            self._plan_inner_tensors(node.value, place)
         elif node.kind is Kind.TENSOR:
             self._plan_tensor(node.value, place)
         elif _is_a_position(node) and self._stored.is_of_another_world:
             self._take(place)
             self.left.append(node.name)
         elif node.kind is not Kind.CONTAINER and self._take(place):
-            may_be_sharded = self._restoration.ranks.is_in_a_job and not _is_a_position(node)
-            live = sharded_in(node.value.state_dict()) if may_be_sharded else {}
-            state = self._stored.load(place, like_those_in(live))
-            self._after.append(lambda: _load_state(node.value, state))
+            self._plan_state(node, place)
+
+    def _plan_state(self, node: Node, place: str) -> None:
+        if (access := access_to(node.value)) is None:
+            raise UnsupportedError(f"{node.name!r} has a state_dict but no load_state_dict")
+        # Asking a loader for its state would start its workers.
+        live = functools.cache((lambda: None) if _is_a_position(node) else access.get)
+        sharded = {}
+        if self._restoration.ranks.is_in_a_job:
+            objects = {id(each.value) for each in self._graph.nodes}
+            sharded = sharded_in(_nested.storable(live(), objects, self._parameter_names()))
+        state = self._stored.load(
+            place, like_those_in(sharded), find_live=_instances.classes_in(live)
+        )
+        state = self._resolved(node, state, access.get if _has_records(state) else live)
+        self._after.append(lambda: access.set(state))
+
+    def _resolved(self, node: Node, state: Any, get_live: Callable[[], Any]) -> Any:
+        parts = _instances.walk(state)
+        if not any(isinstance(part, torch.Tensor | _instances.Record) for part in parts):
+            return state
+        resolver = _nested.Resolver(node.name, self._parameters)
+        state = resolver.resolve(state, get_live())
+        self._after += resolver.steps
+        return state
+
+    def _parameter_names(self) -> dict[int, str]:
+        return {id(tensor): name for name, tensor in self._parameters.items()}
 
     def _plan_data(self, node: Node, place: str) -> None:
         if self._stored.holds_objects(place, tensors_too=self._waits_for_tensors(node)):
             self.unexpected += self._stored.children(place) or [place]
         elif self._take(place):
-            value = self._stored.load(place)
-            self._after.append(lambda: _assign(node, _refilled(node.value, value, {})))
+            value = self._stored.load(place, find_live=_instances.classes_in(lambda: node.value))
+            self._after.append(lambda: node.assign(self._refill(node.value, value)))
 
     def _waits_for_tensors(self, node: Node) -> bool:
         return self._restoration.deferred and isinstance(node.value, Mapping)
@@ -173,7 +280,8 @@ class _Plan:
         if not isinstance(node.value, list) or any(map(self._stored.holds_objects, spare)):
             self.unexpected += spare
         elif spare := [name for name in spare if self._take(name)]:
-            items = [self._stored.load(name) for name in spare]
+            find_live = _instances.classes_in(lambda: node.value)
+            items = [self._stored.load(name, find_live=find_live) for name in spare]
             self._after.append(lambda: node.value.extend(items))
 
     def _plan_tensor(self, tensor: Any, name: str) -> None:
@@ -182,62 +290,56 @@ class _Plan:
         if id(tensor) in self._to_fill:
             self._stored.check_equal(self._to_fill[id(tensor)][0], name)
             return
-        info = self._stored.tensor(name)
         if nn.parameter.is_lazy(tensor):
-            self._before.append(
-                lambda: tensor.materialize(info.shape, dtype=self._stored.dtype(name))
-            )
+            shape, dtype = self._stored.tensor(name).shape, self._stored.dtype(name)
+            self._before.append(lambda: tensor.materialize(shape, dtype=dtype))
         else:
             self._stored.check_fits(name, tensor)
         self._to_fill[id(tensor)] = name, tensor
-        requires_grad = info.attributes.get("requires_grad")
-        if isinstance(tensor, nn.Parameter) and isinstance(requires_grad, bool):
-            self._after.append(lambda: tensor.requires_grad_(requires_grad))
+
+    def _plan_inner_tensors(self, tensor: torch.Tensor, name: str) -> None:
+        if not self._take(name):
+            return
+        value = self._stored.load(name, find_live=_instances.classes_in(lambda: tensor))
+        if not inner_tensors_fit(tensor, value):
+            raise InvalidArgumentError(
+                f"{name!r} is now a {type(tensor).__name__}, and was saved with another class, "
+                "dtype or shape; nothing was restored"
+            )
+        self._after.append(lambda: fill_inner_tensors(tensor, value))
 
     def _plan_module(self, node: Node, place: str) -> None:
-        contents = node.contents
-        assert contents is not None
-        spare = dict.fromkeys(self._stored.children(place))
-        found = {id(e.value) for k, e in contents.entries.items() if child_name(place, k) in spare}
-        others: dict[str, Any] = {}
-        for key, entry in contents.entries.items():
-            name = child_name(place, key)
-            if name not in spare:
-                is_optional = not entry.is_persistent or nn.parameter.is_lazy(entry.value)
-                if not is_optional and not (
-                    contents.is_own(entry.value) and id(entry.value) in found
-                ):
-                    self.missing.append(name)
-                continue
-            del spare[name]
-            if contents.is_own(entry.value) and not self._has_resized(entry.value, name):
-                self._plan_tensor(entry.value, name)
-            elif self._take(name):
-                others[key] = self._stored.load(name)
-        for key in contents.unset_buffers:
-            if spare.pop(name := child_name(place, key), True) is None and self._take(name):
-                others[key] = self._stored.load(name)
-        self._after.append(lambda: contents.set_buffers(others))
-        # Later on, it could come between a forward pass and its backward pass.
-        if self._take(place) or others:
-            self._after.append(lambda: contents.load_others(others))
-        self.unexpected += [name for name in spare if name not in self._restoration.used]
-
-    def _has_resized(self, tensor: torch.Tensor, name: str) -> bool:
-        """A buffer may, as caches and observers do."""
-        is_fixed = isinstance(tensor, nn.Parameter) or nn.parameter.is_lazy(tensor)
-        return not is_fixed and self._stored.tensor(name).shape != tensor.shape
+        assert node.contents is not None
+        used = self._restoration.used
+        plan = ModulePlan(self._stored, node.contents, place, used)
+        for name, tensor in plan.to_fill.items():
+            self._plan_tensor(tensor, name)
+        if self._take(place) and plan.needs_a_trial:
+            self._undo.callback(Backup(node.value).put_back)
+            self._stored.fill(self._to_fill.pop(key) for key in plan.ids & self._to_fill.keys())
+            for live, stored in plan.try_out().items():
+                names = parameter_name(place, live), parameter_name(place, stored)
+                self._restoration.stored_names[names[0]] = names[1]
+        # Later on, the loader could come between a forward pass and its backward pass.
+        elif place not in used or plan.has_values:
+            plan.read()
+            self._after.append(lambda: self.refused.extend(plan.finish()))
+        self.used |= plan.taken
+        self.missing += plan.missing
+        self.unexpected += plan.unexpected
+        self._has_matched_a_module |= bool(plan.taken)
 
     def _plan_optimizer(self, node: Node, place: str) -> None:
-        names = {id(tensor): name for name, tensor in self._parameters.items()}
-        live = _optimizers.names_in(node.value, node.name, names)
+        live = _optimizers.names_in(node.value, node.name, self._parameter_names())
         # Compaction may have dropped a part of it.
         parts = (f"{place}/state", f"{place}/param_groups")
         if self._stored.has(f"{place}/class") and not all(map(self._stored.has, parts)):
             self.missing += [part for part in parts if not self._stored.has(part)]
             return
         tensors = [{name: self._parameters[name] for name in group} for group in live]
-        stored, slots = self._stored.optimizer(place, tensors)
+        stored, slots = self._stored.optimizer(
+            place, tensors, _instances.classes_in(lambda: (node.value.state_dict(), tensors))
+        )
         _optimizers.check_fits(node.value, node.name, live, stored)
         saved = {name for group in stored["param_groups"] for name in group["params"]}
         listed = [name for group in live for name in group]
@@ -257,6 +359,7 @@ class _Plan:
         wanted = [name for name in listed if name in saved and self._take(name_of(name))]
         is_first = self._take(place)
         if is_first or wanted:
+            stored = self._resolved(node, stored, lambda: _optimizers.live_like(node.value, stored))
             self._after.append(
                 lambda: _optimizers.load(node.value, live, stored, slots(wanted), whole=is_first)
             )
@@ -265,9 +368,11 @@ class _Plan:
         if not self._stored.has(GRADIENTS):
             self.missing.append(GRADIENTS)
             return
+        keys = {without_marks(key): key for key in self._stored.keys(GRADIENTS)}
         spare = dict.fromkeys(self._stored.children(GRADIENTS))
         changes = []
-        for key, tensor in self._parameters.items():
+        for parameter, tensor in self._parameters.items():
+            key = keys.get(parameter, parameter)
             spare.pop(name := child_name(GRADIENTS, key), None)
             if tensor.is_leaf and self._take(name):
                 changes.append((key, tensor))
@@ -277,7 +382,9 @@ class _Plan:
             live = {child_name("", key): tensor for key, tensor in changes}
             saved = self._stored.load(GRADIENTS, like_those_in(live)) if changes else {}
             for key, tensor in changes:
-                tensor.grad = saved[key].to(tensor.device) if key in saved else None
+                # An optimizer steps whatever has a gradient, frozen or not.
+                is_wanted = key in saved and tensor.requires_grad
+                tensor.grad = saved[key].to(tensor.device) if is_wanted else None
 
         self._after.append(set_gradients)
 
@@ -287,46 +394,5 @@ def _is_a_position(node: Node) -> bool:
     return node.kind is Kind.GENERATOR or isinstance(node.value, DataLoader | Dataset | Sampler)
 
 
-def _load_state(target: Any, state: Any) -> None:
-    if (access := access_to(target)) is not None:
-        access.set(state)
-        return
-    target.load_state_dict(state)
-    if isinstance(target, DataLoader):
-        # A stateful loader draws a seed when it next makes an iterator, which the saved run had
-        # done already. Asking for its state makes one now, before the generators are restored.
-        target.state_dict()  # type: ignore[attr-defined]
-
-
-def _refilled(live: Any, value: Any, seen: dict[int, Any]) -> Any:
-    """`value`, in the containers of `live` where it can be, which the program may hold too."""
-    if id(value) in seen:
-        return seen[id(value)]
-    if isinstance(live, list) and isinstance(value, list):
-        seen[id(value)] = live
-        padded = itertools.chain(live, itertools.repeat(None))
-        live[:] = [_refilled(old, new, seen) for new, old in zip(value, padded, strict=False)]
-    elif isinstance(live, dict) and isinstance(value, dict):
-        seen[id(value)] = live
-        items = {key: _refilled(live.get(key), new, seen) for key, new in value.items()}
-        live.clear()
-        for key, item in items.items():
-            live[key] = item
-    elif isinstance(live, set) and isinstance(value, set):
-        live.clear()
-        live.update(value)
-    else:
-        return value
-    return live
-
-
-def _assign(node: Node, value: Any) -> None:
-    parent = node.parent
-    if parent is None or value is node.value:
-        return
-    node.value = value
-    if isinstance(parent.value, tuple):
-        items = [child.value for child in parent.children]
-        _assign(parent, getattr(parent.value, "_make", tuple)(items))
-    else:
-        parent.value[node.key] = value
+def _has_records(state: Any) -> bool:
+    return any(isinstance(part, _instances.Record) for part in _instances.walk(state))

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from .. import _core, _tags, _torch
+from .. import _core, _instances, _tags, _torch
 from .._errors import UnsupportedError
 from .._layout import TensorInfo
 
@@ -36,13 +36,13 @@ def shards_of(tensor: Any, name: str) -> Iterator[tuple[Sequence[int], torch.Ten
             yield chunk.offsets, local.detach()
 
 
-def is_first_replica(tensor: Any, first_rank: int) -> bool:
-    """Of the ranks with the same shards. A mesh without `first_rank` repeats one that has it."""
+def holders_of(tensor: Any) -> tuple[int, ...]:
+    """The global ranks that hold one whole copy between them: this rank's copy, if it has any."""
     mesh = tensor.device_mesh
-    places = zip(tensor.placements, mesh.get_coordinate() or (), strict=False)
-    return bool((mesh.mesh == first_rank).any()) and not any(
-        p.is_replicate() and at > 0 for p, at in places
-    )
+    here = mesh.get_coordinate() or [0] * mesh.ndim
+    places = zip(tensor.placements, here, strict=True)
+    copy = mesh.mesh[tuple(at if each.is_replicate() else slice(None) for each, at in places)]
+    return tuple(copy.flatten().tolist())
 
 
 def sharded_like(model: Any, info: TensorInfo) -> Any:
@@ -70,7 +70,11 @@ def sharded_in(state: Any) -> dict[str, Any]:
     def note(value: Any, name: str) -> tuple[str, Any, Any]:
         if is_sharded(value):
             found[name] = value
-        return _tags.encode(value) or ("other", None, None)
+        elif (tagged := _tags.encode(value)) is not None:
+            return tagged
+        elif (held := _instances.record_of(value)) is not None:
+            return _instances.encode(held)
+        return "other", None, None
 
     _core.Tree.of(state, note)
     return found

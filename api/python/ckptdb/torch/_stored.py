@@ -1,7 +1,6 @@
 """What a restore asks of a snapshot, by name."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,13 +11,54 @@ from .. import _core, _numpy, _tags, _torch, _torch_values
 from .._adapter import Adapter
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._frameworks import FrameworkName
+from .._instances import FindClass
 from .._layout import TensorInfo
 from .._loader import load_tensors
 from .._outline import tensors_by_place
 from .._snapshot import Snapshot
-from ._graph import GRADIENTS, RANDOM_STATE, RANKS, RECORD, SHARED_KINDS, Kind
+from ._graph import SHARED_KINDS, Kind
+from ._modules import without_marks
 from ._ranks import Ranks
+from ._record import GRADIENTS, OWN, RANDOM_STATE, RANKS, RECORD, paths_to
 from ._shards import Like, is_sharded, sharded_like, shards_of
+
+
+def read_into(snap: Snapshot, targets: Iterable[tuple[str, Any]]) -> None:
+    adapter = Adapter(to_fill=True)
+    requests = []
+    for name, target in targets:
+        whole = target
+        if isinstance(target, torch.Tensor) and not is_sharded(target):
+            whole = target.detach()
+            whole = whole if type(whole) is torch.Tensor else whole.as_subclass(torch.Tensor)
+        for offset, data in shards_of(target, name) if is_sharded(target) else [((), whole)]:
+            box = [(at, at + n, 1) for at, n in zip(offset, data.shape, strict=False)]
+            requests.append((name, adapter.describe(data, name), box))
+    snap._open().read(requests)
+    adapter.finish_filling()
+
+
+def load_tree(
+    snap: Snapshot,
+    tree: _core.Tree,
+    infos: list[TensorInfo],
+    *,
+    like: Like | None = None,
+    framework: FrameworkName = None,
+    find_live: FindClass | None = None,
+    mmap: bool = False,
+) -> Any:
+    """`infos` are of its tensors. `like` may give one, by its name in the tree, a sharded tensor to
+    be read into.
+    """
+    places = tensors_by_place(tree) if like else {}
+    targets = {info.name: like and like(place, info) for place, info in places.items()}
+    sharded = {key: target for key, target in targets.items() if target is not None}
+    read_into(snap, sharded.items())
+    others = (info for info in infos if info.name not in sharded)
+    whole = load_tensors(snap._open(), others, framework, mmap, verify=False)
+    decode = functools.partial(_tags.decode, framework, find_live=find_live)
+    return tree.build(whole | sharded, decode)
 
 
 class Stored:
@@ -46,7 +86,8 @@ class Stored:
         self.saves: int = self._recorded("saves", 0)
         self.kinds: dict[str, str] = self._recorded("kinds", {})
         self.aliases: dict[str, str] = self._recorded("aliases", {})
-        self._shared = {name for name, kind in self.kinds.items() if kind in SHARED_KINDS}
+        shared = {name for name, kind in self.kinds.items() if kind in SHARED_KINDS}
+        self._shared = shared.difference(self._recorded(OWN, []))
 
     def _recorded(self, key: str, default: Any) -> Any:
         return self.load(f"{RECORD}/{key}") if self.has(f"{RECORD}/{key}") else default
@@ -54,7 +95,7 @@ class Stored:
     def children(self, name: str) -> dict[str, None]:
         """Their names, in order."""
         if name not in self._children:
-            tree = self.snap._open().tree(self._for_this_rank(name), [])
+            tree = self.snap._open().tree(self.for_this_rank(name), [])
             self._children[name] = {c: None for c in tree.children(name) if c not in self._dropped}
         return self._children[name]
 
@@ -69,27 +110,28 @@ class Stored:
             return any(self.holds_objects(c, tensors_too=tensors_too) for c in self.children(name))
         return kind != Kind.DATA and (tensors_too or kind != Kind.TENSOR)
 
-    def load(self, name: str, like: Like | None = None, framework: FrameworkName = None) -> Any:
-        """`like` may give a tensor, by its name below `name`, a sharded one to be read into."""
-        native = self.snap._open()
-        tree = native.tree(self._for_this_rank(name), [])
+    def load(
+        self,
+        name: str,
+        like: Like | None = None,
+        framework: FrameworkName = None,
+        find_live: FindClass | None = None,
+    ) -> Any:
+        """The arguments are as for `load_tree`."""
+        tree = self.snap._open().tree(self.for_this_rank(name), [])
         infos = [TensorInfo._make(fields) for fields in tree.tensors()]
-        places = tensors_by_place(tree) if like else {}
-        targets = {info.name: like and like(place, info) for place, info in places.items()}
-        sharded = {key: target for key, target in targets.items() if target is not None}
-        self._read(sharded.items())
-        whole = load_tensors(
-            native, (i for i in infos if i.name not in sharded), framework, False, False
+        return load_tree(
+            self.snap, tree, infos, like=like, framework=framework, find_live=find_live
         )
-        return tree.build(whole | sharded, functools.partial(_tags.decode, framework))
+
+    def keys(self, name: str) -> list[str]:
+        return self.snap._open().tree(self.for_this_rank(name), []).keys()
 
     def tensor(self, name: str) -> TensorInfo:
-        return TensorInfo._make(self.snap._open().tensor(self._for_this_rank(name)))
+        return TensorInfo._make(self.snap._open().tensor(self.for_this_rank(name)))
 
-    def _for_this_rank(self, name: str) -> str:
-        if not self._own or self._shared.intersection(
-            itertools.accumulate(name.split("/"), "{}/{}".format)
-        ):
+    def for_this_rank(self, name: str) -> str:
+        if not self._own or self._shared.intersection(paths_to(name)):
             return name
         return f"{self._own}/{name}" if name else self._own
 
@@ -111,25 +153,14 @@ class Stored:
             )
 
     def check_equal(self, name: str, other: str) -> None:
-        if not self.snap._open().hold_the_same(*map(self._for_this_rank, (name, other))):
+        if not self.snap._open().hold_the_same(*map(self.for_this_rank, (name, other))):
             raise InvalidArgumentError(f"{name!r} and {other!r} differ, but are now tied")
 
     def fill(self, targets: Iterable[tuple[str, Any]]) -> None:
-        self._read((self._for_this_rank(name), target) for name, target in targets)
-
-    def _read(self, targets: Iterable[tuple[str, Any]]) -> None:
-        adapter = Adapter(to_fill=True)
-        requests = []
-        for name, target in targets:
-            whole = target.detach() if isinstance(target, torch.Tensor) else target
-            for offset, data in shards_of(target, name) if is_sharded(target) else [((), whole)]:
-                box = [(at, at + n, 1) for at, n in zip(offset, data.shape, strict=False)]
-                requests.append((name, adapter.describe(data, name), box))
-        self.snap._open().read(requests)
-        adapter.finish_filling()
+        read_into(self.snap, ((self.for_this_rank(name), target) for name, target in targets))
 
     def optimizer(
-        self, name: str, live: list[dict[str, torch.Tensor]]
+        self, name: str, live: list[dict[str, torch.Tensor]], find_live: FindClass
     ) -> tuple[Any, Callable[[list[str]], dict[str, Any]]]:
         """All but its parameters' state, and a function that loads that: None where it has none.
 
@@ -140,15 +171,23 @@ class Stored:
                 f"{name!r} was not saved by a Checkpointer; give it to load_state_dict instead"
             )
         under = f"{name}/state"
-        keys = self.snap._open().tree(name, []).keys()
-        stored = {key: self.load(_core.child_name(name, key)) for key in keys if key != "state"}
+        stored = {
+            key: self.load(_core.child_name(name, key), find_live=find_live)
+            for key in self.keys(name)
+            if key != "state"
+        }
         known = {each for group in stored["param_groups"] for each in group["params"]}
         stored["state"] = {
             key: self.load(_core.child_name(under, key))
-            for key in self.snap._open().tree(under, []).keys()  # noqa: SIM118
+            for key in self.keys(under)
             if key not in known
         }
-        key_of = self._by_position(name, stored, live) if stored.pop("by_position", False) else {}
+        if stored.pop("by_position", False):
+            key_of = self._by_position(name, stored, live)
+        else:
+            key_of = {without_marks(each): each for each in known}
+            for group in stored["param_groups"]:
+                group["params"] = list(map(without_marks, group["params"]))
 
         sharded = {
             _core.child_name("", str(key_of.get(parameter, parameter))): tensor
@@ -164,7 +203,7 @@ class Stored:
             # Another system's tensors have no kind, and would come back as arrays.
             framework: FrameworkName = None if self.is_from_a_checkpointer else "torch"
             state = (
-                self.load(under, like_its_parameter if sharded else None, framework)
+                self.load(under, like_its_parameter if sharded else None, framework, find_live)
                 if parameters
                 else {}
             )

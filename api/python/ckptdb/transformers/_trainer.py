@@ -1,53 +1,107 @@
-"""The Trainer's checkpoint folders, as pointers into a store."""
+"""The Trainer's checkpoints, as folders that are linked to the run's store."""
 
 import shutil
+import warnings
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
-from transformers.trainer import TRAINER_STATE_NAME
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, rotate_checkpoints
+from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
+from transformers.trainer_utils import (
+    PREFIX_CHECKPOINT_DIR,
+    get_last_checkpoint,
+    rotate_checkpoints,
+)
 
-from .. import _pointers, _store
-from .._arguments import PathArgument
-from .._errors import UnsupportedError
+from .. import _checkpoints, _store
+from .._arguments import MAIN, PathArgument
+from .._errors import ConflictError, NotFoundError, UnsupportedError
 from .._snapshot import Snapshot
 from ..torch._graph import Graph
 from ..torch._layout import TrainingState
 from ..torch._ranks import Ranks
 from ..torch._restore import Restoration
+from . import _pretrained
 
-_POINTER = "ckptdb.json"
 _DRAFTS = "_unfinished"
 
 
 def snapshot_of(checkpoint: PathArgument) -> Snapshot:
-    """Open the snapshot that a checkpoint-N folder stands for."""
-    return _pointers.require(Path(checkpoint) / _POINTER)
+    """Open the snapshot of a checkpoint-N folder."""
+    return _checkpoints.require(Path(checkpoint))
+
+
+def _folder_for(run: Path, step: int | None) -> Path:
+    return run / f"{PREFIX_CHECKPOINT_DIR}-{step}"
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    return {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
 
 
 class Trainer(transformers.Trainer):
-    """A Trainer whose checkpoints share one store in `output_dir`.
+    """A Trainer whose checkpoints share their pages with one store in `output_dir`.
 
-    Each checkpoint-N folder has the usual small files, and a pointer in place of the weights and
-    the optimizer. It appears only once it is complete and durable. Ordinary checkpoints resume too,
-    and `save_model` writes the usual files.
+    Each checkpoint-N folder has the usual small files, and is itself a store, which holds the
+    weights and the optimizer. It appears only once it is complete and durable. Ordinary checkpoints
+    resume too, and `save_model` writes the usual files.
     """
 
     _drafts: Path | None = None
     """Where the base class is writing a checkpoint's small files."""
+    _pretrained: dict[str, Any] | None = None
+    """What `save_pretrained` would have written there."""
+    _has_saved = False
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         if self.is_deepspeed_enabled or self.is_fsdp_enabled or self.args.device.type == "xla":
             raise UnsupportedError("DeepSpeed, FSDP and XLA write checkpoints of their own")
         if self.args.push_to_hub and self.args.hub_strategy != "end":
-            raise UnsupportedError('checkpoints hold no weights to push; use hub_strategy="end"')
+            raise UnsupportedError('the hub cannot load a store; use hub_strategy="end"')
+
+    def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:
+        """It also resumes from a run's store alone: one that is named, or the one in `output_dir`
+        if there is no checkpoint beside it.
+        """
+        if resume_from_checkpoint:
+            self.accelerator.wait_for_everyone()
+            store = self._store_to_resume_from(resume_from_checkpoint)
+            self.accelerator.wait_for_everyone()
+            if store is not None:
+                with self.args.main_process_first(local=self.args.save_on_each_node):
+                    resume_from_checkpoint = str(self._link_checkpoints(store))
+        return super().train(resume_from_checkpoint, *arguments, **options)
+
+    def _store_to_resume_from(self, given: Any) -> Path | None:
+        run = Path(self.args.output_dir)
+        if given is True:
+            store = run / _checkpoints.STORE_NAME
+            return store if _checkpoints.is_store(store) and not get_last_checkpoint(run) else None
+        has_files = (Path(given) / TRAINER_STATE_NAME).exists()
+        return Path(given) if _checkpoints.is_store(Path(given)) and not has_files else None
+
+    def _link_checkpoints(self, path: Path) -> Path:
+        """Gives each of the store's checkpoints its folder, and returns that of the latest."""
+        run = Path(self.args.output_dir)
+        with _store.open(path) as store, store.snapshot() as head:
+            if TRAINER_STATE_NAME not in head.attachments:
+                raise NotFoundError(f"the latest snapshot in {str(path)!r} is not a Trainer's")
+            # Newest first, since a step may have been saved twice.
+            for info in [head.info, *reversed(store.snapshots(MAIN))]:
+                folder = _folder_for(run, info.step)
+                with store.snapshot(info) as snap:
+                    if TRAINER_STATE_NAME in snap.attachments and not folder.exists():
+                        _checkpoints.link(snap, folder)
+        found = _checkpoints.try_open(folder := _folder_for(run, head.info.step))
+        if found is None or not _checkpoints.is_same(found.info, head.info):
+            raise ConflictError(f"{str(folder)!r} is of another run; choose a new output_dir")
+        return folder
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         run = Path(self._get_output_dir(trial))
-        name = f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
-        drafts = run / _DRAFTS
+        folder, drafts = _folder_for(run, self.state.global_step), run / _DRAFTS
         if self.args.should_save:
             shutil.rmtree(drafts, ignore_errors=True)
         self.accelerator.wait_for_everyone()
@@ -57,46 +111,43 @@ class Trainer(transformers.Trainer):
         finally:
             self._drafts = None
 
-        best = run / f"{PREFIX_CHECKPOINT_DIR}-{self.state.best_global_step}"
-        if best.name == name or best.exists():
+        best = _folder_for(run, self.state.best_global_step)
+        if best == folder or best.exists():
             self.state.best_model_checkpoint = str(best)
         self.accelerator.wait_for_everyone()
         if self.args.should_save:
-            self.state.save_to_json(drafts / name / TRAINER_STATE_NAME)
-            self._publish(drafts / name, run)
+            self.state.save_to_json(drafts / folder.name / TRAINER_STATE_NAME)
+            self._publish(drafts / folder.name, folder)
         self.accelerator.wait_for_everyone()
 
-    def _publish(self, draft: Path, run: Path) -> None:
-        files = {str(p.relative_to(draft)): p for p in sorted(draft.rglob("*")) if p.is_file()}
+    def _publish(self, draft: Path, folder: Path) -> None:
         graph = Graph(self._objects(with_optimizer=not self.args.save_only_model))
         state = TrainingState(graph, saves=0, rng=False, grads=False, world_size=1)
-        with _store.open(run / _pointers.STORE_NAME, "a") as store:
-            info = store.save(state.tree, step=self.state.global_step, attachments=files)
-            for file in files.values():
-                _pointers.sync(file)
-            _pointers.write(draft / _POINTER, f"../{_pointers.STORE_NAME}", info)
-            if (run / draft.name).exists():
-                (run / draft.name).rename(draft.with_name("replaced"))
-            draft.rename(run / draft.name)
-            _pointers.sync(run)
-            shutil.rmtree(draft.parent)
-            rotate_checkpoints(
-                output_dir=str(run),
-                save_total_limit=self.args.save_total_limit,
-                best_model_checkpoint=self.state.best_model_checkpoint,
-                use_mtime=True,
-            )
-        _sweep(run)
+        if self._pretrained is not None:
+            state.record[_pretrained.KEY], self._pretrained = self._pretrained, None
+        options = {"step": self.state.global_step, "attachments": {"*": None, **_files_in(draft)}}
+        with _checkpoints.commit(folder.parent, state.tree, "the Trainer", options) as snap:
+            if folder.exists() and not _checkpoints.is_store(folder):
+                folder.rename(draft.with_name("replaced"))
+            _checkpoints.link(snap, folder)
+        shutil.rmtree(draft.parent)
+        rotate_checkpoints(
+            output_dir=str(folder.parent),
+            save_total_limit=self.args.save_total_limit,
+            best_model_checkpoint=self.state.best_model_checkpoint,
+            use_mtime=True,
+        )
+        _checkpoints.prune(folder.parent, MAIN)
+        self._has_saved = True
 
     def _objects(self, *, with_optimizer: bool) -> dict[str, Any]:
         if not with_optimizer:
             return {"model": self.model}
-        optimizer = getattr(self.optimizer, "optimizer", self.optimizer)  # Under Accelerate's.
-        return {"model": self.model, "optimizer": optimizer, "scheduler": self.lr_scheduler}
+        return {"model": self.model, "optimizer": self.optimizer, "scheduler": self.lr_scheduler}
 
     def _restore(self, folder: str | None, only: set[str]) -> bool:
         """False if it is an ordinary checkpoint."""
-        snap = None if folder is None else _pointers.follow(Path(folder) / _POINTER)
+        snap = None if folder is None else _checkpoints.try_open(Path(folder))
         if snap is None:
             return False
         with snap:
@@ -113,11 +164,30 @@ class Trainer(transformers.Trainer):
         if self._drafts is None:
             super()._save(output_dir, state_dict)
         elif self.args.should_save and output_dir is not None:
-            Path(output_dir).mkdir(parents=True, exist_ok=True)
-            model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
-            for part in (getattr(model, "config", None), self.processing_class):
-                if part is not None and hasattr(part, "save_pretrained"):
-                    part.save_pretrained(output_dir)
+            self._save_small_files(Path(output_dir))
+
+    def _save_small_files(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+        weights = None
+        if _pretrained.can_record(model):
+            try:
+                weights = _pretrained.save_without_weights(model, folder)
+            except (RuntimeError, ValueError) as error:
+                # The checkpoint resumes all the same.
+                warnings.warn(
+                    f"save_pretrained refuses the model, so an export will have only the names of "
+                    f"its state_dict: {error}",
+                    stacklevel=1,
+                )
+        config = getattr(model, "config", None) if weights is None else None
+        tokenizer = getattr(self.data_collator, "tokenizer", None)
+        for part in (config, tokenizer if self.processing_class is None else self.processing_class):
+            if part is not None and hasattr(part, "save_pretrained"):
+                part.save_pretrained(str(folder))
+        files = list(_files_in(folder))
+        self._pretrained = None if weights is None else {"files": files, "weights": weights}
+        torch.save(self.args, folder / TRAINING_ARGS_NAME)
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         if self._drafts is None:
@@ -136,15 +206,14 @@ class Trainer(transformers.Trainer):
             super()._load_best_model()
 
     def _finalize_training(self, trial: Any, *arguments: Any, **options: Any) -> Any:
-        """It may remove one more checkpoint."""
-        output = super()._finalize_training(trial, *arguments, **options)
+        """It may load the best checkpoint, and remove one more."""
         run = Path(self._get_output_dir(trial))
-        if self.args.should_save and (run / _pointers.STORE_NAME).exists():
-            _sweep(run)
+        # The path that a resumed run has read is stale if the run has been moved.
+        best = _folder_for(run, self.state.best_global_step)
+        if self.state.best_model_checkpoint is not None and best.exists():
+            self.state.best_model_checkpoint = str(best)
+        output = super()._finalize_training(trial, *arguments, **options)
+        if self.args.should_save and self._has_saved:
+            _checkpoints.prune(run, MAIN)
+        self._has_saved = False
         return output
-
-
-def _sweep(run: Path) -> None:
-    _pointers.sync(run)
-    with _store.open(run / _pointers.STORE_NAME, "a") as store:
-        _pointers.sweep(store, run.glob(f"*/{_POINTER}"))

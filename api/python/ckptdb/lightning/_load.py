@@ -1,0 +1,103 @@
+"""Building a module from a checkpoint, which Lightning does without asking any plug-in."""
+
+import contextlib
+import dataclasses
+import inspect
+import re
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+from unittest import mock
+
+import torch
+from lightning.fabric.utilities import move_data_to_device
+from lightning.pytorch.core import saving
+
+from .. import _checkpoints, _instances
+from .._arguments import PathArgument
+from .._errors import UnsupportedError
+from .._instances import Record
+from ._checkpoint_io import read, try_open
+from ._hyperparameters import name_of, names_left_in
+
+_Module = TypeVar("_Module")
+_REPR = re.compile(r"<.*>|[\w.]+\(.*\)", re.DOTALL)
+
+
+def load_from_checkpoint(cls: type[_Module], path: PathArgument, **overrides: Any) -> _Module:
+    """As `cls.load_from_checkpoint(path, **overrides)`, for any checkpoint, ordinary or not.
+
+    The module is on the CPU unless `map_location` names a device. A dataclass among the
+    hyperparameters is rebuilt if it is registered or the constructor's signature has it, and is
+    otherwise a Record. One that is code, such as a class or a module, has to be in `overrides`,
+    unless it is the default; if not, this raises UnsupportedError.
+    """
+    load: typing.Callable[..., _Module] = cls.load_from_checkpoint  # type: ignore[attr-defined]
+    if (snap := try_open(path)) is None:
+        return load(path, **overrides)
+    parameters = inspect.signature(cls.__init__).parameters
+    defaults = {name: parameter.default for name, parameter in parameters.items()}
+    in_defaults = _instances.classes_in(lambda: defaults)
+    declared = {_instances.full_name(each): each for each in _declared_in(cls.__init__, set())}
+    with snap:
+        checkpoint = read(snap, lambda name: declared.get(name) or in_defaults(name))
+    if "hparams_file" not in overrides:
+        given = checkpoint.get(cls.CHECKPOINT_HYPER_PARAMS_KEY, {})  # type: ignore[attr-defined]
+        _supply_code(given, defaults, overrides, _checkpoints.has_pointers(snap.info))
+    if isinstance(device := overrides.get("map_location"), str | torch.device):
+        checkpoint = move_data_to_device(checkpoint, torch.device(device))
+
+    usual = saving.pl_load
+
+    def load_file(file: Any, *arguments: Any, **options: Any) -> Any:
+        return checkpoint if file is path else usual(file, *arguments, **options)
+
+    # Lightning does all the rest, so that the result is what it would have made.
+    with mock.patch.object(saving, "pl_load", load_file):
+        return load(path, **overrides)
+
+
+def _declared_in(annotated: Any, seen: set[type]) -> Iterator[type]:
+    """The dataclasses that its annotations name, and theirs in turn."""
+    hints = []
+    with contextlib.suppress(NameError):  # Some name is imported only for type checkers.
+        hints = list(typing.get_type_hints(annotated).values())
+    while hints:
+        hints += typing.get_args(hint := hints.pop())
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint) and hint not in seen:
+            seen.add(hint)
+            yield hint
+            yield from _declared_in(hint, seen)
+
+
+def _supply_code(
+    given: dict[str, Any],
+    defaults: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    may_have_reprs: bool,
+) -> None:
+    for key in given.keys() - overrides.keys() if isinstance(given, dict) else ():
+        value, default = given[key], defaults.get(key)
+        is_code = inspect.isroutine(default) or inspect.isclass(default)
+        if (
+            is_code
+            and Record(_instances.full_name(type(default)), args=[name_of(default)]) == value
+        ):
+            given[key] = value = default
+        lost = list(names_left_in(value))
+        if may_have_reprs:
+            texts = (part for part in _parts_of(value) if isinstance(part, str))
+            lost += filter(_REPR.fullmatch, texts)
+        if lost:
+            raise UnsupportedError(
+                f"the hyperparameter {key!r} held {lost[0]}, of which the checkpoint has only the "
+                f"name; pass {key}=... to load_from_checkpoint"
+            )
+
+
+def _parts_of(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        for item in value.values():
+            yield from _parts_of(item)
+    else:
+        yield value

@@ -1,0 +1,49 @@
+"""The names that a run's snapshot has beside its objects', and the record of what was saved."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from .._errors import InvalidArgumentError, NotFoundError, list_some
+from .._snapshot import Snapshot
+
+GRADIENTS = "grad"
+RANDOM_STATE = "rng"
+RECORD = "checkpointer"
+
+# In the record.
+NON_PERSISTENT = "non_persistent"
+"""The names of the buffers that no state_dict has."""
+RANKS = "ranks"
+"""By rank, its whole state, with None for each module and optimizer that is as at the root."""
+OWN = "own"
+"""In a rank's record: the modules and optimizers that are not as at the root."""
+UNEQUAL = "unequal"
+"""The names of the parameters and moments that differed between ranks. The root has None there."""
+
+
+def recorded(snap: Snapshot, key: str) -> Any:
+    """None if the record lacks it, or there is no record."""
+    try:
+        return snap.load(root=f"{RECORD}/{key}")
+    except NotFoundError:
+        return None
+
+
+def refuse_unequal(snap: Snapshot, roots: set[str], cure: str) -> None:
+    """Raises if anything at or below one of `roots` differed between the ranks."""
+    names = [
+        name
+        for name in recorded(snap, UNEQUAL) or ()
+        if "" in roots or not roots.isdisjoint(paths_to(name))
+    ]
+    if names:
+        raise InvalidArgumentError(
+            f"{list_some(names)} differed between the ranks that saved snapshot {snap.info.id}, "
+            f"so no one value is right; {cure}"
+        )
+
+
+def paths_to(name: str) -> Iterator[str]:
+    """The names of the nodes from the root down to this one."""
+    return itertools.accumulate(name.split("/"), "{}/{}".format)
