@@ -3,6 +3,7 @@ import subprocess
 
 import fsspec
 import pytest
+import torch
 from helpers import python_command
 
 import ckptdb
@@ -31,6 +32,13 @@ def store(tmp_path):
 def round_trip(store):
     """Saves a state and loads it again."""
     return lambda state, **options: store.load(store.save(state), **options)
+
+
+@pytest.fixture
+def process_group(tmp_path):
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
+    yield
+    torch.distributed.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
