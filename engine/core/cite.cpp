@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace ckptdb {
 
 std::string printable(std::string_view text) {
@@ -36,6 +38,15 @@ std::string cite(std::string_view text) {
   constexpr std::size_t kLongest = 1000;
   return fmt::format("'{}{}'", printable(text.substr(0, kLongest)),
                      text.size() > kLongest ? "..." : "");
+}
+
+std::string cite_some(std::span<const std::string> names) {
+  constexpr std::size_t kShown = 5;
+  std::string text;
+  for (std::size_t at = 0; at < std::min(names.size(), kShown); ++at) {
+    text += (at == 0 ? "" : ", ") + cite(names[at]);
+  }
+  return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
 }
 
 }  // namespace ckptdb

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
+#include <optional>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -30,12 +32,30 @@ void remove_holder(const Path& holder) {
 void remove_if_abandoned(const Path& holder) {
   try {
     const auto lock = UninheritedFile::try_open(holder / kLockName, File::Access::Update);
-    if (lock && (*lock)->try_lock(0, LockMode::Exclusive)) {
+    if (!lock) {
+      std::error_code ignored;
+      std::filesystem::remove(holder, ignored);  // Only if it is empty.
+    } else if ((*lock)->try_lock(0, LockMode::Exclusive)) {
       remove_holder(holder);
     }
   } catch (const Error&) {
     return;  // It may be another user's, and is no obstacle.
   }
+}
+
+/// Nothing if another process has taken the new holder for abandoned, before its lock was held.
+std::optional<UninheritedFile> try_create_lock(const Path& holder) {
+  try {
+    auto lock = UninheritedFile::try_open(holder / kLockName, File::Access::Create);
+    if (lock && (*lock)->try_lock(0, LockMode::Exclusive) && (*lock)->still_has_its_name()) {
+      return lock;
+    }
+  } catch (const Error& error) {
+    if (error.system_error() != ENOENT) {
+      throw;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -63,12 +83,10 @@ UninheritedFile DraftFolder::create() {
       remove_if_abandoned(parent / name);
     }
   }
-  // Another process may take a holder for abandoned before its lock is held.
   while (true) {
     holder_ = parent / fmt::format("{}{:016x}", kHolderPrefix, random_number());
     make_folder(holder_);
-    auto lock = UninheritedFile::try_open(holder_ / kLockName, File::Access::Create);
-    if (lock && (*lock)->try_lock(0, LockMode::Exclusive) && (*lock)->still_has_its_name()) {
+    if (auto lock = try_create_lock(holder_)) {
       return std::move(*lock);
     }
   }

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 namespace ckptdb::engine {
@@ -33,6 +34,8 @@ class File {
   ~File();
 
   [[nodiscard]] const Path& path() const { return path_; }
+  /// For a file that is renamed while it is open. It changes nothing on the disk.
+  void set_path(Path path) { path_ = std::move(path); }
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] std::uint64_t size() const;
 

@@ -133,9 +133,12 @@ bool try_exchange(const Path& first, const Path& second) {
 }
 
 void link_or_copy(const File& file, const Path& to) {
-  // File systems refuse links with many errors. One that also stops a copy is reported by the copy.
   if (uninterrupted([&] { return kernel().link(file.path().c_str(), to.c_str()); }) == 0) {
     return;
+  }
+  // File systems refuse links with many errors. One that also stops a copy is reported by the copy.
+  if (errno == ENOENT) {
+    throw Error("link", file.path(), errno);
   }
   constexpr std::uint64_t kPieceBytes = 4 * kMiB;
   const File copy = File::open(to, File::Access::Create);

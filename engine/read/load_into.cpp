@@ -14,22 +14,13 @@
 namespace ckptdb::engine {
 namespace {
 
-std::string list_some(const std::vector<std::string>& names) {
-  constexpr std::size_t kShown = 5;
-  std::string text;
-  for (std::size_t at = 0; at < std::min(names.size(), kShown); ++at) {
-    text += (at == 0 ? "" : ", ") + cite(names[at]);
-  }
-  return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
-}
-
 void check_all_matched(const PinnedSnapshot& snapshot, const LoadStatus& status) {
   std::string problems;
   if (!status.missing.empty()) {
-    problems += "; it lacks " + list_some(status.missing);
+    problems += "; it lacks " + cite_some(status.missing);
   }
   if (!status.unexpected.empty()) {
-    problems += "; nothing is there to receive " + list_some(status.unexpected);
+    problems += "; nothing is there to receive " + cite_some(status.unexpected);
   }
   if (!problems.empty()) {
     fail(ErrorCode::NotFound, "snapshot {} does not match the state{}", snapshot.info().id,

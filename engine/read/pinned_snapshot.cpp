@@ -97,6 +97,7 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_unpublished(const Sto
   if (!pin(file)) {
     throw Error("lock", manifest, EAGAIN);
   }
+  file.set_path(store.layout.manifest({info.id, 0}));
   return std::make_shared<const PinnedSnapshot>(store, info, std::move(file));
 }
 

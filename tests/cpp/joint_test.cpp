@@ -193,5 +193,23 @@ TEST_CASE_METHOD(Halves, "removal and compaction at any point of a commit harm n
   CHECK(garbage_in(path).empty());
 }
 
+TEST_CASE("a digest follows every byte, and not the order in memory") {
+  constexpr std::uint64_t kSide = 400;
+  Bytes rows = random_bytes(kSide * kSide, 1);
+  Bytes columns(rows.size());
+  for (std::uint64_t at = 0; at < rows.size(); ++at) {
+    columns[at % kSide * kSide + at / kSide] = rows[at];
+  }
+  const Tensor transposed{DType::UInt8, {kSide, kSide}, Memory{columns.data(), {1, kSide}}};
+  const Bytes digest = digest_of(transposed);
+  CHECK(digest_of(tensor_over(rows)) == digest);
+  for (const std::size_t at : {std::size_t{0}, rows.size() / 2, rows.size() - 1}) {
+    rows[at] ^= std::byte{1};
+    CHECK(digest_of(tensor_over(rows)) != digest);
+    rows[at] ^= std::byte{1};
+  }
+  CHECK(digest_of(tensor_over({})) != digest);
+}
+
 }  // namespace
 }  // namespace ckptdb::test

@@ -365,5 +365,32 @@ TEST_CASE("looping readers never fail, and do not starve a writer") {
   CHECK(std::ranges::all_of(readers, &Child::kill));
 }
 
+TEST_CASE("a branch has one lock, which stops no save and ends with its holder") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  const auto is_taken = [&](const char* branch) {
+    const auto error = error_of([&] { (void)store.lock_branch(branch); });
+    return error && error->code() == ErrorCode::Conflict;
+  };
+  const Shared<std::atomic<bool>> is_held;
+  Child job([&] {
+    const BranchLock lock = store.lock_branch("main");
+    *is_held = true;
+    ::pause();
+  });
+  while (!*is_held) {
+    std::this_thread::yield();
+  }
+  CHECK(is_taken("main"));
+  CHECK(!is_taken("other"));
+  CHECK(save_step(store, 1).id == 1);
+  REQUIRE(job.kill());
+
+  std::optional<BranchLock> lock = store.lock_branch("main");
+  CHECK(is_taken("main"));
+  lock.reset();
+  CHECK(!is_taken("main"));
+}
+
 }  // namespace
 }  // namespace ckptdb::test

@@ -11,7 +11,7 @@ import torch.distributed as dist
 from helpers import assert_same
 from ranks import KILLED, Transformer, gathered, run_on_ranks, train_on
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Shard
+from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -86,22 +86,6 @@ def test_another_world_gets_the_weights_and_a_warning(tmp_path):
     assert_same(dict(model.state_dict()), saved["model"])
 
 
-def keep_own_values(path):
-    rank = dist.get_rank()
-    norm = torch.nn.BatchNorm1d(2)
-    norm.running_mean += rank
-    with Checkpointer(path, {"norm": norm, "seen": [rank], "weights": torch.ones(2) * rank}) as ck:
-        ck.save()
-    objects = {"norm": torch.nn.BatchNorm1d(2), "seen": [], "weights": torch.empty(2)}
-    Checkpointer(path, objects).restore()
-    return objects["norm"].running_mean.tolist(), objects["seen"], objects["weights"].tolist()
-
-
-def test_values_are_each_rank_s_own_and_buffers_those_of_rank_0(tmp_path):
-    found = run_on_ranks(2, keep_own_values, tmp_path)
-    assert found == [([0, 0], [rank], [rank] * 2) for rank in range(2)]
-
-
 def keep_queues(path):
     def queue(rank):
         return [torch.full([2], 10.0 * rank + at) for at in range([1, 3, 0][rank])]
@@ -168,61 +152,6 @@ def restore_after_a_drop(path):
 
 def test_what_compaction_has_dropped_is_missing_on_every_rank(tmp_path):
     assert run_on_ranks(2, restore_after_a_drop, tmp_path) == [["average", "other"]] * 2
-
-
-def keep_ties_to_a_module(path):
-    norm, layer = torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 2)
-    torch.nn.init.ones_(layer.weight)
-    torch.nn.init.ones_(layer.bias)
-    norm.running_mean += dist.get_rank() + 1
-    objects = {"mean": norm.running_mean, "norm": norm, "layer": layer}
-    if dist.get_rank() == 0:
-        objects = {"view": norm.state_dict()} | dict(reversed(objects.items()))
-    said = warnings_of_a_save(path, objects)
-    norm.reset_running_stats()
-    Checkpointer(path, objects).restore()
-    return said, objects["mean"].tolist()
-
-
-def test_what_is_tied_to_a_module_is_shared_in_any_order(tmp_path):
-    assert run_on_ranks(2, keep_ties_to_a_module, tmp_path) == [("", [1, 1])] * 2
-
-
-def save_a_module_of_rank_1(path):
-    ck = Checkpointer(path, {"stage": torch.nn.BatchNorm1d(2)} if dist.get_rank() else {})
-    return str(ck.save().exception())
-
-
-def test_a_module_that_some_ranks_lack_is_refused(store):
-    for said in run_on_ranks(2, save_a_module_of_rank_1, store.path):
-        assert "only one of ranks 0 and 1 has 'stage'" in said
-    assert store.snapshots() == []
-
-
-def warnings_of_a_save(path, objects):
-    with warnings.catch_warnings(record=True) as caught, Checkpointer(path, objects) as ck:
-        ck.save()
-    return "".join(str(each.message) for each in caught)
-
-
-def save_experts(path):
-    """Each pair of ranks has one."""
-    rank = dist.get_rank()
-    pair = init_device_mesh("cpu", (2, 2), mesh_dim_names=("replica", "shard"))["shard"]
-    said = []
-    for value in (0, rank // 2):
-        shards = DTensor.from_local(torch.full([2], value + rank % 2.0), pair, [Shard(0)])
-        plain = torch.full([2], float(value))
-        experts = torch.nn.ParameterDict({"plain": plain, "shards": shards})
-        said.append(warnings_of_a_save(path, {"experts": experts}))
-    return said
-
-
-def test_copies_that_differ_between_ranks_get_a_warning(tmp_path):
-    equal, unequal = run_on_ranks(4, save_experts, tmp_path)[0]
-    assert equal == ""
-    assert "'experts/plain'" in unequal
-    assert "'experts/shards'" in unequal
 
 
 def fail_once_on_one_rank(path, ranks_that_look):

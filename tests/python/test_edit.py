@@ -117,10 +117,35 @@ def test_moments_that_an_edit_creates_reach_their_optimizer(store):
     assert list(store.load(root="layers")) == ["first", "0"]
 
 
-def test_a_permuted_tensor_is_mapped_with_a_warning(store):
-    store.save({"w": torch.ones(2, 3, 4, 5).to(memory_format=torch.channels_last)})
-    with store.edit() as tx, pytest.warns(UserWarning, match="'w' was saved permuted"):
-        tx.tensor("w")
+PERMUTED = [
+    torch.rand(40, 30, 4, 5).to(memory_format=torch.channels_last),
+    torch.rand(300, 200).bfloat16().T,
+    np.asfortranarray(np.random.default_rng(0).random((300, 200))),
+]
+
+
+def strides_of(tensor):
+    return tensor.strides if isinstance(tensor, np.ndarray) else tensor.stride()
+
+
+@pytest.mark.parametrize("saved", PERMUTED, ids=["channels last", "transposed", "Fortran"])
+def test_an_edit_keeps_the_order_of_dimensions(store, saved):
+    store.save({"w": saved, "tied": saved})
+    expected = saved * 1
+    with store.edit() as tx:
+        held = tx.tensor("w")
+        assert strides_of(held) == strides_of(saved)
+        held[1, 2] = expected[1, 2] = 7
+        assert tx.commit().bytes_written < 10_000
+        assert_same(store.load()["tied"], expected)
+        tx["w"] += 1
+        held[0] = 3
+    expected += 1
+    expected[0] = 3
+    loaded = store.load()
+    assert_same(loaded["w"], expected)
+    assert loaded["tied"] is loaded["w"]
+    assert strides_of(loaded["w"]) == strides_of(saved)
 
 
 def test_an_assigned_tensor_shares_with_the_one_that_it_replaces(store):

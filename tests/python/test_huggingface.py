@@ -73,6 +73,26 @@ def test_transformers_reads_our_shards_and_we_read_its(tmp_path):
     assert_same(loaded.state_dict(), model.state_dict())
 
 
+@pytest.mark.parametrize("key", ["dtype", "torch_dtype"])
+@pytest.mark.parametrize("tuned", ["all", "one"])
+def test_an_attached_config_does_not_cast_tuned_weights_back(store, tmp_path, key, tuned):
+    config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=2, vocab_size=50)
+    model = transformers.GPT2LMHeadModel(config).bfloat16()
+    model.save_pretrained(tmp_path / "base")
+    file = tmp_path / "base/config.json"
+    file.write_text(file.read_text().replace('"dtype"', f'"{key}"'))
+    ckptdb.export_file(store.snapshot(ckptdb.import_file(file.parent, store)), tmp_path / "same")
+    assert (tmp_path / "same/config.json").read_text() == file.read_text()
+
+    norm = model.transformer.ln_f
+    (model if tuned == "all" else norm).float()
+    norm.weight.data += 1e-3  # Less than bfloat16 can show.
+    store.save({"model": model.state_dict()}, attachments={"note": "tuned"})
+    ckptdb.export_file(store.snapshot(), tmp_path / "tuned")
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "tuned")
+    assert_same(loaded.transformer.ln_f.weight, norm.weight)
+
+
 def test_gpt2_is_imported_tuned_reloaded_and_exported(tmp_path):
     patterns = ["*.json", "*.txt", "model.safetensors"]
     cached = huggingface_hub.snapshot_download("openai-community/gpt2", allow_patterns=patterns)

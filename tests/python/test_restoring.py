@@ -176,7 +176,7 @@ def test_an_overridden_load_state_dict_is_used(load):
     assert_same(load(saved, Renamed(nn.Linear(2, 2)))[0].weight, saved.weight)
 
 
-@pytest.mark.parametrize("last", [nn.Linear(2, 2), nn.BatchNorm1d(3)], ids=["names", "shape"])
+@pytest.mark.parametrize("last", [nn.LayerNorm(2), nn.BatchNorm1d(3)], ids=["names", "shape"])
 def test_a_module_whose_loader_refuses_is_left_as_it_was(load, last):
     live = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
     before, weight = copy.deepcopy(live.state_dict()), live[0].weight
@@ -235,7 +235,10 @@ def test_a_run_may_gain_or_lose_activation_checkpointing(carry):
     def build(wrap):
         return stepped(wrap(nn.Sequential(wrap(nn.Linear(2, 2)))))
 
-    for wraps in [(checkpoint_wrapper, lambda module: module), (lambda module: module, checkpoint_wrapper)]:
+    for wraps in [
+        (checkpoint_wrapper, lambda module: module),
+        (lambda module: module, checkpoint_wrapper),
+    ]:
         saved, live = map(build, wraps)
         carry(saved, live)
         for part in (lambda o: o["model"].state_dict(), lambda o: o["optimizer"].state_dict()):
@@ -291,7 +294,11 @@ def test_a_scheduler_that_holds_a_scheduler(carry, is_listed):
     saved_after.last_epoch = 7
     carry(saved, live)
     assert live["scheduler"].phases[1] is after
-    assert (after.last_epoch, after.optimizer, after.before) == (7, live["optimizer"], live["scheduler"])
+    assert (after.last_epoch, after.optimizer, after.before) == (
+        7,
+        live["optimizer"],
+        live["scheduler"],
+    )
     with pytest.raises(ckptdb.InvalidArgumentError, match="'scheduler' was saved holding"):
         carry(saved, build(has_next=False)[0])
 
@@ -354,7 +361,9 @@ def test_cuda_is_started_before_its_generators_are_set(carry, monkeypatch):
 
     monkeypatch.setattr(torch.cuda, "init", start)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: not setattr(device, "is_started", False))
+    monkeypatch.setattr(
+        torch.cuda, "is_initialized", lambda: not setattr(device, "is_started", False)
+    )
     monkeypatch.setattr(torch.cuda, "get_rng_state_all", lambda: [device.state])
     monkeypatch.setattr(torch.cuda, "set_rng_state_all", lambda s: setattr(device, "state", s[0]))
     carry({}, {})
@@ -470,7 +479,10 @@ def test_a_value_that_cannot_be_held_is_refused_at_the_call(store):
 @pytest.mark.parametrize(
     ("saved", "both_sides"),
     [
-        ({"model": nn.ModuleDict({"body": nn.Linear(2, 2)})}, "'model/weight'.*'model/body.weight'"),
+        (
+            {"model": nn.ModuleDict({"body": nn.Linear(2, 2)})},
+            "'model/weight'.*'model/body.weight'",
+        ),
         ({"net": nn.Linear(2, 2)}, "'model'.*'net'"),
     ],
 )
@@ -505,7 +517,9 @@ def test_a_job_keeps_its_branch_until_it_ends(store, end):
         ck = Checkpointer(store, {}, keep_last=1)
         assert ck.restore().info.id == theirs
         for call in (ck.save, lambda: ck.rollback(theirs)):
-            with pytest.raises(ckptdb.ConflictError, match="another job is saving to the branch 'main'"):
+            with pytest.raises(
+                ckptdb.ConflictError, match="another job is saving to the branch 'main'"
+            ):
                 call()
         ck.save(branch="other").result()
         assert store.branches()["main"] == theirs

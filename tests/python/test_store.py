@@ -111,6 +111,12 @@ def test_attachments_are_carried_on_until_replaced(store, tmp_path):
     carried = store.snapshot(store.save(2)).attachments
     assert carried == {"a/vocab": b"\xff\x00", "config.json": b"{}", "empty": b""}
     assert carried.get("other") is None
+    added = store.snapshot(store.save(2, attachments={"config.json": "[]", "note": "hi"}))
+    assert added.attachments == {**carried, "config.json": b"[]", "note": b"hi"}
+    dropped = store.snapshot(store.save(2, attachments={"a/*": None, "empty": None}))
+    assert dropped.attachments == {"config.json": b"[]", "note": b"hi"}
+    only = store.snapshot(store.save(2, attachments={"*": None, "note": "alone"}))
+    assert only.attachments == {"note": b"alone"}
     assert store.snapshot(store.save(3, attachments={})).attachments == {}
     with pytest.raises(FileNotFoundError, match="gone"):
         store.save(4, attachments={"a": tmp_path / "gone"})

@@ -1,8 +1,13 @@
 """State other than dense tensors."""
 
-import enum
+import argparse
+import datetime
+import pathlib
 import random
-from collections import Counter, OrderedDict, defaultdict, namedtuple
+import threading
+import types
+import zoneinfo
+from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -33,6 +38,38 @@ import ckptdb
 )
 def test_values_keep_their_types_and_order(round_trip, value):
     assert_same(round_trip(round_trip(value)), value)
+
+
+ZONE = datetime.timezone(datetime.timedelta(hours=-3), "west")
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        argparse.Namespace(rate=0.1, data=pathlib.Path("a"), inner=types.SimpleNamespace(n=[1])),
+        [pathlib.Path("/größe/\udcff"), pathlib.PureWindowsPath("c:/a"), pathlib.PurePosixPath()],
+        [defaultdict(list, loss=[1.5]), defaultdict(int), defaultdict(None, {1: 2})],
+        [deque([1, 2], maxlen=3), deque(), range(3), range(2**70, 0, -7)],
+        [datetime.date(1, 2, 3), datetime.timedelta(-1, 2, 3), datetime.time(1, 2, tzinfo=ZONE)],
+        [datetime.datetime(2026, 1, 2, 3, 4, 5, 6), datetime.datetime(2026, 1, 2, tzinfo=ZONE)],
+        datetime.datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=zoneinfo.ZoneInfo("Europe/Paris")),
+        {(1, "a"): 1, (1, ("a",)): 2, (): 3, "(1, 'a')": 4, frozenset({1}): 5, range(2): 6},
+        {datetime.date(2026, 1, 2): 1, pathlib.Path("a/b"): 2, "a/b": 3},
+    ],
+)
+def test_everyday_values_need_no_registration(round_trip, value):
+    found = round_trip(round_trip(value))
+    assert_same(found, value)
+    assert repr(found) == repr(value)
+
+
+def test_a_tensor_under_a_tuple_key_has_a_name(store):
+    state = {("layer", n): np.full(2, n) for n in range(2)}
+    snap = store.snapshot(store.save(state))
+    assert [snap.tensor(name)[0] for name in snap.names()] == [0, 1]
+    live = {key: np.zeros(2, int) for key in reversed(state)}
+    snap.load_into(live)
+    assert_same(live["layer", 1], state["layer", 1])
 
 
 def test_generators_draw_the_same_after_a_round_trip(round_trip):
@@ -125,11 +162,15 @@ def self_containing():
     [
         (object(), "object"),
         (len, "builtin_function"),
-        (defaultdict(list), "collections.defaultdict"),
-        (namedtuple("Pair", "a b")(1, 2), "Pair"),
-        (enum.IntEnum("Level", "LOW").LOW, "Level"),
+        (lambda: 0, "function"),
+        (int, "type"),
+        (threading.Lock(), "lock"),
+        (defaultdict(lambda: 1), "factory"),
+        (argparse.Namespace(run=len), "run.*builtin_function"),
+        (namedtuple("Pair", "a b")(1, len), "1.*builtin_function"),
+        (type("Items", (list,), {})([1]), "Items"),
         (torch.nn.Linear(1, 1), "state_dict"),
-        ({(1, 2): 3}, "key"),
+        ({(1, len): 3}, "builtin_function"),
         (self_containing(), "cycle"),
         (tuple_in_itself(), "cycle"),
         (np.array(["text"]), "str128"),
@@ -179,8 +220,8 @@ def test_a_registered_type_is_saved_loaded_and_filled(store):
 
 
 def test_registering_cannot_take_over_a_name_or_a_built_in_type():
-    ckptdb.register_type(range, "tests.range", str, str)
-    names = ["tests.range", "python.set", "torch.Generator", "numpy.dtype", ""]
+    ckptdb.register_type(memoryview, "tests.view", bytes, memoryview)
+    names = ["tests.view", "python.set", "torch.Generator", "numpy.dtype", ""]
     for cls, name in [(dict, "mine"), (torch.Size, "mine"), *((slice, name) for name in names)]:
         with pytest.raises(ckptdb.InvalidArgumentError):
             ckptdb.register_type(cls, name, str, str)

@@ -76,7 +76,11 @@ def test_architectures(store, name):
 
 def subclasses_in(module, base):
     kinds = (each for name, each in vars(module).items() if name[0] != "_")
-    return [each for each in kinds if isinstance(each, type) and issubclass(each, base) and each is not base]
+    return [
+        each
+        for each in kinds
+        if isinstance(each, type) and issubclass(each, base) and each is not base
+    ]
 
 
 @pytest.mark.parametrize("kind", subclasses_in(torch.optim, torch.optim.Optimizer))
@@ -119,7 +123,6 @@ SCHEDULER_ARGUMENTS = {
     "MultiStepLR": lambda o: [o, [1, 4]],
     "MultiplicativeLR": lambda o: [o, Decay()],
     "OneCycleLR": lambda o: [o, 0.1, 9],
-    "PlateauLR": lambda o: [o, "max", 0.5, 1],
     "PolynomialLR": lambda o: [o, 9],
     "ReduceLROnPlateau": lambda o: [o, "max", 0.5, 1],
     "SWALR": lambda o: [o, 0.1, 5],
@@ -225,7 +228,12 @@ def trained(model, batch, folder):
     columns = batch()
     rows = [{key: column[at] for key, column in columns.items()} for at in range(2)]
     arguments = transformers.TrainingArguments(
-        folder, max_steps=1, learning_rate=0.1, use_cpu=True, disable_tqdm=True, remove_unused_columns=False
+        folder,
+        max_steps=1,
+        learning_rate=0.1,
+        use_cpu=True,
+        disable_tqdm=True,
+        remove_unused_columns=False,
     )
     ckptdb.transformers.Trainer(model, arguments, train_dataset=rows).train()
     return folder / "checkpoint-1"

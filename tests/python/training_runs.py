@@ -60,6 +60,16 @@ def digest(model):
     return digested.hexdigest()
 
 
+def steps_in(folder):
+    return [info.step for info in ckptdb.open(folder / "_ckptdb").snapshots()]
+
+
+def bytes_in(folder):
+    """A file with several names counts once."""
+    found = (path.stat() for path in folder.rglob("*") if path.is_file())
+    return sum({status.st_ino: status.st_size for status in found}.values())
+
+
 def plain(setting):
     model = setting.build()
     optimizer, scheduler = optimize(model)
@@ -101,10 +111,10 @@ class Lit(lightning.LightningModule):
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
 
-def lightning_trainer(checkpoint, **options):
+def lightning_trainer(*callbacks, **options):
     return lightning.Trainer(
         plugins=[ckptdb.lightning.CheckpointIO()],
-        callbacks=[ckptdb.lightning.RandomState(), checkpoint],
+        callbacks=[ckptdb.lightning.RandomState(), *callbacks],
         accelerator="cpu",
         logger=False,
         enable_progress_bar=False,
@@ -121,7 +131,15 @@ class Validated(Lit):
         self.log("score", self.net(**batch).loss)
 
 
-def in_lightning(setting, loader_type=StatefulDataLoader, module_type=Lit, when=None, **options):
+def in_lightning(
+    setting,
+    loader_type=StatefulDataLoader,
+    module_type=Lit,
+    when=None,
+    callbacks=(),
+    ckpt_path="last",
+    **options,
+):
     module = module_type(setting)
     checkpoint = lightning.pytorch.callbacks.ModelCheckpoint(
         setting.folder,
@@ -131,7 +149,7 @@ def in_lightning(setting, loader_type=StatefulDataLoader, module_type=Lit, when=
         **({"every_n_train_steps": setting.every} if when is None else when),
     )
     loader = loader_type(examples(), batch_size=2, shuffle=True)
-    lightning_trainer(checkpoint, **options).fit(module, loader, ckpt_path="last")
+    lightning_trainer(*callbacks, checkpoint, **options).fit(module, loader, ckpt_path=ckpt_path)
     return module.first, digest(module)
 
 

@@ -43,20 +43,21 @@ std::vector<std::string> recorded_names(const Snapshot& snapshot, std::string_vi
 }
 
 void check_equal_on_all_ranks(const Snapshot& snapshot, const ExportOptions& options) {
-  const std::vector<std::string> names = recorded_names(snapshot, "unequal");
+  std::vector<std::string> names = recorded_names(snapshot, "unequal");
   if (names.empty()) {
     return;
   }
   const std::string root =
       options.root.value_or(subtree(snapshot, kModelKey) ? std::string(kModelKey) : "");
-  for (const std::string& name : names) {
+  std::erase_if(names, [&](const std::string& name) {
     const bool is_under_root = root.empty() || (name + "/").starts_with(root + "/");
     const std::size_t below = root.empty() ? 0 : std::min(root.size() + 1, name.size());
-    if (is_under_root && (options.include.empty() || is_included(name, options.include) ||
-                          is_included(name.substr(below), options.include))) {
-      unsupported("{} differed between the ranks; to export one rank's, give the root {}",
-                  cite(name), cite(child_name(child_name(kRecordKey, "ranks/RANK"), root)));
-    }
+    return !is_under_root || (!options.include.empty() && !is_included(name, options.include) &&
+                              !is_included(name.substr(below), options.include));
+  });
+  if (!names.empty()) {
+    unsupported("{} differed between the ranks; to export one rank's, give the root {}",
+                cite_some(names), cite(child_name(child_name(kRecordKey, "ranks/RANK"), root)));
   }
 }
 

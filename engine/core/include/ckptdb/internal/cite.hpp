@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -11,5 +12,8 @@ namespace ckptdb {
 
 /// `text` as messages cite it: printable, in single quotes, and cut short if it is very long.
 [[nodiscard]] std::string cite(std::string_view text);
+
+/// Cites the first few, and counts the rest.
+[[nodiscard]] std::string cite_some(std::span<const std::string> names);
 
 }  // namespace ckptdb

@@ -1,0 +1,244 @@
+"""Lightning's checkpoints, used as people use them."""
+
+import argparse
+import dataclasses
+import enum
+import functools
+import pathlib
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import lightning
+import pytest
+import torch
+import training_runs as runs
+from helpers import assert_same
+from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
+from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.tuner import Tuner
+from omegaconf import OmegaConf
+from torch import nn
+from torch.optim.swa_utils import get_ema_avg_fn
+from torch.utils.data import DataLoader
+from training_runs import BATCHES, Setting, bytes_in, steps_in
+
+import ckptdb
+from ckptdb.lightning import CheckpointIO, load_from_checkpoint
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+plugin = CheckpointIO()
+
+
+class Loss(enum.Enum):
+    SQUARED = 2
+    FOURTH = 4
+
+
+@dataclasses.dataclass
+class Settings:
+    width: int = 1
+    loss: Loss = Loss.SQUARED
+
+
+class Regression(lightning.LightningModule):
+    def __init__(
+        self,
+        lr: float = 0.1,
+        data: pathlib.Path | None = None,
+        settings: Settings | None = None,
+        activation: type[nn.Module] = nn.Identity,
+        other=None,
+    ):
+        super().__init__()
+        self.save_hyperparameters()
+        self.settings = settings or Settings()
+        self.layer = nn.Sequential(nn.Linear(2, self.settings.width), activation())
+
+    def train_dataloader(self):
+        return DataLoader(torch.ones(2, 2))
+
+    def training_step(self, batch):
+        loss = self.layer(batch).pow(self.settings.loss.value).mean()
+        self.log("train/loss", loss)
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=self.hparams.lr, momentum=0.5)
+
+
+def fit(module, folder, steps=2, **options):
+    checkpoint = ModelCheckpoint(folder, **options)
+    runs.lightning_trainer(checkpoint, max_steps=steps).fit(module)
+    return pathlib.Path(checkpoint.best_model_path)
+
+
+def test_lightning_rotates_links_and_finds_its_checkpoints(tmp_path):
+    checkpoint = ModelCheckpoint(
+        tmp_path, "{step}", "loss", save_last="link", save_top_k=2, every_n_train_steps=1
+    )
+    module = runs.Lit(Setting(tmp_path))
+    runs.lightning_trainer(checkpoint).fit(module, DataLoader(runs.examples(), 2))
+    kept = sorted(plugin.load_checkpoint(path)["global_step"] for path in checkpoint.best_k_models)
+    assert len(kept) == 2
+    assert steps_in(tmp_path) == kept
+    assert plugin.load_checkpoint(tmp_path / "last.ckpt")["global_step"] == kept[-1]
+    assert "model/net.lm_head.weight" in ckptdb.open(tmp_path / "_ckptdb").snapshot().names()
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree], ids=["moved", "copied"])
+def test_a_checkpoint_holds_its_weights_wherever_it_goes(tmp_path, carry):
+    run, module = tmp_path / "run", Regression()
+    carry(fit(module, run), kept := tmp_path / "kept.ckpt")
+    fit(Regression(), run, steps=4)
+    assert steps_in(run) == [2, 4]
+    shutil.rmtree(run)
+    assert_same(plugin.load_checkpoint(kept)["state_dict"], module.state_dict())
+    plugin.remove_checkpoint(kept)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_run_resumes_from_its_store_alone_after_a_push_and_a_pull(tmp_path):
+    _, expected = runs.in_lightning(Setting(tmp_path, every=0))
+    with pytest.raises(InterruptedError):
+        runs.in_lightning(Setting(tmp_path / "run", stop_at=4))
+    ckptdb.remote.push(tmp_path / "run/_ckptdb", f"file://{tmp_path}/bucket")
+    shutil.rmtree(tmp_path / "run")
+    ckptdb.remote.pull(f"file://{tmp_path}/bucket", tmp_path / "pulled")
+    found = runs.in_lightning(Setting(tmp_path / "new", seed=1), ckpt_path=tmp_path / "pulled")
+    assert found == (4, expected)
+
+
+def test_an_ordinary_checkpoint_loads_and_is_replaced(tmp_path):
+    torch.save({"w": torch.ones(2)}, path := tmp_path / "a.ckpt")
+    assert_same(plugin.load_checkpoint(path), {"w": torch.ones(2)})
+    for step in (1, 2):
+        plugin.save_checkpoint({"model": 1, "global_step": step}, path)
+    assert plugin.load_checkpoint(path) == {"model": 1, "global_step": 2}
+    assert steps_in(tmp_path) == [2]
+    with pytest.raises(FileNotFoundError):
+        plugin.load_checkpoint(tmp_path / "missing.ckpt")
+
+
+def test_a_folder_of_other_things_is_never_replaced(tmp_path):
+    (notes := tmp_path / "a.ckpt/notes").parent.mkdir()
+    notes.write_text("mine")
+    with pytest.raises(ckptdb.ConflictError, match=r"a\.ckpt"):
+        plugin.save_checkpoint({}, notes.parent)
+    assert notes.read_text() == "mine"
+
+
+def with_ballast():
+    module = Regression()
+    module.register_buffer("ballast", torch.rand(1 << 20))
+    return module
+
+
+@pytest.mark.parametrize("only_weights", [False, True])
+def test_a_slash_in_a_file_name_leaks_nothing(tmp_path, only_weights):
+    name = "{epoch}-{train/loss:.3f}"
+    fit(with_ballast(), tmp_path, steps=12, filename=name, save_weights_only=only_weights)
+    assert bytes_in(tmp_path) // (4 << 20) == 1
+
+
+def test_finding_a_rate_leaks_nothing(tmp_path):
+    trainer = runs.lightning_trainer(default_root_dir=tmp_path)
+    Tuner(trainer).lr_find(with_ballast(), num_training=4, update_attr=False)
+    assert steps_in(tmp_path) == []
+    assert bytes_in(tmp_path) < 1 << 20
+
+
+def test_saves_beside_each_other_lose_no_checkpoint(tmp_path):
+    def save_and_rotate(job):
+        for step in range(12):
+            state = {"w": torch.full([2000], 100.0 * job + step)}
+            plugin.save_checkpoint(state, tmp_path / f"{job}-{step}.ckpt")
+            assert_same(plugin.load_checkpoint(tmp_path / f"{job}-{step}.ckpt"), state)
+            if step % 2:
+                plugin.remove_checkpoint(tmp_path / f"{job}-{step - 1}.ckpt")
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(save_and_rotate, range(3)))
+    plugin.save_checkpoint({"w": torch.tensor([-1])}, tmp_path / "last.ckpt")
+    expected = {-1} | {100 * job + step for job in range(3) for step in range(1, 12, 2)}
+    assert {int(plugin.load_checkpoint(p)["w"][0]) for p in tmp_path.glob("*.ckpt")} == expected
+    store = ckptdb.open(tmp_path / "_ckptdb")
+    assert {int(store.load(info)["w"][0]) for info in store.snapshots()} == expected
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "Settings(width=1)",
+        {(1, 2): range(3), "kind": torch.bfloat16},
+        argparse.Namespace(folder=pathlib.Path("a")),
+        OmegaConf.create({"rate": 0.5, "same": "${rate}", "text": "\\${oc.env:HOME}", "n": [1]}),
+    ],
+    ids=lambda other: type(other).__name__,
+)
+def test_a_module_is_built_again_from_the_values_of_its_hyperparameters(tmp_path, other):
+    module = Regression(0.01, pathlib.Path("data"), Settings(3, Loss.FOURTH), other=other)
+    loaded = load_from_checkpoint(Regression, fit(module, tmp_path))
+    assert_same(loaded.state_dict(), module.state_dict())
+    assert_same(dict(loaded.hparams), dict(module.hparams))
+
+
+def test_overrides_and_ordinary_checkpoints_are_as_in_lightning(tmp_path):
+    module, ordinary = Regression(0.01), tmp_path / "ordinary.ckpt"
+    ours = fit(module, tmp_path)
+    plain = {"hyper_parameters": {"lr": 0.01}, "rng": None}
+    torch.save(plugin.load_checkpoint(ours) | plain, ordinary)
+    for path in (ours, ordinary):
+        loaded = load_from_checkpoint(Regression, path, map_location="cpu", data="here")
+        assert (loaded.hparams.lr, loaded.hparams.data) == (0.01, "here")
+        assert_same(loaded.state_dict(), module.state_dict())
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"activation": nn.Tanh},
+        {"activation": functools.partial(nn.LeakyReLU, 0.3)},
+        {"other": {"deep": [nn.functional.gelu]}},
+        {"other": nn.Tanh()},
+    ],
+)
+def test_a_hyperparameter_that_is_code_has_to_be_given_again(tmp_path, given):
+    module = Regression(**given)
+    path = fit(module, tmp_path)
+    with pytest.raises(ckptdb.UnsupportedError, match=f"pass {next(iter(given))}="):
+        load_from_checkpoint(Regression, path)
+    loaded = load_from_checkpoint(Regression, path, **given)
+    assert_same(loaded.layer(torch.ones(2)), module.layer(torch.ones(2)))
+
+
+def test_the_command_line_resumes_with_the_saved_hyperparameters(tmp_path, monkeypatch):
+    def run(folder, steps, *arguments):
+        options = {"max_steps": steps, "default_root_dir": tmp_path / folder, "logger": "false"}
+        options |= {"plugins": "ckptdb.lightning.CheckpointIO", "accelerator": "cpu"}
+        words = [f"--trainer.{name}={value}" for name, value in options.items()]
+        monkeypatch.setattr(sys, "argv", ["train", "fit", *words, *arguments])
+        return LightningCLI(Regression, save_config_callback=None, seed_everything_default=0)
+
+    given = ["--model.lr=0.01", "--model.data=here"]
+    given.append('--model.settings={"width": 3, "loss": "FOURTH"}')
+    whole = run("whole", 4, *given).model
+    stopped = run("broken", 2, *given).trainer.checkpoint_callback.best_model_path
+    resumed = run("broken", 4, f"--ckpt_path={stopped}").model
+    assert resumed.settings == whole.settings == Settings(3, Loss.FOURTH)
+    assert (resumed.hparams.lr, resumed.hparams.data) == (0.01, whole.hparams.data)
+    assert_same(resumed.state_dict(), whole.state_dict())
+    assert_same(load_from_checkpoint(Regression, stopped).settings, whole.settings)
+
+
+@pytest.mark.parametrize("step", [2, BATCHES, BATCHES + 1])
+@pytest.mark.parametrize("module_type", [runs.Lit, runs.Validated])
+def test_a_run_with_averaged_weights_resumes_exactly(tmp_path, module_type, step):
+    def run(setting):
+        averaging = WeightAveraging(avg_fn=get_ema_avg_fn(0.5))
+        return runs.in_lightning(setting, module_type=module_type, callbacks=[averaging])
+
+    _, expected = run(Setting(tmp_path, every=0))
+    with pytest.raises(InterruptedError):
+        run(Setting(tmp_path, stop_at=step))
+    assert run(Setting(tmp_path, seed=1)) == (step, expected)

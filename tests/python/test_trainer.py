@@ -1,0 +1,150 @@
+"""Checkpoints of the Hugging Face Trainer, used as people use them."""
+
+import json
+import os
+import shutil
+
+import pytest
+import torch
+import training_runs as runs
+import transformers
+from ranks import run_on_ranks
+from training_runs import STEPS, Setting, bytes_in, steps_in
+
+import ckptdb
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+BEST = {
+    "eval_strategy": "steps",
+    "eval_steps": 1,
+    "load_best_model_at_end": True,
+    "greater_is_better": True,  # So that the best is an early one.
+}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return runs.in_trainer(Setting(tmp_path_factory.mktemp("run"), every=0))[1]
+
+
+def stop_at_4(folder, **options):
+    with pytest.raises(InterruptedError):
+        runs.hugging_face_trainer(Setting(folder, stop_at=4), **options).train()
+    return folder
+
+
+def resume(folder, checkpoint=True, **options):
+    trainer = runs.hugging_face_trainer(Setting(folder, seed=1), **options)
+    trainer.train(checkpoint)
+    return trainer.steps_begun[0], runs.digest(trainer.model)
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+def test_the_trainer_rotates_and_loads_the_best_as_it_usually_does(limit, tmp_path):
+    options = BEST | {"save_total_limit": limit}
+    ours, usual = (
+        runs.hugging_face_trainer(Setting(tmp_path / name), kind, **options)
+        for name, kind in [("ours", None), ("usual", transformers.Trainer)]
+    )
+    for trainer in (ours, usual):
+        transformers.set_seed(0)
+        trainer.train()
+    folders = sorted(path.name for path in (tmp_path / "usual").glob("checkpoint-*"))
+    assert sorted(path.name for path in (tmp_path / "ours").iterdir()) == ["_ckptdb", *folders]
+    assert steps_in(tmp_path / "ours") == sorted({int(name[11:]) for name in folders} | {STEPS})
+    assert ours.state.best_model_checkpoint == str(tmp_path / "ours" / folders[0])
+    assert runs.digest(ours.model) == runs.digest(usual.model)
+
+    ours.save_model(tmp_path / "saved")
+    best = ckptdb.transformers.snapshot_of(ours.state.best_model_checkpoint)
+    ckptdb.export_file(best, tmp_path / "exported")
+    for name in ("saved", "exported"):
+        loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / name)
+        assert runs.digest(loaded) == runs.digest(usual.model)
+
+
+def test_the_trainer_resumes_from_an_ordinary_checkpoint(tmp_path, unbroken):
+    assert resume(stop_at_4(tmp_path, trainer_type=transformers.Trainer)) == (4, unbroken)
+
+
+def test_a_checkpoint_that_fails_costs_the_trainer_none(tmp_path):
+    trainer = runs.hugging_face_trainer(Setting(tmp_path, stop_at=2))
+    with pytest.raises(InterruptedError):
+        trainer.train()
+    trainer.lr_scheduler.note = object()
+    trainer.state.global_step += 1
+    with pytest.raises(ckptdb.UnsupportedError, match="scheduler/note"):
+        trainer._save_checkpoint(trainer.model, None)
+    assert runs.in_trainer(Setting(tmp_path))[0] == 2
+
+
+def test_a_checkpoint_that_is_copied_away_holds_all_that_it_needs(tmp_path, unbroken):
+    run = stop_at_4(tmp_path / "run")
+    kept = shutil.copytree(run / "checkpoint-4", tmp_path / "kept")
+    expected = ckptdb.transformers.snapshot_of(kept).tensor("model/lm_head.weight")[...].clone()
+    shutil.rmtree(run)
+    ckptdb.export_file(ckptdb.transformers.snapshot_of(kept), tmp_path / "tuned")
+    exported = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "tuned")
+    assert exported.lm_head.weight.equal(expected)
+    assert resume(tmp_path / "other", str(kept)) == (4, unbroken)
+
+
+def test_a_checkpoint_takes_no_space_for_its_weights(tmp_path):
+    run = stop_at_4(tmp_path, save_total_limit=None)
+    small = sum(path.stat().st_size for path in run.glob("checkpoint-*/*") if path.is_file())
+    assert bytes_in(run) == bytes_in(run / "_ckptdb") + small
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree], ids=["moved", "copied"])
+def test_a_run_resumes_elsewhere_and_finds_its_best_checkpoint_there(tmp_path, carry):
+    whole = runs.hugging_face_trainer(Setting(tmp_path / "whole"), **BEST)
+    whole.train()
+    carry(stop_at_4(tmp_path / "run", **BEST), run := tmp_path / "elsewhere")
+    shutil.rmtree(tmp_path / "run", ignore_errors=True)
+    assert resume(run, **BEST) == (4, runs.digest(whole.model))
+    assert [path.name for path in run.glob("checkpoint-*")] == ["checkpoint-1"]
+    # A copy has no links, so the run's store has no reason to keep the best snapshot too.
+    assert steps_in(run) == ([1, STEPS] if carry is shutil.move else [STEPS])
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_run_resumes_from_its_store_alone_after_a_push_and_a_pull(tmp_path, unbroken, is_named):
+    bucket, run = f"file://{tmp_path}/bucket", tmp_path / "elsewhere"
+    ckptdb.remote.push(stop_at_4(tmp_path / "run") / "_ckptdb", bucket)
+    shutil.rmtree(tmp_path / "run")
+    run.mkdir()
+    ckptdb.remote.pull(bucket, pulled := tmp_path / "pulled" if is_named else run / "_ckptdb")
+    assert resume(run, str(pulled) if is_named else True) == (4, unbroken)
+    assert steps_in(run) == [STEPS]
+
+
+def test_nothing_that_is_done_to_the_run_s_store_harms_a_checkpoint(tmp_path, unbroken):
+    with ckptdb.open(stop_at_4(tmp_path) / "_ckptdb", "a") as store:
+        store.compact()
+        store.save({})
+        store.prune(keep_last=1)
+    assert ckptdb.open(tmp_path / "checkpoint-4").verify().ok
+    shutil.rmtree(tmp_path / "_ckptdb")
+    assert resume(tmp_path) == (4, unbroken)
+
+
+def test_a_tag_keeps_a_snapshot_whose_checkpoint_is_rotated_away(tmp_path):
+    with ckptdb.open(stop_at_4(tmp_path) / "_ckptdb", "a") as store:
+        store.tag("kept")
+    resume(tmp_path)
+    assert steps_in(tmp_path) == [4, STEPS]
+    state = json.loads(ckptdb.open(store.path).snapshot("kept").attachments["trainer_state.json"])
+    assert state["global_step"] == 4
+
+
+def resume_on_a_rank(folder):
+    os.environ["LOCAL_RANK"] = os.environ["RANK"] = str(torch.distributed.get_rank())
+    os.environ["WORLD_SIZE"] = os.environ["LOCAL_WORLD_SIZE"] = "2"
+    whole = runs.hugging_face_trainer(Setting(folder / "whole", every=0))
+    whole.train()
+    assert whole.args.world_size == 2
+    return resume(stop_at_4(folder / "run")) == (4, runs.digest(whole.model))
+
+
+def test_a_run_on_two_ranks_resumes_exactly(tmp_path):
+    assert run_on_ranks(2, resume_on_a_rank, tmp_path) == [True] * 2
