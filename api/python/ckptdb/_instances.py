@@ -118,7 +118,7 @@ def is_plain(value: object) -> bool:
     ):
         return False
     try:
-        _, arguments, _, items, pairs = object.__reduce_ex__(value, 4)  # type: ignore[misc, str-unpack]
+        _, arguments, _, items, pairs = object.__reduce_ex__(value, 4)  # type: ignore[str-unpack]
     except TypeError:
         return False
     return (arguments, items, pairs) == ((cls,), None, None)

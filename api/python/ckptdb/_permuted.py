@@ -34,7 +34,7 @@ class PermutedCopies:
         self._copies: dict[int, _Copy] = {}
         """By the address of the mapping, which tied names share."""
 
-    def has(self, mapping: _core.Mapping) -> bool:
+    def has(self, mapping: Any) -> bool:
         return np.frombuffer(mapping, np.uint8).ctypes.data in self._copies
 
     def of(self, mapping: _core.Mapping, info: TensorInfo) -> tuple[NDArray[np.uint8], Any]:

@@ -137,7 +137,12 @@ def decode_subclass(held: Record, find_live: _instances.FindClass | None) -> Any
         return held
     shape, strides, dtype, requires_grad, is_parameter = held.args
     tensor = torch.Tensor._make_wrapper_subclass(
-        cls, shape, strides, dtype=_decode_dtype(dtype), device="cpu", requires_grad=requires_grad
+        cls,
+        shape,
+        strides,
+        dtype=_decode_dtype(dtype),
+        device=torch.device("cpu"),
+        requires_grad=requires_grad,
     )
     _instances.set_attributes(tensor, held.fields | ({"_is_param": True} if is_parameter else {}))
     return tensor

@@ -155,7 +155,8 @@ class Checkpointer:
     def rollback(self, ref: Ref) -> RestoreStatus:
         """Restore a snapshot, and move the branch there."""
         self._check_open()
-        self._ranks.on_all(lambda: (self.wait(), self._claim(self._branch)))
+        self._ranks.on_all(self.wait)
+        self._ranks.on_all(lambda: self._claim(self._branch))
         status = self.restore(self._branch if ref is None else ref)
 
         def move_branch() -> None:

@@ -94,7 +94,8 @@ class ModulePlan:
         """
         self._sources |= {name: name for name in self._match.unexpected}
         self.read()
-        with Renames(self._values, self._contents.parameters) as renames:
+        renames = Renames(self._values, self._contents.parameters)
+        with renames:
             self._match.missing, self._match.unexpected = self._load()
         return renames.stored_names
 

@@ -12,6 +12,7 @@ from torch import nn
 
 from .._errors import InvalidArgumentError
 from .._torch_values import is_wrapper
+from . import _bitsandbytes
 
 _CHECKPOINTED = "_checkpoint_wrapped_module"
 _MARKS = re.compile(rf"(?<![^.:])(_orig_mod|{_CHECKPOINTED})\.")
@@ -244,6 +245,7 @@ class Contents:
                 ):
                     yield name, *pair
 
+        _bitsandbytes.fill_offsets(self.parameters, values)
         for _, live, value in alike():
             live.detach().copy_(value)
         return {name for name, live, value in alike() if torch.equal(live.cpu(), value)}

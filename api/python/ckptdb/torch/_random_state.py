@@ -25,5 +25,5 @@ def set_global_state(state: dict[str, Any]) -> None:
     torch.set_rng_state(state["torch"])
     if for_devices := "cuda" in state and state["cuda"][: torch.cuda.device_count()]:
         # When CUDA starts it applies the last seed, over any state that was set before that.
-        torch.cuda.init()  # type: ignore[no-untyped-call]
+        torch.cuda.init()
         torch.cuda.set_rng_state_all(for_devices)

@@ -1,0 +1,136 @@
+"""Libraries whose modules and optimizers have a state of their own kind, beside torch.save."""
+
+import copy
+import io
+
+import bitsandbytes as bnb
+import pytest
+import schedulefree
+import torch
+import torchao.optim
+from torch import nn
+from torchao import quantization
+
+import ckptdb
+from ckptdb.torch import Checkpointer, load_module
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+WIDTH = 128
+
+
+def through_torch_save(saved, live):
+    torch.save({name: each.state_dict() for name, each in saved.items()}, file := io.BytesIO())
+    for name, state in torch.load(io.BytesIO(file.getvalue()), weights_only=False).items():
+        live[name].load_state_dict(state)
+    return live
+
+
+def through_a_store(path, saved, live):
+    with Checkpointer(path, saved) as ck:
+        ck.save()
+    with Checkpointer(path, live) as ck:
+        ck.restore()
+    return live
+
+
+def net(seed, layer=nn.Linear):
+    torch.manual_seed(seed)
+    return nn.Sequential(layer(WIDTH, WIDTH), nn.Tanh(), layer(WIDTH, WIDTH))
+
+
+def inputs():
+    return torch.randn(4, WIDTH, generator=torch.Generator().manual_seed(0))
+
+
+def three_steps(model, optimizer):
+    getattr(optimizer, "train", lambda: None)()
+    for _ in range(3):
+        model(inputs()).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return copy.deepcopy(model.state_dict())
+
+
+@pytest.mark.parametrize(
+    "optimize",
+    [
+        schedulefree.AdamWScheduleFree,
+        schedulefree.SGDScheduleFree,
+        lambda weights: schedulefree.ScheduleFreeWrapper(torch.optim.SGD(weights, lr=0.1)),
+        torchao.optim.AdamW8bit,
+        torchao.optim.AdamW4bit,
+        torchao.optim.AdamWFp8,
+        bnb.optim.AdamW8bit,
+    ],
+)
+def test_an_optimizer_takes_the_same_steps(tmp_path, optimize):
+    def objects(seed):
+        model = net(seed)
+        return {"model": model, "optimizer": optimize(model.parameters())}
+
+    three_steps(**(saved := objects(0)))
+    theirs, ours = (
+        through_torch_save(saved, objects(1)),
+        through_a_store(tmp_path, saved, objects(2)),
+    )
+    torch.testing.assert_close(three_steps(**ours), three_steps(**theirs), rtol=0, atol=0)
+
+
+def with_torchao(config):
+    def build(seed):
+        quantization.quantize_(model := net(seed), config())
+        return model
+
+    return build
+
+
+def with_bitsandbytes(layer, **options):
+    return lambda seed: net(seed, lambda *shape: layer(*shape, **options)).to("cpu").eval()
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        with_torchao(quantization.Int8WeightOnlyConfig),
+        with_torchao(quantization.Int8DynamicActivationInt8WeightConfig),
+        with_torchao(quantization.Float8WeightOnlyConfig),
+        with_torchao(quantization.IntxWeightOnlyConfig),
+        with_bitsandbytes(bnb.nn.Linear8bitLt, has_fp16_weights=False),
+        with_bitsandbytes(bnb.nn.LinearNF4, compress_statistics=False),
+        with_bitsandbytes(bnb.nn.LinearNF4),
+    ],
+)
+def test_a_quantized_model_gives_the_same_outputs(tmp_path, build):
+    saved, loaded = build(0), build(2)
+    restored = through_a_store(tmp_path, {"model": saved}, {"model": build(1)})["model"]
+    load_module(loaded, ckptdb.open(tmp_path).snapshot())
+    for model in (restored, loaded):
+        assert torch.equal(model(inputs()), saved(inputs()))
+
+
+def test_a_deepspeed_engine_is_refused_and_its_module_loads_before_it_is_made(
+    tmp_path, monkeypatch
+):
+    for name, value in {"DS_ACCELERATOR": "cpu", "LOCAL_RANK": "0"}.items():
+        monkeypatch.setenv(name, value)
+    import deepspeed
+
+    monkeypatch.setitem(deepspeed.ops.__compatible_ops__, "deepspeed_shm_comm", False)
+    saved, model, path = net(0), net(1), tmp_path / "run"
+    through_a_store(path, {"model": saved}, {"model": model})
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
+    try:
+        engine, *_ = deepspeed.initialize(
+            model=model,
+            optimizer=torch.optim.AdamW(model.parameters()),
+            config={"train_batch_size": 4, "zero_optimization": {"stage": 1}},
+        )
+        assert torch.equal(engine(inputs()), saved(inputs()))
+        for module in (engine, model, model[0]):
+            with pytest.raises(ckptdb.UnsupportedError, match="DeepSpeed"):
+                Checkpointer(path, {"model": module}).restore()
+            with pytest.raises(ckptdb.UnsupportedError, match="DeepSpeed"):
+                load_module(module, ckptdb.open(path).snapshot())
+        load_module(net(2), ckptdb.open(path).snapshot())
+    finally:
+        torch.distributed.destroy_process_group()
