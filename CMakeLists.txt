@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(ckptdb VERSION 0.1.0 LANGUAGES CXX
+project(ckptdb VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Versioned, memory-mapped checkpoints with crash-safe incremental commits")
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")

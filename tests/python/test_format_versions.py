@@ -1,5 +1,8 @@
 """Stores that earlier builds wrote, and the specification of the format."""
 
+import collections
+import datetime
+import http
 import json
 import random
 import shutil
@@ -180,6 +183,29 @@ def test_the_specification_is_enough_to_read_a_store(by_the_specification):
         is_same = archive.snapshots[step].state == as_stored(sample_archive.state_at(step))
         assert is_same
     assert_is_the_graph(archive.snapshots[archive.branches["graph"]].state)
+
+
+def test_the_specification_gives_the_tags_of_everyday_values_in_a_linked_store(tmp_path):
+    when = datetime.datetime(2026, 1, 2, fold=1, tzinfo=datetime.timezone.utc)
+    state = {
+        "seen": collections.deque([range(3)], 2),
+        "when": when,
+        (1, "a"): collections.defaultdict(list),
+        "own": [ckptdb.Record("a.B", {"w": np.ones(1)}, [7]), http.HTTPStatus.OK],
+    }
+    ckptdb.lightning.CheckpointIO().save_checkpoint(state, tmp_path / "a.ckpt")
+    store = format_reader.Store(tmp_path / "a.ckpt")
+    snap = store.snapshots[store.branches["main"]]
+    utc = Tagged("python.timezone", (Tagged("python.timedelta", (0, 0, 0), None),), None)
+    assert snap.state == {
+        "seen": Tagged("python.deque", [Tagged("python.range", (0, 3, 1), None)], 2),
+        "when": Tagged("python.datetime", "2026-01-02T00:00:00+00:00", (utc, 1)),
+        Tagged("python.key", "(1, 'a')", (1, "a")): Tagged("python.defaultdict", {}, "list"),
+        "own": [
+            Tagged("python.object", {"w": snap.tensors["own/0/w"], None: (7,)}, "a.B"),
+            Tagged("python.enum", {"name": "OK", "value": 200}, "http.HTTPStatus"),
+        ],
+    }
 
 
 def test_the_samples_have_all_that_the_format_can_hold(by_the_specification):
