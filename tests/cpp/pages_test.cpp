@@ -247,14 +247,14 @@ TEST_CASE("attachments are shared, carried on, and kept inside a folder") {
   CHECK(same_bytes(store.snapshot().attachment("tokenizer/vocab"), vocabulary));
   CHECK(store.save(3, {.full = true}).bytes_written > vocabulary.size());
   const Tensor note = tensor_over(vocabulary);
-  using Names = std::vector<std::string>;
+  using Files = std::vector<std::string>;
   store.save(4, {.attachments = Attachments{{"a", note}, {"z/a", note}}});
-  CHECK(store.snapshot().attachments() == Names{"a", "tokenizer/vocab", "z/a"});
+  CHECK(store.snapshot().attachments() == Files{"a", "tokenizer/vocab", "z/a"});
   // A file takes the place of a folder, and a folder that of a file.
   store.save(4, {.attachments = Attachments{{"a/b", note}, {"z", note}}});
-  CHECK(store.snapshot().attachments() == Names{"a/b", "tokenizer/vocab", "z"});
+  CHECK(store.snapshot().attachments() == Files{"a/b", "tokenizer/vocab", "z"});
   store.save(4, {.drop_attachments = {"tok*", "z"}});
-  CHECK(store.snapshot().attachments() == Names{"a/b"});
+  CHECK(store.snapshot().attachments() == Files{"a/b"});
   store.save(4, {.attachments = Attachments()});
   CHECK(store.snapshot().attachments().empty());
 

@@ -114,9 +114,9 @@ void write(const Snapshot& snapshot, const Destination& destination, const Expor
   } else {
     const auto tensors = flatten(snapshot, selection);
     write_count(files[0], tensors.size());
-    for (const FlatTensor& tensor : tensors) {
-      write_string(files[0], tensor.key);
-      write_tensor(files[0], tensor.info);
+    for (const FlatTensor& each : tensors) {
+      write_string(files[0], each.key);
+      write_tensor(files[0], each.info);
     }
   }
   write_files(snapshot, files, destination.path.parent_path(), false, options.progress);
