@@ -108,6 +108,18 @@ def test_a_quantized_model_gives_the_same_outputs(tmp_path, build):
         assert torch.equal(model(inputs()), saved(inputs()))
 
 
+def test_a_model_on_meta_names_the_class_that_it_needs(tmp_path):
+    saved = with_torchao(quantization.Int8DynamicActivationInt8WeightConfig)(0)
+    store = ckptdb.open(tmp_path, "a")
+    snap, kind = store.snapshot(store.save(saved.state_dict())), saved[0].weight.act_quant_kwargs
+    live = net(1).to("meta").requires_grad_(False)
+    with pytest.raises(ckptdb.UnsupportedError, match=type(kind).__name__):
+        load_module(live, snap, root="")
+    ckptdb.register_type(type(kind))
+    load_module(live, snap, root="")
+    assert torch.equal(live(inputs()), saved(inputs()))
+
+
 def test_a_deepspeed_engine_is_refused_and_its_module_loads_before_it_is_made(
     tmp_path, monkeypatch
 ):

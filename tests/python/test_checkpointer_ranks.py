@@ -11,6 +11,7 @@ import torch.distributed as dist
 from helpers import assert_same
 from ranks import KILLED, Transformer, gathered, run_on_ranks, train_on
 from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -138,6 +139,59 @@ def test_gradients_and_an_object_s_shards_come_back_as_shards(tmp_path):
     assert run_on_ranks(2, keep_an_average_and_gradients, tmp_path) == [None] * 2
 
 
+class Nested(torch.optim.AdamW):
+    def state_dict(self):
+        return {"inner": super().state_dict()}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state["inner"])
+
+
+class Wrapper:
+    """It is no Optimizer."""
+
+    def __init__(self, parameters):
+        inner = torch.optim.AdamW(parameters)
+        for name in ("step", "zero_grad", "state_dict", "load_state_dict"):
+            setattr(self, name, getattr(inner, name))
+
+
+def resume_optimizers_of_other_layouts(path):
+    for kind in (Nested, Wrapper):
+        models = [Transformer(seed).sharded() for seed in range(2)]
+        saved, live = ({"model": each, "optimizer": kind(each.parameters())} for each in models)
+        train_on(torch.arange(8)[None], **saved)
+        with Checkpointer(path, saved) as ck:
+            ck.save()
+        for objects in (saved, live):
+            Checkpointer(path, live).restore()
+            train_on(torch.arange(8)[None], **objects)
+        assert_same(*(gathered(dict(each.state_dict())) for each in models))
+
+
+def test_moments_come_back_as_shards_in_any_layout(tmp_path):
+    assert run_on_ranks(2, resume_optimizers_of_other_layouts, tmp_path) == [None] * 2
+
+
+def restore_an_optimizer_that_cannot_give_its_state(path):
+    def objects(seed):
+        model = Transformer(seed)
+        optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam)
+        return {"model": model, "optimizer": optimizer}
+
+    saved, live = objects(0), objects(1)
+    saved["optimizer"].consolidate_state_dict(0)
+    if dist.get_rank() == 0:
+        Checkpointer(path, saved, distributed=False).save().result()
+        with pytest.raises(RuntimeError, match="consolidated"):
+            Checkpointer(path, live, distributed=False).restore()
+    assert_same(live["model"].state_dict(), Transformer(1).state_dict())
+
+
+def test_an_optimizer_that_cannot_be_restored_fails_before_any_weight_changes(tmp_path):
+    assert run_on_ranks(2, restore_an_optimizer_that_cannot_give_its_state, tmp_path) == [None] * 2
+
+
 def restore_after_a_drop(path):
     model = Transformer(0).sharded()
     objects = {"model": model, "average": Average(model), "other": torch.nn.BatchNorm1d(2)}
@@ -171,7 +225,7 @@ def fail_once_on_one_rank(path, ranks_that_look):
 @pytest.mark.parametrize("ranks_that_look", [(), (0,), (0, 1)], ids=str)
 def test_a_failure_on_one_rank_reaches_all_and_costs_one_save(store, ranks_that_look):
     learnt_at = run_on_ranks(2, fail_once_on_one_rank, store.path, ranks_that_look)
-    assert learnt_at == [[(1 if rank in ranks_that_look else 2, True)] for rank in range(2)]
+    assert learnt_at == [[(1 if 0 in ranks_that_look else 2, True)], [(1, True)]]
     assert [info.step for info in store.snapshots()] == [2, 3, 4]
 
 

@@ -176,6 +176,50 @@ def test_an_overridden_load_state_dict_is_used(load):
     assert_same(load(saved, Renamed(nn.Linear(2, 2)))[0].weight, saved.weight)
 
 
+class Delegating(nn.Module):
+    """Its methods take no options, and report nothing."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def state_dict(self):
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state):
+        self.inner.load_state_dict(state)
+
+
+class Nesting(Delegating):
+    def state_dict(self):
+        return {"net": self.inner.state_dict()}
+
+    def load_state_dict(self, state, strict=True):
+        return self.inner.load_state_dict(state["net"], strict)
+
+
+@pytest.mark.parametrize("kind", [Delegating, Nesting])
+def test_a_loader_that_delegates_loads_all_or_nothing(carry, store, kind):
+    saved, live = {"model": kind(nn.Linear(2, 2))}, kind(nn.Linear(2, 2))
+    carry(saved, {"model": live})
+    assert_same(live.state_dict(), saved["model"].state_dict())
+    other = kind(nn.Linear(2, 2, bias=False))
+    before = copy.deepcopy(other.state_dict())
+    for attempt in (carry, lambda *_: load_module(other, store.snapshot())):
+        with pytest.raises(ckptdb.InvalidArgumentError, match=r"Unexpected.*bias"):
+            attempt(saved, {"model": other})
+        assert_same(other.state_dict(), before)
+
+
+def test_a_parameter_with_memory_is_filled_in_place_beside_one_on_meta(store):
+    saved = nn.Sequential(nn.BatchNorm1d(2), nn.BatchNorm1d(2))
+    live = nn.Sequential(nn.BatchNorm1d(2), nn.BatchNorm1d(2, device="meta"))
+    weight, saved[0].weight.data = live[0].weight, torch.rand(2)
+    load_module(live, store.snapshot(store.save({"model": saved.state_dict()})))
+    assert live[0].weight is weight
+    assert_same(live.state_dict(), saved.state_dict())
+
+
 @pytest.mark.parametrize("last", [nn.LayerNorm(2), nn.BatchNorm1d(3)], ids=["names", "shape"])
 def test_a_module_whose_loader_refuses_is_left_as_it_was(load, last):
     live = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
@@ -388,6 +432,7 @@ def test_a_cuda_generator_is_restored_before_cuda_has_started(store):
     ("options", "stop"),
     [
         ({}, None),
+        ({"generator": True}, None),
         ({"use_seedable_sampler": True}, None),
         ({"use_seedable_sampler": True}, 6),
         ({"use_seedable_sampler": True, "use_stateful_dataloader": True}, 4),
@@ -401,9 +446,11 @@ def test_a_loader_that_accelerate_has_prepared_resumes(store, options, stop):
 
     def run(seed, seen):
         torch.manual_seed(seed)
-        settings = accelerate.DataLoaderConfiguration(**options)
-        accelerator = accelerate.Accelerator(cpu=True, dataloader_config=settings)
-        loader = accelerator.prepare(torch.utils.data.DataLoader(range(12), 4, shuffle=True))
+        settings = dict(options)
+        generator = torch.Generator().manual_seed(seed) if settings.pop("generator", 0) else None
+        settings = accelerate.DataLoaderConfiguration(**settings)
+        loader = torch.utils.data.DataLoader(range(12), 4, shuffle=True, generator=generator)
+        loader = accelerate.Accelerator(cpu=True, dataloader_config=settings).prepare(loader)
         ck = Checkpointer(store, {"loader": loader, "seen": seen})
         is_first = ck.restore().step is None
         while len(seen) < 12:
@@ -453,6 +500,83 @@ def test_values_of_a_program_s_own_classes_are_refilled(carry):
     assert live | {"meter": None} == saved | {"meter": None}
 
 
+@dataclasses.dataclass
+class Tally:
+    best: object = torch.zeros(1)
+
+
+@pytest.mark.parametrize("now", [None, torch.zeros(3), [torch.ones(1)] * 2, Tally.best])
+@pytest.mark.parametrize(
+    "then",
+    [0.5, torch.ones(1), [torch.zeros(1)], collections.defaultdict(list, loss=[torch.ones(1)])],
+)
+def test_a_field_may_have_changed_its_type_or_shape(carry, then, now):
+    live = Tally(now if now is Tally.best else copy.deepcopy(now))
+    carry({"tally": Tally(then)}, {"tally": live})
+    assert_same([live.best, Tally().best], [then, torch.zeros(1)])
+
+
+def test_a_dict_of_tensors_keeps_its_type(carry):
+    saved = {"seen": collections.defaultdict(list, a=torch.ones(1))}
+    saved["best"] = nn.Linear(2, 2).state_dict()
+    carry(saved, live := dict.fromkeys(saved))
+    assert_same(live, saved)
+    assert live["best"]._metadata == saved["best"]._metadata
+
+
+def test_a_refill_keeps_a_tensor_s_aliases_and_never_writes_over_a_weight(carry):
+    def build():
+        model, total = nn.Linear(2, 2), torch.rand(2)
+        views = types.SimpleNamespace(now=model.weight.data, best=model.weight.data, total=total)
+        return {"model": model, "views": views}, total
+
+    (saved, _), (live, total) = build(), build()
+    saved["views"].best = torch.rand(2, 2)
+    carry(saved, live)
+    assert_same(vars(live["views"]), vars(saved["views"]))
+    assert_same(live["model"].weight, saved["model"].weight)
+    assert live["views"].now.data_ptr() == live["model"].weight.data_ptr()
+    assert live["views"].total is total
+
+
+def test_one_value_under_two_names_stays_one_if_it_was(carry):
+    history = [1.0, float("nan")]
+    for second, is_one in [(history, True), ([2.0], False)]:
+        live = dict.fromkeys("ab", held := [])
+        carry({"a": history, "b": second}, live)
+        assert_same(live, {"a": history, "b": second})
+        assert (live["a"] is held, live["b"] is held) == (True, is_one)
+
+
+def test_a_live_class_serves_though_its_module_has_another_name(carry):
+    def build(module, tokens):
+        kind = dataclasses.make_dataclass("Progress", ["tokens", "stage"])
+        kind.__module__ = module
+        return kind(tokens, enum.Enum("Stage", "WARM DECAY", module=module)(tokens))
+
+    live = build("imported", 1)
+    stages = type(live.stage)
+    carry({"progress": build("script", 2)}, {"progress": live})
+    assert (live.tokens, live.stage) == (2, stages.DECAY)
+
+
+class Projector:
+    def __init__(self):
+        self.basis = torch.rand(2)
+
+
+def test_an_object_in_an_optimizer_s_state_is_rebuilt_once_its_class_is_registered(carry, store):
+    saved, live = (stepped(nn.Linear(2, 2)) for _ in range(2))
+    saved["optimizer"].state[saved["model"].weight]["projector"] = projector = Projector()
+    carry(saved, live)
+    with pytest.raises(AttributeError, match="register_type"):
+        live["optimizer"].state[live["model"].weight]["projector"].project()
+    ckptdb.register_type(Projector, "tests.Projector", vars, lambda fields: None)
+    Checkpointer(store, live := stepped(nn.Linear(2, 2))).restore()
+    found = live["optimizer"].state[live["model"].weight]["projector"]
+    assert_same([type(found), found.basis], [Projector, projector.basis])
+
+
 def test_a_dataclass_may_hold_the_objects_of_a_run(carry, store):
     @dataclasses.dataclass
     class Run:
@@ -491,6 +615,15 @@ def test_a_lenient_restore_that_matches_no_weight_is_an_error(carry, saved, both
     with pytest.raises(ckptdb.NotFoundError, match=both_sides):
         carry(saved | {"epoch": 3}, live, strict=False)
     assert live["epoch"] == 0
+
+
+def test_another_module_that_matches_does_not_excuse_the_model(carry):
+    saved, live = (
+        {"model": model, "loss": nn.CrossEntropyLoss(torch.ones(3))}
+        for model in (nn.Sequential(nn.Linear(2, 2)), nn.Linear(2, 2))
+    )
+    with pytest.raises(ckptdb.NotFoundError, match=r"model/weight.*model/0\.weight"):
+        carry(saved, live, strict=False)
 
 
 def test_a_lenient_restore_or_load_that_matches_no_name_is_an_error(carry, store):

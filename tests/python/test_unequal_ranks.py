@@ -6,6 +6,7 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from helpers import assert_same
 from ranks import gathered, run_on_ranks
 from safetensors.torch import load_file
@@ -107,8 +108,39 @@ def test_parameters_that_differ_are_kept_and_no_other_world_gets_rank_0_s(store,
     ):
         with pytest.raises(ckptdb.Error, match=r"'model/expert\.weight' differed"):
             use()
+    with pytest.raises(dcp.CheckpointException, match=r"'model/expert\.weight' differed"):
+        dcp.load({"model": mixture().state_dict()}, storage_reader=ckptdb.dcp.Reader(store.path))
     assert snap.load(root="model")["expert.weight"] is None
     assert not list(tmp_path.glob("out*"))
+
+
+class App:
+    def __init__(self, model):
+        self.state_dict = lambda: {"model": model.state_dict()}
+        self.load_state_dict = lambda state: model.load_state_dict(state["model"])
+
+
+def in_an_app(model):
+    return {"app": App(model)}
+
+
+def as_a_state_dict(model):
+    return {"model": model.state_dict()}
+
+
+def keep_weights_outside_a_module(path, objects_for):
+    saved, live = nn.LayerNorm(2), nn.LayerNorm(2)
+    saved.weight.data += 1
+    saved.bias.data += dist.get_rank() + 1
+    carry(path, objects_for(saved), objects_for(live))
+    assert_same(live.state_dict(), saved.state_dict())
+
+
+@pytest.mark.parametrize("objects_for", [in_an_app, as_a_state_dict])
+def test_so_are_the_weights_of_a_model_that_is_not_given_as_a_module(tmp_path, objects_for):
+    assert run_on_ranks(2, keep_weights_outside_a_module, tmp_path, objects_for) == [None] * 2
+    with pytest.raises(ckptdb.InvalidArgumentError, match="model/bias' differed"):
+        Checkpointer(tmp_path, objects_for(nn.LayerNorm(2))).restore()
 
 
 def keep_sharded_experts(path):

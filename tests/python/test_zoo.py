@@ -60,6 +60,55 @@ def step_once(model, optimizer, loss_of=lambda model: model(torch.randn(5, 4)).s
     return optimizer.step(closure).detach()
 
 
+class WithMasters(torch.optim.AdamW):
+    """It steps copies of the parameters, which are in no module."""
+
+    def __init__(self, parameters):
+        self.weights = list(parameters)
+        self.masters = [each.detach().double() for each in self.weights]
+        super().__init__(self.masters)
+
+    def step(self, closure):
+        loss = closure()
+        for weight, master in zip(self.weights, self.masters, strict=True):
+            master.grad, weight.grad = weight.grad.double(), None
+        super().step()
+        for weight, master in zip(self.weights, self.masters, strict=True):
+            weight.data.copy_(master)
+        return loss
+
+    def state_dict(self):
+        return {"inner": super().state_dict(), "masters": self.masters}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state["inner"])
+        for master, saved in zip(self.masters, state["masters"], strict=True):
+            master.copy_(saved)
+
+
+class WithSmallFiles(torch.optim.RMSprop):
+    """It saves its moments in half precision, and widens them again."""
+
+    def state_dict(self):
+        state = copy.deepcopy(super().state_dict())
+        for slots in state["state"].values():
+            slots["square_avg"] = slots["square_avg"].bfloat16()
+        return state
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        for slots in self.state.values():
+            slots["square_avg"] = slots["square_avg"].float()
+
+
+@pytest.mark.parametrize("kind", [WithMasters, WithSmallFiles])
+def test_optimizers_with_a_protocol_of_their_own(store, kind):
+    def build(seed):
+        return {"model": (model := net(seed)), "optimizer": kind(model.parameters())}
+
+    check_both_ways(store, build, step_once)
+
+
 def with_adam(model):
     return {"model": model, "optimizer": torch.optim.AdamW(model.parameters(), lr=0.01)}
 

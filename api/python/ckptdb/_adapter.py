@@ -71,7 +71,7 @@ class Adapter:
             return adapted
         if (held := _instances.record_of(value)) is not None:
             return _instances.encode(held)
-        cure = "pass its state_dict()" if hasattr(value, "state_dict") else "convert it"
+        cure = "pass its state_dict()" if hasattr(type(value), "state_dict") else "convert it"
         raise UnsupportedError(
             f"its type, {_instances.full_name(type(value))}, is not supported; "
             f"{cure} or use ckptdb.register_type"

@@ -51,7 +51,10 @@ class Record:
         if name in Record.__slots__ or name.startswith("__"):
             raise AttributeError(name)
         if name not in self.fields:
-            raise AttributeError(f"the Record of a {self.type_name} has no field {name!r}")
+            raise AttributeError(
+                f"the Record of a {self.type_name} has no field {name!r}; to load it as its class, "
+                "give that to ckptdb.register_type"
+            )
         return self.fields[name]
 
     def __eq__(self, other: object) -> bool:
@@ -234,4 +237,11 @@ def classes_in(get_live: Callable[[], object]) -> FindClass:
         held = (each for each in walk(get_live()) if has_inner_tensors(each) or record_of(each))
         return {full_name(type(each)): type(each) for each in held}
 
-    return lambda name: by_name().get(name)
+    def find(name: str) -> type | None:
+        if name in by_name() or imported_class(name) is not None:
+            return by_name().get(name)
+        # A class's module changes when its script is imported instead of run, or is renamed.
+        moved = [cls for cls in by_name().values() if name.endswith(f".{cls.__qualname__}")]
+        return moved[0] if len(moved) == 1 else None
+
+    return functools.cache(find)

@@ -32,8 +32,12 @@ class SaveFuture(Future[SnapshotInfo]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         error = super().exception(timeout)
-        _unseen.pop(self, None)
+        self.mark_as_seen()
         return error
+
+    def mark_as_seen(self) -> None:
+        """No later call then raises its failure."""
+        _unseen.pop(self, None)
 
     def wait_for_capture(self) -> None:
         """Until the state may change, whether or not it was captured."""

@@ -73,6 +73,7 @@ def register_type(
             raise InvalidArgumentError(f"{name!r} is already registered for {full_name(other)}")
     _encoders[cls] = name, encode
     _decoders[name] = decode
+    _instances.registered[full_name(cls)] = cls  # For what was saved before this was called.
     return cls
 
 

@@ -1,5 +1,7 @@
 """A snapshot under the keys that DCP gives to the same state."""
 
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -12,11 +14,12 @@ from torch.distributed.checkpoint import (
 from torch.distributed.checkpoint._nested_dict import flatten_state_dict
 from torch.distributed.checkpoint.metadata import TensorProperties
 
-from .. import _tags, _torch_values
+from .. import _core, _tags, _torch_values
 from .._errors import NotFoundError, UnsupportedError
 from .._layout import TensorInfo
 from .._loader import load_tensors
 from .._outline import Tagged
+from .._run_record import refuse_unequal
 from .._snapshot import Snapshot
 
 _MAPPINGS = ("python.OrderedDict", "python.Counter", "python.defaultdict")
@@ -65,6 +68,12 @@ class FlatSnapshot:
         if not isinstance(item := self._items.get(key), torch.Tensor):
             raise NotFoundError(f"snapshot {self.snap.info.id} has no tensor {key!r}")
         return self._infos[id(item)].name, item.dtype
+
+    def refuse_unequal(self, keys: Iterable[str]) -> None:
+        """DCP would take the None that stands for a parameter which differed between ranks."""
+        paths = ((self._paths or {}).get(key, (key,)) for key in keys)
+        names = {functools.reduce(_core.child_name, map(str, path), "") for path in paths}
+        refuse_unequal(self.snap, names, "restore it with a Checkpointer on as many ranks")
 
     def value(self, key: str) -> Any:
         return self._loaded(self._items[key])

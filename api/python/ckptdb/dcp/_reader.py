@@ -92,6 +92,7 @@ class Reader(StorageReader):
         if flat.snap.info.id != plan.storage_data:
             flat = self._open(plan.storage_data)
         with flat.snap:
+            flat.refuse_unequal(item.storage_index.fqn for item in plan.items)
             tensors = [item for item in plan.items if item.type is LoadItemType.TENSOR]
             for batch in [tensors] if _gives_own_tensors(planner) else ([item] for item in tensors):
                 _fill(flat, batch, planner)

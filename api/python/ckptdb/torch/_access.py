@@ -32,7 +32,9 @@ def generator_access(generator: object) -> Access | None:
 
 
 def has_state_dict(value: object) -> bool:
-    return hasattr(value, "state_dict") and not isinstance(value, Record | type)
+    # A dict may give its keys as attributes.
+    holder = type(value) if isinstance(value, dict) else value
+    return hasattr(holder, "state_dict") and not isinstance(value, Record | type)
 
 
 def access_to(value: Any) -> Access | None:
@@ -59,7 +61,7 @@ def _prepared_state(loader: Any) -> dict[str, Any]:
     is_at_last_batch = loader.end_of_dataloader and any(
         each is loader for each in loader.gradient_state.dataloader_references
     )
-    generator = getattr(loader, "synchronized_generator", None)
+    generator = _generator_of(loader)
     position = {
         "epoch": getattr(loader, "iteration", 0) + is_at_last_batch,
         "seed": getattr(_sampler_of(loader), "initial_seed", None),
@@ -74,12 +76,19 @@ def _load_prepared(loader: Any, state: dict[str, Any]) -> None:
             loader.set_epoch(position["epoch"])
         if position["seed"] is not None and hasattr(_sampler_of(loader), "initial_seed"):
             _sampler_of(loader).initial_seed = position["seed"]
-        generator = getattr(loader, "synchronized_generator", None)
+        generator = _generator_of(loader)
         if position["generator"] is not None and generator is not None:
             generator.set_state(position["generator"])
     if own := {key: value for key, value in state.items() if key != _POSITION}:
         _load_loader(loader.base_dataloader, own)
         loader.dl_state_dict = own
+
+
+def _generator_of(loader: Any) -> torch.Generator | None:
+    """The one that shuffles, if that is not the global one."""
+    shared = getattr(loader, "synchronized_generator", None)
+    generator = shared or getattr(_sampler_of(loader), "generator", None)
+    return generator if isinstance(generator, torch.Generator) else None
 
 
 def _sampler_of(loader: Any) -> Any:

@@ -277,7 +277,9 @@ class Checkpointer:
     def _save_jointly(
         self, step: int | None, save_options: dict[str, Any], prune: Callable[[], None]
     ) -> SaveFuture:
-        """Any failure is the future's, so that all ranks learn of it in the same way."""
+        """All ranks take their turn whatever fails, and learn of it from the future. Only a rank
+        with a value that cannot be held is told at once.
+        """
         from ._joint_save import JointSave
         from ._share import Share
 
@@ -290,7 +292,11 @@ class Checkpointer:
             future = self._store._saves().launch(save, until_captured=False)
         finally:
             save.capture()
-        return self._counted(future)
+        self._counted(future)
+        if save.refusal is not None:
+            future.mark_as_seen()
+            raise save.refusal
+        return future
 
     def _counted(self, future: SaveFuture) -> SaveFuture:
         self._saves, self._is_at_source = self._saves + 1, False

@@ -14,9 +14,10 @@ from torch import nn
 from .. import _core, _instances, _tags
 from .._adapter import Adapter
 from .._errors import InvalidArgumentError, UnsupportedError
+from .._run_record import GRADIENTS, RANDOM_STATE, RECORD
 from ._access import generator_access, has_state_dict
 from ._modules import Contents
-from ._record import GRADIENTS, RANDOM_STATE, RECORD
+from ._optimizers import has_own_state_dict
 from ._refill import is_frozen
 
 
@@ -58,6 +59,10 @@ class Node:
             yield from self.contents.parameters.items()
         elif isinstance(self.value, torch.Tensor):
             yield "", self.value
+        elif self.kind is Kind.OPTIMIZER and has_own_state_dict(self.value):
+            # That may hold them, as it does master weights.
+            for number, group in enumerate(self.value.param_groups):
+                yield from ((f"{number}.{at}", each) for at, each in enumerate(group["params"]))
 
     def assign(self, value: Any) -> None:
         """Puts `value` in its container. One that cannot change is replaced in turn."""
@@ -116,16 +121,24 @@ def _items(value: Any) -> list[tuple[Any, Any]]:
 def _kind_of(value: Any) -> Kind:
     if (kind := _own_kind(value)) is not None:
         return kind
-    seen, unvisited = {id(value)}, [value]
+    seen, unvisited = {id(value)}, [(value, False)]
     while unvisited:
-        for _, item in _items(unvisited.pop()):
+        holder, is_in_a_dataclass = unvisited.pop()
+        is_in_a_dataclass |= is_dataclass(holder)
+        for _, item in _items(holder):
             if isinstance(item, int | float | str) or id(item) in seen:
                 continue
-            if _own_kind(item) is not None:
+            # A field may be None at one time and a tensor of any shape at another.
+            is_data = is_in_a_dataclass and type(item) in (torch.Tensor, np.ndarray)
+            if _own_kind(item) is not None and (not is_data or _is_trained(item)):
                 return Kind.CONTAINER
             seen.add(id(item))
-            unvisited.append(item)
+            unvisited.append((item, is_in_a_dataclass))
     return Kind.DATA
+
+
+def _is_trained(tensor: Any) -> bool:
+    return isinstance(tensor, torch.Tensor) and tensor.requires_grad and tensor.is_leaf
 
 
 class Graph:
@@ -167,7 +180,8 @@ class Graph:
         """Each once, by the name that its optimizer state and gradient have."""
         found: dict[int, tuple[str, torch.Tensor]] = {}
         # `model` goes first, so that its names do not depend on what else reaches its parameters.
-        for node in sorted(self.nodes, key=lambda node: node.name != "model"):
+        # An optimizer names only what nothing else does.
+        for node in sorted(self.nodes, key=lambda n: (n.kind is Kind.OPTIMIZER, n.name != "model")):
             owner = (renamed or {}).get(node.name, node.name)
             for name, tensor in node.tensors:
                 found.setdefault(id(tensor), (parameter_name(owner, name), tensor))

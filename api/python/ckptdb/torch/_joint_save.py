@@ -10,13 +10,13 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
 from .._arguments import PathArgument, SaveOptions
-from .._errors import ConflictError
+from .._errors import ConflictError, UnsupportedError
 from .._outline import Part
 from .._pending import BackgroundSave, SaveFuture
 from .._records import SnapshotInfo
+from .._run_record import OWN, RECORD
 from ..dcp._joint import JointWriter
 from ._ranks import Ranks
-from ._record import OWN, RECORD
 from ._share import Assignment, Share, assign, whole_outline
 
 _PATIENCE_SECONDS = 1.0
@@ -82,6 +82,8 @@ class JointSave(BackgroundSave):
             self._share, self._writer.options = prepare()
         except Exception as error:
             self._error = error
+        self.refusal = self._error if isinstance(self._error, UnsupportedError) else None
+        """Of a value that this rank has, and that a store cannot hold."""
         # The other ranks have as much to hash.
         self._patience = _PATIENCE_SECONDS + time.monotonic() - start
 

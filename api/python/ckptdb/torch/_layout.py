@@ -1,7 +1,9 @@
 """A graph of objects as the state that is saved."""
 
-from collections import OrderedDict
-from collections.abc import Mapping
+import contextlib
+import copy
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -9,6 +11,8 @@ from torch import nn
 
 from .. import _core, _instances
 from .._errors import UnsupportedError
+from .._run_record import GRADIENTS, NON_PERSISTENT, RANDOM_STATE, RECORD, SHARDED_LIKE
+from .._standard_types import CODECS
 from .._torch import KINDS
 from .._torch_values import is_wrapper
 from . import _nested, _optimizers
@@ -16,8 +20,17 @@ from ._access import access_to
 from ._graph import SHARED_KINDS, Graph, Kind, Node, like_tuple
 from ._modules import Contents
 from ._random_state import global_state
-from ._record import GRADIENTS, NON_PERSISTENT, RANDOM_STATE, RECORD
-from ._shards import is_sharded
+from ._shards import forms_of, is_sharded, sharded_in
+
+
+def _like_mapping(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
+    """A plain dict, unless a store can hold the type of `model`."""
+    if type(model) in (OrderedDict, defaultdict):
+        with contextlib.suppress(UnsupportedError):
+            CODECS[type(model)].encode(model)
+            (like := copy.copy(model)).update(items)  # type: ignore[attr-defined]
+            return like
+    return items
 
 
 def _assemble(node: Node, states: Mapping[Node, Any]) -> Any:
@@ -25,7 +38,7 @@ def _assemble(node: Node, states: Mapping[Node, Any]) -> Any:
         return states.get(node)
     items = {child.key: _assemble(child, states) for child in node.children}
     if isinstance(node.value, Mapping):
-        return items
+        return _like_mapping(node.value, items) if node.parent is not None else items
     if isinstance(node.value, tuple):
         return like_tuple(node.value, list(items.values()))
     if isinstance(node.value, list):
@@ -57,6 +70,8 @@ class TrainingState:
         self._states = {
             node: self._state_of(node) for node in graph.nodes if node.kind is not Kind.CONTAINER
         }
+        if sharded := {name: each for name, each in parameters.items() if is_sharded(each)}:
+            self.record[SHARDED_LIKE] = dict(self._shard_models(sharded))
         self._extras: dict[str, Any] = {}
         if grads:
             self._extras[GRADIENTS] = {
@@ -79,6 +94,16 @@ class TrainingState:
 
     def tree_with(self, replacements: dict[Node, Any]) -> Any:
         return _assemble(self._root, self._states | replacements) | self._extras
+
+    def _shard_models(self, parameters: dict[str, Any]) -> Iterator[tuple[str, str]]:
+        """For each sharded tensor that is not under a parameter's name, one spread like it."""
+        by_form = {form: name for name, each in parameters.items() for form in forms_of(each)}
+        for node, state in self._states.items():
+            if node.kind in (Kind.OPTIMIZER, Kind.STATEFUL):
+                rest = state | {"state": None} if node.kind is Kind.OPTIMIZER else state
+                for below, tensor in sharded_in(rest).items():
+                    if names := [by_form[form] for form in forms_of(tensor) if form in by_form]:
+                        yield f"{node.name}/{below}".removesuffix("/"), names[0]
 
     def _state_of(self, node: Node) -> Any:
         if node.contents is not None:

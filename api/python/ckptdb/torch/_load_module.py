@@ -14,10 +14,10 @@ from .._errors import InvalidArgumentError, NotFoundError, UnsupportedError, lis
 from .._layout import TensorInfo
 from .._loader import load_tensors
 from .._records import LoadStatus
+from .._run_record import RANKS, RECORD, refuse_unequal
 from .._snapshot import Snapshot
 from . import _deepspeed
 from ._modules import Contents
-from ._record import RANKS, RECORD, refuse_unequal
 from ._stored import read_into
 from ._stored_module import StoredModule
 from ._trial import Backup
@@ -107,7 +107,11 @@ def _load(
     # The loader assigns to each name apart, which unties them, and drops what was set on them.
     for old in through_loader if assign else ():
         new = next((each for each in contents.held_at(old) if each is not old), old)
-        if isinstance(old, nn.Parameter) and type(new) is type(old):
+        has_memory = not (mmap or old.is_meta or nn.parameter.is_lazy(old))
+        if has_memory and new is not old and (new.dtype, new.shape) == (old.dtype, old.shape):
+            old.detach().copy_(new.detach())
+            new = old
+        elif isinstance(old, nn.Parameter) and type(new) is type(old):
             vars(new).update(vars(old))
         contents.replace(old, new)
     return missing, unexpected if is_a_trial else match.unexpected + unexpected

@@ -1,5 +1,7 @@
 """What a module holds and how it loads, under names that its wrappers leave no mark on."""
 
+import copy
+import inspect
 import itertools
 import re
 import sys
@@ -11,6 +13,7 @@ import torch
 from torch import nn
 
 from .._errors import InvalidArgumentError
+from .._host_copies import view_of
 from .._torch_values import is_wrapper
 from . import _bitsandbytes
 
@@ -93,20 +96,41 @@ def _overrides(module: nn.Module, method: str) -> bool:
     return method in vars(module) or getattr(type(module), method) is not getattr(nn.Module, method)
 
 
+def _takes(method: Callable[..., Any], keyword: str) -> bool:
+    parameters = inspect.signature(method).parameters.values()
+    return any(each.name == keyword or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _state_dict_of(module: nn.Module) -> dict[str, Any]:
+    """With the very parameters and buffers in it."""
+    if _takes(module.state_dict, "keep_vars"):
+        return module.state_dict(keep_vars=True)
+
+    def view(value: Any) -> Any:
+        is_dense = type(value) in (torch.Tensor, nn.Parameter) and value.layout == torch.strided
+        return view_of(value) if is_dense else id(value)
+
+    state = module.state_dict()
+    own = {view(each): each for each in (*module.parameters(), *module.buffers())}
+    state.update({key: own.get(view(value), value) for key, value in state.items()})
+    return state
+
+
 class Contents:
     """A module's state_dict, and its other buffers."""
 
     def __init__(self, module: nn.Module) -> None:
         self.module = module
         # First, since FSDP then puts its shards back in place of any whole parameters.
-        state = module.state_dict(keep_vars=True)
+        state = _state_dict_of(module)
         self.parameters: dict[str, torch.Tensor] = {}
         self.unset_buffers: list[str] = []
         """The persistent ones that are None."""
         self._owners = list(_owners(module))
         self._homes: dict[int, list[tuple[nn.Module, str]]] = {}
         self._buffers: dict[str, tuple[nn.Module, str]] = {}
-        self._hooked: set[str] = {""} if _overrides(module, "load_state_dict") else set()
+        self.has_own_loader = _overrides(module, "load_state_dict")
+        self._hooked: set[str] = {""} if self.has_own_loader else set()
         unlisted: dict[str, Entry] = {}
         for owner, _, key, plain, _ in self._owners:
             if _overrides(owner, "_load_from_state_dict") or _has_own(
@@ -216,9 +240,7 @@ class Contents:
             if not owner.is_wrapper
         }
         try:
-            result = self.module.load_state_dict(
-                state, strict=False, **({"assign": True} if assign else {})
-            )
+            result = self._call_loader(state, {"assign": True} if assign else {})
         except RuntimeError as error:
             raise InvalidArgumentError(str(error)) from error
         missing, unexpected = (
@@ -230,6 +252,21 @@ class Contents:
         ignored = {n: values[n] for n in unexpected if n in entries and n in values}
         taken = self._fill_in_place(ignored) if ignored else set()
         return missing, [name for name in unexpected if name not in taken]
+
+    def _call_loader(self, state: Any, options: dict[str, bool]) -> object:
+        load = self.module.load_state_dict
+        if not self.has_own_loader:
+            return load(state, strict=False, **options)
+        # An override may report nothing, or only on a part, so it is trusted only when strict.
+        try:
+            return load(copy.copy(state), **options)
+        except RuntimeError:
+            result = load(state, strict=False, **options) if _takes(load, "strict") else None
+            missing = map(self.plain_name, getattr(result, "missing_keys", ()))
+            unexpected = getattr(result, "unexpected_keys", ())
+            if self.entries.keys().isdisjoint(missing) and state.keys().isdisjoint(unexpected):
+                raise
+            return result
 
     def _fill_in_place(self, values: dict[str, Any]) -> set[str]:
         """For entries that the module saves and its loader ignores, as with bitsandbytes' scales.

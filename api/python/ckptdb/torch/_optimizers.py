@@ -19,12 +19,18 @@ ParameterNames = Mapping[int, str]
 OWN_STATE = "state_dict"
 """Has the whole of a state_dict that is not laid out as PyTorch's are."""
 _USUAL_KEYS = ("class", "state", "param_groups")
+_KEEP_DTYPES = getattr(torch.optim, "preserve_state_dtype_on_load", None)
+"""Only a recent PyTorch can be asked to."""
 
 
 def _unwrapped(optimizer: Any) -> Any:
     """Accelerate's wrapper has no state of its own."""
     wrapper = getattr(sys.modules.get("accelerate.optimizer"), "AcceleratedOptimizer", None)
     return _unwrapped(optimizer.optimizer) if type(optimizer) is wrapper else optimizer
+
+
+def has_own_state_dict(optimizer: Optimizer) -> bool:
+    return type(_unwrapped(optimizer)).state_dict is not Optimizer.state_dict
 
 
 def _is_usual(numbered: Any, listed: list[list[str]]) -> bool:
@@ -67,9 +73,14 @@ def by_name(optimizer: Optimizer, where: str, names: ParameterNames) -> dict[str
     return {
         "class": kind,
         **numbered,
-        "param_groups": [group | {"params": listed} for group, listed in groups],
+        "param_groups": [_with_names(group, listed) for group, listed in groups],
         "state": {name_of.get(key, key): slots for key, slots in numbered["state"].items()},
     }
+
+
+def _with_names(group: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """A restore keeps the live `param_names`, which have wrappers' parts."""
+    return group | {key: list(names) for key in ("params", "param_names") if key in group}
 
 
 def check_fits(optimizer: Optimizer, where: str, live: list[list[str]], stored: Any) -> None:
@@ -95,9 +106,8 @@ def _goes_by_position(optimizer: Optimizer, stored: Any) -> bool:
     )
 
 
-def live_like(optimizer: Optimizer, stored: Any) -> Any:
-    """Its state_dict, with what is neither state nor options where `stored` has it."""
-    live = optimizer.state_dict()
+def live_like(live: dict[str, Any], stored: Any) -> Any:
+    """A state_dict, with what is neither state nor options where `stored` has it."""
     if OWN_STATE in stored:
         return {OWN_STATE: live}
     return {key: value for key, value in live.items() if key not in _USUAL_KEYS}
@@ -117,16 +127,21 @@ def source_of(position: int, live: list[list[str]], stored: Any) -> dict[str, An
 
 
 def load(
-    optimizer: Optimizer, live: list[list[str]], stored: Any, states: dict[str, Any], *, whole: bool
+    optimizer: Optimizer,
+    current: dict[str, Any],
+    live: list[list[str]],
+    stored: Any,
+    states: dict[str, Any],
+    *,
+    whole: bool,
 ) -> None:
-    """Sets the state of each parameter in `states`. Any other keeps what it has, and unless
-    `whole`, so does a group that has any other.
+    """Sets the state of each parameter in `states`. Any other keeps what it has in `current`, its
+    present state_dict, and unless `whole`, so does a group that has any other.
     """
     if OWN_STATE in stored:
         with _keeping_dtypes():
             optimizer.load_state_dict(stored[OWN_STATE])
         return
-    current = optimizer.state_dict()
     groups, state = [], dict(current["state"])
     defaults = getattr(optimizer, "defaults", {}).keys()
     for position, (group, listed) in enumerate(zip(current["param_groups"], live, strict=True)):
@@ -154,7 +169,9 @@ def load(
 
     with _keeping_dtypes():
         optimizer.load_state_dict(others | {"param_groups": groups, "state": state})
-    loaded = getattr(optimizer, "state", {})
+    # What a loader of its own has made of the state stands, if PyTorch's has cast nothing.
+    has_own = type(_unwrapped(optimizer)).load_state_dict is not Optimizer.load_state_dict
+    loaded = {} if has_own and _KEEP_DTYPES else getattr(optimizer, "state", {})
     for group, numbered in zip(optimizer.param_groups, groups, strict=True):
         for parameter, number in zip(group["params"], numbered["params"], strict=True):
             if number in state and parameter in loaded:
@@ -162,11 +179,7 @@ def load(
 
 
 def _keeping_dtypes() -> contextlib.AbstractContextManager[object]:
-    """Only a recent PyTorch can be asked to."""
-    context: contextlib.AbstractContextManager[object] = getattr(
-        torch.optim, "preserve_state_dtype_on_load", contextlib.nullcontext
-    )()
-    return context
+    return (_KEEP_DTYPES or contextlib.nullcontext)()
 
 
 def _as_saved(saved: Any, loaded: Any) -> Any:

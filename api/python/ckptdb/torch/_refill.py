@@ -1,13 +1,17 @@
 """Puts loaded values into the live objects that stand in their place, which a program may hold."""
 
+import functools
 import itertools
 from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import nn
 
 from .. import _instances, _tags
+from .._host_copies import view_of
+from .._torch import KINDS
 from .._torch_values import is_wrapper
 
 
@@ -54,19 +58,19 @@ def fill_inner_tensors(live: torch.Tensor, value: torch.Tensor) -> None:
 class Refill:
     """Each live object takes one value, and each value goes into one live object."""
 
-    def __init__(self) -> None:
+    def __init__(self, get_restored: Callable[[], Iterable[torch.Tensor]]) -> None:
+        """`get_restored` gives the tensors that already have their values, and must keep them."""
         self._results: dict[int, Any] = {}
-        self._filled: set[int] = set()
+        self._filled: set[Any] = set()
+        self._restored = functools.cache(lambda: set(map(_memory_of, get_restored())))
 
     def __call__(self, live: Any, value: Any) -> Any:
         """`live` with what `value` holds where that can be, and otherwise `value`."""
-        if isinstance(value, torch.Tensor):
-            if isinstance(live, nn.Parameter) and _is_alike(live, value):
-                live.detach().copy_(value.detach())
-                return live
-            return on_device_of(live, value)
         if id(value) in self._results:
             return self._results[id(value)]
+        if isinstance(value, torch.Tensor):
+            is_filled = _is_alike(live, value) and self._fill(live, value.detach())
+            return live if is_filled else on_device_of(live, value)
         if type(live) is tuple and type(value) is tuple:
             return tuple(self._items(live, value))
         if id(live) in self._filled or not _can_take(live, value):
@@ -87,8 +91,22 @@ class Refill:
         else:
             # A field that the class has gained since keeps its value.
             old, new = _instances.attributes_of(live), _instances.attributes_of(value)
+            # A default is shared with every other instance.
+            old = {n: each for n, each in old.items() if each is not getattr(type(live), n, None)}
             _instances.set_attributes(live, {name: self(old.get(name), new[name]) for name in new})
         return live
+
+    def _fill(self, live: torch.Tensor, value: torch.Tensor) -> bool:
+        """A program may hold another view of `live`, such as a parameter whose `data` it is."""
+        if not isinstance(live, nn.Parameter):
+            if not _memory_of(live) or not _memory_of(value) or 0 in live.stride() or live.grad_fn:
+                return False
+            if _memory_of(live) in self._restored() or view_of(live) in self._filled:
+                return torch.equal(live.cpu(), value)
+            self._filled.add(view_of(live))
+        with torch.inference_mode(live.is_inference()):
+            live.detach().copy_(value)
+        return True
 
     def _items(self, live: Any, value: Any) -> list[Any]:
         padded = itertools.chain(live, itertools.repeat(None))
@@ -99,6 +117,12 @@ class Refill:
         live.clear()
         for key, item in items.items():
             live[key] = item
+
+
+def _memory_of(tensor: torch.Tensor) -> int:
+    """The address of its storage, or 0 unless it is a plain, dense tensor that has one."""
+    is_dense = type(tensor) in KINDS and tensor.layout == torch.strided and not tensor.is_quantized
+    return tensor.untyped_storage().data_ptr() if is_dense and tensor.data_ptr() else 0
 
 
 def _can_take(live: Any, value: Any) -> bool:

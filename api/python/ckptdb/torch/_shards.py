@@ -45,6 +45,11 @@ def holders_of(tensor: Any) -> tuple[int, ...]:
     return tuple(copy.flatten().tolist())
 
 
+def forms_of(tensor: Any) -> list[Any]:
+    """What it may have in common with another, from the most to the least."""
+    return [(tensor.device_mesh, tensor.placements, tensor.shape), tensor.device_mesh]
+
+
 def sharded_like(model: Any, info: TensorInfo) -> Any:
     """An empty tensor for `info`, spread as `model` is. None unless that is sharded."""
     if not is_sharded(model):

@@ -18,9 +18,9 @@ from .._adapter import Adapter
 from .._host_copies import view_of
 from .._layout import TensorInfo
 from .._outline import Part, Tagged, outline_of, tree_of
+from .._run_record import NON_PERSISTENT, OWN, RANKS, RECORD, UNEQUAL, paths_to
 from ._graph import Kind
 from ._layout import TrainingState
-from ._record import NON_PERSISTENT, OWN, RANKS, RECORD, UNEQUAL, paths_to
 from ._shards import holders_of, is_sharded, shards_of
 
 _SHARED = "ckptdb.shared"
@@ -123,8 +123,10 @@ class Share:
     def _add(self, tensor: Any, info: TensorInfo, is_in_a_shared_object: bool) -> TensorInfo:
         name = info.name
         self._tensors[name] = tensor
+        # Outside a module, only its name can tell that a tensor is a model's weight.
+        is_of_a_model = not is_in_a_shared_object and "model" in name.split("/")
         is_learned = name in self._learned or (
-            bool(info.shape) and not self._learned.isdisjoint(paths_to(name))
+            bool(info.shape) and (is_of_a_model or not self._learned.isdisjoint(paths_to(name)))
         )
         if is_in_a_shared_object or is_learned or is_sharded(tensor):
             holders = holders_of(tensor) if is_sharded(tensor) else (-1 - self._rank,)

@@ -1,7 +1,7 @@
 """What a restore asks of a snapshot, by name."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,13 @@ from .._frameworks import FrameworkName
 from .._instances import FindClass
 from .._layout import TensorInfo
 from .._loader import load_tensors
-from .._outline import tensors_by_place
+from .._outline import Tagged, tensors_by_place
+from .._run_record import GRADIENTS, OWN, RANDOM_STATE, RANKS, RECORD, SHARDED_LIKE, paths_to
 from .._snapshot import Snapshot
 from ._graph import SHARED_KINDS, Kind
 from ._modules import without_marks
 from ._ranks import Ranks
-from ._record import GRADIENTS, OWN, RANDOM_STATE, RANKS, RECORD, paths_to
-from ._shards import Like, is_sharded, sharded_like, shards_of
+from ._shards import Like, is_sharded, like_those_in, sharded_like, shards_of
 
 
 def read_into(snap: Snapshot, targets: Iterable[tuple[str, Any]]) -> None:
@@ -85,6 +85,7 @@ class Stored:
             self._own, self._children = own, {}
         self.saves: int = self._recorded("saves", 0)
         self.kinds: dict[str, str] = self._recorded("kinds", {})
+        self._sharded_like: dict[str, str] = self._recorded(SHARDED_LIKE, {})
         self.aliases: dict[str, str] = self._recorded("aliases", {})
         shared = {name for name, kind in self.kinds.items() if kind in SHARED_KINDS}
         self._shared = shared.difference(self._recorded(OWN, []))
@@ -124,6 +125,21 @@ class Stored:
             self.snap, tree, infos, like=like, framework=framework, find_live=find_live
         )
 
+    def shard_models(self, name: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """By the name of each tensor below `name` that was sharded, the parameter to follow."""
+        return {
+            tensor[len(name) + 1 :]: parameters.get(parameter)
+            for tensor, parameter in self._sharded_like.items()
+            if f"{tensor}/".startswith(f"{name}/")
+        }
+
+    def are_equal(self, name: str, other: str) -> bool:
+        """Whether the two have the same values, and the very same tensors."""
+        trees = [self.snap._open().tree(self.for_this_rank(each), []) for each in (name, other)]
+        infos = [TensorInfo._make(fields) for tree in trees for fields in tree.tensors()]
+        ties = {info.name: info.tied_to for info in infos}
+        return len({repr(tree.build(ties, Tagged)) for tree in trees}) == 1
+
     def keys(self, name: str) -> list[str]:
         return self.snap._open().tree(self.for_this_rank(name), []).keys()
 
@@ -160,21 +176,27 @@ class Stored:
         read_into(self.snap, ((self.for_this_rank(name), target) for name, target in targets))
 
     def optimizer(
-        self, name: str, live: list[dict[str, torch.Tensor]], find_live: FindClass
+        self,
+        name: str,
+        live: list[dict[str, torch.Tensor]],
+        parameters: Mapping[str, torch.Tensor],
+        find_live: FindClass,
     ) -> tuple[Any, Callable[[list[str]], dict[str, Any]]]:
         """All but its parameters' state, and a function that loads that: None where it has none.
 
-        `live` is the parameters of each group that it will be loaded into.
+        `live` is the parameters of each group that it will be loaded into, of all `parameters`.
         """
         if f"{name}/class" not in self.children(name):
             raise InvalidArgumentError(
                 f"{name!r} was not saved by a Checkpointer; give it to load_state_dict instead"
             )
         under = f"{name}/state"
+        parts = {key: _core.child_name(name, key) for key in self.keys(name) if key != "state"}
         stored = {
-            key: self.load(_core.child_name(name, key), find_live=find_live)
-            for key in self.keys(name)
-            if key != "state"
+            key: self.load(
+                part, like_those_in(self.shard_models(part, parameters)), None, find_live
+            )
+            for key, part in parts.items()
         }
         known = {each for group in stored["param_groups"] for each in group["params"]}
         stored["state"] = {
@@ -199,15 +221,15 @@ class Stored:
         def like_its_parameter(below: str, info: TensorInfo) -> Any:
             return sharded_like(sharded.get(below.partition("/")[0]), info) if info.shape else None
 
-        def slots(parameters: list[str]) -> dict[str, Any]:
+        def slots(wanted: list[str]) -> dict[str, Any]:
             # Another system's tensors have no kind, and would come back as arrays.
             framework: FrameworkName = None if self.is_from_a_checkpointer else "torch"
             state = (
                 self.load(under, like_its_parameter if sharded else None, framework, find_live)
-                if parameters
+                if wanted
                 else {}
             )
-            return {each: state.get(key_of.get(each, each)) for each in parameters}
+            return {each: state.get(key_of.get(each, each)) for each in wanted}
 
         return stored, slots
 

@@ -8,11 +8,13 @@ import torch
 from torch import nn
 
 from .. import _core, _instances
+from .._errors import UnsupportedError
+from .._instances import Record
 from .._layout import TensorInfo
 from .._outline import Tagged, outline_of_tree, tree_of
+from .._run_record import NON_PERSISTENT, recorded
 from .._snapshot import Snapshot
 from ._modules import Contents, prefixes_of, without_marks
-from ._record import NON_PERSISTENT, recorded
 from ._shards import like_those_in
 from ._stored import load_tree
 
@@ -113,7 +115,8 @@ class StoredModule:
         """Whether only the module's own loader can tell if the two fit."""
         unmatched = self.missing + self.unexpected
         return (
-            any(map(self._contents.is_hooked, unmatched))
+            self._contents.has_own_loader
+            or any(map(self._contents.is_hooked, unmatched))
             or (bool(unmatched) and self._contents.has_post_hooks)
             or any(self._has_another_shape(*pair) for pair in self.indirect.items())
         )
@@ -158,6 +161,13 @@ class StoredModule:
         values: dict[str, Any] = load_tree(
             self._snap, tree, infos, like=like, find_live=find_live, mmap=mmap
         )
+        for name, value in values.items():
+            if isinstance(value, Record) and outlines[name].tag == _instances.SUBCLASS:
+                inner = (p for p in _instances.walk(value.fields) if isinstance(p, Record))
+                raise UnsupportedError(
+                    f"{name!r} needs the class {next(inner, value).type_name}; import it, and if "
+                    "it is no tensor, give it to ckptdb.register_type"
+                )
         return values
 
 

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from .._errors import InvalidArgumentError, NotFoundError, list_some
-from .._snapshot import Snapshot
+from ._errors import InvalidArgumentError, NotFoundError, list_some
+from ._snapshot import Snapshot
 
 GRADIENTS = "grad"
 RANDOM_STATE = "rng"
@@ -18,6 +18,8 @@ RANKS = "ranks"
 """By rank, its whole state, with None for each module and optimizer that is as at the root."""
 OWN = "own"
 """In a rank's record: the modules and optimizers that are not as at the root."""
+SHARDED_LIKE = "sharded_like"
+"""By the name of a sharded tensor in some object's state, a parameter that was spread as it was."""
 UNEQUAL = "unequal"
 """The names of the parameters and moments that differed between ranks. The root has None there."""
 
