@@ -113,9 +113,10 @@ def test_a_model_on_meta_names_the_class_that_it_needs(tmp_path):
     store = ckptdb.open(tmp_path, "a")
     snap, kind = store.snapshot(store.save(saved.state_dict())), saved[0].weight.act_quant_kwargs
     live = net(1).to("meta").requires_grad_(False)
-    with pytest.raises(ckptdb.UnsupportedError, match=type(kind).__name__):
+    with pytest.raises(ckptdb.UnsupportedError, match=f"PerRow.*{type(kind).__name__}"):
         load_module(live, snap, root="")
     ckptdb.register_type(type(kind))
+    ckptdb.register_type(quantization.PerRow)
     load_module(live, snap, root="")
     assert torch.equal(live(inputs()), saved(inputs()))
 

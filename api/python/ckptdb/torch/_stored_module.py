@@ -1,14 +1,14 @@
 """A state_dict in a snapshot, matched against a module before anything is loaded."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
 from .. import _core, _instances
-from .._errors import UnsupportedError
+from .._errors import UnsupportedError, list_some
 from .._instances import Record
 from .._layout import TensorInfo
 from .._outline import Tagged, outline_of_tree, tree_of
@@ -163,12 +163,19 @@ class StoredModule:
         )
         for name, value in values.items():
             if isinstance(value, Record) and outlines[name].tag == _instances.SUBCLASS:
-                inner = (p for p in _instances.walk(value.fields) if isinstance(p, Record))
+                needed = sorted(set(_classes_needed_by(value.fields))) or [value.type_name]
                 raise UnsupportedError(
-                    f"{name!r} needs the class {next(inner, value).type_name}; import it, and if "
+                    f"{name!r} needs {list_some(needed)}; import each of these classes, and if "
                     "it is no tensor, give it to ckptdb.register_type"
                 )
         return values
+
+
+def _classes_needed_by(value: Any) -> Iterator[str]:
+    for part in _instances.walk(value):
+        if isinstance(part, Record):
+            yield part.type_name
+            yield from _classes_needed_by(part.fields)
 
 
 def _as_in_a_state_dict(info: TensorInfo) -> TensorInfo:
