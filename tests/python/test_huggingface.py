@@ -73,14 +73,16 @@ def test_transformers_reads_our_shards_and_we_read_its(tmp_path):
     assert_same(loaded.state_dict(), model.state_dict())
 
 
-@pytest.mark.parametrize("key", ["dtype", "torch_dtype"])
+@pytest.mark.parametrize(
+    "key", ['"dtype"', '"torch_dtype"', '"note"', '"quantization_config": null, "dtype"']
+)
 @pytest.mark.parametrize("tuned", ["all", "one"])
 def test_an_attached_config_does_not_cast_tuned_weights_back(store, tmp_path, key, tuned):
     config = transformers.GPT2Config(n_layer=1, n_embd=8, n_head=2, vocab_size=50)
     model = transformers.GPT2LMHeadModel(config).bfloat16()
     model.save_pretrained(tmp_path / "base")
     file = tmp_path / "base/config.json"
-    file.write_text(file.read_text().replace('"dtype"', f'"{key}"'))
+    file.write_text(file.read_text().replace('"dtype"', key))
     ckptdb.export_file(store.snapshot(ckptdb.import_file(file.parent, store)), tmp_path / "same")
     assert (tmp_path / "same/config.json").read_text() == file.read_text()
 

@@ -20,17 +20,34 @@ struct Mention {
   DType dtype;
 };
 
-/// At any depth, since each part of a composite model has a config of its own. This goes by the
-/// text, because Transformers writes Infinity and NaN, which no JSON parser takes.
+/// The text from each value of the key on. At any depth, since each part of a composite model has a
+/// config of its own. Transformers writes Infinity and NaN, which no JSON parser takes.
+std::vector<std::string_view> values_of(std::string_view key, std::string_view config) {
+  std::vector<std::string_view> values;
+  for (auto at = config.find(key); at != std::string_view::npos; at = config.find(key, at + 1)) {
+    const std::size_t value = config.find_first_not_of(" \t\r\n:", at + key.size());
+    values.push_back(config.substr(std::min(value, config.size())));
+  }
+  return values;
+}
+
+bool is_quantized(std::string_view config) {
+  return std::ranges::any_of(values_of(R"("quantization_config")", config),
+                             [](std::string_view value) { return value.starts_with('{'); });
+}
+
+std::string with_a_dtype_added(std::string config, DType dtype) {
+  const std::size_t last = config.find_last_not_of(" \t\r\n", config.rfind('}') - 1);
+  return config.insert(last + 1, ",\n  \"dtype\": \"" + std::string(dtype_name(dtype)) + '"');
+}
+
 std::vector<Mention> dtypes_in(std::string_view config) {
   std::vector<Mention> mentions;
   for (const std::string_view key : {R"("dtype")", R"("torch_dtype")"}) {
-    for (auto at = config.find(key); at != std::string_view::npos; at = config.find(key, at + 1)) {
-      const std::size_t value =
-          std::min(config.find_first_not_of(" \t\r\n:", at + key.size()), config.size());
+    for (const std::string_view value : values_of(key, config)) {
       for (const DType dtype : kFloats) {
-        if (config.substr(value).starts_with('"' + std::string(dtype_name(dtype)) + '"')) {
-          mentions.push_back({value + 1, dtype});
+        if (value.starts_with('"' + std::string(dtype_name(dtype)) + '"')) {
+          mentions.push_back({config.size() - value.size() + 1, dtype});
         }
       }
     }
@@ -55,7 +72,7 @@ std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string
     }
   }
   // A quantized model's scales are wider than its dtype, and are not cast.
-  if (present.empty() || config.find(R"("quantization_config")") != std::string::npos) {
+  if (present.empty() || is_quantized(config)) {
     return config;
   }
   const auto holds_all = [](DType wide, const std::set<DType>& dtypes) {
@@ -63,9 +80,15 @@ std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string
   };
   const DType needed =
       *std::ranges::find_if(kFloats, [&](DType each) { return holds_all(each, present); });
+  const std::vector<Mention> mentions = dtypes_in(config);
+  // Without a dtype, from_pretrained casts every weight to that of the first.
+  if (mentions.empty() && present.size() > 1 && !tuned.empty() &&
+      !values_of(R"("model_type")", config).empty()) {
+    return with_a_dtype_added(config, needed);
+  }
   std::string changed;
   std::size_t done = 0;
-  for (const auto& [offset, dtype] : dtypes_in(config)) {
+  for (const auto& [offset, dtype] : mentions) {
     if (!holds_all(dtype, present.contains(dtype) ? tuned : present)) {
       changed.append(config, done, offset - done).append(dtype_name(needed));
       done = offset + dtype_name(dtype).size();

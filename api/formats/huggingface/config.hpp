@@ -7,7 +7,7 @@
 
 namespace ckptdb::formats::huggingface {
 
-/// The text of a config.json, with the dtypes that it names changed where `from_pretrained`, which
+/// The text of a config.json, with its dtypes changed, or one added, where `from_pretrained`, which
 /// casts every weight to them, would not give back these weights. All other bytes stay.
 ///
 /// `is_own` says that Transformers wrote it for this very model, mixed dtypes and all.
