@@ -214,7 +214,8 @@ def walk(value: object) -> Iterator[Any]:
 
 
 def _parts_of(value: Any) -> list[Any]:
-    if isinstance(value, Mapping):
+    # Not any Mapping, since reading one may run its code.
+    if isinstance(value, dict):
         return [*value, *value.values()]
     if isinstance(value, list | tuple | set | frozenset | collections.deque):
         return list(value)

@@ -1,9 +1,11 @@
 """Hyperparameters, which Lightning lets be anything that can be pickled.
 
 Data is stored as it is. A store holds no code, so a class, a function, a module or the like leaves
-only a Record of its name, and has to be given again when the checkpoint is loaded.
+only a Record of its name, and has to be given again when the checkpoint is loaded. So does a value
+that only its class's code can rebuild, though its Record also has its data.
 """
 
+import copyreg
 import dataclasses
 import functools
 import pickle
@@ -16,7 +18,7 @@ from torch import nn
 
 from .. import _core, _instances
 from .._adapter import Adapter
-from .._errors import UnsupportedError
+from .._errors import Error, UnsupportedError
 from .._instances import Record, full_name
 
 _TYPES = {
@@ -53,18 +55,33 @@ def names_left_in(value: Any) -> Iterator[str]:
     """Of all in a loaded value that was not stored."""
     for part in _instances.walk(value):
         if isinstance(part, Record):
-            is_a_name = len(part.args) == 1 and isinstance(part.args[0], str)
-            yield from part.args if is_a_name else names_left_in(part.fields)
+            is_a_name = bool(part.args) and isinstance(part.args[0], str)
+            yield from part.args[:1] if is_a_name else names_left_in(part.fields)
 
 
 def _is_a_config(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("omegaconf"), "Container", ()))
 
 
+def _content_of(config: Any) -> Any:
+    """What cannot be resolved, as Hydra's values outside Hydra, becomes a missing value."""
+    errors = sys.modules["omegaconf.errors"]
+
+    def item(key: Any) -> Any:
+        try:
+            value = config[key]
+        except errors.OmegaConfBaseException:
+            return "???"
+        return _content_of(value) if _is_a_config(value) else value
+
+    if isinstance(config, Mapping):
+        return {key: item(key) for key in config}
+    return [item(at) for at in range(len(config))]
+
+
 def _storable(value: Any) -> Any:
     if _is_a_config(value):
-        content = sys.modules["omegaconf"].OmegaConf.to_container(value, resolve=True)
-        return Record(_CONFIG, {"content": _storable(content)})
+        return Record(_CONFIG, {"content": _storable(_content_of(value))})
     try:
         _core.Tree.of(value, Adapter(to_fill=False))
     except UnsupportedError:
@@ -83,12 +100,35 @@ def _in_parts(value: Any) -> Any:
         return Record(full_name(type(value)), _storable(value.keywords), [name_of(value.func)])
     if dataclasses.is_dataclass(value) and (held := _instances.record_of(value)) is not None:
         return Record(held.type_name, _storable(held.fields))
+    if isinstance(value, nn.Module):
+        return _only_the_name_of(value)
     try:
-        if not isinstance(value, nn.Module):
-            pickle.dumps(value)
+        pickle.dumps(value)
     except (pickle.PicklingError, AttributeError, TypeError):
         return value  # The save refuses it, with its path, as torch.save would have.
+    return _only_the_name_of(value) if callable(value) else _as_pickle_has(value)
+
+
+def _only_the_name_of(value: Any) -> Record:
     return Record(full_name(type(value)), args=[name_of(value)])
+
+
+def _as_pickle_has(value: Any) -> Record:
+    """Its name, and then what it would be built from, if a store can hold all of that."""
+    reduce = copyreg.dispatch_table.get(type(value))
+    reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+    held = _only_the_name_of(value)
+    if isinstance(reduced, str):
+        return held
+    state, items, pairs = (*reduced[2:], None, None, None)[:3]
+    held.args += tuple(each for each in reduced[1] if each is not type(value))
+    parts = {"state": state, "items": list(items or ()) or None, "pairs": dict(pairs or ()) or None}
+    held.fields = {name: part for name, part in parts.items() if part is not None}
+    try:
+        _core.Tree.of(held, Adapter(to_fill=False))
+    except Error:
+        return _only_the_name_of(value)
+    return held
 
 
 def _with_configs(value: Any) -> Any:
@@ -99,12 +139,16 @@ def _with_configs(value: Any) -> Any:
         return module.OmegaConf.create(_as_text(value.content))
     if type(value) is dict:
         return {key: _with_configs(item) for key, item in value.items()}
+    if isinstance(value, Record):
+        value.fields = _with_configs(value.fields)
+    elif type(value) in _instances.NAMESPACES or dataclasses.is_dataclass(type(value)):
+        _instances.set_attributes(value, _with_configs(_instances.attributes_of(value)))
     return type(value)(map(_with_configs, value)) if type(value) in (list, tuple) else value
 
 
 def _as_text(content: Any) -> Any:
     """Escapes interpolations, by which a store could otherwise call any resolver."""
-    if isinstance(content, str):
+    if type(content) is str:
         return re.sub(r"(\\*)\$\{", r"\1\1\\${", content)
     if isinstance(content, dict):
         return {key: _as_text(item) for key, item in content.items()}

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import re
+import sys
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
@@ -16,31 +17,32 @@ from lightning.pytorch.core import saving
 from .. import _checkpoints, _instances
 from .._arguments import PathArgument
 from .._errors import UnsupportedError
-from .._instances import Record
+from .._instances import FindClass, Record
 from ._checkpoint_io import read, try_open
 from ._hyperparameters import name_of, names_left_in
 
 _Module = TypeVar("_Module")
-_REPR = re.compile(r"<.*>|[\w.]+\(.*\)", re.DOTALL)
+_REPR = re.compile(
+    r"<[^ :]+[ :].*>|[\w.]+\(.*\)|[\[({](?=.*[\])}]\Z).*(\w\(|<[^ :<]+[ :]).*", re.DOTALL
+)
+"""That of an object, or of a container with an object in it."""
 
 
 def load_from_checkpoint(cls: type[_Module], path: PathArgument, **overrides: Any) -> _Module:
     """As `cls.load_from_checkpoint(path, **overrides)`, for any checkpoint, ordinary or not.
 
-    The module is on the CPU unless `map_location` names a device. A dataclass among the
-    hyperparameters is rebuilt if it is registered or the constructor's signature has it, and is
-    otherwise a Record. One that is code, such as a class or a module, has to be in `overrides`,
-    unless it is the default; if not, this raises UnsupportedError.
+    The module is on the CPU unless `map_location` names a device. An instance among the
+    hyperparameters is rebuilt if its class is an imported dataclass, or is known in the file of
+    `cls`. It is a Record if its class is not imported. Any other, and any code, has to be in
+    `overrides`, unless it is the default; if not, this raises UnsupportedError.
     """
     load: typing.Callable[..., _Module] = cls.load_from_checkpoint  # type: ignore[attr-defined]
     if (snap := try_open(path)) is None:
         return load(path, **overrides)
     parameters = inspect.signature(cls.__init__).parameters
     defaults = {name: parameter.default for name, parameter in parameters.items()}
-    in_defaults = _instances.classes_in(lambda: defaults)
-    declared = {_instances.full_name(each): each for each in _declared_in(cls.__init__, set())}
     with snap:
-        checkpoint = read(snap, lambda name: declared.get(name) or in_defaults(name))
+        checkpoint = read(snap, _classes_known_to(cls, defaults))
     if "hparams_file" not in overrides:
         given = checkpoint.get(cls.CHECKPOINT_HYPER_PARAMS_KEY, {})  # type: ignore[attr-defined]
         _supply_code(given, defaults, overrides, _checkpoints.has_pointers(snap.info))
@@ -57,17 +59,36 @@ def load_from_checkpoint(cls: type[_Module], path: PathArgument, **overrides: An
         return load(path, **overrides)
 
 
+def _classes_known_to(cls: type, defaults: Mapping[str, Any]) -> FindClass:
+    in_defaults = _instances.classes_in(lambda: defaults)
+    in_its_file = list(getattr(sys.modules.get(cls.__module__), "__dict__", {}).values())
+    known = {
+        _instances.full_name(each): each
+        for each in (*in_its_file, *_declared_in(inspect.getattr_static(cls, "__init__"), set()))
+        if issubclass(type(each), type)
+    }
+
+    def find(name: str) -> type | None:
+        found = known.get(name) or in_defaults(name)
+        if found is None and dataclasses.is_dataclass(imported := _instances.imported_class(name)):
+            found = imported
+        # Dropping an instance would run that on stored data.
+        return None if hasattr(found, "__del__") else found
+
+    return find
+
+
 def _declared_in(annotated: Any, seen: set[type]) -> Iterator[type]:
-    """The dataclasses that its annotations name, and theirs in turn."""
+    """The classes that its annotations name, and those of dataclasses in turn."""
     hints = []
     with contextlib.suppress(NameError):  # Some name is imported only for type checkers.
         hints = list(typing.get_type_hints(annotated).values())
     while hints:
         hints += typing.get_args(hint := hints.pop())
-        if isinstance(hint, type) and dataclasses.is_dataclass(hint) and hint not in seen:
+        if isinstance(hint, type) and hint not in seen:
             seen.add(hint)
             yield hint
-            yield from _declared_in(hint, seen)
+            yield from _declared_in(hint, seen) if dataclasses.is_dataclass(hint) else ()
 
 
 def _supply_code(
@@ -84,14 +105,16 @@ def _supply_code(
             and Record(_instances.full_name(type(default)), args=[name_of(default)]) == value
         ):
             given[key] = value = default
+        records = (part for part in _instances.walk(value) if isinstance(part, Record))
         lost = list(names_left_in(value))
+        lost += filter(_instances.imported_class, (each.type_name for each in records))
         if may_have_reprs:
             texts = (part for part in _parts_of(value) if isinstance(part, str))
             lost += filter(_REPR.fullmatch, texts)
         if lost:
             raise UnsupportedError(
-                f"the hyperparameter {key!r} held {lost[0]}, of which the checkpoint has only the "
-                f"name; pass {key}=... to load_from_checkpoint"
+                f"the hyperparameter {key!r} held {lost[0]}, which a checkpoint cannot rebuild; "
+                f"pass {key}=... to load_from_checkpoint"
             )
 
 
