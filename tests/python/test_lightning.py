@@ -2,11 +2,13 @@
 
 import argparse
 import dataclasses
+import decimal
 import enum
 import functools
 import pathlib
 import shutil
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import lightning
@@ -39,6 +41,11 @@ class Loss(enum.Enum):
 class Settings:
     width: int = 1
     loss: Loss = Loss.SQUARED
+
+
+class Plain:
+    def __init__(self, config):
+        self.config = config
 
 
 class Regression(lightning.LightningModule):
@@ -107,6 +114,70 @@ def test_a_run_resumes_from_its_store_alone_after_a_push_and_a_pull(tmp_path):
     ckptdb.remote.pull(f"file://{tmp_path}/bucket", tmp_path / "pulled")
     found = runs.in_lightning(Setting(tmp_path / "new", seed=1), ckpt_path=tmp_path / "pulled")
     assert found == (4, expected)
+
+
+@pytest.mark.parametrize("is_pulled", [True, False])
+def test_a_store_alone_gets_back_its_best_and_last_checkpoints(tmp_path, is_pulled):
+    def save(path, step):
+        state = {"global_step": step, "callbacks": {"saver": {"dirpath": str(tmp_path / "run")}}}
+        plugin.save_checkpoint(state, tmp_path / "run" / path)
+
+    def carry():
+        ckptdb.remote.push(tmp_path / "run/_ckptdb", f"file://{tmp_path}/bucket")
+        ckptdb.remote.pull(f"file://{tmp_path}/bucket", there / "_ckptdb")
+
+    (there := tmp_path / "there").mkdir()
+    for step, path in enumerate(["best/0.1.ckpt", "last.ckpt", "last.ckpt"]):
+        save(path, step)
+        if is_pulled:
+            carry()
+    if not is_pulled:
+        plugin.load_checkpoint(shutil.copytree(tmp_path / "run/_ckptdb", there / "_ckptdb"))
+    plugin.save_checkpoint({"global_step": 3}, there / "next.ckpt")
+    assert plugin.load_checkpoint(there / "best/0.1.ckpt")["global_step"] == 0
+    assert plugin.load_checkpoint(there / "last.ckpt")["global_step"] == 2
+    assert steps_in(there) == [0, 2, 3]
+
+
+def test_a_pull_makes_only_checkpoints_and_replaces_none_of_another_run(tmp_path):
+    (run := tmp_path / "run").mkdir()
+    plugin.save_checkpoint({"global_step": 7}, tmp_path / "other/last.ckpt")
+    shutil.move(tmp_path / "other/last.ckpt", run)
+    with ckptdb.open(tmp_path / "source", "a") as store:
+        for name in ("../out.ckpt", f"{tmp_path}/out.ckpt", "torch", "a/.b/c.ckpt", "last.ckpt"):
+            store.save({}, properties={"ckptdb.linked": name})
+        ckptdb.remote.push(store, f"file://{tmp_path}/bucket")
+    with pytest.warns(UserWarning, match=r"last\.ckpt' is in the way"):
+        ckptdb.remote.pull(f"file://{tmp_path}/bucket", run / "_ckptdb")
+    assert sorted(path.name for path in run.iterdir()) == ["_ckptdb", "last.ckpt"]
+    assert not (tmp_path / "out.ckpt").exists()
+    assert plugin.load_checkpoint(run / "last.ckpt") == {"global_step": 7}
+
+
+def test_a_checkpoint_that_was_edited_is_replaced_and_no_other_store_is(tmp_path):
+    plugin.save_checkpoint({"w": 0}, tmp_path / "last.ckpt")
+    for name in ("last.ckpt", "mine.ckpt", "mine.ckpt"):
+        ckptdb.open(tmp_path / name, "a").save({"w": 1})
+    plugin.save_checkpoint({"w": 2}, tmp_path / "last.ckpt")
+    assert plugin.load_checkpoint(tmp_path / "last.ckpt") == {"w": 2}
+    for name in ("mine.ckpt", "_ckptdb"):
+        with pytest.raises(ckptdb.ConflictError):
+            plugin.save_checkpoint({"w": 2}, tmp_path / name)
+
+
+def test_a_removal_that_is_interrupted_leaves_no_part_of_a_checkpoint(tmp_path, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    for name in ("a.ckpt", "b.ckpt"):
+        plugin.save_checkpoint({"callbacks": [], "w": torch.ones(999)}, f"file://{tmp_path}/{name}")
+    monkeypatch.setattr(shutil, "rmtree", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        plugin.remove_checkpoint(tmp_path / "a.ckpt")
+    monkeypatch.undo()
+    assert [path.name for path in tmp_path.glob("*.ckpt")] == ["b.ckpt"]
+    plugin.remove_checkpoint(f"file://{tmp_path}/b.ckpt")
+    assert [path.name for path in tmp_path.iterdir()] == ["_ckptdb"]
 
 
 def test_an_ordinary_checkpoint_loads_and_is_replaced(tmp_path):
@@ -181,6 +252,27 @@ def test_a_module_is_built_again_from_the_values_of_its_hyperparameters(tmp_path
     loaded = load_from_checkpoint(Regression, fit(module, tmp_path))
     assert_same(loaded.state_dict(), module.state_dict())
     assert_same(dict(loaded.hparams), dict(module.hparams))
+
+
+def test_instances_and_the_configs_in_them_come_back_as_their_classes(tmp_path):
+    config = OmegaConf.create({"rate": 0.5, "folder": "${hydra:run.dir}", "unset": "???"})
+    other = [Plain(1), Settings(config), argparse.Namespace(config=config), Setting("elsewhere")]
+    loaded = load_from_checkpoint(Regression, fit(Regression(other=other), tmp_path)).hparams.other
+    assert list(map(type, loaded)) == list(map(type, other))
+    for found in (loaded[1].width, loaded[2].config):
+        assert OmegaConf.to_container(found) == {"rate": 0.5, "folder": "???", "unset": "???"}
+
+
+@pytest.mark.parametrize(
+    ("other", "data"),
+    [(decimal.Decimal("0.1"), ("0.1",)), (textwrap.TextWrapper(), ())],
+    ids=["reduced", "plain"],
+)
+def test_a_module_never_gets_a_record_in_place_of_a_class_that_it_has(tmp_path, other, data):
+    path = fit(Regression(other=other), tmp_path)
+    assert plugin.load_checkpoint(path)["hyper_parameters"]["other"].args[1:] == data
+    with pytest.raises(ckptdb.UnsupportedError, match="pass other="):
+        load_from_checkpoint(Regression, path)
 
 
 def test_overrides_and_ordinary_checkpoints_are_as_in_lightning(tmp_path):

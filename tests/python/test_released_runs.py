@@ -1,5 +1,6 @@
 """Runs that format 1 holds with pointers, wrappers' names and rank 0's buffers."""
 
+import contextlib
 import shutil
 
 import lightning
@@ -60,6 +61,41 @@ def test_a_hyperparameter_of_which_only_a_repr_was_kept_is_not_taken_for_text(re
     with pytest.raises(ckptdb.UnsupportedError, match="pass data="):
         ckptdb.lightning.load_from_checkpoint(Module, path)
     assert ckptdb.lightning.load_from_checkpoint(Module, path, data=1).given == (1, 0.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_a_repr"),
+    [
+        ("[PosixPath('a')]", True),
+        ("(1, <function f.<locals>.g at 0x1>)", True),
+        ("<Loss.SQUARED: 2>", True),
+        ("<pad>", False),
+        ("[CLS]", False),
+        ("a test (small)", False),
+    ],
+)
+def test_a_repr_is_told_from_text(tmp_path, text, is_a_repr):
+    class Module(lightning.LightningModule):
+        def __init__(self, text):
+            super().__init__()
+            self.text = text
+
+    saved = {"state_dict": {}, "hyper_parameters": {"text": text}}
+    ckptdb.open(tmp_path, "a").save(saved | {"pytorch-lightning_version": "2.6.0"})
+    refusal = pytest.raises(ckptdb.UnsupportedError, match="pass text=")
+    with refusal if is_a_repr else contextlib.nullcontext():
+        assert ckptdb.lightning.load_from_checkpoint(Module, tmp_path).text == text
+
+
+def test_a_run_of_pointers_resumes_from_its_store_alone(released, tmp_path):
+    (run := tmp_path / "run").mkdir()
+    ckptdb.remote.push(released / "trainer/_ckptdb", f"file://{tmp_path}/bucket")
+    ckptdb.remote.pull(f"file://{tmp_path}/bucket", run / "_ckptdb")
+    whole, resumed = sample.trainer(tmp_path / "whole", 3), sample.trainer(run, 3)
+    whole.train()
+    resumed.train(True)
+    assert_same(resumed.model.state_dict(), whole.model.state_dict())
+    assert steps_in(run) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("is_wrapped", [True, False])

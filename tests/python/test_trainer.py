@@ -103,8 +103,7 @@ def test_a_run_resumes_elsewhere_and_finds_its_best_checkpoint_there(tmp_path, c
     shutil.rmtree(tmp_path / "run", ignore_errors=True)
     assert resume(run, **BEST) == (4, runs.digest(whole.model))
     assert [path.name for path in run.glob("checkpoint-*")] == ["checkpoint-1"]
-    # A copy has no links, so the run's store has no reason to keep the best snapshot too.
-    assert steps_in(run) == ([1, STEPS] if carry is shutil.move else [STEPS])
+    assert steps_in(run) == [1, STEPS]
 
 
 @pytest.mark.parametrize("is_named", [False, True])
@@ -116,6 +115,67 @@ def test_a_run_resumes_from_its_store_alone_after_a_push_and_a_pull(tmp_path, un
     ckptdb.remote.pull(bucket, pulled := tmp_path / "pulled" if is_named else run / "_ckptdb")
     assert resume(run, str(pulled) if is_named else True) == (4, unbroken)
     assert steps_in(run) == [STEPS]
+
+
+def test_a_run_that_goes_to_another_machine_and_back_resumes_from_its_latest(tmp_path, unbroken):
+    bucket, here, there = f"file://{tmp_path}/bucket", tmp_path / "here", tmp_path / "there"
+    ckptdb.remote.push(stop_at_4(here, save_total_limit=2) / "_ckptdb", bucket)
+    there.mkdir()
+    ckptdb.remote.pull(bucket, there / "_ckptdb")
+    with pytest.raises(InterruptedError):
+        runs.hugging_face_trainer(Setting(there, stop_at=6), save_total_limit=2).train(True)
+    ckptdb.remote.push(there / "_ckptdb", bucket)
+    shutil.rmtree(here / "checkpoint-3")
+    ckptdb.remote.pull(bucket, here / "_ckptdb")
+    by_age = sorted(here.glob("checkpoint-*"), key=os.path.getmtime)
+    assert [path.name for path in by_age] == [f"checkpoint-{step}" for step in (3, 4, 5, 6)]
+    assert resume(here, save_total_limit=3) == (6, unbroken)
+    assert steps_in(here) == [6, 7, STEPS]
+
+
+def test_a_store_alone_does_not_resume_into_another_run(tmp_path):
+    ours, theirs = (stop_at_4(tmp_path / name) for name in ("ours", "theirs"))
+    with pytest.raises(ckptdb.ConflictError, match="checkpoint-4"):
+        resume(theirs, str(ours / "_ckptdb"))
+
+
+def test_files_of_others_stay_in_a_checkpoint_and_out_of_its_export(tmp_path):
+    class Note(transformers.TrainerCallback):
+        def on_step_end(self, arguments, state, control, **_):
+            (folder := tmp_path / f"run/checkpoint-{state.global_step}/notes").mkdir(parents=True)
+            (folder / "early").write_text("before the save")
+
+    trainer = runs.hugging_face_trainer(Setting(tmp_path / "run"), max_steps=1)
+    trainer.add_callback(Note())
+    trainer.train()
+    (folder := tmp_path / "run/checkpoint-1").joinpath("index.md").write_text("after the save")
+    trainer._save_checkpoint(trainer.model, None)
+    texts = [(folder / name).read_text() for name in ("notes/early", "index.md")]
+    assert texts == ["before the save", "after the save"]
+    assert "catalog" not in ckptdb.transformers.snapshot_of(folder).attachments
+
+    with ckptdb.open(folder, "a") as store:
+        store.save(store.load(), attachments={"README.md": "a model card"})
+    ckptdb.export_file(ckptdb.transformers.snapshot_of(folder), tmp_path / "tuned")
+    trainer.model.save_pretrained(tmp_path / "usual")
+    assert {*os.listdir(tmp_path / "tuned")} == {*os.listdir(tmp_path / "usual"), "README.md"}
+
+
+def test_an_ordinary_checkpoint_that_is_replaced_leaves_no_stale_weights(tmp_path):
+    stop_at_4(tmp_path, trainer_type=transformers.Trainer, save_total_limit=None)
+    runs.hugging_face_trainer(Setting(tmp_path, seed=1), max_steps=1, save_total_limit=None).train()
+    assert not {"model.safetensors", "optimizer.pt"} & {*os.listdir(tmp_path / "checkpoint-1")}
+    assert ckptdb.transformers.snapshot_of(tmp_path / "checkpoint-1").info.step == 1
+
+
+def test_a_resume_refuses_a_missing_weight_and_warns_of_a_spare_one(tmp_path):
+    larger, smaller = (runs.hugging_face_trainer(Setting(stop_at_4(tmp_path))) for _ in range(2))
+    larger.model.register_buffer("added", torch.ones(1))
+    with pytest.raises(ckptdb.NotFoundError, match=r"model/added'; nothing was restored$"):
+        larger.train(True)
+    smaller.model.transformer.ln_f = torch.nn.Identity()
+    with pytest.warns(UserWarning, match="no place for 'model/transformer.ln_f.weight'"):
+        smaller._load_from_checkpoint(str(tmp_path / "checkpoint-4"))
 
 
 def test_nothing_that_is_done_to_the_run_s_store_harms_a_checkpoint(tmp_path, unbroken):

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <optional>
+#include <set>
 
 #include "common/blob.hpp"
 #include "common/neighbours.hpp"
+#include "common/run_record.hpp"
 #include "huggingface/config.hpp"
 #include "huggingface/pickled_weights.hpp"
 #include "huggingface/pretrained.hpp"
@@ -126,41 +128,48 @@ std::string weights_name(const Snapshot& snapshot, const std::vector<std::string
 }
 
 /// A Trainer's record is of the whole model, so a choice of tensors goes by their own names.
-std::optional<Pretrained> record_for(const Snapshot& snapshot, const ExportOptions& options) {
+std::optional<std::vector<WeightsFile>> record_for(const Snapshot& snapshot,
+                                                   const ExportOptions& options) {
   const bool is_whole = options.root.value_or(std::string(kModelKey)) == kModelKey;
-  return is_whole && options.include.empty() ? recorded_pretrained(snapshot) : std::nullopt;
+  return is_whole && options.include.empty() ? recorded_weights(snapshot) : std::nullopt;
 }
 
-Pretrained as_it_is_named(const Snapshot& snapshot, const ExportOptions& options) {
-  Pretrained folder{snapshot.attachments(), {}};
-  folder.weights.push_back({weights_name(snapshot, folder.attachments),
-                            flatten(snapshot, weights_of(snapshot, options)),
-                            safetensors::metadata_of(snapshot)});
-  return folder;
+WeightsFile as_they_are_named(const Snapshot& snapshot, const ExportOptions& options) {
+  return {weights_name(snapshot, snapshot.attachments()),
+          flatten(snapshot, weights_of(snapshot, options)), safetensors::metadata_of(snapshot)};
+}
+
+std::vector<std::string> attachments_of_the_model(const Snapshot& snapshot) {
+  const std::vector<std::string> listed = recorded_names(snapshot, "not_exported");
+  const std::set<std::string> left_out(listed.begin(), listed.end());
+  std::vector<std::string> names = snapshot.attachments();
+  std::erase_if(names, [&](const std::string& name) { return left_out.contains(name); });
+  return names;
 }
 
 void write(const Snapshot& snapshot, const Destination& to, const ExportOptions& options) {
-  const std::optional<Pretrained> record = record_for(snapshot, options);
-  const Pretrained folder = record ? *record : as_it_is_named(snapshot, options);
+  const auto record = record_for(snapshot, options);
+  const auto weights = record ? *record : std::vector{as_they_are_named(snapshot, options)};
+  const std::vector<std::string> attachments = attachments_of_the_model(snapshot);
   std::vector<WeightsWriter> writers;
-  for (const auto& [name, tensors, metadata] : folder.weights) {
+  for (const auto& [name, tensors, metadata] : weights) {
     // PEFT reads no shards.
     const auto layout = Path(name).filename() == kAdapterWeights
                             ? WeightsWriter::Layout::OneFile
                             : WeightsWriter::Layout::ShardsIfLarge;
     writers.emplace_back(snapshot, options, name, layout, tensors, metadata);
     for (const std::string& file : writers.back().file_names()) {
-      if (std::ranges::count(folder.attachments, file) > 0) {
+      if (std::ranges::count(attachments, file) > 0) {
         refuse(ErrorCode::Unsupported, file, "is both an attachment and the name of the weights");
       }
     }
   }
   Staging staging(to.path, Staging::Target::Folder);
-  for (const std::string& name : folder.attachments) {
+  for (const std::string& name : attachments) {
     StreamFile file = staging.create(name);
-    if (name == kConfig && !folder.weights.empty()) {
+    if (name == kConfig && !weights.empty()) {
       const std::string config(text_in(snapshot.attachment(name)));
-      file.write(with_dtype_of(folder.weights[0].tensors, config, record.has_value()));
+      file.write(with_dtype_of(weights[0].tensors, config, record.has_value()));
     } else {
       snapshot.stream_attachment(name,
                                  [&](std::span<const std::byte> piece) { file.write(piece); });

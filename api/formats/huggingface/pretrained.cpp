@@ -75,22 +75,16 @@ WeightsFile weights_file(const Snapshot& snapshot, const std::string& name, cons
 
 }  // namespace
 
-std::optional<Pretrained> recorded_pretrained(const Snapshot& snapshot) {
+std::optional<std::vector<WeightsFile>> recorded_weights(const Snapshot& snapshot) {
   const std::optional<Value> record = recorded(snapshot, "pretrained");
   if (!record) {
     return std::nullopt;
   }
-  Pretrained pretrained;
-  const std::vector<std::string> attachments = snapshot.attachments();
-  for (const Value& name : as<List>(entry_in(*record, "files"))) {
-    if (std::ranges::binary_search(attachments, as<std::string>(&name))) {
-      pretrained.attachments.push_back(as<std::string>(&name));
-    }
+  std::vector<WeightsFile> files;
+  for (const auto& [name, entry] : as<Dict>(&*record)) {
+    files.push_back(weights_file(snapshot, as<std::string>(&name), entry));
   }
-  for (const auto& [name, entry] : as<Dict>(entry_in(*record, "weights"))) {
-    pretrained.weights.push_back(weights_file(snapshot, as<std::string>(&name), entry));
-  }
-  return pretrained;
+  return files;
 }
 
 }  // namespace ckptdb::formats::huggingface

@@ -15,14 +15,9 @@ struct WeightsFile {
   safetensors::Metadata metadata;
 };
 
-/// What `save_pretrained` would have written, as a Trainer recorded it in a snapshot.
-struct Pretrained {
-  std::vector<std::string> attachments;
-  std::vector<WeightsFile> weights;
-};
-
-/// Nothing if the snapshot has no such record. Throws Corruption if the record is malformed, and
-/// NotFound or Unsupported if a tensor that it needs has since been removed or reshaped.
-[[nodiscard]] std::optional<Pretrained> recorded_pretrained(const Snapshot& snapshot);
+/// The weights that `save_pretrained` would have written, as a Trainer recorded them, or nothing if
+/// the snapshot has no such record. Throws Corruption if the record is malformed, and NotFound or
+/// Unsupported if a tensor that it needs has since been removed or reshaped.
+[[nodiscard]] std::optional<std::vector<WeightsFile>> recorded_weights(const Snapshot& snapshot);
 
 }  // namespace ckptdb::formats::huggingface

@@ -14,6 +14,8 @@ RECORD = "checkpointer"
 # In the record.
 NON_PERSISTENT = "non_persistent"
 """The names of the buffers that no state_dict has."""
+NOT_EXPORTED = "not_exported"
+"""The attachments that are the run's, and not the model's."""
 RANKS = "ranks"
 """By rank, its whole state, with None for each module and optimizer that is as at the root."""
 OWN = "own"

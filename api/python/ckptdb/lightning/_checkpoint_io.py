@@ -1,16 +1,16 @@
 """Lightning's checkpoints, as folders that are linked to the run's store."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities import rank_zero_only
 
-from .. import _checkpoints
+from .. import _checkpoints, _store
 from .._arguments import PathArgument, is_url
-from .._errors import Error, UnsupportedError
+from .._errors import UnsupportedError
 from .._instances import FindClass
 from .._snapshot import Snapshot
 from . import _hyperparameters
@@ -18,10 +18,17 @@ from . import _hyperparameters
 _HAS_MODULE = "lightning.state_dict"
 
 
+def _try_local(path: Any) -> Path | None:
+    if not isinstance(path, str | os.PathLike):
+        return None
+    text = os.fsdecode(path).removeprefix("file://")
+    return None if is_url(text) else Path(os.path.abspath(text))
+
+
 def _local(path: PathArgument) -> Path:
-    if is_url(path):
+    if (local := _try_local(path)) is None:
         raise UnsupportedError(f"{str(path)!r} is not on a file system, where a store has to be")
-    return Path(os.path.abspath(path))
+    return local
 
 
 def _renamed(checkpoint: dict[str, Any], old: str, new: str) -> dict[str, Any]:
@@ -30,12 +37,9 @@ def _renamed(checkpoint: dict[str, Any], old: str, new: str) -> dict[str, Any]:
 
 def _run_of(path: Path, checkpoint: dict[str, Any]) -> Path:
     """A ModelCheckpoint's folder, since a `/` in a file's name puts it in a folder of its own."""
-    states = checkpoint.get("callbacks", {}).values()
-    folders = {
-        Path(state["dirpath"])
-        for state in states
-        if isinstance(state, Mapping) and state.get("dirpath")
-    }
+    callbacks = checkpoint.get("callbacks")
+    states = callbacks.values() if isinstance(callbacks, Mapping) else ()
+    folders = {_try_local(each.get("dirpath")) for each in states if isinstance(each, Mapping)}
     return next((parent for parent in path.parents if parent in folders), path.parent)
 
 
@@ -46,8 +50,14 @@ def snapshot_of(path: PathArgument) -> Snapshot:
 
 def try_open(path: Any) -> Snapshot | None:
     """None for an ordinary checkpoint."""
-    is_local = isinstance(path, str | os.PathLike) and not is_url(path)
-    return _checkpoints.try_open(Path(path)) if is_local else None
+    local = _try_local(path)
+    return None if local is None else _checkpoints.try_open(local)
+
+
+def _link_checkpoints_of(path: Path) -> None:
+    if path.name == _checkpoints.STORE_NAME and os.access(path.parent, os.W_OK):
+        with _store.open(path) as store:
+            _checkpoints.link_all(store, path.parent)
 
 
 def read(snap: Snapshot, find_live: FindClass | None = None) -> dict[str, Any]:
@@ -74,31 +84,30 @@ class CheckpointIO(TorchCheckpointIO):
         has_module = "state_dict" in state and "model" not in state
         state = _renamed(state, "state_dict", "model") if has_module else state
         options["properties"] = {**options.get("properties", {}), _HAS_MODULE: has_module}
-        with _checkpoints.commit(run, state, "save_checkpoint", options) as snap:
+        with _checkpoints.commit(run, folder, state, "save_checkpoint", options) as snap:
             _checkpoints.link(snap, folder)
         _checkpoints.prune(run, snap.info.branch)
 
     def load_checkpoint(
         self, path: PathArgument, *arguments: Any, **options: Any
     ) -> dict[str, Any]:
-        """Tensors come back on the CPU."""
+        """Tensors come back on the CPU. A run's store gets back the checkpoints that it lacks."""
         if (snap := try_open(path)) is None:
             ordinary: dict[str, Any] = super().load_checkpoint(path, *arguments, **options)
             return ordinary
         with snap:
+            rank_zero_only(_link_checkpoints_of)(_local(path))
             return read(snap)
 
     def remove_checkpoint(self, path: PathArgument) -> None:
-        folder, info = _local(path), None
-        if folder.is_symlink():
+        if (folder := _local(path)).is_symlink():
             folder.unlink()
             return
-        # One that is damaged has to go all the same.
-        with contextlib.suppress(Error):
-            if (snap := try_open(folder)) is not None:
-                with snap:
-                    info = snap.info
-        super().remove_checkpoint(path)
+        info = _checkpoints.info_of(folder)
+        if _checkpoints.is_store(folder):
+            _checkpoints.remove(folder)
+        else:
+            super().remove_checkpoint(path)
         runs = (each for each in folder.parents if (each / _checkpoints.STORE_NAME).is_dir())
         if info is not None and (run := next(runs, None)) is not None:
             _checkpoints.prune(run, info.branch, removed=info)

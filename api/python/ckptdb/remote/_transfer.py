@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .. import _core, _store
+from .. import _checkpoints, _core, _store
 from .._arguments import PathArgument, integer, path_text, ref_text
 from .._errors import InvalidArgumentError, NotFoundError
 from .._records import Ref, SnapshotInfo
@@ -82,10 +82,16 @@ def pull(
     progress: Progress | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Transfer:
-    """The same as `push`, from `url` into the store at `path`, which is created if need be."""
+    """The same as `push`, from `url` into the store at `path`, which is created if need be.
+
+    A store called `_ckptdb` is that of a framework's run, and gets its checkpoints beside it.
+    """
     texts = _ref_texts(refs)
     with _bucket_at(url, threads, progress, storage_options) as bucket:
         if not bucket.sizes_in(""):
             raise NotFoundError(f"there is nothing at {bucket.name!r}")
         target = path if isinstance(path, _store.Store) else _store.open(path, "a")
-        return Transfer(_core.pull(target._settled(), bucket, texts), bucket.files, bucket.bytes)
+        moved = Transfer(_core.pull(target._settled(), bucket, texts), bucket.files, bucket.bytes)
+    if target.path.name == _checkpoints.STORE_NAME:
+        _checkpoints.link_all(target, target.path.parent)
+    return moved

@@ -73,6 +73,5 @@ class Restoration:
         if self.is_first and not self.deferred and plan.matches_nothing:
             raise NotFoundError(f"{found}; the names do not match at all, so nothing was restored")
         if strict and problems:
-            raise NotFoundError(
-                f"{found}; nothing was restored, but strict=False restores the rest"
-            )
+            advice = ", but strict=False restores the rest" if is_whole else ""
+            raise NotFoundError(f"{found}; nothing was restored{advice}")

@@ -1,5 +1,6 @@
 """The Trainer's checkpoints, as folders that are linked to the run's store."""
 
+import fnmatch
 import shutil
 import warnings
 from pathlib import Path
@@ -16,7 +17,8 @@ from transformers.trainer_utils import (
 
 from .. import _checkpoints, _store
 from .._arguments import MAIN, PathArgument
-from .._errors import ConflictError, NotFoundError, UnsupportedError
+from .._errors import ConflictError, NotFoundError, UnsupportedError, list_some
+from .._run_record import NOT_EXPORTED
 from .._snapshot import Snapshot
 from ..torch._graph import Graph
 from ..torch._layout import TrainingState
@@ -25,6 +27,15 @@ from ..torch._restore import Restoration
 from . import _pretrained
 
 _DRAFTS = "_unfinished"
+_WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*")
+_TO_RESUME = (
+    TRAINER_STATE_NAME,
+    TRAINING_ARGS_NAME,
+    "rng_state*.pth",
+    "optimizer.pt",
+    "scheduler.pt",
+    "scaler.pt",
+)
 
 
 def snapshot_of(checkpoint: PathArgument) -> Snapshot:
@@ -36,8 +47,16 @@ def _folder_for(run: Path, step: int | None) -> Path:
     return run / f"{PREFIX_CHECKPOINT_DIR}-{step}"
 
 
-def _files_in(folder: Path) -> dict[str, Path]:
-    return {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
+def _others_in(folder: Path) -> dict[str, Path]:
+    """What a callback or a subclass has put there, without an earlier checkpoint's state."""
+    files = _checkpoints.files_in(folder)
+    if TRAINER_STATE_NAME not in files:
+        return files
+    return {name: path for name, path in files.items() if not _matches(name, _WEIGHTS + _TO_RESUME)}
+
+
+def _matches(name: str, globs: tuple[str, ...]) -> bool:
+    return any(fnmatch.fnmatchcase(name, glob) for glob in globs)
 
 
 class Trainer(transformers.Trainer):
@@ -51,7 +70,7 @@ class Trainer(transformers.Trainer):
     _drafts: Path | None = None
     """Where the base class is writing a checkpoint's small files."""
     _pretrained: dict[str, Any] | None = None
-    """What `save_pretrained` would have written there."""
+    """The weights that `save_pretrained` would have written there."""
     _has_saved = False
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -88,14 +107,9 @@ class Trainer(transformers.Trainer):
         with _store.open(path) as store, store.snapshot() as head:
             if TRAINER_STATE_NAME not in head.attachments:
                 raise NotFoundError(f"the latest snapshot in {str(path)!r} is not a Trainer's")
-            # Newest first, since a step may have been saved twice.
-            for info in [head.info, *reversed(store.snapshots(MAIN))]:
-                folder = _folder_for(run, info.step)
-                with store.snapshot(info) as snap:
-                    if TRAINER_STATE_NAME in snap.attachments and not folder.exists():
-                        _checkpoints.link(snap, folder)
-        found = _checkpoints.try_open(folder := _folder_for(run, head.info.step))
-        if found is None or not _checkpoints.is_same(found.info, head.info):
+            _checkpoints.link_all(store, run)
+        found = _checkpoints.info_of(folder := _folder_for(run, head.info.step))
+        if found is None or not _checkpoints.is_same(found, head.info):
             raise ConflictError(f"{str(folder)!r} is of another run; choose a new output_dir")
         return folder
 
@@ -125,10 +139,13 @@ class Trainer(transformers.Trainer):
         state = TrainingState(graph, saves=0, rng=False, grads=False, world_size=1)
         if self._pretrained is not None:
             state.record[_pretrained.KEY], self._pretrained = self._pretrained, None
-        options = {"step": self.state.global_step, "attachments": {"*": None, **_files_in(draft)}}
-        with _checkpoints.commit(folder.parent, state.tree, "the Trainer", options) as snap:
+        own = _checkpoints.files_in(draft)
+        files = _others_in(folder) | own
+        state.record[NOT_EXPORTED] = [n for n in files if n not in own or _matches(n, _TO_RESUME)]
+        options = {"step": self.state.global_step, "attachments": {"*": None, **files}}
+        with _checkpoints.commit(folder.parent, folder, state.tree, "the Trainer", options) as snap:
             if folder.exists() and not _checkpoints.is_store(folder):
-                folder.rename(draft.with_name("replaced"))
+                _checkpoints.remove(folder)
             _checkpoints.link(snap, folder)
         shutil.rmtree(draft.parent)
         rotate_checkpoints(
@@ -155,6 +172,8 @@ class Trainer(transformers.Trainer):
             with_optimizer = "optimizer" in only and restoration.stored.has("optimizer")
             graph = Graph(self._objects(with_optimizer=with_optimizer))
             restoration.apply(graph, strict=True, only=only)
+        if spare := [name for name in restoration.unexpected if name.startswith("model/")]:
+            warnings.warn(f"the model has no place for {list_some(spare)}", stacklevel=1)
         return True
 
     def _get_output_dir(self, trial: Any) -> str:
@@ -185,8 +204,7 @@ class Trainer(transformers.Trainer):
         for part in (config, tokenizer if self.processing_class is None else self.processing_class):
             if part is not None and hasattr(part, "save_pretrained"):
                 part.save_pretrained(str(folder))
-        files = list(_files_in(folder))
-        self._pretrained = None if weights is None else {"files": files, "weights": weights}
+        self._pretrained = weights
         torch.save(self.args, folder / TRAINING_ARGS_NAME)
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
