@@ -74,7 +74,14 @@ def test_transformers_reads_our_shards_and_we_read_its(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "key", ['"dtype"', '"torch_dtype"', '"note"', '"quantization_config": null, "dtype"']
+    "key",
+    [
+        '"dtype"',
+        '"torch_dtype"',
+        '"note"',
+        '"part": {"dtype": "float32"}, "note"',
+        '"quantization_config": null, "dtype"',
+    ],
 )
 @pytest.mark.parametrize("tuned", ["all", "one"])
 def test_an_attached_config_does_not_cast_tuned_weights_back(store, tmp_path, key, tuned):

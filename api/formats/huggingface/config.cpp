@@ -36,6 +36,17 @@ bool is_quantized(std::string_view config) {
                              [](std::string_view value) { return value.starts_with('{'); });
 }
 
+bool is_any_at_the_top(std::span<const Mention> mentions, std::string_view config) {
+  std::ptrdiff_t depth = 0;
+  std::size_t done = 0;
+  return std::ranges::any_of(mentions, [&](const Mention& mention) {
+    const std::string_view passed = config.substr(done, mention.offset - done);
+    depth += std::ranges::count(passed, '{') - std::ranges::count(passed, '}');
+    done = mention.offset;
+    return depth == 1;
+  });
+}
+
 std::string with_a_dtype_added(std::string config, DType dtype) {
   const std::size_t last = config.find_last_not_of(" \t\r\n", config.rfind('}') - 1);
   return config.insert(last + 1, ",\n  \"dtype\": \"" + std::string(dtype_name(dtype)) + '"');
@@ -80,21 +91,20 @@ std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string
   };
   const DType needed =
       *std::ranges::find_if(kFloats, [&](DType each) { return holds_all(each, present); });
-  const std::vector<Mention> mentions = dtypes_in(config);
-  // Without a dtype, from_pretrained casts every weight to that of the first.
-  if (mentions.empty() && present.size() > 1 && !tuned.empty() &&
-      !values_of(R"("model_type")", config).empty()) {
-    return with_a_dtype_added(config, needed);
-  }
   std::string changed;
   std::size_t done = 0;
+  const std::vector<Mention> mentions = dtypes_in(config);
   for (const auto& [offset, dtype] : mentions) {
     if (!holds_all(dtype, present.contains(dtype) ? tuned : present)) {
       changed.append(config, done, offset - done).append(dtype_name(needed));
       done = offset + dtype_name(dtype).size();
     }
   }
-  return changed.append(config, done);
+  changed.append(config, done);
+  // Without a dtype, from_pretrained casts every weight to that of the first.
+  const bool lacks_one = !is_any_at_the_top(mentions, config) && present.size() > 1 &&
+                         !tuned.empty() && !values_of(R"("model_type")", config).empty();
+  return lacks_one ? with_a_dtype_added(changed, needed) : changed;
 }
 
 }  // namespace ckptdb::formats::huggingface
