@@ -19,6 +19,7 @@ from helpers import assert_same
 from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.tuner import Tuner
+from lightning.pytorch.utilities import AttributeDict
 from omegaconf import OmegaConf
 from torch import nn
 from torch.optim.swa_utils import get_ema_avg_fn
@@ -139,6 +140,37 @@ def test_a_store_alone_gets_back_its_best_and_last_checkpoints(tmp_path, is_pull
     assert steps_in(there) == [0, 2, 3]
 
 
+@pytest.mark.parametrize("save_last", [True, "link"])
+def test_a_job_that_pulls_trains_and_pushes_keeps_only_what_lightning_would(tmp_path, save_last):
+    bucket, run = f"file://{tmp_path}/bucket", tmp_path / "run"
+    for epochs in (2, 3, 4):
+        run.mkdir()
+        if epochs > 2:
+            ckptdb.remote.pull(bucket, run / "_ckptdb")
+            assert plugin.load_checkpoint(run / "last.ckpt")["epoch"] == epochs - 2
+        saver = ModelCheckpoint(run, "{epoch}", save_last=save_last)
+        runs.lightning_trainer(saver, max_steps=2 * epochs).fit(Regression(), ckpt_path="last")
+        assert {path.stem for path in run.glob("*.ckpt")} == {f"epoch={epochs - 1}", "last"}
+        ckptdb.remote.push(run / "_ckptdb", bucket)
+        shutil.rmtree(run)
+
+
+def test_a_pull_replaces_no_checkpoint_with_other_files_in_it(tmp_path):
+    (there := tmp_path / "there").mkdir()
+    bucket, note = f"file://{tmp_path}/bucket", there / "last.ckpt/note"
+    for step in (1, 2):
+        plugin.save_checkpoint({"global_step": step}, tmp_path / "run/last.ckpt")
+        ckptdb.remote.push(tmp_path / "run/_ckptdb", bucket)
+        if step == 1:
+            ckptdb.remote.pull(bucket, there / "_ckptdb")
+            note.touch()
+    with pytest.raises(ckptdb.ConflictError, match="move them away"):
+        ckptdb.remote.pull(bucket, there / "_ckptdb")
+    note.unlink()
+    ckptdb.remote.pull(bucket, there / "_ckptdb")
+    assert plugin.load_checkpoint(there / "last.ckpt") == {"global_step": 2}
+
+
 def test_a_pull_makes_only_checkpoints_and_replaces_none_of_another_run(tmp_path):
     (run := tmp_path / "run").mkdir()
     plugin.save_checkpoint({"global_step": 7}, tmp_path / "other/last.ckpt")
@@ -147,7 +179,7 @@ def test_a_pull_makes_only_checkpoints_and_replaces_none_of_another_run(tmp_path
         for name in ("../out.ckpt", f"{tmp_path}/out.ckpt", "torch", "a/.b/c.ckpt", "last.ckpt"):
             store.save({}, properties={"ckptdb.linked": name})
         ckptdb.remote.push(store, f"file://{tmp_path}/bucket")
-    with pytest.warns(UserWarning, match=r"last\.ckpt' is in the way"):
+    with pytest.raises(ckptdb.ConflictError, match=r"last\.ckpt"):
         ckptdb.remote.pull(f"file://{tmp_path}/bucket", run / "_ckptdb")
     assert sorted(path.name for path in run.iterdir()) == ["_ckptdb", "last.ckpt"]
     assert not (tmp_path / "out.ckpt").exists()
@@ -210,6 +242,7 @@ def test_a_slash_in_a_file_name_leaks_nothing(tmp_path, only_weights):
     name = "{epoch}-{train/loss:.3f}"
     fit(with_ballast(), tmp_path, steps=12, filename=name, save_weights_only=only_weights)
     assert bytes_in(tmp_path) // (4 << 20) == 1
+    assert list(tmp_path.rglob("_ckptdb")) == [tmp_path / "_ckptdb"]
 
 
 def test_finding_a_rate_leaks_nothing(tmp_path):
@@ -243,6 +276,7 @@ def test_saves_beside_each_other_lose_no_checkpoint(tmp_path):
         "Settings(width=1)",
         {(1, 2): range(3), "kind": torch.bfloat16},
         argparse.Namespace(folder=pathlib.Path("a")),
+        AttributeDict(scale=3.0, inner=AttributeDict(depth=2)),
         OmegaConf.create({"rate": 0.5, "same": "${rate}", "text": "\\${oc.env:HOME}", "n": [1]}),
     ],
     ids=lambda other: type(other).__name__,
@@ -261,6 +295,18 @@ def test_instances_and_the_configs_in_them_come_back_as_their_classes(tmp_path):
     assert list(map(type, loaded)) == list(map(type, other))
     for found in (loaded[1].width, loaded[2].config):
         assert OmegaConf.to_container(found) == {"rate": 0.5, "folder": "???", "unset": "???"}
+
+
+def test_classes_of_a_script_are_found_once_it_is_imported(tmp_path, monkeypatch):
+    for cls in (Settings, Loss):
+        monkeypatch.setattr(cls, "__module__", "__main__")
+    saved = {"hyper_parameters": {"settings": Settings(1, Loss.FOURTH)}}
+    saved |= {"state_dict": Regression().state_dict(), "pytorch-lightning_version": "2.6.0"}
+    plugin.save_checkpoint(saved, tmp_path / "a.ckpt")
+    monkeypatch.undo()
+    assert load_from_checkpoint(Regression, tmp_path / "a.ckpt").settings == Settings(
+        1, Loss.FOURTH
+    )
 
 
 @pytest.mark.parametrize(
@@ -293,6 +339,7 @@ def test_overrides_and_ordinary_checkpoints_are_as_in_lightning(tmp_path):
         {"activation": functools.partial(nn.LeakyReLU, 0.3)},
         {"other": {"deep": [nn.functional.gelu]}},
         {"other": nn.Tanh()},
+        {"other": {nn.Linear: 1}},
     ],
 )
 def test_a_hyperparameter_that_is_code_has_to_be_given_again(tmp_path, given):
@@ -321,6 +368,13 @@ def test_the_command_line_resumes_with_the_saved_hyperparameters(tmp_path, monke
     assert (resumed.hparams.lr, resumed.hparams.data) == (0.01, whole.hparams.data)
     assert_same(resumed.state_dict(), whole.state_dict())
     assert_same(load_from_checkpoint(Regression, stopped).settings, whole.settings)
+
+    by_hand = f"--ckpt_path={fit(Regression(activation=nn.Tanh), tmp_path / 'by hand')}"
+    with pytest.raises(ckptdb.UnsupportedError, match=r"--model\.activation"):
+        run("other", 4, by_hand)
+    assert (
+        type(run("other", 4, by_hand, "--model.activation=torch.nn.Tanh").model.layer[1]) is nn.Tanh
+    )
 
 
 @pytest.mark.parametrize("step", [2, BATCHES, BATCHES + 1])

@@ -128,9 +128,23 @@ def test_a_run_that_goes_to_another_machine_and_back_resumes_from_its_latest(tmp
     shutil.rmtree(here / "checkpoint-3")
     ckptdb.remote.pull(bucket, here / "_ckptdb")
     by_age = sorted(here.glob("checkpoint-*"), key=os.path.getmtime)
-    assert [path.name for path in by_age] == [f"checkpoint-{step}" for step in (3, 4, 5, 6)]
+    assert [path.name for path in by_age] == [f"checkpoint-{step}" for step in (4, 5, 6)]
     assert resume(here, save_total_limit=3) == (6, unbroken)
     assert steps_in(here) == [6, 7, STEPS]
+
+
+def test_a_pull_does_not_bring_back_a_checkpoint_that_was_abandoned(tmp_path):
+    bucket, run = f"file://{tmp_path}/bucket", stop_at_4(tmp_path / "run", save_total_limit=None)
+    ckptdb.remote.push(run / "_ckptdb", bucket)
+    for step in (2, 3, 4):
+        shutil.rmtree(run / f"checkpoint-{step}")
+    with pytest.raises(InterruptedError):
+        runs.hugging_face_trainer(Setting(run, stop_at=2), save_total_limit=None).train(True)
+    ckptdb.remote.push(run / "_ckptdb", bucket)
+    (there := tmp_path / "there").mkdir()
+    for each in (run, there):
+        ckptdb.remote.pull(bucket, each / "_ckptdb")
+        assert sorted(os.listdir(each)) == ["_ckptdb", "checkpoint-1", "checkpoint-2"]
 
 
 def test_a_store_alone_does_not_resume_into_another_run(tmp_path):
@@ -144,12 +158,17 @@ def test_files_of_others_stay_in_a_checkpoint_and_out_of_its_export(tmp_path):
         def on_step_end(self, arguments, state, control, **_):
             (folder := tmp_path / f"run/checkpoint-{state.global_step}/notes").mkdir(parents=True)
             (folder / "early").write_text("before the save")
+            (folder / "empty").mkdir()
+            (folder / "link").symlink_to("empty")
 
     trainer = runs.hugging_face_trainer(Setting(tmp_path / "run"), max_steps=1)
     trainer.add_callback(Note())
     trainer.train()
     (folder := tmp_path / "run/checkpoint-1").joinpath("index.md").write_text("after the save")
+    (folder / "model_ema.safetensors").touch()
     trainer._save_checkpoint(trainer.model, None)
+    assert (folder / "model_ema.safetensors").exists()
+    assert (folder / "notes/link").resolve(strict=True) == folder / "notes/empty"
     texts = [(folder / name).read_text() for name in ("notes/early", "index.md")]
     assert texts == ["before the save", "after the save"]
     assert "catalog" not in ckptdb.transformers.snapshot_of(folder).attachments

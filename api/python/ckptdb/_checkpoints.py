@@ -5,18 +5,16 @@ Each is a folder that is a whole store of one snapshot, hard-linked to the one s
 
 import contextlib
 import glob
-import os
 import re
 import shutil
 import uuid
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from . import _core, _pointers, _store
 from ._adapter import Adapter
-from ._arguments import MAIN, SaveOptions
+from ._arguments import SaveOptions
 from ._errors import ConflictError, Error, NotFoundError
 from ._records import SnapshotInfo
 from ._snapshot import Snapshot
@@ -24,10 +22,14 @@ from ._snapshot import Snapshot
 STORE_NAME = "_ckptdb"
 """The underscore keeps it out of what the Hugging Face Trainer uploads."""
 
+# Properties of snapshots. A name is a path within the run.
 _NAME = "ckptdb.linked"
-"""A property of each snapshot that was saved as a folder: that folder's path within its run."""
-_USUAL_NAME = re.compile(r"checkpoint-\d+|([^./\0][^/\0]*/)*[^./\0][^/\0]*\.ckpt")
-"""A store is untrusted, so it can have no other folder made beside it."""
+"""The name of its checkpoint. One that has pointers lacks this."""
+KEPT = "ckptdb.kept"
+"""Of a branch's head: the ids of the snapshots whose checkpoints the run still has."""
+LAST = "ckptdb.last"
+"""The name that Lightning gives its last checkpoint."""
+
 _REMOVED = ".ckptdb-removed-"
 _PARTS_OF_A_STORE = re.compile(
     r"catalog(\.new|\.\w+\.damaged)?|index\.(mdb|new)|lock|reserve|snapshots|segments|leases|incoming"
@@ -78,50 +80,12 @@ def link(snap: Snapshot, folder: Path) -> None:
 
 def _is_an_edited_checkpoint(folder: Path) -> bool:
     """It then has several snapshots, as any other store may."""
-    if folder.name == STORE_NAME or not is_store(folder):
-        return False
-    with _store.open(folder) as store:
-        return any(Path(_name_of(info)).name == folder.name for info in store.snapshots())
+    names = (Path(name_of(info)).name for info in snapshots_in(folder))
+    return folder.name != STORE_NAME and folder.name in names
 
 
-def _name_of(info: SnapshotInfo) -> str:
+def name_of(info: SnapshotInfo) -> str:
     return str(info.properties.get(_NAME, ""))
-
-
-def link_all(store: _store.Store, run: Path) -> None:
-    """Gives `run` the checkpoints of a store that came without them.
-
-    A framework looks only at checkpoints, so it would otherwise resume from an older one, or from
-    none, and its next save would prune the best.
-    """
-    infos = store.snapshots()
-    latest = {_name_of(info) or _name_in_a_trainer(store, info): info for info in infos}
-    for name, info in latest.items():
-        if _USUAL_NAME.fullmatch(name) and _is_free_for(folder := run / name, info, infos):
-            with store.snapshot(info) as snap:
-                link(snap, folder)
-            # Frameworks tell the latest checkpoint by this.
-            os.utime(folder, (info.time, info.time))
-
-
-def _name_in_a_trainer(store: _store.Store, info: SnapshotInfo) -> str:
-    with store.snapshot(info) as snap:
-        is_of_one = info.branch == MAIN and "trainer_state.json" in snap.attachments
-        return f"checkpoint-{info.step}" if is_of_one else ""
-
-
-def _is_free_for(folder: Path, info: SnapshotInfo, infos: list[SnapshotInfo]) -> bool:
-    """Only an older snapshot of the same store gives way, since that loses nothing."""
-    if not folder.exists():
-        return True
-    held = info_of(folder)
-    if held is not None and any(is_same(held, each) for each in infos):
-        if held.id >= info.id:
-            return False
-        if folder.is_file() or is_store(folder):
-            return True
-    warnings.warn(f"{str(folder)!r} is in the way of snapshot {info.id}, and stays", stacklevel=4)
-    return False
 
 
 def remove(folder: Path) -> None:
@@ -144,12 +108,22 @@ def prune(run: Path, branch: str, removed: SnapshotInfo | None = None) -> None:
         kept = [pointer.id for path in paths if (pointer := _pointers.read(path))]
         kept += [info.id for info in infos if _is_in_its_place(run, info)]
         store._open().prune_unlinked(branch, kept, removed is not None and removed.id == head)
+        _record_kept(store, branch, kept)
+
+
+def _record_kept(store: _store.Store, branch: str, kept: list[int]) -> None:
+    """Only the head has the list, or a run that keeps all would grow with its length squared."""
+    for info in reversed(infos := store.snapshots(branch) if branch in store.branches() else []):
+        listed = sorted({*kept, info.id}) if info is infos[-1] else []
+        if info.properties.get(KEPT, []) != listed:
+            with contextlib.suppress(NotFoundError):  # Another job has pruned it.
+                store.annotate(info, {KEPT: listed})
 
 
 def _is_in_its_place(run: Path, info: SnapshotInfo) -> bool:
     """Whether its checkpoint is where it was saved, be that as links or as a copy."""
     # Path.glob would raise if another job removed the folder meanwhile.
-    manifests = run / _name_of(info) / "snapshots"
+    manifests = run / name_of(info) / "snapshots"
     return not has_pointers(info) and bool(glob.glob(f"{info.id}.*", root_dir=manifests))
 
 
@@ -163,13 +137,16 @@ def try_open(path: Path) -> Snapshot | None:
     return _store.open(path).snapshot() if is_store(path) else _pointers.follow(path)
 
 
-def info_of(path: Path) -> SnapshotInfo | None:
-    """None for an ordinary checkpoint, and for one that is damaged."""
+def snapshots_in(path: Path) -> list[SnapshotInfo]:
+    """Oldest first. An ordinary checkpoint has none, and nor has one that is damaged."""
     with contextlib.suppress(Error):
-        if (snap := try_open(path)) is not None:
+        if is_store(path):
+            with _store.open(path) as store:
+                return store.snapshots()
+        if (snap := _pointers.follow(path)) is not None:
             with snap:
-                return snap.info
-    return None
+                return [snap.info]
+    return []
 
 
 def require(path: Path) -> Snapshot:

@@ -12,7 +12,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 ENUM = "python.enum"
@@ -230,13 +230,22 @@ def has_inner_tensors(value: object) -> bool:
     return hasattr(type(value), "__tensor_flatten__")
 
 
+def classes_of(value: object) -> Iterator[type]:
+    """Its own and its parts', as far as a Record can stand for them."""
+    return (type(each) for each in walk(value) if has_inner_tensors(each) or record_of(each))
+
+
 def classes_in(get_live: Callable[[], object]) -> FindClass:
-    """Finds the classes of a live value and its parts. Most loads never ask, and so never look."""
+    """Finds the classes of a live value and its parts."""
+    return finder_of(lambda: classes_of(get_live()))
+
+
+def finder_of(get_classes: Callable[[], Iterable[type]]) -> FindClass:
+    """Most loads never ask for a class, and so never look."""
 
     @functools.cache
     def by_name() -> dict[str, type]:
-        held = (each for each in walk(get_live()) if has_inner_tensors(each) or record_of(each))
-        return {full_name(type(each)): type(each) for each in held}
+        return {full_name(cls): cls for cls in get_classes()}
 
     def find(name: str) -> type | None:
         if name in by_name() or imported_class(name) is not None:

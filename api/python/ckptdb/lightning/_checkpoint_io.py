@@ -1,14 +1,16 @@
 """Lightning's checkpoints, as folders that are linked to the run's store."""
 
 import os
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
-from .. import _checkpoints, _store
+from .. import _checkpoints, _relink, _store
 from .._arguments import PathArgument, is_url
 from .._errors import UnsupportedError
 from .._instances import FindClass
@@ -35,11 +37,22 @@ def _renamed(checkpoint: dict[str, Any], old: str, new: str) -> dict[str, Any]:
     return {new if key == old else key: value for key, value in checkpoint.items()}
 
 
+def _paths_of_savers(checkpoint: dict[str, Any], key: str) -> list[Path]:
+    """From the state of each ModelCheckpoint."""
+    callbacks = checkpoint.get("callbacks")
+    if isinstance(callbacks, Mapping):
+        states = list(callbacks.values())
+    else:
+        # A checkpoint of only the weights has no states, and Lightning tells a plug-in no more.
+        callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+        states = [vars(each) for each in callers if isinstance(each, ModelCheckpoint)]
+    paths = (state.get(key) for state in states if isinstance(state, Mapping))
+    return [local for path in paths if path and (local := _try_local(path))]
+
+
 def _run_of(path: Path, checkpoint: dict[str, Any]) -> Path:
     """A ModelCheckpoint's folder, since a `/` in a file's name puts it in a folder of its own."""
-    callbacks = checkpoint.get("callbacks")
-    states = callbacks.values() if isinstance(callbacks, Mapping) else ()
-    folders = {_try_local(each.get("dirpath")) for each in states if isinstance(each, Mapping)}
+    folders = _paths_of_savers(checkpoint, "dirpath")
     return next((parent for parent in path.parents if parent in folders), path.parent)
 
 
@@ -57,11 +70,11 @@ def try_open(path: Any) -> Snapshot | None:
 def _link_checkpoints_of(path: Path) -> None:
     if path.name == _checkpoints.STORE_NAME and os.access(path.parent, os.W_OK):
         with _store.open(path) as store:
-            _checkpoints.link_all(store, path.parent)
+            _relink.link_checkpoints(store, path.parent)
 
 
 def read(snap: Snapshot, find_live: FindClass | None = None) -> dict[str, Any]:
-    state = _hyperparameters.loaded(snap._load("", None, False, False, find_live))
+    state = _hyperparameters.loaded(snap._load("", None, False, False, find_live), find_live)
     return (
         _renamed(state, "model", "state_dict") if snap.info.properties.get(_HAS_MODULE) else state
     )
@@ -84,6 +97,9 @@ class CheckpointIO(TorchCheckpointIO):
         has_module = "state_dict" in state and "model" not in state
         state = _renamed(state, "state_dict", "model") if has_module else state
         options["properties"] = {**options.get("properties", {}), _HAS_MODULE: has_module}
+        for last in _paths_of_savers(checkpoint, "last_model_path"):
+            if last.parent == run:
+                options["properties"][_checkpoints.LAST] = last.name
         with _checkpoints.commit(run, folder, state, "save_checkpoint", options) as snap:
             _checkpoints.link(snap, folder)
         _checkpoints.prune(run, snap.info.branch)
@@ -103,11 +119,11 @@ class CheckpointIO(TorchCheckpointIO):
         if (folder := _local(path)).is_symlink():
             folder.unlink()
             return
-        info = _checkpoints.info_of(folder)
+        held = _checkpoints.snapshots_in(folder)
         if _checkpoints.is_store(folder):
             _checkpoints.remove(folder)
         else:
             super().remove_checkpoint(path)
         runs = (each for each in folder.parents if (each / _checkpoints.STORE_NAME).is_dir())
-        if info is not None and (run := next(runs, None)) is not None:
-            _checkpoints.prune(run, info.branch, removed=info)
+        if held and (run := next(runs, None)) is not None:
+            _checkpoints.prune(run, held[0].branch, removed=held[0])

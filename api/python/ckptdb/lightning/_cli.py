@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from lightning.pytorch.cli import LightningCLI
 
+from .._errors import UnsupportedError
 from .._instances import Record, attributes_of
 from ._checkpoint_io import try_open
 from ._hyperparameters import loaded, names_left_in
@@ -35,6 +36,7 @@ def teach_to_read_checkpoints() -> None:
         with snap, tempfile.NamedTemporaryFile(suffix=".ckpt") as file:
             has_any = _KEY in snap._open().tree("", []).keys()  # noqa: SIM118
             given = loaded({_KEY: snap.load(root=_KEY) if has_any else {}})[_KEY]
+            _check_code_is_given(given, cli.config[command])
             torch.save({_KEY: _as_arguments(given)}, file.name)
             cli.config[command]["ckpt_path"] = file.name
             try:
@@ -45,12 +47,26 @@ def teach_to_read_checkpoints() -> None:
     LightningCLI._parse_ckpt_path = parse_ckpt_path
 
 
+def _check_code_is_given(saved: Mapping[str, Any], config: Any) -> None:
+    """A default must not take the place of another class or function."""
+    for key, value in saved.items():
+        given = repr([config.get(f"{model}.{key}") for model in ("model", "model.init_args")])
+        for name in names_left_in(value):
+            if name.rpartition(".")[2] not in given:
+                raise UnsupportedError(
+                    f"the hyperparameter {key!r} held {name}, which a checkpoint cannot rebuild; "
+                    f"give it with --model.{key}"
+                )
+
+
 def _as_arguments(value: Any) -> Any:
     """As a config file would have it. What was not stored stays as the command line has it."""
     if isinstance(value, Mapping):
         return {
             key: _as_arguments(item) for key, item in value.items() if not any(names_left_in(item))
         }
+    if isinstance(value, Record) and value.args:
+        return _as_arguments(value.args[0])
     if isinstance(value, Record) or dataclasses.is_dataclass(value):
         return _as_arguments(value.fields if isinstance(value, Record) else attributes_of(value))
     if isinstance(value, enum.Enum):

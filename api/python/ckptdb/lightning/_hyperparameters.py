@@ -11,6 +11,7 @@ import functools
 import pickle
 import re
 import sys
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ from torch import nn
 from .. import _core, _instances
 from .._adapter import Adapter
 from .._errors import Error, UnsupportedError
-from .._instances import Record, full_name
+from .._instances import FindClass, Record, full_name
 
 _TYPES = {
     "hyper_parameters": "hparams_type",
@@ -38,9 +39,9 @@ def stored(checkpoint: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def loaded(checkpoint: dict[str, Any]) -> dict[str, Any]:
+def loaded(checkpoint: dict[str, Any], find_live: FindClass | None = None) -> dict[str, Any]:
     for key in _TYPES.keys() & checkpoint.keys():
-        checkpoint[key] = _with_configs(checkpoint[key])
+        checkpoint[key] = _rebuilt(checkpoint[key], find_live)
         if _is_a_config(checkpoint[key]):
             checkpoint[_TYPES[key]] = type(checkpoint[key])
     return checkpoint
@@ -56,11 +57,17 @@ def names_left_in(value: Any) -> Iterator[str]:
     for part in _instances.walk(value):
         if isinstance(part, Record):
             is_a_name = bool(part.args) and isinstance(part.args[0], str)
-            yield from part.args[:1] if is_a_name else names_left_in(part.fields)
+            yield from part.args[:1] if is_a_name else names_left_in([part.fields, part.args])
 
 
 def _is_a_config(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("omegaconf"), "Container", ()))
+
+
+def _is_a_kind_of_dict(cls: type) -> bool:
+    """Such as AttributeDict, which has nothing but its items and its attributes."""
+    has_more = issubclass(cls, OrderedDict | defaultdict) or hasattr(cls, "__del__")
+    return issubclass(cls, dict) and not has_more
 
 
 def _content_of(config: Any) -> Any:
@@ -90,8 +97,11 @@ def _storable(value: Any) -> Any:
 
 
 def _in_parts(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _storable(item) for key, item in value.items()}
+    if type(value) in (dict, OrderedDict, defaultdict):
+        return {_storable(key): _storable(item) for key, item in value.items()}
+    if _is_a_kind_of_dict(type(value)):
+        attributes = _instances.attributes_of(value)
+        return Record(full_name(type(value)), _storable(attributes), [_storable(dict(value))])
     if type(value) in (list, tuple):
         return type(value)(map(_storable, value))
     if type(value) in _instances.NAMESPACES:
@@ -131,19 +141,35 @@ def _as_pickle_has(value: Any) -> Record:
     return held
 
 
-def _with_configs(value: Any) -> Any:
-    if isinstance(value, Record) and value.type_name == _CONFIG:
-        module = sys.modules.get("omegaconf")
-        if module is None or any(isinstance(p, Record) for p in _instances.walk(value.content)):
-            return value.content
-        return module.OmegaConf.create(_as_text(value.content))
+def _rebuilt(value: Any, find_live: FindClass | None) -> Any:
+    """Puts configs and kinds of dict in place of their Records."""
     if type(value) is dict:
-        return {key: _with_configs(item) for key, item in value.items()}
-    if isinstance(value, Record):
-        value.fields = _with_configs(value.fields)
-    elif type(value) in _instances.NAMESPACES or dataclasses.is_dataclass(type(value)):
-        _instances.set_attributes(value, _with_configs(_instances.attributes_of(value)))
-    return type(value)(map(_with_configs, value)) if type(value) in (list, tuple) else value
+        return {key: _rebuilt(item, find_live) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_rebuilt(item, find_live) for item in value)
+    if type(value) in _instances.NAMESPACES or dataclasses.is_dataclass(type(value)):
+        _instances.set_attributes(value, _rebuilt(_instances.attributes_of(value), find_live))
+    if not isinstance(value, Record):
+        return value
+    if value.type_name == _CONFIG:
+        return _config_of(value.content)
+    value.fields, value.args = _rebuilt((value.fields, value.args), find_live)
+    if list(map(type, value.args)) != [dict]:
+        return value
+    cls: Any = find_live and find_live(value.type_name)
+    cls = cls or _instances.imported_class(value.type_name)
+    if cls is None or not _is_a_kind_of_dict(cls):
+        return value
+    dict.update(instance := dict.__new__(cls), value.args[0])
+    _instances.set_attributes(instance, value.fields)
+    return instance
+
+
+def _config_of(content: Any) -> Any:
+    module = sys.modules.get("omegaconf")
+    if module is None or any(isinstance(part, Record) for part in _instances.walk(content)):
+        return content
+    return module.OmegaConf.create(_as_text(content))
 
 
 def _as_text(content: Any) -> Any:

@@ -60,16 +60,13 @@ def load_from_checkpoint(cls: type[_Module], path: PathArgument, **overrides: An
 
 
 def _classes_known_to(cls: type, defaults: Mapping[str, Any]) -> FindClass:
-    in_defaults = _instances.classes_in(lambda: defaults)
-    in_its_file = list(getattr(sys.modules.get(cls.__module__), "__dict__", {}).values())
-    known = {
-        _instances.full_name(each): each
-        for each in (*in_its_file, *_declared_in(inspect.getattr_static(cls, "__init__"), set()))
-        if issubclass(type(each), type)
-    }
+    in_its_file = getattr(sys.modules.get(cls.__module__), "__dict__", {}).values()
+    known = [each for each in in_its_file if issubclass(type(each), type)]
+    known += _declared_in(inspect.getattr_static(cls, "__init__"), set())
+    find_known = _instances.finder_of(lambda: [*known, *_instances.classes_of(defaults)])
 
     def find(name: str) -> type | None:
-        found = known.get(name) or in_defaults(name)
+        found = find_known(name)
         if found is None and dataclasses.is_dataclass(imported := _instances.imported_class(name)):
             found = imported
         # Dropping an instance would run that on stored data.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .. import _checkpoints, _core, _store
+from .. import _checkpoints, _core, _relink, _store
 from .._arguments import PathArgument, integer, path_text, ref_text
 from .._errors import InvalidArgumentError, NotFoundError
 from .._records import Ref, SnapshotInfo
@@ -93,5 +93,5 @@ def pull(
         target = path if isinstance(path, _store.Store) else _store.open(path, "a")
         moved = Transfer(_core.pull(target._settled(), bucket, texts), bucket.files, bucket.bytes)
     if target.path.name == _checkpoints.STORE_NAME:
-        _checkpoints.link_all(target, target.path.parent)
+        _relink.link_checkpoints(target, target.path.parent)
     return moved

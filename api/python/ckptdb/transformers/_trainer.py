@@ -15,9 +15,9 @@ from transformers.trainer_utils import (
     rotate_checkpoints,
 )
 
-from .. import _checkpoints, _store
+from .. import _checkpoints, _relink, _store
 from .._arguments import MAIN, PathArgument
-from .._errors import ConflictError, NotFoundError, UnsupportedError, list_some
+from .._errors import NotFoundError, UnsupportedError, list_some
 from .._run_record import NOT_EXPORTED
 from .._snapshot import Snapshot
 from ..torch._graph import Graph
@@ -27,7 +27,13 @@ from ..torch._restore import Restoration
 from . import _pretrained
 
 _DRAFTS = "_unfinished"
-_WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*")
+_WEIGHTS = (
+    "model.safetensors*",
+    "model-*-of-*.safetensors",
+    "pytorch_model.bin*",
+    "pytorch_model-*-of-*.bin",
+    "adapter_model.*",
+)
 _TO_RESUME = (
     TRAINER_STATE_NAME,
     TRAINING_ARGS_NAME,
@@ -53,6 +59,20 @@ def _others_in(folder: Path) -> dict[str, Path]:
     if TRAINER_STATE_NAME not in files:
         return files
     return {name: path for name, path in files.items() if not _matches(name, _WEIGHTS + _TO_RESUME)}
+
+
+def _link_keeping_folders(snap: Snapshot, folder: Path) -> None:
+    """Attachments are files, so they bring back no empty folder and no link to a folder."""
+    others = [path for path in sorted(folder.rglob("*")) if not path.is_file()]
+    targets = {path: path.readlink() if path.is_symlink() else None for path in others}
+    if folder.exists() and not _checkpoints.is_store(folder):
+        _checkpoints.remove(folder)
+    _checkpoints.link(snap, folder)
+    for path, target in targets.items():
+        if target is None:
+            path.mkdir(exist_ok=True)
+        else:
+            path.symlink_to(target)
 
 
 def _matches(name: str, globs: tuple[str, ...]) -> bool:
@@ -105,13 +125,10 @@ class Trainer(transformers.Trainer):
         """Gives each of the store's checkpoints its folder, and returns that of the latest."""
         run = Path(self.args.output_dir)
         with _store.open(path) as store, store.snapshot() as head:
-            if TRAINER_STATE_NAME not in head.attachments:
+            if TRAINER_STATE_NAME not in head.attachments or head.info.step is None:
                 raise NotFoundError(f"the latest snapshot in {str(path)!r} is not a Trainer's")
-            _checkpoints.link_all(store, run)
-        found = _checkpoints.info_of(folder := _folder_for(run, head.info.step))
-        if found is None or not _checkpoints.is_same(found, head.info):
-            raise ConflictError(f"{str(folder)!r} is of another run; choose a new output_dir")
-        return folder
+            _relink.link_checkpoints(store, run)
+            return _folder_for(run, head.info.step)
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         run = Path(self._get_output_dir(trial))
@@ -144,9 +161,7 @@ class Trainer(transformers.Trainer):
         state.record[NOT_EXPORTED] = [n for n in files if n not in own or _matches(n, _TO_RESUME)]
         options = {"step": self.state.global_step, "attachments": {"*": None, **files}}
         with _checkpoints.commit(folder.parent, folder, state.tree, "the Trainer", options) as snap:
-            if folder.exists() and not _checkpoints.is_store(folder):
-                _checkpoints.remove(folder)
-            _checkpoints.link(snap, folder)
+            _link_keeping_folders(snap, folder)
         shutil.rmtree(draft.parent)
         rotate_checkpoints(
             output_dir=str(folder.parent),
