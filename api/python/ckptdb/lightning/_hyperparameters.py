@@ -47,7 +47,12 @@ def loaded(checkpoint: dict[str, Any], find_live: FindClass | None = None) -> di
     return checkpoint
 
 
-def name_of(code: Any) -> str:
+def only_the_name_of(value: Any) -> Record:
+    """What is stored in place of code."""
+    return Record(full_name(type(value)), args=[_name_of(value)])
+
+
+def _name_of(code: Any) -> str:
     """Of a class or a function, and for anything else that of its class."""
     return full_name(code if hasattr(code, "__qualname__") else type(code))
 
@@ -107,27 +112,23 @@ def _in_parts(value: Any) -> Any:
     if type(value) in _instances.NAMESPACES:
         return type(value)(**_storable(vars(value)))
     if isinstance(value, functools.partial):
-        return Record(full_name(type(value)), _storable(value.keywords), [name_of(value.func)])
+        return Record(full_name(type(value)), _storable(value.keywords), [_name_of(value.func)])
     if dataclasses.is_dataclass(value) and (held := _instances.record_of(value)) is not None:
         return Record(held.type_name, _storable(held.fields))
     if isinstance(value, nn.Module):
-        return _only_the_name_of(value)
+        return only_the_name_of(value)
     try:
         pickle.dumps(value)
     except (pickle.PicklingError, AttributeError, TypeError):
         return value  # The save refuses it, with its path, as torch.save would have.
-    return _only_the_name_of(value) if callable(value) else _as_pickle_has(value)
-
-
-def _only_the_name_of(value: Any) -> Record:
-    return Record(full_name(type(value)), args=[name_of(value)])
+    return only_the_name_of(value) if callable(value) else _as_pickle_has(value)
 
 
 def _as_pickle_has(value: Any) -> Record:
     """Its name, and then what it would be built from, if a store can hold all of that."""
     reduce = copyreg.dispatch_table.get(type(value))
     reduced = reduce(value) if reduce else value.__reduce_ex__(4)
-    held = _only_the_name_of(value)
+    held = only_the_name_of(value)
     if isinstance(reduced, str):
         return held
     state, items, pairs = (*reduced[2:], None, None, None)[:3]
@@ -137,7 +138,7 @@ def _as_pickle_has(value: Any) -> Record:
     try:
         _core.Tree.of(held, Adapter(to_fill=False))
     except Error:
-        return _only_the_name_of(value)
+        return only_the_name_of(value)
     return held
 
 

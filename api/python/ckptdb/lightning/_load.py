@@ -19,7 +19,7 @@ from .._arguments import PathArgument
 from .._errors import UnsupportedError
 from .._instances import FindClass, Record
 from ._checkpoint_io import read, try_open
-from ._hyperparameters import name_of, names_left_in
+from ._hyperparameters import names_left_in, only_the_name_of
 
 _Module = TypeVar("_Module")
 _REPR = re.compile(
@@ -97,10 +97,7 @@ def _supply_code(
     for key in given.keys() - overrides.keys() if isinstance(given, dict) else ():
         value, default = given[key], defaults.get(key)
         is_code = inspect.isroutine(default) or inspect.isclass(default)
-        if (
-            is_code
-            and Record(_instances.full_name(type(default)), args=[name_of(default)]) == value
-        ):
+        if is_code and only_the_name_of(default) == value:
             given[key] = value = default
         records = (part for part in _instances.walk(value) if isinstance(part, Record))
         lost = list(names_left_in(value))
