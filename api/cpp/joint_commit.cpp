@@ -1,12 +1,15 @@
 #include "ckptdb/joint_commit.hpp"
 
+#include "async/change_queue.hpp"
 #include "core/fail.hpp"
 #include "joint/joint_save.hpp"
 #include "joint/part.hpp"
 
 namespace ckptdb {
 
-JointCommit::JointCommit(std::unique_ptr<engine::JointSave> save) : save_(std::move(save)) {}
+JointCommit::JointCommit(std::unique_ptr<engine::JointSave> save,
+                         std::shared_ptr<engine::ChangeQueue> changes)
+    : save_(std::move(save)), changes_(std::move(changes)) {}
 JointCommit::JointCommit(JointCommit&& other) noexcept = default;
 JointCommit& JointCommit::operator=(JointCommit&& other) noexcept = default;
 JointCommit::~JointCommit() = default;
@@ -18,7 +21,9 @@ Bytes JointCommit::ticket() const {
 
 SnapshotInfo JointCommit::publish(const Value& state, std::span<const Bytes> receipts) {
   check_running();
-  return std::exchange(save_, nullptr)->publish(state, receipts);
+  const auto save = std::move(save_);
+  const engine::ChangeQueue::Turn turn(*changes_);
+  return save->publish(state, receipts);
 }
 
 void JointCommit::check_running() const {

@@ -1,6 +1,6 @@
 #include "ckptdb/pending_save.hpp"
 
-#include "async/save_outcome.hpp"
+#include "async/outcome.hpp"
 
 namespace ckptdb {
 

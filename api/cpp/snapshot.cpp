@@ -58,13 +58,33 @@ void Snapshot::read(std::string_view name, const Slice& slice, std::span<std::by
   read(std::array{ReadRequest{stored.name, into, slice}});
 }
 
+void Snapshot::check(std::span<const CheckRequest> requests, const Progress& progress) const {
+  engine::ReadPlan plan(*pinned_);
+  for (const CheckRequest& request : requests) {
+    engine::with_context([&] { return pinned_->describe(request.name); },
+                         [&] { plan.add_check(pinned_->holder_of(request.name), request.slice); });
+  }
+  plan.check_recorded_damage();
+  plan.run(progress);
+}
+
+void Snapshot::check(const Progress& progress) const {
+  (void)pinned_->manifest().read_encoded_tree();
+  engine::ReadPlan plan(*pinned_);
+  for (const engine::TensorRecord* record : pinned_->manifest().records()) {
+    plan.add_check(*record);
+  }
+  plan.check_recorded_damage();
+  plan.run(progress);
+}
+
 void Snapshot::stream(std::string_view name, const Sink& sink) const {
   engine::stream_tensor(*pinned_, pinned_->holder_of(name), sink);
 }
 
 LoadStatus Snapshot::load_into(const Value& state, const LoadIntoOptions& options) const {
   const auto since =
-      options.since ? engine::try_pin_earlier(pinned_->store(), *options.since) : nullptr;
+      options.since ? engine::try_pin_earlier(pinned_->located_store(), *options.since) : nullptr;
   return engine::load_into(*pinned_, state, since.get(), options);
 }
 
@@ -78,7 +98,7 @@ SnapshotDiff Snapshot::diff(const Snapshot& other) const {
 }
 
 SnapshotDiff Snapshot::diff(const Ref& other) const {
-  return engine::diff(*pinned_, *engine::PinnedSnapshot::open(pinned_->store(), other));
+  return engine::diff(*pinned_, *engine::PinnedSnapshot::open(pinned_->located_store(), other));
 }
 
 bool Snapshot::hold_the_same(std::string_view name, std::string_view other) const {

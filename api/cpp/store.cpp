@@ -1,6 +1,6 @@
 #include "ckptdb/store.hpp"
 
-#include "async/save_queue.hpp"
+#include "async/async_save.hpp"
 #include "index/lookup.hpp"
 #include "index/open.hpp"
 #include "index/refs.hpp"
@@ -23,9 +23,10 @@
 namespace ckptdb {
 
 using engine::RefKind;
+using Turn = engine::ChangeQueue::Turn;
 
 Store::Store(std::shared_ptr<const engine::StoreFolder> folder)
-    : folder_(std::move(folder)), saves_(std::make_shared<engine::SaveQueue>(folder_)) {}
+    : folder_(std::move(folder)), changes_(std::make_shared<engine::ChangeQueue>(folder_)) {}
 
 Store Store::open(const std::filesystem::path& path, const OpenOptions& options) {
   auto folder = std::make_shared<const engine::StoreFolder>(engine::open_store(path, options));
@@ -39,33 +40,31 @@ const std::filesystem::path& Store::path() const noexcept { return folder_->layo
 
 SnapshotInfo Store::save(const Value& state, const SaveOptions& options) const {
   folder_->check_writable();
-  engine::clean_up_if_due(settled());  // First, since this save may need the space.
+  const Turn turn(*changes_);
+  engine::clean_up_if_due(*folder_);  // First, since this save may need the space.
   return engine::Save(state, options).commit(*folder_);
 }
 
 Snapshot Store::save_and_open(const Value& state, const SaveOptions& options) const {
   folder_->check_writable();
-  engine::clean_up_if_due(settled());
+  const Turn turn(*changes_);
+  engine::clean_up_if_due(*folder_);
   return Snapshot(engine::Save(state, options).commit_and_pin(*folder_));
 }
 
 PendingSave Store::save_async(const Value& state, const SaveOptions& options,
                               const AsyncOptions& async) const {
   folder_->check_writable();
-  return PendingSave(saves_->add(state, options, async));
+  return PendingSave(engine::start_save(folder_, *changes_, state, options, async));
 }
 
-void Store::flush() const { saves_->flush(); }
-
-const engine::StoreFolder& Store::settled() const {
-  flush();
-  return *folder_;
-}
+void Store::flush() const { changes_->flush(); }
 
 JointCommit Store::begin_commit(const SaveOptions& options) const {
   folder_->check_writable();
-  engine::clean_up_if_due(settled());
-  return JointCommit(std::make_unique<engine::JointSave>(*folder_, options));
+  const Turn turn(*changes_);
+  engine::clean_up_if_due(*folder_);
+  return JointCommit(std::make_unique<engine::JointSave>(*folder_, options), changes_);
 }
 
 Bytes Store::write_part(std::span<const std::byte> ticket, std::span<const TensorPart> parts,
@@ -75,7 +74,7 @@ Bytes Store::write_part(std::span<const std::byte> ticket, std::span<const Tenso
 
 Transaction Store::edit(const EditOptions& options) const {
   flush();
-  return {folder_, options};
+  return {folder_, changes_, options};
 }
 
 std::optional<SnapshotInfo> Store::wait(const Ref& after, const WaitOptions& options) const {
@@ -91,15 +90,18 @@ Snapshot Store::snapshot(const Ref& ref) const {
 }
 
 void Store::tag(const std::string& name, const Ref& ref) const {
-  engine::set_ref(settled(), RefKind::Tag, name, ref, /*may_move=*/true);
+  const Turn turn(*changes_);
+  engine::set_ref(*folder_, RefKind::Tag, name, ref, /*may_move=*/true);
 }
 
 void Store::untag(const std::string& name) const {
-  engine::remove_ref(settled(), RefKind::Tag, name);
+  const Turn turn(*changes_);
+  engine::remove_ref(*folder_, RefKind::Tag, name);
 }
 
 void Store::branch(const std::string& name, const Ref& ref, bool force) const {
-  engine::set_ref(settled(), RefKind::Branch, name, ref, force);
+  const Turn turn(*changes_);
+  engine::set_ref(*folder_, RefKind::Branch, name, ref, force);
 }
 
 BranchLock Store::lock_branch(const std::string& name) const {
@@ -112,38 +114,48 @@ std::map<std::string, SnapshotId> Store::branches() const {
 }
 
 void Store::delete_branch(const std::string& name) const {
-  engine::remove_ref(settled(), RefKind::Branch, name);
+  const Turn turn(*changes_);
+  engine::remove_ref(*folder_, RefKind::Branch, name);
 }
 
 void Store::annotate(const Ref& ref, const Properties& properties) const {
-  engine::annotate(settled(), ref, properties);
+  const Turn turn(*changes_);
+  engine::annotate(*folder_, ref, properties);
 }
 
 std::vector<SnapshotId> Store::prune(const PruneOptions& options) const {
-  saves_->report();
+  const Turn turn(*changes_);
   return engine::prune(*folder_, options);
 }
 
 void Store::delete_snapshot(const Ref& ref) const {
-  saves_->report();
+  const Turn turn(*changes_);
   engine::remove_snapshot(*folder_, ref);
 }
 
+// These are long, and safe beside other writers, so they follow the earlier changes and hold up no
+// later one.
+
 CompactReport Store::compact(const CompactOptions& options) const {
-  return engine::compact(settled(), options);
+  flush();
+  return engine::compact(*folder_, options);
 }
 
 std::vector<CopiedSnapshot> Store::copy_to(const Store& destination,
                                            const CopyOptions& options) const {
-  return engine::copy_snapshots(settled(), destination.settled(), options);
+  flush();
+  destination.flush();
+  return engine::copy_snapshots(*folder_, *destination.folder_, options);
 }
 
 std::vector<SnapshotId> Store::push(Bucket& bucket, std::span<const Ref> refs) const {
-  return engine::push(settled(), bucket, refs);
+  flush();
+  return engine::push(*folder_, bucket, refs);
 }
 
 std::vector<SnapshotId> Store::pull(Bucket& bucket, std::span<const Ref> refs) const {
-  return engine::pull(settled(), bucket, refs);
+  flush();
+  return engine::pull(*folder_, bucket, refs);
 }
 
 Usage Store::usage(const UsageOptions& options) const {
@@ -159,8 +171,9 @@ VerifyReport verify(const std::filesystem::path& store, const VerifyOptions& opt
   return engine::verify(engine::locate_store(store, open), options);
 }
 
-std::vector<std::string> repair(const std::filesystem::path& store, const OpenOptions& open) {
-  return engine::repair(store, open);
+std::vector<std::string> repair(const std::filesystem::path& store, const OpenOptions& open,
+                                const RepairOptions& options) {
+  return engine::repair(store, open, options);
 }
 
 }  // namespace ckptdb

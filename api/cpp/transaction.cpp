@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "async/change_queue.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/tree.hpp"
@@ -15,8 +16,10 @@ namespace ckptdb {
 using Open = engine::Edit::Open;
 
 Transaction::Transaction(std::shared_ptr<const engine::StoreFolder> folder,
-                         const EditOptions& options)
-    : folder_(std::move(folder)), edit_(std::make_shared<engine::Edit>(*folder_, options)) {}
+                         std::shared_ptr<engine::ChangeQueue> changes, const EditOptions& options)
+    : folder_(std::move(folder)),
+      changes_(std::move(changes)),
+      edit_(std::make_shared<engine::Edit>(*folder_, options)) {}
 
 std::vector<std::string> Transaction::names() const {
   std::vector<std::string> names;
@@ -74,11 +77,13 @@ void Transaction::set_properties(Properties properties) const {
 }
 
 SnapshotInfo Transaction::commit(const CommitOptions& options) const {
+  const engine::ChangeQueue::Turn turn(*changes_);
   engine::clean_up_if_due(*folder_);
   return *edit_->commit(options, /*always=*/true);
 }
 
 std::optional<SnapshotInfo> Transaction::commit_if_changed(const CommitOptions& options) const {
+  const engine::ChangeQueue::Turn turn(*changes_);
   engine::clean_up_if_due(*folder_);
   return edit_->commit(options, /*always=*/false);
 }

@@ -8,10 +8,12 @@
 #include <cerrno>
 #include <map>
 
+#include "ckptdb/internal/local_path.hpp"
 #include "common/blob.hpp"
 #include "common/carry.hpp"
 #include "common/nodes.hpp"
 #include "common/run_record.hpp"
+#include "common/staging.hpp"
 #include "huggingface/converter.hpp"
 #include "ort/converter.hpp"
 #include "paddle/converter.hpp"
@@ -85,6 +87,11 @@ const Converter& converter_of(const Path& source) {
 const Converter& converter_for(const formats::Destination& destination) {
   const auto* found = std::ranges::find_if(
       kConverters, [&](const Converter* each) { return each->suits_destination(destination); });
+  // A stream is one file, and its name seldom says which.
+  if (formats::is_stream(destination.path) &&
+      (found == kConverters.end() || *found == &formats::huggingface::kConverter)) {
+    return formats::safetensors::kConverter;
+  }
   if (found == kConverters.end()) {
     formats::refuse(ErrorCode::Unsupported, destination.path,
                     "has a name that tells none of the known formats; choose with --format from {}",
@@ -106,7 +113,7 @@ auto with_storage_errors(std::string_view action, const Work& work) {
 
 Checkpoint read_source(const Path& given, const ImportOptions& options) {
   return with_storage_errors("read", [&] {
-    const Path absolute = fs::absolute(given);
+    const Path absolute = local_path(given);
     const Path source = absolute.has_filename() ? absolute : absolute.parent_path();
     if (formats::start_of_file(source, 64).starts_with("version https://git-lfs")) {
       formats::refuse(ErrorCode::Corruption, source, formats::kLfsPointer);
@@ -179,7 +186,8 @@ SnapshotInfo import_file(const Path& source, const Path& store, const ImportOpti
 std::string export_file(const Snapshot& snapshot, const Path& destination,
                         const ExportOptions& options) {
   return with_storage_errors("write", [&] {
-    const Path absolute = fs::absolute(destination);
+    const Path absolute =
+        destination == "-" ? Path(formats::kStandardOutput) : local_path(destination);
     const formats::Destination to{absolute.has_filename() ? absolute : absolute.parent_path(),
                                   !absolute.has_filename() || fs::is_directory(absolute)};
     const Converter& converter =

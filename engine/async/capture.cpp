@@ -29,8 +29,11 @@ Parent try_pin_parent(const StoreFolder& store, const SaveOptions& options) {
 
 }  // namespace
 
-Capture::Capture(const StoreFolder& store, const Save& save)
-    : store_(store), options_(save.options()), reference_(try_pin_parent(store, options_)) {
+Capture::Capture(const StoreFolder& store, const Save& save, std::uint64_t earlier_saves)
+    : store_(store),
+      options_(save.options()),
+      reference_(try_pin_parent(store, options_)),
+      scrub_turns_{reference_.scrub_turn, earlier_saves + 1} {
   for (const BoxToWrite& target : save.boxes()) {
     if (!is_stable(*target.source)) {
       first_tables_.emplace(target.box, tables_.size());
@@ -63,14 +66,14 @@ bool Capture::wait_briefly(const Condition& condition) {
 
 void Capture::run(StagingPool& pool, std::uint64_t budget, const Progress& progress) {
   const Base base = reference_.base_for(options_);
-  SegmentFiles files(store_.layout, SegmentFiles::Pattern::Scattered);
+  SegmentFiles files(store_, SegmentFiles::Pattern::Scattered);
   std::vector<std::uint64_t> job_bytes;
   for (const Table& table : tables_) {
     job_bytes.push_back(table.job.range().size);
   }
   Workers workers(store_.options.threads, progress);
   workers.run(job_bytes, [&](Batch batch) {
-    Stager stager(base, files, {pool, budget});
+    Stager stager(base, scrub_turns_, files, {pool, budget});
     for (std::size_t at = batch.first; at < batch.last; ++at) {
       try_stage(tables_[at], stager);
       workers.finished(job_bytes[at]);
@@ -84,8 +87,8 @@ void Capture::run(StagingPool& pool, std::uint64_t budget, const Progress& progr
 
 /// From the far end, which the writer comes to last.
 void Capture::stage_as_room_appears(const Base& base, StagingPool& pool, std::uint64_t budget) {
-  SegmentFiles files(store_.layout, SegmentFiles::Pattern::Scattered);
-  Stager stager(base, files, {pool, budget});
+  SegmentFiles files(store_, SegmentFiles::Pattern::Scattered);
+  Stager stager(base, scrub_turns_, files, {pool, budget});
   for (auto table = tables_.rbegin(); table != tables_.rend(); ++table) {
     const auto is_settled = [&] {
       return table->holder == Holder::Writer || phase_ == Phase::Finished;

@@ -18,8 +18,8 @@ namespace ckptdb::engine {
 /// source while the caller waits. So the writer never waits for room, and no budget can deadlock.
 class Capture {
  public:
-  /// `save` must outlive this.
-  Capture(const StoreFolder& store, const Save& save);
+  /// `save` must outlive this. Up to `earlier_saves` may commit before it does.
+  Capture(const StoreFolder& store, const Save& save, std::uint64_t earlier_saves);
 
   // For the caller.
 
@@ -61,7 +61,8 @@ class Capture {
 
   const StoreFolder& store_;
   const SaveOptions& options_;
-  Parent reference_;  ///< Has the pages that were not copied.
+  Parent reference_;        ///< Has the pages that were not copied.
+  ScrubTurns scrub_turns_;  ///< Any that the save may get.
   std::vector<Table> tables_;
   std::unordered_map<const Box*, std::size_t> first_tables_;
 

@@ -46,7 +46,7 @@ std::vector<Page> Stager::earlier_pages(const TableJob& job) {
   std::vector<Page> pages;
   const Box* box = base_.find_box(job.target->name, *job.target->box);
   if (box != nullptr && job.table < box->tables.size()) {
-    succeeds_undamaged([&] { pages = reader_.pages_of(*box, job.table); });
+    (void)damage_in([&] { pages = reader_.pages_of(*box, job.table); });
   }
   return pages;
 }
@@ -54,7 +54,7 @@ std::vector<Page> Stager::earlier_pages(const TableJob& job) {
 /// The sample comes first, so that a page which has changed throughout costs only its copy.
 bool Stager::is_stored(const TableJob& job, ByteView bytes, const Page& earlier) const {
   return sample_of(bytes, word_size(job.target->dtype)) == earlier.sample &&
-         base_.can_keep(earlier) && hash_of(bytes) == earlier.hash;
+         base_.can_keep(earlier) && !turns_.cover(earlier) && hash_of(bytes) == earlier.hash;
 }
 
 }  // namespace ckptdb::engine

@@ -40,6 +40,11 @@ bool StagingPool::has_room(std::uint64_t bytes, std::uint64_t budget) {
   return (lent_ + divide_up(bytes, kChunkSize)) * kChunkSize <= budget;
 }
 
+std::uint64_t StagingPool::size() {
+  const std::scoped_lock lock(mutex_);
+  return (lent_ + idle_.size()) * kChunkSize;
+}
+
 void StagingPool::trim() {
   const std::scoped_lock lock(mutex_);
   const std::uint64_t needed = std::max(most_lent_, most_lent_before_);

@@ -20,6 +20,8 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
   /// A chunk, which comes back when it is released. Null if more than `budget` bytes would be out.
   [[nodiscard]] std::shared_ptr<std::byte> try_lend(std::uint64_t budget);
   [[nodiscard]] bool has_room(std::uint64_t bytes, std::uint64_t budget);
+  /// The bytes that it has, lent or idle.
+  [[nodiscard]] std::uint64_t size();
 
   /// Frees what has not been needed since the call before last.
   void trim();

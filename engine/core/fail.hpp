@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
+#include <optional>
 #include <utility>
 
 #include "ckptdb/error.hpp"
@@ -25,6 +27,25 @@ decltype(auto) with_context(const Describe& describe, const Work& work) {
       throw;
     }
     fail(error.code(), "{}: {}", describe(), error.what());
+  }
+}
+
+/// Whether it says that stored bytes are wrong, or lie in a sector that cannot be read.
+[[nodiscard]] inline bool means_damage(const Error& error) {
+  return error.code() == ErrorCode::Corruption || error.system_error() == EIO;
+}
+
+/// Runs `work`, which only reads, and returns the error if that means damage.
+template <typename Work>
+[[nodiscard]] std::optional<Error> damage_in(const Work& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (!means_damage(error)) {
+      throw;
+    }
+    return error;
   }
 }
 

@@ -52,9 +52,12 @@ class Filter {
       }
       return apply(targets_.resolve(node), name, true);
     }
-    return keep_children(node, name, [&](const Value& child, const std::string& its_name) {
-      return apply(child, its_name, through_link);
-    });
+    return keep_children(
+        node, name,
+        [&](const Value& child, const std::string& its_name) {
+          return apply(child, its_name, through_link);
+        },
+        selection_.gap);
   }
 
  private:

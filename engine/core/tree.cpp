@@ -168,7 +168,7 @@ Value replace_leaves(const Value& root, const std::function<Value(const Value&)>
 }
 
 std::optional<Value> keep_children(const Value& node, const std::string& name,
-                                   const KeepChild& keep) {
+                                   const KeepChild& keep, const Value& gap) {
   const Value& content = untagged(node);
   if (const auto* dict = content.get_if<Dict>()) {
     const auto parts = key_names(*dict);
@@ -181,7 +181,7 @@ std::optional<Value> keep_children(const Value& node, const std::string& name,
     return kept.empty() ? std::nullopt : std::optional<Value>(std::move(kept));
   }
   const List* items = items_of(content);
-  List kept(items != nullptr ? items->size() : 0);
+  List kept(items != nullptr ? items->size() : 0, gap);
   bool any = false;
   for (std::size_t at = 0; at < kept.size(); ++at) {
     if (auto child = keep((*items)[at], child_name(name, std::to_string(at)))) {

@@ -37,9 +37,9 @@ void check_tensor_count(std::uint64_t count);
 using KeepChild = std::function<std::optional<Value>(const Value& child, const std::string& name)>;
 
 /// The container `node`, without its tags, holding what `keep` makes of each child. A list keeps
-/// its length, with none in the gaps. Nothing if no child is kept, or it is no container.
+/// its length, with `gap` in the gaps. Nothing if no child is kept, or it is no container.
 [[nodiscard]] std::optional<Value> keep_children(const Value& node, const std::string& name,
-                                                 const KeepChild& keep);
+                                                 const KeepChild& keep, const Value& gap = {});
 
 using NodeVisitor = std::function<void(const std::string& name, const Value& node)>;
 

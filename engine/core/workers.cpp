@@ -1,7 +1,5 @@
 #include "core/workers.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <condition_variable>
 #include <exception>
@@ -11,6 +9,7 @@
 #include <thread>
 
 #include "core/arithmetic.hpp"
+#include "core/machine.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -22,18 +21,10 @@ constexpr std::uint64_t kLongestBatch = 256 * kMiB;
 /// Unwinds a worker after another has failed.
 struct Stopped : std::exception {};
 
-unsigned usable_cores() {
-  cpu_set_t cores;
-  if (::sched_getaffinity(0, sizeof cores, &cores) != 0) {
-    return std::max(1U, std::thread::hardware_concurrency());
-  }
-  return static_cast<unsigned>(CPU_COUNT(&cores));
-}
-
 }  // namespace
 
 Workers::Workers(unsigned threads, const Progress& progress, unsigned at_least)
-    : threads_(threads == 0 ? std::max(usable_cores(), at_least) : threads),
+    : threads_(threads == 0 ? std::max(usable_cores(), at_least / local_ranks()) : threads),
       progress_(progress),
       last_report_(std::chrono::steady_clock::now()) {}
 

@@ -25,8 +25,8 @@ struct Batch {
 /// process that forks between calls inherits none.
 class Workers {
  public:
-  /// `threads` is as in OpenOptions; if it is 0, there is one for each core, or `at_least` if that
-  /// is more. `progress` must outlive this.
+  /// `threads` is as in OpenOptions; if it is 0, there is one for each usable core, or this rank's
+  /// part of `at_least` if that is more. `progress` must outlive this.
   Workers(unsigned threads, const Progress& progress, unsigned at_least = 1);
 
   /// Cuts jobs of the given sizes into batches and runs `work` on each. Batches start long, which

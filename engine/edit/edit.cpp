@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/machine.hpp"
 #include "edit/edit_draft.hpp"
 #include "edit/survey.hpp"
 #include "format/properties.hpp"
@@ -27,7 +28,9 @@ std::unique_ptr<Edit::Open> begin_edit(const StoreFolder& store, const EditOptio
 }  // namespace
 
 Edit::Edit(StoreFolder store, const EditOptions& options)
-    : store_(std::move(store)), budget_(options.private_memory_budget), process_(::getpid()) {
+    : store_(std::move(store)),
+      budget_(std::min(options.private_memory_budget, usable_memory() / 4)),
+      process_(::getpid()) {
   store_.check_writable();
   open_ = begin_edit(store_, options);
 }

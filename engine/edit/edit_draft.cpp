@@ -58,7 +58,8 @@ Draft EditDraft::write(const StoreFolder& store, Lease& lease, const CommitOptio
   }
   return {encode_manifest_body(encoded_tree_, tensors_.sorted(), attachments.sorted(),
                                written.segments),
-          parent_ ? std::optional(parent_->info().id) : std::nullopt, written.bytes};
+          parent_ ? std::optional(parent_->info().id) : std::nullopt, written.bytes,
+          parent_ ? parent_->manifest().effects().scrub_turn : std::nullopt};
 }
 
 void EditDraft::list_boxes(Holder& holder) {

@@ -159,7 +159,7 @@ void EditedTensor::settle(const Pin& parent, const Box* origin, const Pin& snaps
     pages_[page].committed = hashes_[page];
     pages_[page].committed_copies = pages_[page].copies;
   }
-  SegmentFiles files(snapshot->store().layout, SegmentFiles::Pattern::Scattered);
+  SegmentFiles files(*snapshot, SegmentFiles::Pattern::Scattered);
   try {
     for (std::uint64_t table = 0; table < stored.tables.size() && patchwork_; ++table) {
       settle_table(table, origin, stored, files, parent, snapshot);

@@ -37,7 +37,7 @@ Bytes encode_catalog(const Catalog& catalog) {
     history.fixed(mark.first);
     history.varint(mark.second.turn);
     history.varint(mark.second.through);
-    encode_refs(mark.second.tags);
+    encode_refs(mark.second.refs);
   });
   ExtentWriter damaged;
   damaged.list(catalog.damaged, [&](const Extent& extent) { damaged.extent(extent); });
@@ -97,7 +97,7 @@ Catalog CatalogFile::read() const {
       Agreement& agreement = read.agreed[in.fixed<Uuid>()];
       agreement.turn = in.varint_up_to(kMostSnapshots);
       agreement.through = in.varint();
-      in.each([&] { agreement.tags.insert(decode_ref(in)); });
+      in.each([&] { agreement.refs.insert(decode_ref(in)); });
     });
     return read;
   });

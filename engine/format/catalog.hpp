@@ -52,7 +52,7 @@ struct Agreement {
   /// Each side has a record of the other, and the one with the higher turn is the later.
   std::uint64_t turn = 0;
   SnapshotId through = 0;  ///< Their histories agreed up to this id.
-  Refs tags{};             ///< As the source had them.
+  Refs refs{};             ///< As the source had them.
 
   bool operator==(const Agreement&) const = default;
 };
@@ -86,6 +86,7 @@ class CatalogFile {
   [[nodiscard]] const Uuid& store() const { return fields_.store; }
   /// Differs between any two catalogs that differ.
   [[nodiscard]] const Hash& fingerprint() const { return header_.checksum; }
+  [[nodiscard]] std::uint64_t change_time() const { return file_.change_time(); }
   [[nodiscard]] bool is_current() const { return file_.still_has_its_name(); }
   /// Whether any snapshot has ever been removed.
   [[nodiscard]] bool has_removals() const { return fields_.listed + 1 < fields_.next_id; }

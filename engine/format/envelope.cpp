@@ -1,6 +1,7 @@
 #include "format/envelope.hpp"
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 
 #include "ckptdb/limits.hpp"
@@ -20,11 +21,11 @@ struct KindNames {
 };
 
 KindNames names_of(FileKind kind) {
-  if (kind == FileKind::Catalog) {
-    return {"CKPTDB/C", "catalog"};
-  }
-  return kind == FileKind::Manifest ? KindNames{"CKPTDB/M", "manifest"}
-                                    : KindNames{"CKPTDB/S", "segment"};
+  constexpr std::array<KindNames, 4> kNames{{{"CKPTDB/C", "catalog"},
+                                             {"CKPTDB/M", "manifest"},
+                                             {"CKPTDB/S", "segment"},
+                                             {"CKPTDB/I", "index"}}};
+  return kNames.at(static_cast<std::size_t>(kind));
 }
 
 [[noreturn]] void fail_checksum(const File& file, std::uint64_t offset) {
@@ -53,7 +54,7 @@ Bytes read_header_bytes(const File& file, FileKind kind) {
   return bytes;
 }
 
-Bytes decode_fields(ByteReader& in) {
+Header decode_header(ByteReader& in) {
   (void)in.raw(kMagicBytes);
   const auto version = in.fixed<std::uint32_t>();
   if (version != kFormatVersion) {
@@ -65,23 +66,28 @@ Bytes decode_fields(ByteReader& in) {
     fail(ErrorCode::Unsupported, "it needs the feature {}, which this ckptdb lacks; upgrade it",
          cite(in.text()));
   });
-  in.each([&] {  // An optional feature is a name and a record, both safe to ignore.
-    (void)in.blob();
-    (void)in.blob();
+  OptionalFeatures features;
+  in.each([&] {
+    Bytes& kept = features[in.text()];
+    const ByteView record = in.blob();
+    kept.assign(record.begin(), record.end());
   });
   if (const std::uint64_t hash = in.varint(); hash != kXxh3With128Bits) {
     fail(ErrorCode::Unsupported, "it uses hash {}, which this ckptdb lacks; upgrade it", hash);
   }
   const ByteView fields = in.blob();
-  return {fields.begin(), fields.end()};
+  return {.fields = {fields.begin(), fields.end()}, .features = std::move(features)};
 }
 
 }  // namespace
 
-Bytes encode_header(FileKind kind, ByteView fields) {
+Bytes encode_header(FileKind kind, ByteView fields, const OptionalFeatures& features) {
   ByteWriter rest;
   rest.varint(0);  // Required features.
-  rest.varint(0);  // Optional features.
+  rest.list(features, [&](const auto& feature) {
+    rest.text(feature.first);
+    rest.blob(feature.second);
+  });
   rest.varint(kXxh3With128Bits);
   rest.blob(fields);
 
@@ -102,7 +108,10 @@ Header read_header(const File& file, FileKind kind) {
   if (hash_of(covered) != checksum) {
     fail_checksum(file, 0);
   }
-  return {decode_record(file, covered, decode_fields), bytes.size(), checksum};
+  Header header = decode_record(file, covered, decode_header);
+  header.size = bytes.size();
+  header.checksum = checksum;
+  return header;
 }
 
 Section append_section(ByteWriter& body, ByteView record) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include "codec/bytes.hpp"
 #include "codec/hash.hpp"
@@ -12,15 +14,20 @@ namespace ckptdb::engine {
 
 inline constexpr std::uint32_t kFormatVersion = 1;
 
-enum class FileKind : std::uint8_t { Catalog, Manifest, Segment };
+enum class FileKind : std::uint8_t { Catalog, Manifest, Segment, Index };
+
+/// Records that a reader may ignore, by the names of their features.
+using OptionalFeatures = std::map<std::string, Bytes, std::less<>>;
 
 /// A header around `fields`, which are particular to the kind of file.
-[[nodiscard]] Bytes encode_header(FileKind kind, ByteView fields);
+[[nodiscard]] Bytes encode_header(FileKind kind, ByteView fields,
+                                  const OptionalFeatures& features = {});
 
 struct Header {
   Bytes fields;
   std::uint64_t size = 0;
-  Hash checksum;
+  Hash checksum{};
+  OptionalFeatures features{};
 };
 
 /// Throws Corruption, or Unsupported for a later version or a required feature that is unknown.

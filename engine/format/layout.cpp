@@ -5,6 +5,8 @@
 #include <charconv>
 #include <string>
 
+#include "ckptdb/limits.hpp"
+
 namespace ckptdb::engine {
 namespace {
 
@@ -21,6 +23,10 @@ std::string hex_name(std::uint64_t number, std::string_view suffix) {
 }
 
 std::string segment_name(SegmentId id) { return hex_name(id.lease, "-") + hex_name(id.serial, ""); }
+
+std::string damage_note_name(const Extent& extent) {
+  return fmt::format("{}.{}.{}", segment_name(extent.segment), extent.offset, extent.size);
+}
 
 /// Zero if `text` does not start with a number. Callers spell the name again to check it.
 std::uint64_t leading_number(std::string_view text, int base) {
@@ -64,6 +70,15 @@ Path Layout::damaged_catalog(std::uint64_t number) const {
   return root_ / ("catalog." + hex_name(number, ".damaged"));
 }
 
+Path Layout::damage_note(const Extent& extent) const {
+  return damage_notes() / damage_note_name(extent);
+}
+
+Permissions Layout::permissions() const {
+  const auto of_catalog = Permissions::like(catalog());
+  return of_catalog ? *of_catalog : Permissions::shared_by(root_);
+}
+
 std::optional<ManifestId> parse_manifest_name(std::string_view name) {
   return parse_manifest(name, "");
 }
@@ -85,6 +100,15 @@ std::optional<LeaseId> parse_lease_name(std::string_view name) { return parse_he
 
 std::optional<std::uint64_t> parse_request_name(std::string_view name) {
   return parse_hex(name, kRequest);
+}
+
+std::optional<Extent> parse_damage_note_name(std::string_view name) {
+  const std::string_view place = after('.', name);
+  const Extent extent{{leading_number(name, 16), leading_number(after('-', name), 16)},
+                      leading_number(place, 10),
+                      leading_number(after('.', place), 10)};
+  const bool is_extent = extent.offset <= limits::kTensorBytes && extent.size <= kLongestExtent;
+  return is_extent && damage_note_name(extent) == name ? std::optional(extent) : std::nullopt;
 }
 
 }  // namespace ckptdb::engine

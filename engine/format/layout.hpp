@@ -7,12 +7,16 @@
 #include <utility>
 
 #include "ckptdb/snapshot_info.hpp"
+#include "core/arithmetic.hpp"
 #include "io/file.hpp"
+#include "io/permissions.hpp"
 
 namespace ckptdb::engine {
 
 /// Keeps arithmetic on ids from overflowing.
 inline constexpr SnapshotId kMostSnapshots = SnapshotId{1} << 62U;
+
+inline constexpr std::uint64_t kLongestExtent = 32 * kMiB;
 
 using LeaseId = std::uint64_t;
 
@@ -22,6 +26,20 @@ struct SegmentId {
   std::uint64_t serial = 0;
 
   auto operator<=>(const SegmentId&) const = default;
+};
+
+/// A run of bytes in a segment.
+struct Extent {
+  SegmentId segment;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+
+  [[nodiscard]] std::uint64_t end() const { return offset + size; }
+  [[nodiscard]] bool contains(const Extent& other) const {
+    return segment == other.segment && offset <= other.offset && other.end() <= end();
+  }
+
+  auto operator<=>(const Extent&) const = default;
 };
 
 struct ManifestId {
@@ -46,6 +64,7 @@ class Layout {
   [[nodiscard]] Path snapshots() const { return root_ / "snapshots"; }
   [[nodiscard]] Path segments() const { return root_ / "segments"; }
   [[nodiscard]] Path leases() const { return root_ / "leases"; }
+  [[nodiscard]] Path damage_notes() const { return root_ / "damage"; }
   /// What a pull has fetched and not yet published.
   [[nodiscard]] Path incoming() const { return root_ / "incoming"; }
 
@@ -58,6 +77,11 @@ class Layout {
   [[nodiscard]] Path lease(LeaseId id) const;
   [[nodiscard]] Path clean_up_request(std::uint64_t number) const;
   [[nodiscard]] Path damaged_catalog(std::uint64_t number) const;
+  /// An empty file, whose name says that the extent has failed a check.
+  [[nodiscard]] Path damage_note(const Extent& extent) const;
+
+  /// What a new file here gets: those of the catalog, which every store has.
+  [[nodiscard]] Permissions permissions() const;
 
  private:
   Path root_;
@@ -70,5 +94,6 @@ class Layout {
 [[nodiscard]] std::optional<SegmentId> parse_segment_name(std::string_view name);
 [[nodiscard]] std::optional<LeaseId> parse_lease_name(std::string_view name);
 [[nodiscard]] std::optional<std::uint64_t> parse_request_name(std::string_view name);
+[[nodiscard]] std::optional<Extent> parse_damage_note_name(std::string_view name);
 
 }  // namespace ckptdb::engine

@@ -8,6 +8,18 @@
 #include "io/folder.hpp"
 
 namespace ckptdb::engine {
+namespace {
+
+constexpr std::string_view kScrubFeature = "scrub";
+
+std::optional<std::uint64_t> scrub_turn_in(const Header& header) {
+  const auto feature = header.features.find(kScrubFeature);
+  return feature == header.features.end()
+             ? std::nullopt
+             : std::optional(ByteReader(feature->second).fixed<std::uint64_t>());
+}
+
+}  // namespace
 
 void encode_segment_uses(ByteWriter& out, const SegmentUses& segments) {
   out.list(segments, [&](const auto& entry) {
@@ -40,13 +52,19 @@ ManifestBody encode_manifest_body(ByteView tree, std::span<const TensorRecord> t
 }
 
 Bytes encode_manifest_header(const Uuid& store, const SnapshotInfo& summary,
-                             const ManifestSections& sections, bool moves_branch) {
+                             const ManifestSections& sections, const CommitEffects& effects) {
   ByteWriter fields;
   fields.fixed(store);
   fields.fixed(sections);
   encode_summary(fields, summary);
-  fields.varint(moves_branch ? 1 : 0);
-  return encode_header(FileKind::Manifest, fields.bytes());
+  fields.varint(effects.moves_branch ? 1 : 0);
+  OptionalFeatures features;
+  if (effects.scrub_turn) {
+    ByteWriter turn;
+    turn.fixed(*effects.scrub_turn);
+    features.emplace(kScrubFeature, turn.take());
+  }
+  return encode_header(FileKind::Manifest, fields.bytes(), features);
 }
 
 Manifest::Manifest(File file)
@@ -62,7 +80,7 @@ Manifest::Fields Manifest::read_fields(const File& file) {
                   in.fixed<Uuid>(),
                   {decode_section(in), decode_section(in), decode_section(in), decode_section(in)},
                   decode_summary(in),
-                  in.flag()};
+                  {in.flag(), scrub_turn_in(header)}};
   });
 }
 
@@ -92,9 +110,11 @@ Value Manifest::read_tree() const {
   });
 }
 
-void Manifest::write_for(const Uuid& store, const Path& path) const {
-  write_file(path, {encode_manifest_header(store, summary(), fields_.sections, moves_branch()),
-                    file_.read_bytes(fields_.header_size, file_.size() - fields_.header_size)});
+Bytes Manifest::encode_for(const Uuid& store) const {
+  ByteWriter out;
+  out.raw(encode_manifest_header(store, summary(), fields_.sections, effects()));
+  out.raw(file_.read_bytes(fields_.header_size, file_.size() - fields_.header_size));
+  return out.take();
 }
 
 SegmentUses Manifest::read_segments() const {

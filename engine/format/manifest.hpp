@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 
 #include "ckptdb/snapshot_info.hpp"
@@ -47,9 +48,16 @@ struct ManifestBody {
                                                 std::span<const TensorRecord> attachments,
                                                 const SegmentUses& segments);
 
+/// What a commit did besides making its snapshot.
+struct CommitEffects {
+  bool moves_branch = true;  ///< False for a copy that goes behind the head of its branch.
+  /// Counts the saves on its branch, and says which pages the last of them scrubbed.
+  std::optional<std::uint64_t> scrub_turn{};
+};
+
 [[nodiscard]] Bytes encode_manifest_header(const Uuid& store, const SnapshotInfo& summary,
                                            const ManifestSections& sections,
-                                           bool moves_branch = true);
+                                           const CommitEffects& effects);
 
 /// An open manifest. It reads the header at once and the rest on demand. Safe for many threads.
 class Manifest {
@@ -60,8 +68,7 @@ class Manifest {
   [[nodiscard]] const Uuid& store() const { return fields_.store; }
   /// The snapshot as it was committed: no id, and only the tag that the commit set.
   [[nodiscard]] const SnapshotInfo& summary() const { return fields_.summary; }
-  /// False for a copy that its commit put behind the head of its branch.
-  [[nodiscard]] bool moves_branch() const { return fields_.moves_branch; }
+  [[nodiscard]] const CommitEffects& effects() const { return fields_.effects; }
   [[nodiscard]] const TensorTable& tensors() const { return tensors_; }
   [[nodiscard]] const TensorTable& attachments() const { return attachments_; }
 
@@ -71,8 +78,8 @@ class Manifest {
   /// As encode_tree() gave it.
   [[nodiscard]] Bytes read_encoded_tree() const;
   [[nodiscard]] SegmentUses read_segments() const;
-  /// Writes and syncs the same manifest as one of another store.
-  void write_for(const Uuid& store, const Path& path) const;
+  /// The whole file, as a manifest of another store.
+  [[nodiscard]] Bytes encode_for(const Uuid& store) const;
 
  private:
   struct Fields {
@@ -80,7 +87,7 @@ class Manifest {
     Uuid store;
     ManifestSections sections;
     SnapshotInfo summary;
-    bool moves_branch;
+    CommitEffects effects;
   };
 
   static Fields read_fields(const File& file);

@@ -9,7 +9,6 @@
 namespace ckptdb::engine {
 namespace {
 
-constexpr std::uint64_t kLongestExtent = 32 * kMiB;
 constexpr std::uint64_t kMostLayers = 255;
 
 }  // namespace

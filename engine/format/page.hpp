@@ -25,20 +25,6 @@ constexpr std::uint64_t raw_alignment(bool is_whole_box) {
   return is_whole_box ? kVectorAlignment : kMappingAlignment;
 }
 
-/// A run of bytes in a segment.
-struct Extent {
-  SegmentId segment;
-  std::uint64_t offset = 0;
-  std::uint64_t size = 0;
-
-  [[nodiscard]] std::uint64_t end() const { return offset + size; }
-  [[nodiscard]] bool contains(const Extent& other) const {
-    return segment == other.segment && offset <= other.offset && other.end() <= end();
-  }
-
-  auto operator<=>(const Extent&) const = default;
-};
-
 struct Layer {
   Codec codec = Codec::Raw;
   Extent extent;

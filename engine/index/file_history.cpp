@@ -18,7 +18,12 @@ void replay_log(const StoreFolder& store, Catalog& catalog, SnapshotId known_nex
   }
   while (catalog.next_id < end) {
     const ManifestId id{catalog.next_id, 0};
-    apply_commit(catalog, id, Manifest(open_listed_file(store.layout.manifest(id))));
+    const Manifest manifest(open_listed_file(store.layout.manifest(id)));
+    if (manifest.store() != catalog.store) {
+      fail(ErrorCode::Corruption, "{} belongs to another store",
+           cite(manifest.file().path().native()));
+    }
+    apply_commit(catalog, id, manifest);
   }
 }
 
@@ -39,7 +44,7 @@ bool follow_to_later_generation(const StoreFolder& store, SnapshotId id,
 void apply_commit(Catalog& catalog, ManifestId id, const Manifest& manifest) {
   const SnapshotInfo& summary = manifest.summary();
   catalog.snapshots[id.snapshot] = {.generation = id.generation};
-  if (manifest.moves_branch()) {
+  if (manifest.effects().moves_branch) {
     catalog.refs[summary.branch] = {RefKind::Branch, id.snapshot};
   }
   for (const std::string& tag : summary.tags) {
@@ -50,9 +55,11 @@ void apply_commit(Catalog& catalog, ManifestId id, const Manifest& manifest) {
 
 Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id) {
   while (true) {
+    std::set<Extent> noted = read_damage_notes(store.layout);
     const CatalogFile file = store.open_catalog();
     try {
       Catalog catalog = file.read();
+      catalog.damaged.merge(noted);
       replay_log(store, catalog, known_next_id);
       if (file.is_current()) {
         return catalog;

@@ -13,8 +13,9 @@ namespace ckptdb::engine {
 /// Brings `catalog` past one commit: the snapshot exists, and the refs that it set point to it.
 void apply_commit(Catalog& catalog, ManifestId id, const Manifest& manifest);
 
-/// The catalog with every later commit applied. It needs no lock. Throws Corruption if the manifest
-/// of such a commit is damaged, or is missing though a later one exists or `known_next_id` says so.
+/// The catalog with every later commit and note of damage applied. It needs no lock. Throws
+/// Corruption if the manifest of such a commit is damaged, or is missing though a later one exists
+/// or `known_next_id` says so.
 [[nodiscard]] Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id = 0);
 
 /// The history that a catalog and its manifests tell. Manifests are read as they are asked for.

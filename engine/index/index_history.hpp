@@ -1,24 +1,32 @@
 #pragma once
 
+#include <memory>
+
 #include "index/file_history.hpp"
 #include "index/history.hpp"
-#include "index/lmdb.hpp"
+#include "index/index_file.hpp"
 
-// The records in index.mdb. Everything here throws IndexUnusable if they cannot be trusted.
+// The records in the index. Everything here throws IndexUnusable if they cannot be trusted.
 namespace ckptdb::engine {
 
 /// The state of the files that an index is a copy of.
 struct IndexStamp {
   Hash catalog;
+  /// If only this differs, the files have been copied, perhaps over those of a later history.
+  std::uint64_t catalog_change_time = 0;
   SnapshotId next_id = 0;
 };
 
 class IndexHistory final : public History {
  public:
-  explicit IndexHistory(const LmdbTransaction& transaction);
+  explicit IndexHistory(const Layout& layout);
 
-  /// False if the catalog has been replaced, or a commit made, since it was written.
-  [[nodiscard]] bool is_current(const Layout& layout, const CatalogFile& catalog) const;
+  /// Null if the index cannot be used, or if the catalog has been replaced or a commit made since
+  /// it was written.
+  [[nodiscard]] static std::unique_ptr<IndexHistory> open_if_current(const StoreFolder& store);
+
+  [[nodiscard]] const IndexStamp& stamp() const { return stamp_; }
+  void check_pages() const { (void)file_.starting_with({}); }
 
   [[nodiscard]] SnapshotId next_id() const override { return stamp_.next_id; }
   [[nodiscard]] std::optional<RefTarget> find_ref(std::string_view name) const override;
@@ -26,17 +34,20 @@ class IndexHistory final : public History {
   [[nodiscard]] Refs refs() const override;
   [[nodiscard]] std::vector<HistoryEntry> snapshots() const override;
 
+  // For these the caller holds the store's lock, and `catalog` is the one now in place. After one
+  // of the first two, this object is behind the index.
+
+  void record_commit(const SnapshotInfo& info, bool moves_branch, const CatalogFile& catalog) const;
+  /// It reads only the manifests of the snapshots that differ.
+  void record_difference(const FileHistory& before, const FileHistory& after,
+                         const CatalogFile& catalog) const;
+  /// Writes a new index without opening the old.
+  static void rebuild(const StoreFolder& store, const FileHistory& history,
+                      const CatalogFile& catalog);
+
  private:
-  const LmdbTransaction& transaction_;
+  IndexFile file_;
   IndexStamp stamp_;
 };
-
-/// Records one commit.
-void index_commit(LmdbTransaction& transaction, const SnapshotInfo& info, bool moves_branch,
-                  const Hash& catalog);
-
-/// Turns the records of `before` into those of `after`, reading only the manifests that it must.
-void index_difference(LmdbTransaction& transaction, const FileHistory& before,
-                      const FileHistory& after, const Hash& catalog);
 
 }  // namespace ckptdb::engine

@@ -2,43 +2,34 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
-#include <stdexcept>
 
-#include "codec/bytes.hpp"
-#include "io/file.hpp"
+#include "index/lmdb_pages.hpp"
 
 struct MDB_env;
 struct MDB_txn;
 
+// An LMDB tree that is built once and then only read. LMDB works in memory here, so it takes no
+// lock and touches no file of the store. Failures throw Error.
 namespace ckptdb::engine {
 
-/// The index is missing, stale, damaged or cannot be written. It never leaves the engine, because
-/// the files can answer whatever the index can.
-class IndexUnusable : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+using IndexRecords = std::map<Bytes, Bytes, KeyOrder>;
 
-/// One LMDB transaction in an environment of its own, with a checksum on every record. The caller
-/// holds the store's lock, which stands in for LMDB's lock table. Failures throw IndexUnusable.
+/// Gives `take` each page of a tree of these records, in order from LmdbPages::kMetaPage. There
+/// must be one record at least, and keys have 1 to 511 bytes.
+void build_lmdb_tree(const IndexRecords& records, const std::function<void(ByteView)>& take);
+
+/// One transaction, in an environment of its own.
 class LmdbTransaction {
  public:
-  /// Runs `work` in a read-only transaction.
-  static void read(const Path& path, const std::function<void(const LmdbTransaction&)>& work);
+  LmdbTransaction(const MemoryFile& file, unsigned flags, std::uint64_t map_size);
 
-  /// Runs `work` and commits, creating the file if need be. `work` runs again if the map is full.
-  /// A power cut may undo the commit, but leaves the file whole.
-  static void write(const Path& path, const std::function<void(LmdbTransaction&)>& work);
-
-  /// Valid until the next change, or the end of the transaction.
-  [[nodiscard]] std::optional<ByteView> get(ByteView key) const;
-  /// Every record in order of key. It notices if some have gone missing.
-  void for_each(const std::function<void(ByteView key, ByteView value)>& visit) const;
-
-  void put(ByteView key, ByteView value);
-  void erase(ByteView key);
+  [[nodiscard]] MDB_env* environment() const { return environment_.get(); }
+  [[nodiscard]] MDB_txn* get() const { return transaction_.get(); }
+  [[nodiscard]] unsigned database() const { return database_; }
+  void commit();
 
  private:
   struct Close {
@@ -46,11 +37,23 @@ class LmdbTransaction {
     void operator()(MDB_txn* transaction) const noexcept;
   };
 
-  LmdbTransaction(const Path& path, unsigned flags, std::uint64_t spare_bytes);
-
   std::unique_ptr<MDB_env, Close> environment_;
   std::unique_ptr<MDB_txn, Close> transaction_;
   unsigned database_ = 0;
+};
+
+/// Every page on the way to a key has been checked, so a key that is not found is not there.
+class LmdbReader {
+ public:
+  LmdbReader(std::uint64_t last_page, LmdbPages::ReadPage read);
+
+  /// Valid for as long as this is.
+  [[nodiscard]] std::optional<ByteView> get(ByteView key);
+  [[nodiscard]] IndexRecords starting_with(ByteView prefix);
+
+ private:
+  LmdbPages pages_;
+  LmdbTransaction transaction_;
 };
 
 }  // namespace ckptdb::engine

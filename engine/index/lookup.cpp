@@ -1,5 +1,7 @@
 #include "index/lookup.hpp"
 
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -9,35 +11,50 @@
 
 namespace ckptdb::engine {
 
-bool try_query_index(const StoreFolder& store, const HistoryQuery& query) {
-  const CatalogFile catalog = store.open_catalog();
-  try {
-    LmdbTransaction::read(store.layout.index(), [&](const LmdbTransaction& transaction) {
-      const IndexHistory index(transaction);
-      if (!index.is_current(store.layout, catalog)) {
-        throw IndexUnusable("it is behind the files");
+namespace {
+
+/// The index is behind for a moment in each change. Waiting for the writer is quicker than reading
+/// the files, and shows nothing that it may yet take back.
+std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store) {
+  constexpr std::chrono::seconds kPatience{2};
+  constexpr std::chrono::microseconds kPause{200};
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  for (bool was_locked = true; std::chrono::steady_clock::now() < deadline;) {
+    if (auto index = IndexHistory::open_if_current(store)) {
+      return index;
+    }
+    // A writer may have finished between the two looks, so an open lock earns one more.
+    const bool is_locked = StoreLock::is_held(store);
+    if (!std::exchange(was_locked, is_locked) && !is_locked) {
+      break;
+    }
+    if (is_locked) {
+      if (store.options.while_waiting) {
+        store.options.while_waiting();
       }
-      query(index);
-    });
-    return true;
+      std::this_thread::sleep_for(kPause);
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+bool try_query(const IndexHistory* index, const HistoryQuery& query) {
+  try {
+    if (index != nullptr) {
+      query(*index);
+    }
+    return index != nullptr;
   } catch (const IndexUnusable&) {
     return false;
   }
 }
 
 void query_history(const StoreFolder& store, const HistoryQuery& query) {
-  const auto lock = StoreLock::try_shared(store);
-  try {
-    if (lock && try_query_index(store, query)) {
-      return;
-    }
-  } catch (const Error& error) {
-    // A flipped bit in a key reads as "not found", so only the files may say that.
-    if (error.code() != ErrorCode::NotFound) {
-      throw;
-    }
+  if (!try_query(await_current_index(store).get(), query)) {
+    query(FileHistory(store, replay_catalog(store)));
   }
-  query(FileHistory(store, replay_catalog(store)));
 }
 
 std::vector<SnapshotInfo> list_snapshots(const StoreFolder& store,

@@ -8,15 +8,17 @@
 #include <vector>
 
 #include "index/history.hpp"
+#include "index/index_history.hpp"
 #include "index/store_folder.hpp"
 
-// Questions about a store's history. They change nothing on disk.
+// Questions about a store's history. They change nothing on disk and take no lock, so a reader that
+// is stopped holds up no writer.
 namespace ckptdb::engine {
 
 using HistoryQuery = std::function<void(const History&)>;
 
-/// Runs `query` on the index, if that is current and can answer. The caller holds the store's lock.
-[[nodiscard]] bool try_query_index(const StoreFolder& store, const HistoryQuery& query);
+/// Runs `query` on `index`. Returns false if that is null, or turns out to be damaged.
+[[nodiscard]] bool try_query(const IndexHistory* index, const HistoryQuery& query);
 
 /// Runs `query` on the index, or else on the files. It may run twice; the second run counts.
 void query_history(const StoreFolder& store, const HistoryQuery& query);

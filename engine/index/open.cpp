@@ -6,9 +6,12 @@
 #include <cerrno>
 #include <system_error>
 
+#include "ckptdb/internal/local_path.hpp"
 #include "core/fail.hpp"
+#include "core/machine.hpp"
 #include "index/update.hpp"
 #include "io/folder.hpp"
+#include "io/look_up.hpp"
 #include "io/random.hpp"
 
 namespace ckptdb::engine {
@@ -21,18 +24,20 @@ bool is_part_of_empty_store(const Layout& layout, const std::string& name) {
   if (path == layout.snapshots() || path == layout.segments() || path == layout.leases()) {
     return std::filesystem::is_directory(path, ignored) && list_folder(path).empty();
   }
-  return name == "lost+found" || path == layout.new_catalog() ||
+  // Hidden files are those of other tools, such as .gitkeep and .DS_Store.
+  return name.starts_with('.') || name == "lost+found" || path == layout.new_catalog() ||
          (path == layout.lock() && size_if_present(path) == 0);
 }
 
-bool is_folder(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored);
+bool is_of_type(const Path& path, mode_t type) {
+  const auto status = status_if_present(path);
+  return status && (status->st_mode & S_IFMT) == type;
 }
 
+bool is_folder(const Path& path) { return is_of_type(path, S_IFDIR); }
+
 bool has_catalog(const Layout& layout) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(layout.catalog(), ignored)) {
+  if (!is_folder(layout.root()) || !is_of_type(layout.catalog(), S_IFREG)) {
     return false;
   }
   // With nothing else of a store around it, the name alone proves nothing.
@@ -93,37 +98,41 @@ void create(const StoreFolder& store) {
   try_rebuild_index(store, FileHistory(store, empty));
 }
 
+/// It finds out now if the store cannot be changed. The lock is taken only if the index needs work,
+/// so that opening a store and then stopping holds up no other writer.
+void prepare_to_write(const StoreFolder& store) {
+  store.open_catalog().check_writable();
+  StoreLock::check_available(store);
+  if (!IndexHistory::open_if_current(store) || !size_if_present(store.layout.reserve())) {
+    const Update rolled_forward(store);
+  }
+}
+
 }  // namespace
 
 Layout layout_at(const Path& path) {
-  if (path.has_parent_path() && path.begin()->native().ends_with(':')) {
-    fail(ErrorCode::InvalidArgument,
-         "{} looks like a URL, and a store is a folder; ckptdb-remote moves one to and from a URL",
-         cite(path.native()));
-  }
-  std::error_code error;
-  const Path absolute = std::filesystem::absolute(path, error);
-  if (error) {
-    throw Error("find the store", path, error.value());
-  }
+  const Path absolute = local_path(path);
   return Layout(absolute.has_filename() ? absolute : absolute.parent_path());
 }
 
 StoreFolder locate_store(const Path& path, OpenOptions options) {
+  count_local_ranks();
   StoreFolder store{.layout = layout_at(path), .options = std::move(options)};
   find_store(store.layout, /*may_create=*/false);
   return store;
 }
 
 bool make_subfolders(const Layout& layout) {
+  const Permissions permissions = layout.permissions();
   bool made_any = false;
   for (const Path& folder : {layout.snapshots(), layout.segments(), layout.leases()}) {
-    made_any = make_folder(folder) || made_any;
+    made_any = make_folder(folder, permissions) || made_any;
   }
   return made_any;
 }
 
 StoreFolder open_store(const Path& path, const OpenOptions& options) {
+  count_local_ranks();
   StoreFolder store{.layout = layout_at(path), .options = options};
   if (!find_store(store.layout, options.mode == Mode::Append)) {
     create(store);
@@ -134,7 +143,7 @@ StoreFolder open_store(const Path& path, const OpenOptions& options) {
     if (make_subfolders(store.layout)) {
       sync_folder(store.layout.root());
     }
-    const Update rolled_forward(store);
+    prepare_to_write(store);
   }
   return store;
 }

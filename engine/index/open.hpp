@@ -4,7 +4,7 @@
 
 namespace ckptdb::engine {
 
-/// Absolute, so that a store stays put when the process changes its folder. Refuses a URL.
+/// As local_path(), so that a store stays put when the process changes its folder.
 [[nodiscard]] Layout layout_at(const Path& path);
 
 /// Finds the store at `path`, however damaged, and reads none of it. Throws if there is none.

@@ -24,7 +24,7 @@ void restore_reserve(const Layout& layout) {
     std::vector<std::uint64_t> noise(kReserveBytes / sizeof(std::uint64_t));
     std::generate(noise.begin(), noise.end(), std::mt19937_64());
     remove_file(layout.reserve());
-    File::open(layout.reserve(), File::Access::Create).write(0, std::as_bytes(std::span(noise)));
+    create_file(layout.reserve(), layout.permissions()).write(0, std::as_bytes(std::span(noise)));
   } catch (const Error&) {
     return;
   }

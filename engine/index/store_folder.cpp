@@ -26,7 +26,7 @@ CatalogFile StoreFolder::open_catalog() const {
 }
 
 void StoreFolder::write_catalog(const Catalog& catalog) const {
-  write_file(layout.new_catalog(), {encode_catalog(catalog)});
+  write_file(layout.new_catalog(), {encode_catalog(catalog)}, layout.permissions());
   rename_over(layout.new_catalog(), layout.catalog());
   sync_folder(layout.root());
 }

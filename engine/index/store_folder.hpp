@@ -1,10 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "ckptdb/options.hpp"
 #include "format/catalog.hpp"
 #include "format/layout.hpp"
+#include "index/damage_record.hpp"
 
 namespace ckptdb::engine {
 
@@ -12,6 +14,7 @@ namespace ckptdb::engine {
 /// opened twice, shared by threads, or carried across a fork.
 struct StoreFolder {
   Layout layout;
+  std::shared_ptr<UnwrittenDamage> unwritten_damage = std::make_shared<UnwrittenDamage>();
   Uuid uuid{};
   OpenOptions options{};
 

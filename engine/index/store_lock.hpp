@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -12,15 +11,19 @@ namespace ckptdb::engine {
 /// Whether `error` says that the file system has no locks at all.
 [[nodiscard]] bool means_no_locks(const Error& error);
 
-/// Guards one short transaction on the index and the catalog. Each has a descriptor of its own, so
+/// Guards one short change to the index and the catalog. Each has a descriptor of its own, so
 /// threads exclude one another just as processes do.
 class StoreLock {
  public:
   /// Waits as the store's options say.
   [[nodiscard]] static StoreLock exclusive(const StoreFolder& store);
 
-  /// Nothing if the lock file is missing, locks do not work, or a writer is taking very long.
-  [[nodiscard]] static std::optional<StoreLock> try_shared(const StoreFolder& store);
+  /// Throws as that would if this user or this file system cannot take it, and takes nothing.
+  static void check_available(const StoreFolder& store);
+
+  /// Whether anyone has that lock now. It takes none, and needs no permission to write.
+  [[nodiscard]] static bool is_held(const StoreFolder& store);
+
   /// Not the store's lock, but a turn that one compaction or incoming copy has at a time. Saves and
   /// readers take no notice of it. It waits for as long as it takes.
   [[nodiscard]] static StoreLock for_rewriting(const StoreFolder& store);

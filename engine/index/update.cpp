@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/fail.hpp"
+#include "index/damage_record.hpp"
 #include "index/index_history.hpp"
 #include "index/reserve.hpp"
 #include "io/folder.hpp"
@@ -27,24 +29,14 @@ const StoreFolder& writable(const StoreFolder& store) {
   return store;
 }
 
-void rebuild_index(const StoreFolder& store, const FileHistory& history) {
-  const Layout& layout = store.layout;
-  const Hash catalog = store.open_catalog().fingerprint();
-  remove_file(layout.new_index());
-  LmdbTransaction::write(layout.new_index(), [&](LmdbTransaction& transaction) {
-    index_difference(transaction, FileHistory(store, {}), history, catalog);
-  });
-  rename_over(layout.new_index(), layout.index());
-}
-
 }  // namespace
 
 bool try_rebuild_index(const StoreFolder& store, const FileHistory& history) {
-  const auto rebuild = [&] { rebuild_index(store, history); };
+  const auto rebuild = [&] { IndexHistory::rebuild(store, history, store.open_catalog()); };
   if (attempt(rebuild)) {
     return true;
   }
-  // This makes room, but only as a second resort: a crash now would make verify report it lost.
+  // This makes room on a full disk.
   try_remove_file(store.layout.index());
   if (attempt(rebuild)) {
     return true;
@@ -56,17 +48,34 @@ bool try_rebuild_index(const StoreFolder& store, const FileHistory& history) {
 Update::Update(const StoreFolder& store)
     : store_(writable(store)),
       lock_(StoreLock::exclusive(store)),
-      index_is_current_(
-          try_query_index(store, [&](const History& index) { next_id_ = index.next_id(); })) {
-  store.open_catalog().check_writable();
-  if (!index_is_current_) {
+      index_(IndexHistory::open_if_current(store)) {
+  const CatalogFile catalog = store.open_catalog();
+  catalog.check_writable();
+  if (index_) {
+    next_id_ = index_->next_id();
+    if (index_->stamp().catalog_change_time != catalog.change_time()) {
+      refuse_later_manifests();
+    }
+  } else {
     roll_forward();
   }
   restore_reserve(store.layout);
 }
 
+/// New commits would count up to such a manifest, which would then pass for the latest.
+void Update::refuse_later_manifests() const {
+  for (const std::string& name : list_folder(store_.layout.snapshots())) {
+    if (const auto id = parse_manifest_name(name); id && id->snapshot >= next_id_) {
+      fail(ErrorCode::Corruption,
+           "{} has files of two histories, as when a backup is copied over a store: one ends "
+           "before snapshot {}, and the other has a snapshot {}; {}",
+           cite(store_.layout.root().native()), next_id_, id->snapshot, store_.advise_repair());
+    }
+  }
+}
+
 void Update::query(const HistoryQuery& query) {
-  if (!index_is_current_ || !try_query_index(store_, query)) {
+  if (!try_query(index_.get(), query)) {
     query(FileHistory(store_, roll_forward()));
   }
 }
@@ -82,24 +91,28 @@ void Update::publish(const Path& new_manifest, SnapshotInfo& info, bool moves_br
     throw;
   }
   ++next_id_;
-  write_index([&](LmdbTransaction& transaction, const Hash& catalog) {
-    index_commit(transaction, info, moves_branch, catalog);
+  write_index([&](const IndexHistory& index, const CatalogFile& catalog) {
+    index.record_commit(info, moves_branch, catalog);
   });
 }
 
 void Update::amend(const std::function<void(const FileHistory&, Catalog&)>& change) {
+  const std::set<Extent> noted = read_damage_notes(store_.layout);
   const FileHistory before(store_, read_catalog());
   Catalog changed = before.catalog();
   change(before, changed);
-  if (changed == before.catalog()) {
+  if (changed == before.catalog() && noted.empty()) {
     return;
   }
-  index_is_current_ = write_catalog_from_reserve(store_, changed) && index_is_current_;
+  if (!write_catalog_from_reserve(store_, changed)) {
+    index_ = nullptr;
+  }
   next_id_ = changed.next_id;
   const FileHistory after(store_, std::move(changed));
-  write_index([&](LmdbTransaction& transaction, const Hash& catalog) {
-    index_difference(transaction, before, after, catalog);
+  write_index([&](const IndexHistory& index, const CatalogFile& catalog) {
+    index.record_difference(before, after, catalog);
   });
+  remove_damage_notes(store_.layout, noted);
 }
 
 Catalog Update::roll_forward() {
@@ -108,17 +121,21 @@ Catalog Update::roll_forward() {
   sync_folder(store_.layout.root());
   const FileHistory files(store_, read_catalog());
   next_id_ = files.next_id();
-  index_is_current_ = try_rebuild_index(store_, files);
+  index_ = nullptr;
+  if (try_rebuild_index(store_, files)) {
+    attempt([&] { index_ = std::make_unique<IndexHistory>(store_.layout); });
+  }
   return files.catalog();
 }
 
-void Update::write_index(const std::function<void(LmdbTransaction&, const Hash&)>& change) {
-  index_is_current_ =
-      index_is_current_ && attempt([&] {
-        const Hash catalog = store_.open_catalog().fingerprint();
-        LmdbTransaction::write(store_.layout.index(),
-                               [&](LmdbTransaction& transaction) { change(transaction, catalog); });
-      });
+void Update::write_index(
+    const std::function<void(const IndexHistory&, const CatalogFile&)>& change) {
+  if (const auto behind = std::move(index_)) {
+    attempt([&] {
+      change(*behind, store_.open_catalog());
+      index_ = std::make_unique<IndexHistory>(store_.layout);
+    });
+  }
 }
 
 }  // namespace ckptdb::engine

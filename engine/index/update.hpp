@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "index/file_history.hpp"
-#include "index/lmdb.hpp"
+#include "index/index_history.hpp"
 #include "index/lookup.hpp"
 #include "index/store_lock.hpp"
 
@@ -19,6 +19,7 @@ bool try_rebuild_index(const StoreFolder& store, const FileHistory& history);
 /// and everyone sees that the index is behind.
 class Update {
  public:
+  /// Throws Corruption if the folder has files of two histories.
   explicit Update(const StoreFolder& store);
 
   /// As query_history().
@@ -31,17 +32,19 @@ class Update {
   void publish(const Path& new_manifest, SnapshotInfo& info, bool moves_branch = true);
 
   /// Lets `change` edit the catalog, and replaces it durably if it did, even on a full disk.
+  /// Notes of damage move into it.
   void amend(const std::function<void(const FileHistory& before, Catalog& after)>& change);
 
  private:
   /// Returns the history that the files tell.
   Catalog roll_forward();
-  void write_index(const std::function<void(LmdbTransaction&, const Hash& catalog)>& change);
+  void refuse_later_manifests() const;
+  void write_index(const std::function<void(const IndexHistory&, const CatalogFile&)>& change);
 
   const StoreFolder& store_;
   StoreLock lock_;
+  std::unique_ptr<IndexHistory> index_;  ///< Null unless it is current.
   SnapshotId next_id_ = 0;
-  bool index_is_current_ = false;
 };
 
 }  // namespace ckptdb::engine

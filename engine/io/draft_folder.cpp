@@ -60,8 +60,9 @@ std::optional<UninheritedFile> try_create_lock(const Path& holder) {
 
 }  // namespace
 
-DraftFolder::DraftFolder(Path destination) : destination_(std::move(destination)), lock_(create()) {
-  make_folder(path());
+DraftFolder::DraftFolder(Path destination, const Permissions& permissions)
+    : destination_(std::move(destination)), lock_(create(permissions)) {
+  make_folder(path(), permissions);
 }
 
 DraftFolder::~DraftFolder() {
@@ -75,7 +76,7 @@ DraftFolder::~DraftFolder() {
 
 Path DraftFolder::path() const { return holder_ / kDraftName; }
 
-UninheritedFile DraftFolder::create() {
+UninheritedFile DraftFolder::create(const Permissions& permissions) {
   const Path parent = destination_.parent_path();
   std::error_code ignored;
   for (const std::string& name : list_folder(parent)) {
@@ -85,8 +86,9 @@ UninheritedFile DraftFolder::create() {
   }
   while (true) {
     holder_ = parent / fmt::format("{}{:016x}", kHolderPrefix, random_number());
-    make_folder(holder_);
+    make_folder(holder_, permissions);
     if (auto lock = try_create_lock(holder_)) {
+      permissions.give_to(**lock);
       return std::move(*lock);
     }
   }

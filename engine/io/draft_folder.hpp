@@ -1,6 +1,7 @@
 #pragma once
 
 #include "io/fork.hpp"
+#include "io/permissions.hpp"
 
 namespace ckptdb::engine {
 
@@ -9,7 +10,7 @@ namespace ckptdb::engine {
 class DraftFolder {
  public:
   /// The parent of `destination` must exist.
-  explicit DraftFolder(Path destination);
+  DraftFolder(Path destination, const Permissions& permissions);
   DraftFolder(const DraftFolder&) = delete;
   DraftFolder& operator=(const DraftFolder&) = delete;
   /// Removes the draft, or after publish() what it has replaced.
@@ -23,7 +24,7 @@ class DraftFolder {
   void publish() const;
 
  private:
-  [[nodiscard]] UninheritedFile create();
+  [[nodiscard]] UninheritedFile create(const Permissions& permissions);
 
   Path destination_;
   Path holder_;  ///< Has the lock file, and the draft beside it.

@@ -3,21 +3,26 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
+#include "io/buffer.hpp"
 #include "io/kernel.hpp"
+#include "io/look_up.hpp"
 #include "io/retry.hpp"
 
 namespace ckptdb::engine {
 namespace {
 
+constexpr std::uint64_t kDiskBlock = 4 * kKiB;
+
 int open_descriptor(const Path& path, File::Access access) {
   const int flags = access == File::Access::Read     ? O_RDONLY
                     : access == File::Access::Update ? O_RDWR
                                                      : O_RDWR | O_CREAT | O_EXCL;
-  return uninterrupted([&] { return kernel().open(path.c_str(), flags); });
+  return look_up(path, [&] { return kernel().open(path.c_str(), flags); });
 }
 
 [[noreturn]] void fail_to_open(const Path& path, File::Access access) {
@@ -73,11 +78,14 @@ std::optional<File> File::try_open(Path path, Access access) {
 }
 
 File::File(File&& other) noexcept
-    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      reads_(other.reads_) {}
 
 File& File::operator=(File&& other) noexcept {
   std::swap(path_, other.path_);
   std::swap(descriptor_, other.descriptor_);
+  std::swap(reads_, other.reads_);
   return *this;
 }
 
@@ -94,20 +102,59 @@ std::uint64_t File::size() const { return static_cast<std::uint64_t>(status_of(*
 
 std::uint64_t File::link_count() const { return status_of(*this).st_nlink; }
 
+std::uint64_t File::change_time() const {
+  const timespec time = status_of(*this).st_ctim;
+  return static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000U +
+         static_cast<std::uint64_t>(time.tv_nsec);
+}
+
 bool File::still_has_its_name() const {
   const struct stat opened = status_of(*this);
   struct stat named {};
-  return ::stat(path_.c_str(), &named) == 0 && named.st_dev == opened.st_dev &&
-         named.st_ino == opened.st_ino;
+  return look_up(path_, [&] { return kernel().examine(path_.c_str(), named); }) == 0 &&
+         named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
+Path File::present_path() const {
+  std::error_code error;
+  Path found = std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", descriptor_), error);
+  return error ? path_ : found;
+}
+
+void File::read_from_the_disk() {
+  reads_ = ::fcntl(descriptor_, F_SETFL, O_DIRECT) == 0 ? Reads::Direct : Reads::AfterEviction;
 }
 
 std::size_t File::read_up_to(std::uint64_t offset, std::span<std::byte> out) const {
+  if (reads_ == Reads::Cached) {
+    return read_as_given(offset, out);
+  }
+  const std::uint64_t lead = offset % kDiskBlock;
+  Buffer buffer;
+  const auto blocks = buffer.take(round_up(lead + out.size(), kDiskBlock));
+  if (reads_ == Reads::AfterEviction) {
+    ::posix_fadvise(descriptor_, static_cast<off_t>(offset - lead),
+                    static_cast<off_t>(blocks.size()), POSIX_FADV_DONTNEED);
+  }
+  const std::size_t end = std::clamp(read_as_given(offset - lead, blocks), lead, lead + out.size());
+  std::ranges::copy(blocks.subspan(lead, end - lead), out.begin());
+  return end - lead;
+}
+
+std::size_t File::read_as_given(std::uint64_t offset, std::span<std::byte> out) const {
   std::size_t done = 0;
   while (done < out.size()) {
     const ssize_t count = uninterrupted([&] {
       return kernel().read(descriptor_, out.data() + done, out.size() - done,
                            static_cast<off_t>(offset + done));
     });
+    // A direct read must start on a block, which one after the file's last byte does not. Some
+    // disks have larger blocks, and some file systems refuse only now.
+    if (count < 0 && errno == EINVAL && reads_ == Reads::Direct &&
+        ::fcntl(descriptor_, F_SETFL, 0) == 0) {
+      reads_ = Reads::AfterEviction;
+      continue;
+    }
     if (count < 0) {
       throw Error("read", path_, errno);
     }

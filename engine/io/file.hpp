@@ -42,8 +42,19 @@ class File {
   /// How many names it has, in any folder.
   [[nodiscard]] std::uint64_t link_count() const;
 
+  /// When it was last written, renamed or given other permissions, in nanoseconds. Unlike the time
+  /// of modification, no tool can set it.
+  [[nodiscard]] std::uint64_t change_time() const;
+
   /// Whether path() still leads to this file.
   [[nodiscard]] bool still_has_its_name() const;
+
+  /// Where it is now, even if a folder above it has been moved.
+  [[nodiscard]] Path present_path() const;
+
+  /// From now on reads show what the disk holds, and not the page cache. Only one thread may then
+  /// use the file.
+  void read_from_the_disk();
 
   /// Fills `out`, or as much of it as the file has, and returns how much that was.
   [[nodiscard]] std::size_t read_up_to(std::uint64_t offset, std::span<std::byte> out) const;
@@ -77,10 +88,15 @@ class File {
   void close() noexcept;
 
  private:
+  enum class Reads : std::uint8_t { Cached, Direct, AfterEviction };
+
   File(Path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+
+  [[nodiscard]] std::size_t read_as_given(std::uint64_t offset, std::span<std::byte> out) const;
 
   Path path_;
   int descriptor_;
+  mutable Reads reads_ = Reads::Cached;
 };
 
 }  // namespace ckptdb::engine

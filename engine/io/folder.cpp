@@ -1,7 +1,5 @@
 #include "io/folder.hpp"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <system_error>
@@ -9,6 +7,7 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "io/kernel.hpp"
+#include "io/look_up.hpp"
 #include "io/retry.hpp"
 
 namespace ckptdb::engine {
@@ -21,18 +20,15 @@ int rename_with(const Path& from, const Path& to, unsigned flags) {
 }  // namespace
 
 std::optional<std::uint64_t> size_if_present(const Path& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) == 0) {
-    return static_cast<std::uint64_t>(status.st_size);
-  }
-  if (errno != ENOENT) {
-    throw Error("examine", path, errno);
-  }
-  return std::nullopt;
+  const auto status = status_if_present(path);
+  return status ? std::optional(static_cast<std::uint64_t>(status->st_size)) : std::nullopt;
 }
 
 std::vector<std::string> list_folder(const Path& folder) {
   std::vector<std::string> names;
+  if (!status_if_present(folder)) {
+    return names;
+  }
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
@@ -52,20 +48,30 @@ File open_listed_file(const Path& path) {
   return std::move(*file);
 }
 
-bool make_folder(const Path& folder) {
+File create_file(const Path& path, const Permissions& permissions) {
+  File file = File::open(path, File::Access::Create);
+  permissions.give_to(file);
+  return file;
+}
+
+bool make_folder(const Path& folder, const Permissions& permissions) {
   if (size_if_present(folder)) {
     return false;
   }
-  if (uninterrupted([&] { return kernel().make_folder(folder.c_str()); }) != 0 && errno != EEXIST) {
-    throw Error("create", folder, errno);
+  if (uninterrupted([&] { return kernel().make_folder(folder.c_str()); }) != 0) {
+    if (errno != EEXIST) {
+      throw Error("create", folder, errno);
+    }
+  } else if (const auto made = File::try_open(folder, File::Access::Read)) {
+    permissions.give_to(*made);
   }
   return true;
 }
 
-void make_folders(const Path& folder) {
+void make_folders(const Path& folder, const Permissions& permissions) {
   if (!size_if_present(folder)) {
-    make_folders(folder.parent_path());
-    make_folder(folder);
+    make_folders(folder.parent_path(), permissions);
+    make_folder(folder, permissions);
     sync_folder(folder.parent_path());
   }
 }
@@ -79,9 +85,10 @@ void sync_folder(const Path& folder) {
   }
 }
 
-void write_file(const Path& path, std::initializer_list<std::span<const std::byte>> parts) {
+void write_file(const Path& path, std::initializer_list<std::span<const std::byte>> parts,
+                const Permissions& permissions) {
   remove_file(path);
-  const File file = File::open(path, File::Access::Create);
+  const File file = create_file(path, permissions);
   std::uint64_t offset = 0;
   for (const auto part : parts) {
     file.write(offset, part);
@@ -90,8 +97,9 @@ void write_file(const Path& path, std::initializer_list<std::span<const std::byt
   file.sync();
 }
 
-void write_checked_file(const Path& path, std::initializer_list<std::span<const std::byte>> parts) {
-  write_file(path, parts);
+void write_checked_file(const Path& path, std::initializer_list<std::span<const std::byte>> parts,
+                        const Permissions& permissions) {
+  write_file(path, parts, permissions);
   const File file = File::open(path, File::Access::Read);
   std::uint64_t offset = 0;
   for (const auto part : parts) {
@@ -132,8 +140,9 @@ bool try_exchange(const Path& first, const Path& second) {
   return false;
 }
 
-void link_or_copy(const File& file, const Path& to) {
-  if (uninterrupted([&] { return kernel().link(file.path().c_str(), to.c_str()); }) == 0) {
+void link_or_copy(const File& file, const Path& to, const Permissions& permissions) {
+  const Path from = file.still_has_its_name() ? file.path() : file.present_path();
+  if (uninterrupted([&] { return kernel().link(from.c_str(), to.c_str()); }) == 0) {
     return;
   }
   // File systems refuse links with many errors. One that also stops a copy is reported by the copy.
@@ -141,7 +150,7 @@ void link_or_copy(const File& file, const Path& to) {
     throw Error("link", file.path(), errno);
   }
   constexpr std::uint64_t kPieceBytes = 4 * kMiB;
-  const File copy = File::open(to, File::Access::Create);
+  const File copy = create_file(to, permissions);
   for (std::uint64_t offset = 0, size = file.size(); offset < size; offset += kPieceBytes) {
     copy.write(offset, file.read_bytes(offset, std::min(kPieceBytes, size - offset)));
   }

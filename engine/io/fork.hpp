@@ -22,6 +22,7 @@ class UninheritedFile {
   /// False in a child.
   [[nodiscard]] bool is_open() const { return file_->descriptor() >= 0; }
 
+  const File& operator*() const { return *file_; }
   const File* operator->() const { return file_.get(); }
 
  private:

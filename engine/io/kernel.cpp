@@ -21,6 +21,8 @@ int Kernel::open(const char* path, int flags) { return ::open(path, flags | O_CL
 
 int Kernel::close(int descriptor) { return ::close(descriptor); }
 
+int Kernel::examine(const char* path, struct stat& status) { return ::stat(path, &status); }
+
 ssize_t Kernel::read(int descriptor, void* data, std::size_t size, off_t offset) {
   return ::pread(descriptor, data, size, offset);
 }

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include <cstddef>
 
 namespace ckptdb::engine {
 
-/// The seam between the engine and the file system: every call that reads, changes, syncs or locks
-/// a file of the store, but for LMDB's. Each is one system call, and returns -1 with errno set, so
-/// a test that overrides it can fail a call, cut it short, or forget what was not synced.
+/// The seam between the engine and the file system: every call that looks up, reads, changes, syncs
+/// or locks a file of the store. Each is one system call, and returns -1 with errno set, so a test
+/// that overrides it can fail a call, cut it short, or forget what was not synced.
 class Kernel {
  public:
   Kernel() = default;
@@ -19,6 +20,7 @@ class Kernel {
 
   virtual int open(const char* path, int flags);
   virtual int close(int descriptor);
+  virtual int examine(const char* path, struct stat& status);
   virtual ssize_t read(int descriptor, void* data, std::size_t size, off_t offset);
   virtual ssize_t write(int descriptor, const void* data, std::size_t size, off_t offset);
   virtual int sync_file(int descriptor);

@@ -42,10 +42,6 @@ std::byte* map_zeros(std::byte* address, std::uint64_t size) {
 
 std::uint64_t system_page_size() { return static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE)); }
 
-std::uint64_t physical_memory() {
-  return static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * system_page_size();
-}
-
 void prefer_huge_pages(std::span<std::byte> memory) {
   constexpr std::uint64_t kHugePage = 2 * kMiB;
   void* start = memory.data();

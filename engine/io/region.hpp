@@ -9,7 +9,6 @@
 namespace ckptdb::engine {
 
 [[nodiscard]] std::uint64_t system_page_size();
-[[nodiscard]] std::uint64_t physical_memory();
 
 /// Asks for huge pages under memory that is about to be filled for the first time, which makes
 /// that several times faster. A hint, which cannot fail.

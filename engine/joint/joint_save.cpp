@@ -104,11 +104,12 @@ JointSave::JointSave(StoreFolder store, SaveOptions options)
   Ticket ticket{.store = store_.uuid,
                 .lease = lease_.id(),
                 .encoding = options_.encoding,
-                .full = options_.full};
+                .full = options_.full,
+                .scrub_turn = parent_.scrub_turn};
   if (parent_.snapshot && !options_.full) {
     ticket.parent =
         parse_manifest_name(parent_.snapshot->manifest().file().path().filename().native());
-    ticket.lost = Base::lost_segments(*parent_.snapshot);
+    ticket.lost = Base::lost_segments(*parent_.snapshot, {parent_.scrub_turn, 1});
   }
   ticket_ = ticket.encode();
 }

@@ -41,6 +41,7 @@ Bytes Ticket::encode() const {
   out.list(lost, [&](const SegmentId& segment) { out.fixed(segment); });
   out.varint(static_cast<std::uint64_t>(encoding));
   out.varint(full ? 1 : 0);
+  out.varint(scrub_turn);
   return sealed(out.bytes());
 }
 
@@ -54,6 +55,7 @@ Ticket Ticket::decode(ByteView bytes) {
     ticket.encoding =
         static_cast<Encoding>(in.varint_up_to(static_cast<std::uint64_t>(Encoding::Packed)));
     ticket.full = in.flag();
+    ticket.scrub_turn = in.varint();
     return ticket;
   });
 }

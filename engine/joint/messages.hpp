@@ -21,6 +21,7 @@ struct Ticket {
   std::set<SegmentId> lost{};          ///< Of the parent's.
   Encoding encoding = Encoding::Auto;
   bool full = false;
+  std::uint64_t scrub_turn = 0;
 
   [[nodiscard]] Bytes encode() const;
   [[nodiscard]] static Ticket decode(ByteView bytes);

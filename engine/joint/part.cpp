@@ -54,7 +54,8 @@ Bytes write_part(const StoreFolder& store, ByteView encoded_ticket,
   Lease lease(store.layout, ticket.lease);
   const auto parent = open_parent(store, ticket);
   const Base base = parent ? Base(*parent, ticket.encoding, ticket.lost) : Base(ticket.encoding);
-  receipt.written = write_boxes(boxes, lease, {store, base, !ticket.full, progress});
+  receipt.written =
+      write_boxes(boxes, lease, {store, base, !ticket.full, progress, {ticket.scrub_turn, 1}});
   lease.keep_segments();
   return receipt.encode();
 }

@@ -149,7 +149,7 @@ void collect(const StoreFolder& store, bool is_thorough) {
 
 void request_clean_up(const Layout& layout) {
   try {
-    (void)File::try_open(layout.clean_up_request(random_number()), File::Access::Create);
+    create_file(layout.clean_up_request(random_number()), layout.permissions());
   } catch (const Error& error) {
     if (!means_disk_is_full(error)) {
       throw;

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
+#include "index/damage_record.hpp"
 #include "index/open.hpp"
 #include "index/update.hpp"
 #include "io/draft_folder.hpp"
@@ -35,7 +36,8 @@ void check_replaceable(const Path& folder, const StoreFolder& source) {
   }
 }
 
-Catalog catalog_of(const PinnedSnapshot& snapshot, const SegmentUses& segments) {
+Catalog catalog_of(const PinnedSnapshot& snapshot, const SegmentUses& segments,
+                   const std::set<Extent>& damaged) {
   const SnapshotInfo& info = snapshot.info();
   Catalog catalog{.store = snapshot.manifest().store(), .next_id = info.id + 1};
   catalog.snapshots[info.id] = {};
@@ -46,7 +48,7 @@ Catalog catalog_of(const PinnedSnapshot& snapshot, const SegmentUses& segments) 
     catalog.refs[tag] = {RefKind::Tag, info.id};
   }
   catalog.refs[std::string(kMainBranch)] = {RefKind::Branch, info.id};
-  for (const Extent& extent : snapshot.store().open_catalog().read_damaged()) {
+  for (const Extent& extent : damaged) {
     if (segments.contains(extent.segment)) {
       catalog.damaged.insert(extent);
     }
@@ -59,11 +61,12 @@ bool is_used_by_the_store(const Layout& layout, const Path& name) {
   return std::ranges::count(
              std::array{layout.catalog(), layout.new_catalog(), layout.index(), layout.new_index(),
                         layout.lock(), layout.reserve(), layout.snapshots(), layout.segments(),
-                        layout.leases(), layout.incoming()},
+                        layout.leases(), layout.incoming(), layout.damage_notes()},
              path) > 0;
 }
 
-void write_attachments(const PinnedSnapshot& snapshot, const Layout& layout) {
+void write_attachments(const PinnedSnapshot& snapshot, const Layout& layout,
+                       const Permissions& permissions) {
   std::set<Path> folders;
   for (const TensorRecord* record : snapshot.manifest().attachments().all()) {
     const std::string& name = record->info.name;
@@ -74,8 +77,8 @@ void write_attachments(const PinnedSnapshot& snapshot, const Layout& layout) {
       continue;
     }
     const Path path = layout.root() / name;
-    make_folders(*folders.insert(path.parent_path()).first);
-    const File file = File::open(path, File::Access::Create);
+    make_folders(*folders.insert(path.parent_path()).first, permissions);
+    const File file = create_file(path, permissions);
     std::uint64_t offset = 0;
     stream_tensor(snapshot, snapshot.attachment(name), [&](ByteView piece) {
       file.write(offset, piece);
@@ -89,30 +92,33 @@ void write_attachments(const PinnedSnapshot& snapshot, const Layout& layout) {
 }  // namespace
 
 void link_snapshot(const PinnedSnapshot& snapshot, const Path& folder) {
-  const StoreFolder& source = snapshot.store();
+  const StoreFolder source = snapshot.located_store();
+  const Permissions permissions = source.layout.permissions();
   const Path destination = layout_at(folder).root();
   check_replaceable(destination, source);
   make_folders(destination.parent_path());
-  const DraftFolder draft(destination);
+  const DraftFolder draft(destination, permissions);
   const StoreFolder linked{.layout = Layout(draft.path()),
                            .uuid = snapshot.manifest().store(),
                            .options = {.mode = Mode::Append}};
+  const SegmentUses segments = snapshot.manifest().read_segments();
+  const Catalog catalog = catalog_of(snapshot, segments, read_recorded_damage(source));
+  // First, since the other files take their permissions from it. Nobody sees the draft yet.
+  write_file(linked.layout.catalog(), {encode_catalog(catalog)}, permissions);
   make_subfolders(linked.layout);
 
-  const SegmentUses segments = snapshot.manifest().read_segments();
   for (const auto& [id, use] : segments) {
-    link_or_copy(open_listed_file(source.layout.segment(id)), linked.layout.segment(id));
+    link_or_copy(open_listed_file(source.layout.segment(id)), linked.layout.segment(id),
+                 permissions);
   }
-  link_or_copy(snapshot.manifest().file(), linked.layout.manifest({snapshot.info().id, 0}));
+  link_or_copy(snapshot.manifest().file(), linked.layout.manifest({snapshot.info().id, 0}),
+               permissions);
   sync_folder(linked.layout.segments());
   sync_folder(linked.layout.snapshots());
-  write_attachments(snapshot, linked.layout);
-  {
-    const auto lock = StoreLock::exclusive(linked);
-    const Catalog catalog = catalog_of(snapshot, segments);
-    linked.write_catalog(catalog);
-    try_rebuild_index(linked, FileHistory(linked, catalog));
-  }
+  write_attachments(snapshot, linked.layout, permissions);
+  create_file(linked.layout.lock(), permissions);
+  try_rebuild_index(linked, FileHistory(linked, catalog));
+  sync_folder(linked.layout.root());
   draft.publish();
 }
 

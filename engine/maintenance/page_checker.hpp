@@ -10,12 +10,12 @@
 
 #include "core/recent.hpp"
 #include "index/store_folder.hpp"
-#include "read/page_reader.hpp"
+#include "read/disk_checker.hpp"
 
 namespace ckptdb::engine {
 
-/// Runs `work`, and returns what was wrong if it met damage or an unreadable sector.
-[[nodiscard]] std::optional<Error> damage_in(const std::function<void()>& work);
+/// Equal for two tables that list the same stored pages.
+[[nodiscard]] Hash identity_of(const TableOf& table);
 
 /// Checks the pages of one snapshot after another, on all cores. It remembers what was sound, so
 /// that what snapshots share is read once.
@@ -25,7 +25,9 @@ class PageChecker {
   using Findings = std::map<const TensorRecord*, Error>;
 
   /// It remembers this many pages, and as many tables. Past that, some are read more than once.
-  explicit PageChecker(std::size_t memory) : sound_tables_(memory), sound_pages_(memory) {}
+  /// Pages that have `recorded` damage are also read past the page cache.
+  explicit PageChecker(std::size_t memory, std::set<Extent> recorded = {})
+      : sound_tables_(memory), sound_pages_(memory), recorded_(std::move(recorded)) {}
 
   /// The caller keeps the tables' segments from being removed.
   [[nodiscard]] Findings check(const StoreFolder& store, std::span<const TableOf> tables,
@@ -37,14 +39,16 @@ class PageChecker {
  private:
   using Sound = Recent<Hash, Hash::Hasher>;
 
-  std::optional<Error> check_table(PageReader& reader, const TableOf& table);
-  std::optional<Error> check_page(PageReader& reader, const Page& page, std::uint64_t size);
+  std::optional<Error> check_table(PageReader& reader, DiskChecker& disk, const TableOf& table);
+  std::optional<Error> check_page(PageReader& reader, DiskChecker& disk, const Page& page,
+                                  std::uint64_t size);
   bool is_among(const Sound& sound, const Hash& key);
   void remember(Sound& sound, const Hash& key);
 
   std::mutex mutex_;
   Sound sound_tables_;
   Sound sound_pages_;
+  std::set<Extent> recorded_;
   std::set<Extent> damaged_;
 };
 

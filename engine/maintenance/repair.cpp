@@ -1,5 +1,7 @@
 #include "maintenance/repair.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -12,6 +14,7 @@
 #include "index/update.hpp"
 #include "io/folder.hpp"
 #include "io/random.hpp"
+#include "maintenance/verify.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -20,17 +23,21 @@ using Generations = std::set<std::uint64_t, std::greater<>>;
 
 class Repairer {
  public:
-  explicit Repairer(StoreFolder& store) : store_(store), layout_(store.layout) {}
+  Repairer(StoreFolder& store, const RepairOptions& options)
+      : store_(store), layout_(store.layout), options_(options) {}
 
-  std::vector<std::string> run() {
+  /// The caller holds the lock.
+  void mend() {
     const bool is_sound = succeeds_undamaged([&] {
       const CatalogFile file = store_.open_catalog();
       file.check_writable();
       catalog_ = file.read();
+      learn_from_index(file);
     });
     if (!is_sound) {
       set_catalog_aside();
     }
+    const std::string_view index_was = state_of_index();
     list_manifests();
     follow_compaction();
     adopt_unlisted();
@@ -47,21 +54,70 @@ class Repairer {
       notes_.emplace_back(
           "no new index could be written; the store works without, and the next writer tries "
           "again");
+    } else if (!index_was.empty()) {
+      changes_.push_back(fmt::format("rebuilt the index, which was {}", index_was));
     }
+  }
+
+  /// Tells of the changes, and returns what is lost or still wrong. It needs no lock.
+  std::vector<std::string> report() {
+    if (options_.on_change) {
+      std::ranges::for_each(changes_, options_.on_change);
+    }
+    const VerifyReport left = verify(store_, {.progress = options_.progress}, unreadable_);
+    for (const DamagedTensor& tensor : left.damaged) {
+      notes_.push_back(fmt::format(
+          "{} is still damaged in snapshot{} {}, which repair cannot mend; save it again, or go "
+          "back to another snapshot",
+          cite(tensor.name), tensor.snapshots.size() == 1 ? "" : "s",
+          fmt::join(tensor.snapshots, ", ")));
+    }
+    notes_.insert(notes_.end(), left.problems.begin(), left.problems.end());
     return std::move(notes_);
   }
 
  private:
+  /// Only the index knows where the log of this catalog ended.
+  void learn_from_index(const CatalogFile& catalog) {
+    try {
+      if (const IndexStamp stamp = IndexHistory(layout_).stamp();
+          stamp.catalog == catalog.fingerprint()) {
+        end_of_log_ = stamp.next_id;
+        was_copied_ = stamp.catalog_change_time != catalog.change_time();
+      }
+    } catch (const IndexUnusable&) {
+      return;
+    }
+  }
+
+  /// Empty if nothing was wrong with it.
+  [[nodiscard]] std::string_view state_of_index() const {
+    if (!size_if_present(layout_.index())) {
+      return "missing";
+    }
+    try {
+      bool is_current = false;
+      (void)damage_in([&] {
+        check_index(store_);
+        is_current = IndexHistory::open_if_current(store_) != nullptr;
+      });
+      return is_current ? "" : "out of date";
+    } catch (const IndexUnusable&) {
+      return "damaged";
+    }
+  }
+
   void set_catalog_aside() {
     std::string note = "the catalog was missing";
     if (size_if_present(layout_.catalog())) {
       const Path aside = layout_.damaged_catalog(random_number());
       const File damaged = File::open(layout_.catalog(), File::Access::Read);
-      File::open(aside, File::Access::Create).write(0, damaged.read_bytes(0, damaged.size()));
+      create_file(aside, layout_.permissions()).write(0, damaged.read_bytes(0, damaged.size()));
       note = "the catalog was damaged, and is kept as " + cite(aside.filename().native());
     }
     notes_.push_back(note + "; refs are now as saves set them, and other changes to refs, " +
-                     "annotations and the record of damaged pages are lost, so verify next");
+                     "annotations and the record of exchanges with buckets are lost");
+    changes_.emplace_back("rebuilt the catalog from the manifests");
   }
 
   void list_manifests() {
@@ -98,6 +154,7 @@ class Repairer {
       if (generations_.contains(id) && !generations_.at(id).contains(entry.generation)) {
         entry.generation = best_generation(id);
         entry.compacted_form = 0;
+        changes_.push_back(fmt::format("listed the compacted manifest of snapshot {}", id));
       }
     }
   }
@@ -108,15 +165,39 @@ class Repairer {
     for (auto found = generations_.lower_bound(catalog_.next_id); found != generations_.end();
          ++found) {
       const SnapshotId snapshot = found->first;
-      // A gap is a lost manifest, unless it is so wide that the file after it is likely a stray.
-      constexpr SnapshotId kMostLostInARow = 100'000;
-      while (has_log && catalog_.next_id < snapshot &&
-             snapshot - catalog_.next_id <= kMostLostInARow) {
-        adopt({catalog_.next_id, 0});
+      if (was_copied_ && snapshot > std::max(catalog_.next_id, end_of_log_)) {
+        adopt_lost_before(end_of_log_);
+        adopt_other_history(snapshot);
+        break;
+      }
+      if (has_log) {
+        adopt_lost_before(snapshot);
       }
       adopt({snapshot, best_generation(snapshot)});
     }
+    adopt_lost_before(end_of_log_);
     catalog_.next_id = std::max(catalog_.next_id, end_);
+  }
+
+  /// A gap is lost manifests, unless it is so wide that the file after it is likely a stray.
+  void adopt_lost_before(SnapshotId end) {
+    constexpr SnapshotId kMostLostInARow = 100'000;
+    while (catalog_.next_id < end && end - catalog_.next_id <= kMostLostInARow) {
+      adopt({catalog_.next_id, 0});
+    }
+  }
+
+  /// A backup has been copied over a store that had gone on. The backup keeps the refs.
+  void adopt_other_history(SnapshotId first) {
+    const Refs refs = catalog_.refs;
+    for (auto found = generations_.find(first); found != generations_.end(); ++found) {
+      adopt({found->first, best_generation(found->first)});
+    }
+    catalog_.refs = refs;
+    changes_.push_back(fmt::format(
+        "joined two histories: the refs stay as the backup has them, and the later snapshots, from "
+        "{} to {}, are listed with no ref",
+        first, catalog_.next_id - 1));
   }
 
   void adopt(ManifestId id) {
@@ -144,6 +225,7 @@ class Repairer {
         last_saved_on[entry.info.branch] = id;
         continue;
       }
+      unreadable_.insert(id);
       notes_.push_back(
           fmt::format("the manifest of snapshot {} cannot be read; restore {} and repair again, or "
                       "delete the snapshot",
@@ -160,19 +242,29 @@ class Repairer {
 
   StoreFolder& store_;
   const Layout& layout_;
+  const RepairOptions& options_;
   Catalog catalog_;
   std::map<SnapshotId, Generations> generations_;
-  SnapshotId end_ = 0;  ///< Past every id that the catalog or a dead manifest has used.
+  SnapshotId end_ = 0;         ///< Past every id that the catalog or a dead manifest has used.
+  SnapshotId end_of_log_ = 0;  ///< As the index had it, or 0.
+  bool was_copied_ = false;
+  std::set<SnapshotId> unreadable_;
+  std::vector<std::string> changes_;
   std::vector<std::string> notes_;
 };
 
 }  // namespace
 
-std::vector<std::string> repair(const Path& path, OpenOptions options) {
-  StoreFolder store = locate_store(path, std::move(options));
-  const auto lock = StoreLock::exclusive(store);
-  make_subfolders(store.layout);  // Writing the catalog syncs their names.
-  return Repairer(store).run();
+std::vector<std::string> repair(const Path& path, OpenOptions open, const RepairOptions& options) {
+  open.mode = Mode::Append;
+  StoreFolder store = locate_store(path, std::move(open));
+  Repairer repairer(store, options);
+  {
+    const auto lock = StoreLock::exclusive(store);
+    make_subfolders(store.layout);  // Writing the catalog syncs their names.
+    repairer.mend();
+  }
+  return repairer.report();
 }
 
 }  // namespace ckptdb::engine

@@ -62,6 +62,27 @@ void apply_rules(const Line& line, const PruneOptions& options, const IsDamaged&
   }
 }
 
+Retention divide(const Line& line, const std::set<SnapshotId>& kept, const IsDamaged& is_damaged) {
+  Retention retention;
+  std::vector<SnapshotId> staying;
+  for (const SnapshotInfo& info : line) {
+    (kept.contains(info.id) ? staying : retention.removed).push_back(info.id);
+  }
+  // A branch of which nothing stays has been given up.
+  if (retention.removed.empty() || staying.empty()) {
+    return retention;
+  }
+  for (const auto* ids : {&staying, &retention.removed}) {
+    if (const auto sound = std::find_if_not(ids->rbegin(), ids->rend(), is_damaged);
+        sound != ids->rend()) {
+      retention.relied_on = *sound;
+      std::erase(retention.removed, *retention.relied_on);
+      break;
+    }
+  }
+  return retention;
+}
+
 }  // namespace
 
 void check_rules(const PruneOptions& options) {
@@ -73,8 +94,8 @@ void check_rules(const PruneOptions& options) {
   }
 }
 
-std::vector<SnapshotId> unretained(const History& history, const PruneOptions& options,
-                                   const IsDamaged& is_damaged) {
+std::vector<Retention> apply_retention(const History& history, const PruneOptions& options,
+                                       const IsDamaged& is_damaged) {
   std::map<std::string, Line> lines;
   bool has_metric = false;
   for (SnapshotInfo& info : history.described(options.branch)) {
@@ -87,22 +108,19 @@ std::vector<SnapshotId> unretained(const History& history, const PruneOptions& o
       kept.insert(target.snapshot);
     }
   }
-  std::vector<SnapshotId> removed;
+  std::vector<Retention> retentions;
+  bool removes_any = false;
   for (const auto& line : lines) {
     apply_rules(line.second, options, is_damaged, kept);
-    for (const SnapshotInfo& info : line.second) {
-      if (!kept.contains(info.id)) {
-        removed.push_back(info.id);
-      }
-    }
+    removes_any = !retentions.emplace_back(divide(line.second, kept, is_damaged)).removed.empty() ||
+                  removes_any;
   }
   // Most likely a slip of the hand, which would cost the very snapshots that it meant to keep.
-  if (options.keep_best && !has_metric && !removed.empty()) {
+  if (options.keep_best && !has_metric && removes_any) {
     fail(ErrorCode::NotFound, "no snapshot has a number named {} to be ranked by",
          cite(options.keep_best->property));
   }
-  std::ranges::sort(removed);
-  return removed;
+  return retentions;
 }
 
 }  // namespace ckptdb::engine

@@ -188,7 +188,7 @@ class UsageCounter {
   const StoreFolder& store_;
   const UsageOptions& options_;
   Meter meter_{options_.progress};
-  SegmentFiles files_{store_.layout, SegmentFiles::Pattern::Scattered};
+  SegmentFiles files_{store_, SegmentFiles::Pattern::Scattered};
   PageReader reader_{files_};
   FileNeeds needs_;
   ExtentSet live_;

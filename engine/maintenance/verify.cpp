@@ -14,22 +14,10 @@
 namespace ckptdb::engine {
 namespace {
 
-/// An index that is merely behind is no damage: a crash leaves one, and the next writer mends it.
-void compare_index(const StoreFolder& store, const LmdbTransaction& transaction) {
-  const IndexHistory index(transaction);
-  const Refs refs = index.refs();
-  if (!index.is_current(store.layout, store.open_catalog())) {
-    return;
-  }
-  const FileHistory files(store, replay_catalog(store, index.next_id()));
-  const auto agrees = [&](const HistoryEntry& entry) {
-    return !entry.is_described || index.find_snapshot(entry.info.id) == entry;
-  };
-  const auto finds = [&](const auto& ref) { return index.find_ref(ref.first) == ref.second; };
-  if (refs != files.refs() || index.snapshots().size() != files.catalog().snapshots.size() ||
-      !std::ranges::all_of(refs, finds) || !std::ranges::all_of(files.snapshots(), agrees)) {
-    throw IndexUnusable("it disagrees with the files");
-  }
+std::set<Extent> recorded_damage_if_readable(const StoreFolder& store) {
+  std::set<Extent> recorded;
+  (void)damage_in([&] { recorded = read_recorded_damage(store); });
+  return recorded;
 }
 
 class Verifier {
@@ -37,20 +25,19 @@ class Verifier {
   Verifier(const StoreFolder& store, const VerifyOptions& options)
       : store_(store), options_(options) {}
 
-  VerifyReport run() {
+  VerifyReport run(const std::set<SnapshotId>& skipped) {
     if (options_.check_index) {
-      check_index();
+      note_index_damage();
     }
-    const std::vector<ManifestId> manifests = list_manifests();
+    std::vector<ManifestId> manifests = list_manifests();
+    std::erase_if(manifests, [&](ManifestId id) { return skipped.contains(id.snapshot); });
     for (const ManifestId id : manifests) {
       note(damage_in([&] { check_snapshot(id, manifests.size()); }), id.snapshot);
       ++report_.snapshots;
     }
     if (store_.options.mode == Mode::Append && !pages_.damaged().empty()) {
-      if (damage_in([&] { record_damage(); })) {
-        note("the damaged pages could not be recorded, so saves may still share them; " +
-             store_.advise_repair() + ", and then verify again");
-      }
+      // If this fails, the notes that the reads have left still stand.
+      (void)damage_in([&] { record_in_catalog(); });
     }
     for (auto& entry : damaged_) {
       report_.damaged.push_back(std::move(entry.second));
@@ -72,15 +59,9 @@ class Verifier {
     }
   }
 
-  void check_index() {
-    // Without the lock the index cannot be read safely, and no reader here is using it.
-    const auto lock = StoreLock::try_shared(store_);
+  void note_index_damage() {
     try {
-      note(!lock ? std::nullopt : damage_in([&] {
-        LmdbTransaction::read(store_.layout.index(), [&](const LmdbTransaction& transaction) {
-          compare_index(store_, transaction);
-        });
-      }));
+      note(damage_in([&] { check_index(store_); }));
     } catch (const IndexUnusable& error) {
       note(fmt::format("the index cannot be used ({}); {}", error.what(), store_.advise_repair()));
     }
@@ -145,20 +126,16 @@ class Verifier {
     (void)read_segment_footer(file, id);
   }
 
-  void record_damage() const {
+  void record_in_catalog() const {
     Update(store_).amend([&](const FileHistory& /*before*/, Catalog& after) {
       after.damaged.insert(pages_.damaged().begin(), pages_.damaged().end());
-      // What is in a segment that is gone matters only while a snapshot still needs it.
-      std::erase_if(after.damaged, [&](const Extent& extent) {
-        return !pages_.damaged().contains(extent) &&
-               !size_if_present(store_.layout.segment(extent.segment));
-      });
     });
   }
 
   const StoreFolder& store_;
   const VerifyOptions& options_;
-  PageChecker pages_{1'000'000};  // 250 to 500 GB of pages, in at most 100 MB.
+  /// It remembers 250 to 500 GB of pages, in at most 100 MB.
+  PageChecker pages_{1'000'000, recorded_damage_if_readable(store_)};
   std::set<SegmentId> segments_;
   std::map<std::string, DamagedTensor> damaged_;
   VerifyReport report_;
@@ -166,8 +143,43 @@ class Verifier {
 
 }  // namespace
 
-VerifyReport verify(const StoreFolder& store, const VerifyOptions& options) {
-  return Verifier(store, options).run();
+VerifyReport verify(const StoreFolder& store, const VerifyOptions& options,
+                    const std::set<SnapshotId>& skipped) {
+  return Verifier(store, options).run(skipped);
+}
+
+void check_index(const StoreFolder& store) {
+  if (!IndexFile::is_present(store.layout)) {
+    return;
+  }
+  std::optional<IndexHistory> index;
+  try {
+    index.emplace(store.layout);
+  } catch (const IndexUnusable&) {
+    // A writer on a full disk may have given it up just now.
+    if (IndexFile::is_present(store.layout)) {
+      throw;
+    }
+    return;
+  }
+  index->check_pages();
+  const CatalogFile catalog = store.open_catalog();
+  if (index->stamp().catalog != catalog.fingerprint()) {
+    return;
+  }
+  const FileHistory files(store, replay_catalog(store, index->next_id()));
+  if (files.next_id() != index->next_id() || !catalog.is_current()) {
+    return;
+  }
+  const auto agree = [](const HistoryEntry& truth, const HistoryEntry& copy) {
+    return !truth.is_described || truth == copy;
+  };
+  // The manifests are read last, and a writer may have replaced one meanwhile.
+  if ((index->refs() != files.refs() ||
+       !std::ranges::equal(files.snapshots(), index->snapshots(), agree)) &&
+      catalog.is_current()) {
+    throw IndexUnusable("it disagrees with the files");
+  }
 }
 
 }  // namespace ckptdb::engine

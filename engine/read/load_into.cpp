@@ -37,6 +37,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
   }
   const TensorTable& table = snapshot.manifest().tensors();
   const std::vector<NamedTensor> targets = list_tensors(state);
+  const bool is_certain = !options.since || looks_like_number(options.since->text());
   ReadPlan plan(snapshot);
   // For each piece of the caller's memory, by the position of its first name: what fills it.
   std::vector<const TensorRecord*> sources(targets.size());
@@ -52,7 +53,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
     if (source == nullptr) {
       source = &holder;
       if (since != nullptr && since->manifest().tensors().find(record->info.name) != nullptr) {
-        plan.add_since(holder, since->holder_of(record->info.name), *target.tensor);
+        plan.add_since(holder, since->holder_of(record->info.name), *target.tensor, is_certain);
       } else {
         plan.add(holder, {}, *target.tensor);
       }

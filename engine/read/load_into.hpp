@@ -9,7 +9,7 @@
 namespace ckptdb::engine {
 
 /// Fills the tensors of `state`, after checking every name, dtype, shape and tie. `since` is what
-/// they hold now, or null.
+/// they hold now, or null. If `options` gives it by a name, which may have moved, that is checked.
 LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
                      const PinnedSnapshot* since, const LoadIntoOptions& options);
 

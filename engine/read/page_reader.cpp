@@ -1,6 +1,7 @@
 #include "read/page_reader.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -28,17 +29,31 @@ std::vector<Extent> joined(std::vector<Extent> extents, std::uint64_t widest_gap
 
 }  // namespace
 
+/// A page's checksum covers all of its layers together, so each is recorded.
+template <typename Work>
+void PageReader::recording_damage(std::span<const Layer> layers, const Work& work) {
+  if (const auto damage = damage_in(work)) {
+    std::vector<Extent> extents(layers.size());
+    std::ranges::transform(layers, extents.begin(), &Layer::extent);
+    files_.record_damage(extents);
+    throw Error(*damage);
+  }
+}
+
 std::vector<Page> PageReader::pages_of(const Box& box, std::uint64_t table) {
   const auto* stored = std::get_if<StoredTable>(&box.tables[table]);
   if (stored == nullptr) {
     return {std::get<Page>(box.tables[table])};
   }
-  const auto file = files_.open(stored->extent.segment);
-  auto pages = read_page_table(*file, *stored);
-  if (pages.size() != box.paging.pages_in(table)) {
-    fail(ErrorCode::Corruption, "{} does not list the pages that its manifest says",
-         cite(file->path().native()));
-  }
+  std::vector<Page> pages;
+  recording_damage(std::array{Layer{.extent = stored->extent}}, [&] {
+    const auto file = files_.open(stored->extent.segment);
+    pages = read_page_table(*file, *stored);
+    if (pages.size() != box.paging.pages_in(table)) {
+      fail(ErrorCode::Corruption, "{} does not list the pages that its manifest says",
+           cite(file->path().native()));
+    }
+  });
   return pages;
 }
 
@@ -55,17 +70,19 @@ void PageReader::read_ahead(std::span<const Layer> layers) {
   others.insert(others.end(), patches.begin(), patches.end());
   const std::vector<Extent> runs = joined(std::move(others), kMappingAlignment);
   for (const Extent& run : runs) {
-    if (runs.size() > 1 && run.size < kLongRun) {
+    if (runs.size() > 1 && run.size < kLongRun && files_.uses_the_cache()) {
       files_.open(run.segment)->start_read_ahead(run.offset, run.size);
     }
   }
 }
 
 void PageReader::read(const Page& page, std::span<std::byte> out) {
-  assemble(page, out);
-  if (!page.is_zero()) {
-    check(page, hash_of(out));
-  }
+  recording_damage(page.layers, [&] {
+    assemble(page, out);
+    if (!page.is_zero()) {
+      check(page, hash_of(out));
+    }
+  });
 }
 
 void PageReader::stream(const Page& page, std::span<std::byte> out) {
@@ -74,8 +91,10 @@ void PageReader::stream(const Page& page, std::span<std::byte> out) {
     return;
   }
   const auto cached = page_.take(out.size());
-  assemble(page, cached);
-  check(page, hash_and_stream(cached, out.data()));
+  recording_damage(page.layers, [&] {
+    assemble(page, cached);
+    check(page, hash_and_stream(cached, out.data()));
+  });
 }
 
 std::span<std::byte> PageReader::view(const Page& page, std::uint64_t size) {
@@ -94,7 +113,9 @@ void PageReader::decode(const Extent& extent, const Decode& work) {
 std::uint64_t PageReader::apply(std::span<const Layer> patches, std::span<std::byte> page) {
   std::uint64_t sixty_fourths = 0;
   for (const Layer& patch : patches) {
-    decode(patch.extent, [&](ByteView stored) { sixty_fourths |= apply_patch(stored, page); });
+    recording_damage({&patch, 1}, [&] {
+      decode(patch.extent, [&](ByteView stored) { sixty_fourths |= apply_patch(stored, page); });
+    });
   }
   const std::uint64_t each = std::max(page.size() / 64, system_page_size());
   return std::min(page.size(), each * static_cast<std::uint64_t>(std::popcount(sixty_fourths)));
@@ -114,7 +135,8 @@ void PageReader::assemble(const Page& page, std::span<std::byte> out) {
     std::memset(out.data(), 0, out.size());
   }
   for (const Layer& layer : page.layers) {
-    if (layer.codec == Codec::Raw && layer.extent.size == out.size()) {
+    if (layer.codec == Codec::Raw && layer.extent.size == out.size() &&
+        !patches_.try_read(layer.extent)) {
       files_.open(layer.extent.segment)->read(layer.extent.offset, out);
     } else {
       decode(layer.extent, [&](ByteView stored) { apply_layer(layer.codec, stored, out); });

@@ -13,7 +13,8 @@
 namespace ckptdb::engine {
 
 /// Reads pages and page tables for one thread, and throws Corruption for any that is not what was
-/// written. It uses pread, so that a failing disk or network gives an error and not SIGBUS.
+/// written, after recording the damage. It uses pread, so that a failing disk or network gives an
+/// error and not SIGBUS.
 class PageReader {
  public:
   explicit PageReader(SegmentFiles& files) : files_(files), patches_(files) {}
@@ -27,6 +28,9 @@ class PageReader {
   /// Says what is about to be read. It asks for the short runs all at once, and leaves the long
   /// ones to the kernel's own read-ahead.
   void read_ahead(std::span<const Layer> layers);
+
+  /// Says that small pages in this run are about to be read, so that one read can serve them all.
+  void expect_reads_in(const Extent& run) { patches_.open_on({run}); }
 
   /// `out` is as long as the page.
   void read(const Page& page, std::span<std::byte> out);
@@ -45,6 +49,8 @@ class PageReader {
   [[nodiscard]] ByteView stored_bytes(const Extent& extent);
 
  private:
+  template <typename Work>
+  void recording_damage(std::span<const Layer> layers, const Work& work);
   template <typename Decode>
   void decode(const Extent& extent, const Decode& work);
   void assemble(const Page& page, std::span<std::byte> out);

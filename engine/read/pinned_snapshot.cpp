@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <optional>
+#include <system_error>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -110,6 +111,30 @@ PinnedSnapshot::PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned
       contradicts(info_.uuid, manifest_.summary().uuid)) {
     fail(ErrorCode::Corruption, "{} is not the snapshot that the store lists; {}",
          cite(manifest_.file().path().native()), store_.advise_repair());
+  }
+}
+
+StoreFolder PinnedSnapshot::located_store() const {
+  StoreFolder located = store_;
+  if (!manifest_.file().still_has_its_name()) {
+    const Path folder = manifest_.file().present_path().parent_path();
+    if (std::error_code ignored; !equivalent(folder, store_.layout.snapshots(), ignored)) {
+      located.layout = Layout(folder.parent_path());
+    }
+  }
+  return located;
+}
+
+std::set<Extent> PinnedSnapshot::recorded_damage() const {
+  const StoreFolder located = located_store();
+  try {
+    return read_recorded_damage(located);
+  } catch (const Error& error) {
+    // An open snapshot does not need the catalog, so damage there must not stop its reads.
+    if (!means_damage(error) && error.code() != ErrorCode::Conflict) {
+      throw;
+    }
+    return read_damage_notes(located.layout);
   }
 }
 

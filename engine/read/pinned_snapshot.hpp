@@ -43,8 +43,14 @@ class PinnedSnapshot {
   PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned);
 
   [[nodiscard]] const StoreFolder& store() const { return store_; }
+  /// The same, at the path that it has now if the folder has been moved, or a symbolic link that
+  /// led to it has been changed. The pin knows where that is.
+  [[nodiscard]] StoreFolder located_store() const;
   [[nodiscard]] const SnapshotInfo& info() const { return info_; }
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
+
+  /// Of its whole store, as it is now.
+  [[nodiscard]] std::set<Extent> recorded_damage() const;
 
   // These throw NotFound.
   [[nodiscard]] const TensorRecord& tensor(std::string_view name) const;

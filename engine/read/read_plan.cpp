@@ -1,6 +1,8 @@
 #include "read/read_plan.hpp"
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 #include <numeric>
 #include <utility>
 
@@ -10,12 +12,16 @@
 #include "core/workers.hpp"
 #include "io/region.hpp"
 #include "read/diff.hpp"
+#include "read/disk_checker.hpp"
 
 namespace ckptdb::engine {
 namespace {
 
 /// Past this, what is read will not stay in the processor's caches anyway.
 constexpr std::uint64_t kLargeRead = 8 * kMiB;
+
+/// Past this a read gives up, since a failing disk can take seconds over each page.
+constexpr std::size_t kMostDamagedJobs = 64;
 
 Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
   if (into.dtype != dtype || into.shape != shape) {
@@ -60,21 +66,21 @@ void ReadPlan::add(const TensorRecord& holder, const Slice& slice, const Tensor&
 }
 
 void ReadPlan::add_since(const TensorRecord& holder, const TensorRecord& earlier,
-                         const Tensor& into) {
+                         const Tensor& into, bool is_certain) {
   const TensorInfo& info = holder.info;
   const Memory memory = with_context([&] { return snapshot_.describe(info.name); },
                                      [&] { return writable_memory(into, info.dtype, info.shape); });
   add_parts(holder, complete_slice({}, info.shape), memory,
-            are_cut_alike(holder, earlier) ? &earlier : nullptr);
+            are_cut_alike(holder, earlier) ? &earlier : nullptr, is_certain);
 }
 
-void ReadPlan::add_check(const TensorRecord& holder) {
+void ReadPlan::add_check(const TensorRecord& holder, const Slice& slice) {
   const Shape& shape = holder.info.shape;
-  add_parts(holder, complete_slice({}, shape), {.strides = Strides(shape.size())});
+  add_parts(holder, complete_slice(slice, shape), {.strides = Strides(shape.size())});
 }
 
 void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory,
-                         const TensorRecord* earlier) {
+                         const TensorRecord* earlier, bool is_certain) {
   const DType dtype = holder.info.dtype;
   for (const Box& box : holder.boxes) {
     auto part = BoxSlice::intersect(dtype, box, slice);
@@ -87,7 +93,8 @@ void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const M
       const std::uint64_t table = part->offset_of(item) / box.paging.table_size();
       const ByteRange range = box.paging.table_range(table);
       const std::uint64_t next = part->items_before(range.end());
-      if (held == nullptr || digest_of(held->tables[table]) != digest_of(box.tables[table])) {
+      if (held == nullptr || !is_certain ||
+          digest_of(held->tables[table]) != digest_of(box.tables[table])) {
         jobs_.push_back({parts_.size(), table});
         // Pages are read whole, so the cost follows the span of the items and not their number.
         job_bytes_.push_back(part->offset_of(next - 1) - part->offset_of(item) + item_size(dtype));
@@ -100,23 +107,56 @@ void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const M
       destination += static_cast<std::int64_t>(part->position()[dim]) * memory.strides[dim];
     }
     StridedCopy copy(dtype, part->shape(), part->strides(), memory.strides, memory.big_endian);
-    parts_.push_back({&holder, &box, std::move(*part), std::move(copy), destination, held});
+    parts_.push_back(
+        {&holder, &box, std::move(*part), std::move(copy), destination, held, is_certain});
+  }
+}
+
+void ReadPlan::check_recorded_damage() const {
+  const std::set<Extent> damaged = snapshot_.recorded_damage();
+  SegmentFiles files(snapshot_, SegmentFiles::Pattern::Scattered);
+  PageReader reader(files);
+  for (const Job& job : damaged.empty() ? std::span<const Job>() : std::span(jobs_)) {
+    const Part& part = parts_[job.part];
+    with_context([&] { return snapshot_.describe(part.tensor->info.name); },
+                 [&] {
+                   const std::vector<Page> pages = reader.pages_of(*part.box, job.table);
+                   for (const Piece& piece : pieces_of(job, pages, {})) {
+                     if (has_damaged_layer(damaged, *piece.page)) {
+                       (void)reader.view(*piece.page, piece.range.size);
+                     }
+                   }
+                 });
   }
 }
 
 void ReadPlan::run(const Progress& progress) const {
   const bool is_large = std::reduce(job_bytes_.begin(), job_bytes_.end()) > kLargeRead;
-  SegmentFiles files(snapshot_.store().layout, is_large ? SegmentFiles::Pattern::Sequential
-                                                        : SegmentFiles::Pattern::Scattered);
+  SegmentFiles files(
+      snapshot_, is_large ? SegmentFiles::Pattern::Sequential : SegmentFiles::Pattern::Scattered);
   Workers workers(snapshot_.store().options.threads, progress, kFewestReaders);
+  std::mutex mutex;
+  std::map<std::size_t, Error> damaged_jobs;
   workers.run(job_bytes_, [&](Batch batch) {
     PageReader reader(files);
     for (std::size_t at = batch.first; at < batch.last; ++at) {
-      with_context([&] { return snapshot_.describe(parts_[jobs_[at].part].tensor->info.name); },
-                   [&] { read(jobs_[at], reader, is_large); });
+      if (auto damage = damage_in([&] {
+            with_context(
+                [&] { return snapshot_.describe(parts_[jobs_[at].part].tensor->info.name); },
+                [&] { read(jobs_[at], reader, is_large); });
+          })) {
+        const std::scoped_lock lock(mutex);
+        damaged_jobs.emplace(at, std::move(*damage));
+        if (damaged_jobs.size() == kMostDamagedJobs) {
+          throw Error(damaged_jobs.begin()->second);
+        }
+      }
       workers.finished(job_bytes_[at]);
     }
   });
+  if (!damaged_jobs.empty()) {
+    throw Error(damaged_jobs.begin()->second);
+  }
 }
 
 std::vector<ReadPlan::Piece> ReadPlan::pieces_of(const Job& job, const std::vector<Page>& pages,
@@ -128,12 +168,16 @@ std::vector<ReadPlan::Piece> ReadPlan::pieces_of(const Job& job, const std::vect
     const ByteRange range = part.box->paging.page_range(job.table, at);
     const std::uint64_t first = part.slice.items_before(range.offset);
     Piece piece{&pages[at], range, first, part.slice.items_before(range.end()) - first};
-    if (piece.item_count == 0 || (!earlier.empty() && earlier[at].hash == pages[at].hash)) {
+    const bool is_as_earlier = !earlier.empty() && earlier[at].hash == pages[at].hash;
+    if (piece.item_count == 0 || (is_as_earlier && part.is_certain)) {
       continue;
     }
     if (part.destination != nullptr && part.copy.is_plain() &&
         piece.item_count * item == range.size) {
       piece.whole = {part.destination + first * item, range.size};
+    }
+    if (is_as_earlier && !piece.whole.empty() && hash_of(piece.whole) == pages[at].hash) {
+      continue;
     }
     if (!piece.whole.empty() && !earlier.empty()) {
       piece.new_patches = patches_since(earlier[at], pages[at]);
@@ -159,25 +203,36 @@ void ReadPlan::read(const Job& job, PageReader& reader, bool is_large) const {
   }
   reader.read_ahead(layers);
 
+  std::optional<Error> first_damage;
   for (const Piece& piece : pieces) {
-    const Page& page = *piece.page;
-    if (!piece.new_patches.empty()) {
-      reader.apply(piece.new_patches, piece.whole);
-      if (hash_of(piece.whole) == page.hash) {
-        continue;
-      }
+    auto damage = damage_in([&] { read(part, piece, reader, is_large); });
+    if (!first_damage) {
+      first_damage = std::move(damage);
     }
-    if (part.destination == nullptr) {
-      (void)reader.view(page, piece.range.size);
-    } else if (piece.whole.empty()) {
-      const auto origin = static_cast<std::int64_t>(part.slice.offset_of(0) - piece.range.offset);
-      part.copy.run(piece.first_item, piece.item_count, reader.view(page, piece.range.size).data(),
-                    origin, part.destination, 0);
-    } else if (is_large) {
-      reader.stream(page, piece.whole);
-    } else {
-      reader.read(page, piece.whole);
+  }
+  if (first_damage) {
+    throw Error(*first_damage);
+  }
+}
+
+void ReadPlan::read(const Part& part, const Piece& piece, PageReader& reader, bool is_large) {
+  const Page& page = *piece.page;
+  if (!piece.new_patches.empty()) {
+    reader.apply(piece.new_patches, piece.whole);
+    if (hash_of(piece.whole) == page.hash) {
+      return;
     }
+  }
+  if (part.destination == nullptr) {
+    (void)reader.view(page, piece.range.size);
+  } else if (piece.whole.empty()) {
+    const auto origin = static_cast<std::int64_t>(part.slice.offset_of(0) - piece.range.offset);
+    part.copy.run(piece.first_item, piece.item_count, reader.view(page, piece.range.size).data(),
+                  origin, part.destination, 0);
+  } else if (is_large) {
+    reader.stream(page, piece.whole);
+  } else {
+    reader.read(page, piece.whole);
   }
 }
 

@@ -22,12 +22,18 @@ class ReadPlan {
   void add(const TensorRecord& holder, const Slice& slice, const Tensor& into);
 
   /// The whole tensor, into memory that holds `earlier`, of any snapshot that is pinned in the same
-  /// store. It reads only what differs between the two.
-  void add_since(const TensorRecord& holder, const TensorRecord& earlier, const Tensor& into);
+  /// store. It reads only what differs between the two. Unless `is_certain`, it also hashes the
+  /// rest of the memory, and reads whatever that does not hold after all.
+  void add_since(const TensorRecord& holder, const TensorRecord& earlier, const Tensor& into,
+                 bool is_certain);
 
-  /// Reads and checks every page of `holder`, and keeps none.
-  void add_check(const TensorRecord& holder);
+  /// Reads and checks the pages of a slice, and keeps none.
+  void add_check(const TensorRecord& holder, const Slice& slice = {});
 
+  /// Throws at once if a page that is needed has recorded damage, and is damaged still.
+  void check_recorded_damage() const;
+
+  /// It goes on past a damaged page before it throws, so that all are recorded for the next save.
   void run(const Progress& progress) const;
 
  private:
@@ -39,6 +45,7 @@ class ReadPlan {
     StridedCopy copy;
     std::byte* destination;  ///< Of its first item. Null to check only.
     const Box* earlier;      ///< What the destination holds now, if that is known.
+    bool is_certain;         ///< Of `earlier`.
   };
 
   /// One table's share of a part.
@@ -58,10 +65,11 @@ class ReadPlan {
   };
 
   void add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory,
-                 const TensorRecord* earlier = nullptr);
+                 const TensorRecord* earlier = nullptr, bool is_certain = true);
   [[nodiscard]] std::vector<Piece> pieces_of(const Job& job, const std::vector<Page>& pages,
                                              const std::vector<Page>& earlier) const;
   void read(const Job& job, PageReader& reader, bool is_large) const;
+  static void read(const Part& part, const Piece& piece, PageReader& reader, bool is_large);
 
   const PinnedSnapshot& snapshot_;
   std::vector<Part> parts_;

@@ -5,7 +5,9 @@
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
+#include "core/machine.hpp"
 #include "core/workers.hpp"
+#include "read/disk_checker.hpp"
 
 namespace ckptdb::engine {
 
@@ -17,16 +19,23 @@ std::shared_ptr<std::byte> allocate_tensor(std::uint64_t size) {
 
 Stitcher::Stitcher(const PinnedSnapshot& snapshot)
     : snapshot_(snapshot),
-      files_(snapshot.store().layout, SegmentFiles::Pattern::Scattered),
+      files_(snapshot, SegmentFiles::Pattern::Scattered),
       reader_(files_),
       whole_reads_(snapshot),
-      limit_(snapshot.store().options.private_memory_limit.value_or(physical_memory() / 2)) {}
+      damaged_(snapshot.recorded_damage()),
+      limit_(snapshot.store().options.private_memory_limit.value_or(usable_memory() / 2)) {}
 
 std::vector<PlacedPage> Stitcher::pages_of(const Box& box) {
   std::vector<PlacedPage> placed;
   placed.reserve(std::min(box.paging.page_count(), kMiB));
   for (std::uint64_t table = 0; table < box.tables.size(); ++table) {
     place_pages(reader_, box, table, placed);
+  }
+  for (const PlacedPage& each : damaged_.empty() ? Run() : Run(placed)) {
+    if (has_damaged_layer(damaged_, each.page)) {
+      (void)reader_.view(each.page, each.range.size);
+      DiskChecker(snapshot_).check(each.page, each.range.size);
+    }
   }
   return placed;
 }

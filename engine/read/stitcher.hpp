@@ -26,6 +26,7 @@ class Stitcher {
 
   [[nodiscard]] SegmentFiles& files() { return files_; }
 
+  /// Any that damage has been recorded for is checked now, since a mapping would show it unchecked.
   [[nodiscard]] std::vector<PlacedPage> pages_of(const Box& box);
 
   /// Maps the runs that have at least `shortest_run` bytes, or could be no longer. Returns, for
@@ -59,6 +60,7 @@ class Stitcher {
   SegmentFiles files_;
   PageReader reader_;
   ReadPlan whole_reads_;
+  std::set<Extent> damaged_;
   std::vector<Fill> fills_;
   std::uint64_t limit_;
   std::atomic<std::uint64_t> spent_ = 0;

@@ -70,10 +70,11 @@ void Exchange::check() const {
 
 void Exchange::check_ref(const std::string& name, const RefTarget& ours) const {
   const auto theirs = destination_.target_of(name, ours.kind);
+  const bool is_rolled_back = ours.snapshot < last_agreed(name).value_or(0);
   if (theirs && ours.kind == RefKind::Branch && !has_seen(source_.catalog(), *theirs) &&
-      !has_seen(destination_.catalog(), ours.snapshot)) {
+      (is_rolled_back || !has_seen(destination_.catalog(), ours.snapshot))) {
     fail_diverged(fmt::format(
-        "the branch {} has gone on to snapshot {} in the source, and to {} in the destination",
+        "the branch {} has moved to snapshot {} in the source, and to {} in the destination",
         cite(name), ours.snapshot, *theirs));
   }
 }
@@ -86,14 +87,18 @@ std::vector<SnapshotId> Exchange::missing() const {
   return ids;
 }
 
+std::optional<SnapshotId> Exchange::last_agreed(const std::string& name) const {
+  const auto found = agreed_.refs.find(name);
+  return found != agreed_.refs.end() ? std::optional(found->second.snapshot) : std::nullopt;
+}
+
 bool Exchange::should_move(const std::string& name, const RefTarget& ours,
                            SnapshotId theirs) const {
-  if (ours.kind == RefKind::Branch) {
-    return theirs < ours.snapshot && has_seen(source_.catalog(), theirs);
-  }
-  const auto before = agreed_.tags.find(name);
-  const SnapshotId was = before != agreed_.tags.end() ? before->second.snapshot : 0;
-  return ours.snapshot != was && (theirs == was || theirs < ours.snapshot);
+  const bool is_branch = ours.kind == RefKind::Branch;
+  // With no record, a source that has had the destination's head has left it on purpose.
+  const SnapshotId was = last_agreed(name).value_or(is_branch ? theirs : 0);
+  return (!is_branch || has_seen(source_.catalog(), theirs)) && ours.snapshot != was &&
+         (theirs == was || theirs < ours.snapshot);
 }
 
 void Exchange::update(Catalog& catalog) const {
@@ -106,9 +111,7 @@ void Exchange::update(Catalog& catalog) const {
     if (has_arrived(target.snapshot)) {
       SnapshotId& theirs = catalog.refs.try_emplace(name, target).first->second.snapshot;
       theirs = should_move(name, target, theirs) ? target.snapshot : theirs;
-      if (target.kind == RefKind::Tag) {
-        agreed.tags[name] = target;
-      }
+      agreed.refs[name] = target;
     }
   }
   // A store is of little use without a head, so a branch that it lacks gets the newest that came.

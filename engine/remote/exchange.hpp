@@ -37,8 +37,10 @@ class Exchange {
     return id <= agreed_.through || side.snapshots.contains(id);
   }
   void check_ref(const std::string& name, const RefTarget& ours) const;
-  /// A branch only moves forward. A tag follows the side that has moved it since the last exchange,
-  /// or if both have, the later snapshot.
+  /// Where the source of the last exchange had the ref, if that is known.
+  [[nodiscard]] std::optional<SnapshotId> last_agreed(const std::string& name) const;
+  /// A ref follows the side that has moved it since the last exchange, even backwards, or if both
+  /// have, the later snapshot. A branch never leaves a snapshot that the source has not seen.
   [[nodiscard]] bool should_move(const std::string& name, const RefTarget& ours,
                                  SnapshotId theirs) const;
 

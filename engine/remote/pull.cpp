@@ -65,13 +65,13 @@ class Puller {
   }
 
   SegmentUses stage_manifests(const std::vector<SnapshotId>& ids) {
-    make_folders(incoming_.snapshots());
+    make_folders(incoming_.snapshots(), permissions_);
     fetch_manifests(ids);
     SegmentUses needed;
     for (const SnapshotId id : ids) {
       const Manifest manifest = image_.manifest(their_manifest(id));
       needed.merge(image_.naming_bucket([&] { return check_manifest(manifest); }));
-      manifest.write_for(store_.uuid, incoming_.manifest({id, 0}));
+      write_file(incoming_.manifest({id, 0}), {manifest.encode_for(store_.uuid)}, permissions_);
     }
     return needed;
   }
@@ -104,7 +104,7 @@ class Puller {
   }
 
   SegmentUses stage_segments(const SegmentUses& wanted) {
-    make_folder(incoming_.segments());
+    make_folder(incoming_.segments(), permissions_);
     const auto check = [&](const SegmentUses& segments) {
       return check_segments(incoming_, segments, theirs_.catalog().damaged, store_.options);
     };
@@ -128,9 +128,11 @@ class Puller {
   }
 
   /// After a failed sync it could still read back well, and a second sync succeed.
-  static void sync_or_remove(const Path& path) {
+  void sync_or_remove(const Path& path) const {
     try {
-      File::open(path, File::Access::Update).sync();
+      const File file = File::open(path, File::Access::Update);
+      permissions_.give_to(file);
+      file.sync();
     } catch (const Error&) {
       try_remove_file(path);
       throw;
@@ -193,6 +195,7 @@ class Puller {
   Bucket& bucket_;
   std::span<const Ref> refs_;
   StoreLock turn_ = StoreLock::for_rewriting(store_);
+  Permissions permissions_ = store_.layout.permissions();
   Layout incoming_{store_.layout.incoming()};
   Image image_{bucket_};
   FileHistory theirs_{image_.folder(), fetch_catalog()};

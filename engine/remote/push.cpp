@@ -13,6 +13,14 @@
 namespace ckptdb::engine {
 namespace {
 
+bool is_catalog_or_draft(const std::string& name) {
+  return name == "catalog" || (name.starts_with("catalog.") && name.ends_with(".new"));
+}
+
+/// A bucket's manifest is named by its content, so that no push overwrites another's with the same
+/// id. That leaves room above it for later generations.
+std::uint64_t generation_for(ByteView manifest) { return hash_of(manifest).low >> 3U; }
+
 class Pusher {
  public:
   Pusher(const StoreFolder& store, Bucket& bucket, std::span<const Ref> refs)
@@ -43,7 +51,8 @@ class Pusher {
 
   [[nodiscard]] Catalog new_catalog() const {
     for (const auto& entry : bucket_.list("")) {
-      if (entry.first != image_.folder().layout.new_catalog().filename()) {
+      // Another push may have begun here, or have been cut off.
+      if (!entry.first.starts_with('.') && !is_catalog_or_draft(entry.first)) {
         fail(ErrorCode::InvalidArgument,
              "{} holds other files, such as {}; choose a new or empty place", cite(bucket_.name()),
              cite(entry.first));
@@ -75,11 +84,12 @@ class Pusher {
       moves.push_back(image_.move_of(segment, store_.layout, use.size));
     }
     for (const auto& snapshot : batch) {
-      const Path path =
-          image_.folder().layout.manifest({pushed_.emplace_back(snapshot->info().id), 0});
-      snapshot->manifest().write_for(catalog.store, path);
+      const Bytes manifest = snapshot->manifest().encode_for(catalog.store);
+      const ManifestId id{pushed_.emplace_back(snapshot->info().id), generation_for(manifest)};
+      const Path path = image_.folder().layout.manifest(id);
+      write_file(path, {manifest}, {});
       moves.push_back(image_.move_of(path));
-      catalog.snapshots[snapshot->info().id] = {};
+      catalog.snapshots[id.snapshot] = {.generation = id.generation};
     }
     bucket_.put(moves);
     exchange_.update(catalog);
@@ -105,18 +115,32 @@ class Pusher {
     return segments;
   }
 
-  /// Buckets have no common way to compare and swap, so this only narrows the race.
   void publish(const Catalog& catalog) {
     if (published_ == catalog) {
       return;
     }
-    if (image_.fetch_catalog(Mode::Append) != published_) {
-      fail(ErrorCode::Conflict, "another push has changed {} meanwhile; push again",
+    const Layout& layout = image_.folder().layout;
+    write_file(layout.new_catalog(), {encode_catalog(catalog)}, {});
+    bucket_.put_if({image_.move_of(layout.catalog()).name, layout.new_catalog()}, [&] {
+      if (image_.fetch_catalog(Mode::Append) != published_) {
+        fail_overtaken();
+      }
+    });
+    // Some file systems report a rename that they have not made.
+    if (const auto found = image_.fetch_catalog(Mode::Append); found == published_) {
+      fail(ErrorCode::Unsupported,
+           "nothing was published, because {} kept its old catalog; a push needs a file system on "
+           "which a rename replaces a file",
            cite(bucket_.name()));
+    } else if (found != catalog) {
+      fail_overtaken();
     }
-    write_file(image_.folder().layout.catalog(), {encode_catalog(catalog)});
-    bucket_.put_atomically(image_.move_of(image_.folder().layout.catalog()));
     published_ = catalog;
+  }
+
+  [[noreturn]] void fail_overtaken() const {
+    fail(ErrorCode::Conflict, "another push has changed {} meanwhile; push again",
+         cite(bucket_.name()));
   }
 
   const StoreFolder& store_;

@@ -60,7 +60,7 @@ struct Census::Tally {
 };
 
 Census::Census(const StoreFolder& store, Lineup& lineup, Meter& meter) {
-  Tally tally{{store.layout, SegmentFiles::Pattern::Scattered}};
+  Tally tally{{store, SegmentFiles::Pattern::Scattered}};
   for (const SnapshotId id : lineup.order()) {
     succeeds_undamaged([&] {
       const auto snapshot = lineup.pin(id);

@@ -159,11 +159,11 @@ class Compactor {
                Replacement replacement) {
     const SnapshotId id = snapshot->info().id;
     const Manifest& old = snapshot->manifest();
-    const ManifestBody body = contents.encode(store_.layout);
+    const ManifestBody body = contents.encode(store_);
     replacement.of = lineup_.manifest_of(id);
     replacement.manifest.emplace(NextGeneration{
         lease ? *lease : lease.emplace(store_),
-        encode_manifest_header(store_.uuid, old.summary(), body.sections, old.moves_branch()),
+        encode_manifest_header(store_.uuid, old.summary(), body.sections, old.effects()),
         body.bytes});
     if (!list(replacement)) {
       return false;

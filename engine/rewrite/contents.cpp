@@ -105,8 +105,8 @@ std::vector<TensorRecord*> Contents::in_stored_order() {
   return records;
 }
 
-ManifestBody Contents::encode(const Layout& layout) const {
-  SegmentFiles files(layout, SegmentFiles::Pattern::Scattered);
+ManifestBody Contents::encode(const StoreFolder& store) const {
+  SegmentFiles files(store, SegmentFiles::Pattern::Scattered);
   PageReader reader(files);
   SegmentUses uses;
   for (const auto* records : {&tensors, &attachments}) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "format/manifest.hpp"
+#include "index/store_folder.hpp"
 
 namespace ckptdb::engine {
 
@@ -26,7 +27,7 @@ struct Contents {
   /// The tensors in the order of the tree, which is how saves lay them out, then the attachments.
   [[nodiscard]] std::vector<TensorRecord*> in_stored_order();
   /// It reads every page table, to find the segments that are needed.
-  [[nodiscard]] ManifestBody encode(const Layout& layout) const;
+  [[nodiscard]] ManifestBody encode(const StoreFolder& store) const;
 };
 
 /// Of all the tensors and attachments, as they would be in memory.

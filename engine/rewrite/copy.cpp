@@ -114,10 +114,10 @@ class Copier {
       std::ranges::for_each(step.tables, [&](const TableOf& table) { known_.add(table); });
       bytes += step.bytes_written;
     }
-    const ManifestBody body = contents.encode(to_.layout);
+    const ManifestBody body = contents.encode(to_);
     const SnapshotInfo copy = plan_.needs.at(info.id) == CopyNeed::Mend
-                                  ? mend(plan_.ids.at(info.uuid), body, bytes, *lease)
-                                  : commit(info, body, bytes, *lease);
+                                  ? mend(plan_.ids.at(info.uuid), manifest, body, bytes, *lease)
+                                  : commit(info, manifest, body, bytes, *lease);
     known_.set_snapshot_id(copy.id);
     known_.release();
     plan_.ids[copy.uuid] = last_on_branch_[info.branch] = copy.id;
@@ -143,11 +143,13 @@ class Copier {
   }
 
   /// Gives a snapshot of the destination another manifest.
-  SnapshotInfo mend(SnapshotId id, const ManifestBody& body, std::uint64_t bytes, Lease& lease) {
+  SnapshotInfo mend(SnapshotId id, const Manifest& original, const ManifestBody& body,
+                    std::uint64_t bytes, Lease& lease) {
     const HistoryEntry& old =
         *std::ranges::find(plan_.present, id, [](const auto& each) { return each.info.id; });
     SnapshotInfo copy = old.info;
-    const Bytes header = encode_manifest_header(to_.uuid, copy, body.sections);
+    const Bytes header = encode_manifest_header(to_.uuid, copy, body.sections,
+                                                {true, original.effects().scrub_turn});
     if (!replace_listing(to_, {old.manifest(), NextGeneration{lease, header, body.bytes}, 0})) {
       fail(ErrorCode::Conflict, "snapshot {} was removed from the destination meanwhile", id);
     }
@@ -155,8 +157,8 @@ class Copier {
     return copy;
   }
 
-  SnapshotInfo commit(const SnapshotInfo& info, const ManifestBody& body, std::uint64_t bytes,
-                      Lease& lease) {
+  SnapshotInfo commit(const SnapshotInfo& info, const Manifest& original, const ManifestBody& body,
+                      std::uint64_t bytes, Lease& lease) {
     SnapshotInfo copy = info;
     copy.parent = copy_of(info.parent);
     copy.branch = refs_.branch_for(info);
@@ -170,11 +172,12 @@ class Copier {
       next_id = history.next_id();
     });
     const auto header = [&] {
-      return encode_manifest_header(to_.uuid, copy, body.sections, advances);
+      return encode_manifest_header(to_.uuid, copy, body.sections,
+                                    {advances, original.effects().scrub_turn});
     };
     copy.bytes_written = bytes + header().size() + body.bytes.size();
     const Path path = to_.layout.new_manifest(lease.id());
-    write_checked_file(path, {header(), body.bytes});
+    write_checked_file(path, {header(), body.bytes}, to_.layout.permissions());
     // It keeps its id if it can, so that a backup answers to the same numbers.
     if (next_id < info.id) {
       update.amend([&](const FileHistory& /*before*/, Catalog& after) { after.next_id = info.id; });

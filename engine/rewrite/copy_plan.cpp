@@ -5,7 +5,7 @@
 #include "core/fail.hpp"
 #include "index/file_history.hpp"
 #include "index/lookup.hpp"
-#include "maintenance/recorded_damage.hpp"
+#include "maintenance/snapshot_damage.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -25,7 +25,7 @@ CopyNeed need_of_present(const CopySource& source, const HistoryEntry& entry,
     copy = PinnedSnapshot::open_unless_removed(destination, id);
     is_sound = !copy || !catalog.snapshots.contains(id) ||
                (has_all_segments(destination.layout, copy->manifest()) &&
-                !has_recorded_damage(destination, catalog, id));
+                !has_recorded_damage(destination, copy->manifest(), catalog.damaged));
   });
   if (is_sound && (!copy || !must_be_whole)) {
     return CopyNeed::None;

@@ -128,7 +128,7 @@ class Estimator {
   Lineup lineup_{store_, options_.archive};
   Meter meter_{options_.progress};
   Census census_{store_, lineup_, meter_};
-  SegmentFiles files_{store_.layout, SegmentFiles::Pattern::Scattered};
+  SegmentFiles files_{store_, SegmentFiles::Pattern::Scattered};
   PageReader reader_{files_};
   PageReader other_reader_{files_};
   Shrinker shrinker_;

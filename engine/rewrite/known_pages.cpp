@@ -8,8 +8,7 @@
 namespace ckptdb::engine {
 
 KnownPages::KnownPages(const StoreFolder& store)
-    : store_(store),
-      damaged_(store.advising_repair([&] { return store.open_catalog().read_damaged(); })) {}
+    : store_(store), damaged_(read_recorded_damage(store)) {}
 
 void KnownPages::add(const TableOf& table) {
   constexpr std::uint64_t kGenerationBytes = 20 * kMiB;

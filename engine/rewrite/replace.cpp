@@ -14,7 +14,8 @@ std::optional<CatalogEntry> replace_listing(const StoreFolder& store,
   const SnapshotId id = replacement.of.snapshot;
   const auto& next = replacement.manifest;
   if (next) {
-    write_checked_file(layout.new_manifest(next->lease.id()), {next->header, next->body});
+    write_checked_file(layout.new_manifest(next->lease.id()), {next->header, next->body},
+                       layout.permissions());
   }
   std::optional<CatalogEntry> listed;
   Update(store).amend([&](const FileHistory& /*before*/, Catalog& catalog) {

@@ -185,8 +185,8 @@ class Step {
   const RewriteSettings& settings_;
   const Policy& policy_;
   std::optional<Lease>& lease_;
-  SegmentFiles source_files_{settings_.source.layout, SegmentFiles::Pattern::Sequential};
-  SegmentFiles destination_files_{settings_.destination.layout, SegmentFiles::Pattern::Sequential};
+  SegmentFiles source_files_{settings_.source, SegmentFiles::Pattern::Sequential};
+  SegmentFiles destination_files_{settings_.destination, SegmentFiles::Pattern::Sequential};
   PageReader source_{source_files_};
   PageReader destination_{destination_files_};
 

@@ -10,11 +10,13 @@
 
 namespace ckptdb::engine {
 
-std::set<SegmentId> Base::lost_segments(const PinnedSnapshot& parent) {
+std::set<SegmentId> Base::lost_segments(const PinnedSnapshot& parent, ScrubTurns turns) {
+  const Scrubber scrubber(parent.store(), turns);
   std::set<SegmentId> lost;
   succeeds_undamaged([&] {
     for (const auto& [segment, use] : parent.manifest().read_segments()) {
-      if (size_if_present(parent.store().layout.segment(segment)) != use.size) {
+      if (size_if_present(parent.store().layout.segment(segment)) != use.size ||
+          !scrubber.passes(segment)) {
         lost.insert(segment);
       }
     }
@@ -24,12 +26,11 @@ std::set<SegmentId> Base::lost_segments(const PinnedSnapshot& parent) {
 
 Base::Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost)
     : Base(encoding) {
-  const CatalogFile catalog = parent.store().open_catalog();
-  damaged_ = parent.store().advising_repair([&] { return catalog.read_damaged(); });
+  damaged_ = read_recorded_damage(parent.store());
   // Whatever was learned before any damage is still sound.
   succeeds_undamaged([&] { learn(parent, lost); });
   // Until snapshots are removed, older ones need all that the parent does not.
-  if (catalog.has_removals()) {
+  if (parent.store().open_catalog().has_removals()) {
     vacate_sparse_segments();
   }
 }

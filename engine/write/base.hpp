@@ -8,6 +8,7 @@
 
 #include "format/manifest.hpp"
 #include "read/pinned_snapshot.hpp"
+#include "write/scrub.hpp"
 
 namespace ckptdb::engine {
 
@@ -40,8 +41,10 @@ class Base {
   /// For a caller who has been told those, and so need not look at each file.
   Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost);
 
-  /// Those that it needs and that are missing, or not as long as they were.
-  [[nodiscard]] static std::set<SegmentId> lost_segments(const PinnedSnapshot& parent);
+  /// Those that it needs and that are missing, are not as long as they were, or have their turn and
+  /// a damaged header or footer.
+  [[nodiscard]] static std::set<SegmentId> lost_segments(const PinnedSnapshot& parent,
+                                                         ScrubTurns turns = {});
 
   /// A table of the parent, in any tensor, that has this content. Null if there is none.
   [[nodiscard]] const TableIn* find_table(const Content& content) const;

@@ -18,11 +18,12 @@ WrittenBoxes write_boxes(std::span<const BoxToWrite> boxes, Lease& lease,
   }
   Ledger ledger(jobs.size());
   Lanes lanes(lease);
-  SegmentFiles files(settings.store.layout, SegmentFiles::Pattern::Scattered);
+  SegmentFiles files(settings.store, SegmentFiles::Pattern::Scattered);
   Workers workers(settings.store.options.threads, settings.progress);
   workers.run(job_bytes, [&](Batch batch) {
     PageWriter pages(settings.base, lanes, files);
-    const TableWriter tables{settings, ledger, pages};
+    Scrubber scrubber(settings.store, settings.scrub_turns);
+    const TableWriter tables{settings, ledger, pages, scrubber};
     for (std::size_t at = batch.first; at < batch.last; ++at) {
       if (jobs[at].target->edit != nullptr) {
         write_edited_table(jobs[at], tables);

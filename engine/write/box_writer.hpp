@@ -41,6 +41,7 @@ struct WriteSettings {
   const Base& base;
   bool share_equal_tables;
   const Progress& progress;
+  ScrubTurns scrub_turns{};
   TakeStaged take_staged{};
 };
 

@@ -53,13 +53,15 @@ SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
     info.tags = {*options.tag};
   }
   const auto header = [&] {
-    return encode_manifest_header(store.uuid, info, draft.manifest.sections);
+    return encode_manifest_header(store.uuid, info, draft.manifest.sections,
+                                  {.scrub_turn = draft.scrub_turn});
   };
   info.bytes_written = draft.segment_bytes + header().size() + draft.manifest.bytes.size();
   const Path path = store.layout.new_manifest(lease.id());
-  write_file(path, {header(), draft.manifest.bytes});
+  write_file(path, {header(), draft.manifest.bytes}, store.layout.permissions());
 
   Update update(store);
+  lease.check_in_place();
   std::optional<SnapshotId> head;
   update.query([&](const History& history) {
     head = check_refs(history, options);
@@ -71,7 +73,7 @@ SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
   // Another writer got there first. A snapshot needs only its segments, so this one can follow.
   if (!options.parent && head && head != info.parent) {
     info.parent = head;
-    write_file(path, {header(), draft.manifest.bytes});
+    write_file(path, {header(), draft.manifest.bytes}, store.layout.permissions());
   }
   if (conditions.pin != nullptr) {
     *conditions.pin = PinnedSnapshot::open_unpublished(store, path, info);

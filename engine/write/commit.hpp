@@ -27,6 +27,7 @@ struct Draft {
   ManifestBody manifest;
   std::optional<SnapshotId> parent;
   std::uint64_t segment_bytes = 0;
+  std::optional<std::uint64_t> scrub_turn{};  ///< As in CommitEffects.
 };
 
 struct Conditions {

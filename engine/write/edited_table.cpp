@@ -64,12 +64,9 @@ class EditedTable {
                                         edit_.hashes[range.offset / job_.paging().page_size]);
     const std::uint64_t room =
         change == PageChange::Written ? job_.room_for_patch(base_, earlier, at) : 0;
-    if (room > 0) {
-      if (auto page = out_.pages.try_patch(fresh, earlier, room)) {
-        return std::move(*page);
-      }
-    } else {
-      (void)out_.pages.reader().view(earlier, range.size);
+    const auto before = out_.pages.reader().view(earlier, range.size);
+    if (auto page = room > 0 ? out_.pages.try_patch(fresh, earlier, before, room) : std::nullopt) {
+      return std::move(*page);
     }
     return change == PageChange::Flatten ? out_.pages.write_raw(fresh, Caching::Keep)
                                          : out_.pages.write_plain(fresh, Caching::Keep);

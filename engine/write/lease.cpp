@@ -44,15 +44,24 @@ SegmentId Lease::name_segment() {
   return segments_.emplace_back(SegmentId{id_, random_number()});
 }
 
+void Lease::check_in_place() const {
+  if (!file_->still_has_its_name()) {
+    fail(ErrorCode::Conflict, "{} was moved or replaced during the save, so nothing was committed",
+         cite(layout_.root().native()));
+  }
+}
+
 UninheritedFile Lease::acquire(const StoreFolder& store, Writers writers) {
   // Under the store's lock, which clean-up holds when it looks: a lease that it saw between being
   // created and being locked would pass for a dead writer's.
   const auto lock = StoreLock::exclusive(store);
+  const Permissions permissions = layout_.permissions();
   while (true) {
     id_ = random_number();
     auto file = UninheritedFile::try_open(layout_.lease(id_), File::Access::Create);
     if (file && (*file)->try_lock(kWritersByte, LockMode::Shared) &&
         (writers == Writers::One || (*file)->try_lock(kOwnerByte, LockMode::Exclusive))) {
+      permissions.give_to(**file);
       return std::move(*file);
     }
   }

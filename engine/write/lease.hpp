@@ -28,6 +28,10 @@ class Lease {
   /// A name for a new segment. Safe for many threads.
   [[nodiscard]] SegmentId name_segment();
 
+  /// Throws Conflict if the store's path now leads to another folder, such as a copy, which lacks
+  /// the segments that have been written.
+  void check_in_place() const;
+
   /// To be called before the manifest gets its name, after which it may be on disk whatever fails.
   /// Unless settle() follows, the lease stays behind, and clean-up decides about them.
   void keep_segments() {

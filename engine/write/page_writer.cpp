@@ -54,12 +54,11 @@ Page PageWriter::write_raw(const NewPage& fresh, Caching caching) {
 }
 
 std::optional<Page> PageWriter::try_patch(const NewPage& fresh, const Page& earlier,
-                                          std::uint64_t most_bytes) {
+                                          std::span<std::byte> before, std::uint64_t most_bytes) {
   if (is_all_zero(fresh)) {
     return fresh.page;
   }
   PatchEncoder& encoder = lane().patch_encoder();
-  const auto before = reader_.view(earlier, fresh.bytes.size());
   const auto patch = encoder.encode(before, fresh.bytes, fresh.words.size, most_bytes);
   if (!patch) {
     return std::nullopt;

@@ -40,8 +40,9 @@ class PageWriter {
   [[nodiscard]] Page write_plain(const NewPage& fresh, Caching caching);
 
   /// As a patch on `earlier`, which Base::can_keep(), if that takes at most `most_bytes`.
-  /// Throws Corruption if `earlier` is damaged.
+  /// `before` is a checked copy of `earlier`, which this may change.
   [[nodiscard]] std::optional<Page> try_patch(const NewPage& fresh, const Page& earlier,
+                                              std::span<std::byte> before,
                                               std::uint64_t most_bytes);
 
   /// A page that Base::can_keep(), with its patches moved out of any segment that is being vacated.

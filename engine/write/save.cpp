@@ -96,10 +96,13 @@ NewTable table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrit
 
 Parent Parent::pin(const StoreFolder& store, const SaveOptions& options) {
   Parent parent;
+  std::optional<SnapshotId> head;
   try {
     parent.snapshot = PinnedSnapshot::open_chosen(store, [&](const History& history) {
       parent.id.reset();
       parent.id = parent_for(history, options);
+      head = history.target_of(options.branch, RefKind::Branch);
+      parent.scrub_turn = history.next_id();
       return parent.id;
     });
   } catch (const Error& error) {
@@ -108,11 +111,22 @@ Parent Parent::pin(const StoreFolder& store, const SaveOptions& options) {
       throw;
     }
   }
+  // Each branch has a round of its own, since ids would skip the turns that other branches take.
+  succeeds_undamaged([&] {
+    const auto last = head == parent.id || !head
+                          ? parent.snapshot
+                          : PinnedSnapshot::open_unless_removed(store, *head);
+    if (const auto turn = head && last ? last->manifest().effects().scrub_turn : std::nullopt) {
+      parent.scrub_turn = *turn + 1;
+    }
+  });
   return parent;
 }
 
-Base Parent::base_for(const SaveOptions& options) const {
-  return snapshot && !options.full ? Base(*snapshot, options.encoding) : Base(options.encoding);
+Base Parent::base_for(const SaveOptions& options, ScrubTurns turns) const {
+  return snapshot && !options.full
+             ? Base(*snapshot, options.encoding, Base::lost_segments(*snapshot, turns))
+             : Base(options.encoding);
 }
 
 Save::Save(Value state, SaveOptions options, WrittenElsewhere elsewhere)
@@ -143,9 +157,10 @@ SnapshotInfo Save::commit(const StoreFolder& store, const Parent& parent, Lease&
   const Attachments carried =
       parent.snapshot ? attachments_to_carry(*parent.snapshot, options_) : Attachments();
   NewTable carried_table = table_of(list_attachments(carried), boxes, elsewhere_);
-  const Base base = boxes.empty() ? Base(options_.encoding) : parent.base_for(options_);
-  WrittenBoxes written =
-      write_boxes(boxes, lease, {store, base, !options_.full, options_.progress, take_staged});
+  const ScrubTurns turns{parent.scrub_turn, 1};
+  const Base base = boxes.empty() ? Base(options_.encoding) : parent.base_for(options_, turns);
+  WrittenBoxes written = write_boxes(
+      boxes, lease, {store, base, !options_.full, options_.progress, turns, take_staged});
   written.add(elsewhere_.written);
   if (before_publishing) {
     before_publishing();
@@ -157,7 +172,7 @@ SnapshotInfo Save::commit(const StoreFolder& store, const Parent& parent, Lease&
   std::ranges::merge(attachments_.sorted(), carried_table.sorted(), std::back_inserter(attachments),
                      {}, name_of, name_of);
   const Draft draft{encode_manifest_body(tree_, tensors_.sorted(), attachments, written.segments),
-                    parent.id, written.bytes};
+                    parent.id, written.bytes, parent.scrub_turn};
   return engine::commit(store, lease, draft, options_, {.pin = pin});
 }
 

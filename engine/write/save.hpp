@@ -18,12 +18,13 @@ namespace ckptdb::engine {
 struct Parent {
   std::optional<SnapshotId> id;
   std::shared_ptr<const PinnedSnapshot> snapshot;  ///< Null if there is none, or it is damaged.
+  std::uint64_t scrub_turn = 0;                    ///< Of the save, as in CommitEffects.
 
   /// The one that a save with these options has now. Throws as parent_for() does.
   [[nodiscard]] static Parent pin(const StoreFolder& store, const SaveOptions& options);
 
   /// What such a save may share. This must outlive it.
-  [[nodiscard]] Base base_for(const SaveOptions& options) const;
+  [[nodiscard]] Base base_for(const SaveOptions& options, ScrubTurns turns = {}) const;
 };
 
 /// Tensors whose pages other writers of the commit have made durable.

@@ -28,6 +28,7 @@ class SavedTable {
     }
     if (const Base::TableIn* equal = base_.find_table(content)) {
       if (read_earlier(*equal->box, equal->table) &&
+          out_.scrubber.passes(*equal->box, equal->table) &&
           out_.pages.try_share_table(equal->box->tables[equal->table], earlier_, job_.result())) {
         return;
       }
@@ -74,6 +75,10 @@ class SavedTable {
     return job_.paging().page_range(job_.table, at).size;
   }
 
+  [[nodiscard]] std::uint64_t earlier_size(std::size_t at) const {
+    return earlier_paging_.page_range(earlier_table_, at).size;
+  }
+
   /// In the caller's own memory if they lie so there, else in a gathered copy.
   ByteView bytes_of_table() {
     const ByteRange range = job_.range();
@@ -85,12 +90,27 @@ class SavedTable {
     return staged;
   }
 
+  /// Returns whether it met no damage.
   bool read_earlier(const Box& box, std::uint64_t table) {
-    return succeeds_undamaged([&] { earlier_ = out_.pages.reader().pages_of(box, table); });
+    if (damage_in([&] { earlier_ = out_.pages.reader().pages_of(box, table); })) {
+      return false;
+    }
+    earlier_paging_ = box.paging;
+    earlier_table_ = table;
+    // Only what may be built on is scrubbed, so a save in which everything changes reads nothing.
+    std::vector<Scrubber::SizedPage> due;
+    for (std::size_t at = 0; at < std::min(fresh_.size(), earlier_.size()); ++at) {
+      if (out_.scrubber.turns().cover(earlier_[at]) && base_.can_keep(earlier_[at]) &&
+          (is_same(at) || room_for_patch(at) > 0)) {
+        due.push_back({&earlier_[at], earlier_size(at)});
+      }
+    }
+    failed_ = out_.scrubber.failures_among(due);
+    return failed_.empty();
   }
 
   Page store(std::size_t at) {
-    if (at >= earlier_.size()) {
+    if (at >= earlier_.size() || std::ranges::count(failed_, &earlier_[at]) > 0) {
       return out_.pages.write_plain(with_bytes(at), Caching::Keep);
     }
     std::optional<Page> page;
@@ -106,11 +126,16 @@ class SavedTable {
       return out_.pages.keep(earlier_[at]);
     }
     const std::uint64_t room = room_for_patch(at);
-    if (room == 0 || failures_allowed_ == 0) {
+    if (room == 0 || failures_allowed_ == 0 || earlier_size(at) != size_of(at)) {
       return std::nullopt;
     }
     --failures_allowed_;
-    auto page = out_.pages.try_patch(with_bytes(at), earlier_[at], room);
+    const NewPage& fresh = with_bytes(at);
+    std::span<std::byte> before;
+    if (damage_in([&] { before = out_.pages.reader().view(earlier_[at], fresh.bytes.size()); })) {
+      return std::nullopt;
+    }
+    auto page = out_.pages.try_patch(fresh, earlier_[at], before, room);
     failures_allowed_ += page ? 2 : 0;
     if (page && !std::exchange(has_read_ahead_, true)) {
       read_ahead(at + 1);
@@ -145,6 +170,9 @@ class SavedTable {
   std::vector<NewPage> fresh_;
   /// The parent's pages that are most likely to equal these, one for one.
   std::vector<Page> earlier_;
+  Paging earlier_paging_;
+  std::uint64_t earlier_table_ = 0;
+  std::vector<const Page*> failed_;  ///< Those in `earlier_` that scrubbing has found damaged.
   /// Pages can look alike and yet differ too much for a patch. Each success earns another try.
   int failures_allowed_ = 3;
   bool has_read_ahead_ = false;

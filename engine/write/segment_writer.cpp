@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "core/arithmetic.hpp"
+#include "io/folder.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -17,7 +18,7 @@ constexpr std::uint64_t kBufferSize = 2 * kWriteSize;
 
 SegmentWriter::SegmentWriter(Lease& lease)
     : id_(lease.name_segment()),
-      file_(File::open(lease.layout().segment(id_), File::Access::Create)) {
+      file_(create_file(lease.layout().segment(id_), lease.layout().permissions())) {
   add_to_buffer(0, encode_segment_header(id_));
 }
 

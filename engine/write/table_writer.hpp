@@ -34,6 +34,7 @@ struct TableWriter {
   const WriteSettings& settings;
   Ledger& ledger;
   PageWriter& pages;
+  Scrubber& scrubber;
 };
 
 /// From a source, every page of which is hashed. Damage to the parent only makes it write more.

@@ -6,6 +6,9 @@
 
 #include "codec/bytes.hpp"
 #include "codec/hash.hpp"
+#include "index/index_file.hpp"
+#include "index/open.hpp"
+#include "maintenance/verify.hpp"
 #include "support/catch.hpp"
 #include "support/fragile_disk.hpp"
 #include "support/scenario.hpp"
@@ -93,11 +96,7 @@ class PowerCuts {
     if (!is_running_ || (!forgotten_.empty() && !has_forgotten_)) {
       return;
     }
-    const Bytes index = index_now();
     for (DiskImage& image : disk_->cut_power(random_, is_long_run() ? 40 : 1)) {
-      if (image.contains("store") && !index.empty()) {
-        image["store/index.mdb"] = index;
-      }
       images.emplace(fingerprint(image), std::move(image));
     }
   }
@@ -115,13 +114,13 @@ class PowerCuts {
                     const Bytes& stale_index, const std::function<bool(const fs::path&)>& resume) {
     const fs::path store = scratch_ / "after/store";
     for (const auto& entry : images) {
-      // LMDB writes outside the seam, so each image meets the index of its time or a stale one.
+      // Each image also meets the index from before the step, as if nothing of that had lasted.
       for (const bool is_stale : {false, true}) {
         write_image(entry.second, store.parent_path());
         if (is_stale && fs::exists(store / "catalog")) {
           overwrite_file(store / "index.mdb", stale_index);
-        } else if (!fs::exists(store / "catalog")) {
-          fs::remove(store / "index.mdb");
+        } else if (fs::exists(store / "catalog") && has_damaged_index(store)) {
+          return "verify would report the index";
         }
         ++images_checked_;
         const std::string seen = observe(store);
@@ -141,6 +140,15 @@ class PowerCuts {
       }
     }
     return "";
+  }
+
+  static bool has_damaged_index(const fs::path& store) {
+    try {
+      (void)error_of([&] { engine::check_index(engine::locate_store(store, {})); });
+      return false;
+    } catch (const engine::IndexUnusable&) {
+      return true;
+    }
   }
 
   [[nodiscard]] Bytes index_now() const {

@@ -1,9 +1,12 @@
 // import and export
 
 #include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "ckptdb/formats.hpp"
 #include "ckptdb/internal/cite.hpp"
+#include "command_line.hpp"
 #include "commands.hpp"
 #include "json.hpp"
 #include "progress_bar.hpp"
@@ -24,6 +27,15 @@ SnapshotInfo import_with_progress(const Arguments& arguments) {
         fmt::print(stderr, "left out {}: {}\n", cite(file.native()), reason);
       }};
   return import_file(arguments.file, arguments.store, options, {.threads = arguments.threads});
+}
+
+bool names_standard_output(const std::string& file) {
+  struct stat named {};
+  struct stat output {};
+  // The null device can be both, and what is printed there is lost anyway.
+  return file == "-" ||
+         (::stat(file.c_str(), &named) == 0 && ::fstat(STDOUT_FILENO, &output) == 0 &&
+          named.st_dev == output.st_dev && named.st_ino == output.st_ino && file != "/dev/null");
 }
 
 std::string export_with_progress(const Snapshot& snapshot, const Arguments& arguments) {
@@ -50,9 +62,16 @@ int run_import(const Arguments& arguments) {
 }
 
 int run_export(const Arguments& arguments) {
+  const bool is_standard_output = names_standard_output(arguments.file);
+  if (is_standard_output && (arguments.json || ::isatty(STDOUT_FILENO) != 0)) {
+    throw WrongUsage("an export to standard output needs a pipe or a file there, and no --json");
+  }
   const Snapshot snapshot =
       Store::open(arguments.store, {.threads = arguments.threads}).snapshot(arguments.at);
   const std::string format = export_with_progress(snapshot, arguments);
+  if (is_standard_output) {
+    return 0;
+  }
   if (arguments.json) {
     print_json(
         {{"snapshot", snapshot.info().id}, {"destination", arguments.file}, {"format", format}});

@@ -6,6 +6,7 @@
 #include "ckptdb/ckptdb.hpp"
 #include "commands.hpp"
 #include "json.hpp"
+#include "progress_bar.hpp"
 #include "text.hpp"
 
 namespace ckptdb::cli {
@@ -49,16 +50,27 @@ int run_delete(const Arguments& arguments) {
 }
 
 int run_repair(const Arguments& arguments) {
-  const std::vector<std::string> notes = repair(arguments.store);
+  std::vector<std::string> done;
+  const std::vector<std::string> notes = [&] {
+    ProgressBar bar("checking");
+    return repair(arguments.store, {},
+                  {[&](const std::string& change) { done.push_back(change); }, bar.callback()});
+  }();
   const std::size_t snapshots = Store::open(arguments.store).snapshots().size();
   if (arguments.json) {
-    print_json({{"notes", notes}, {"snapshots", snapshots}});
+    print_json({{"done", done}, {"notes", notes}, {"snapshots", snapshots}});
     return 0;
   }
-  for (const std::string& note : notes) {
-    fmt::print("{}\n", note);
+  for (const auto& lines : {done, notes}) {
+    for (const std::string& line : lines) {
+      fmt::print("{}\n", line);
+    }
   }
-  fmt::print("repaired: the store has {}\n", counted(snapshots, "snapshot"));
+  fmt::print("{}: the store has {}\n",
+             !notes.empty() ? "not all could be repaired"
+             : done.empty() ? "nothing needed repair"
+                            : "repaired",
+             counted(snapshots, "snapshot"));
   return 0;
 }
 

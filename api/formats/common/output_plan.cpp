@@ -55,8 +55,11 @@ void OutputFile::add_attachment(const Snapshot& snapshot, const std::string& nam
   size_ += snapshot.attachment_size(name);
 }
 
-void write_files(const Snapshot& snapshot, const std::vector<OutputFile>& files, const Path& folder,
-                 bool is_whole_folder, const Progress& progress) {
+void write_files(const Snapshot& snapshot, const std::vector<OutputFile>& files,
+                 const Path& destination, bool is_whole_folder, const Progress& progress) {
+  using Target = Staging::Target;
+  const Path folder = destination.parent_path();
+  const bool is_one_file = files.size() == 1 && files[0].name() == destination.filename();
   std::uint64_t total = 0;
   std::set<Path> names;
   for (const OutputFile& file : files) {
@@ -65,11 +68,14 @@ void write_files(const Snapshot& snapshot, const std::vector<OutputFile>& files,
       refuse(ErrorCode::Unsupported, file.name(), "would be the name of two files");
     }
     // Several files cannot be replaced at once, and half of a new set beside an old one is wrong.
-    if (!is_whole_folder && files.size() > 1 && std::filesystem::exists(folder / file.name())) {
+    if (!is_whole_folder && files.size() > 1 && !is_stream(destination) &&
+        std::filesystem::exists(folder / file.name())) {
       refuse(ErrorCode::Conflict, folder / file.name(), "exists; remove it or choose another name");
     }
   }
-  Staging staging(folder, is_whole_folder ? Staging::Target::Folder : Staging::Target::Files);
+  Staging staging(destination, is_whole_folder ? Target::Folder
+                               : is_one_file   ? Target::File
+                                               : Target::Files);
   ProgressMeter meter(progress, total);
   for (const OutputFile& file : files) {
     StreamFile out = staging.create(file.name());

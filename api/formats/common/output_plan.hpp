@@ -43,9 +43,10 @@ class OutputFile {
   std::uint64_t size_ = 0;
 };
 
-/// Writes the files into `folder`, in order. With `is_whole_folder`, that must be missing or empty.
-/// Otherwise a single file replaces one of its name, but of several none may exist.
-void write_files(const Snapshot& snapshot, const std::vector<OutputFile>& files, const Path& folder,
-                 bool is_whole_folder, const Progress& progress);
+/// Writes the files in order: into `destination` if `is_whole_folder`, which must then be missing
+/// or empty, and otherwise beside it. A single file replaces one of its name, but of several none
+/// may exist.
+void write_files(const Snapshot& snapshot, const std::vector<OutputFile>& files,
+                 const Path& destination, bool is_whole_folder, const Progress& progress);
 
 }  // namespace ckptdb::formats

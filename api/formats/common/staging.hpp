@@ -7,16 +7,23 @@
 
 namespace ckptdb::formats {
 
+inline constexpr std::string_view kStandardOutput = "/dev/stdout";
+
+/// Whether it is to be written to and not replaced: a FIFO, a device, or a name for a descriptor.
+[[nodiscard]] bool is_stream(const Path& path);
+
 /// A hidden folder on the destination's own file system, where an export is written before it is
-/// renamed into place. Whatever has not been published is removed with it.
+/// renamed into place. Whatever has not been published is removed with it. A stream is written
+/// to directly.
 class Staging {
  public:
   enum class Target : std::uint8_t {
-    Files,   ///< Files that go into `folder`, beside whatever it holds.
-    Folder,  ///< `folder` itself, which must be missing or empty.
+    File,    ///< One file, which may replace `destination`.
+    Files,   ///< Several files beside `destination`, which is one of them or their prefix.
+    Folder,  ///< `destination` itself, which must be missing or hold only hidden files.
   };
 
-  Staging(const Path& folder, Target target);
+  Staging(const Path& destination, Target target);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();
@@ -29,8 +36,9 @@ class Staging {
 
  private:
   Path folder_;
+  bool is_whole_folder_;
   bool makes_folder_;
-  Path hidden_;
+  Path hidden_;  ///< Empty for a stream.
   Path content_;
   std::vector<Path> entries_;
 };

@@ -4,16 +4,29 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <charconv>
 #include <system_error>
-#include <utility>
 
 namespace ckptdb::formats {
 
-StreamFile::StreamFile(Path path, const char* mode)
-    : path_(std::move(path)), stream_(std::fopen(path_.c_str(), mode)) {
+StreamFile::StreamFile(std::FILE* stream, const Path& path) : stream_(stream) {
   if (!stream_) {
-    throw Error("open", path_, errno);
+    throw Error("open", path, errno);
   }
+  path_ = path;
+}
+
+StreamFile StreamFile::open_stream(const Path& path) {
+  const auto named = descriptor_named(path);
+  const int descriptor =
+      named ? ::fcntl(*named, F_DUPFD_CLOEXEC, 0) : ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  std::FILE* stream = descriptor >= 0 ? ::fdopen(descriptor, "wb") : nullptr;
+  if (descriptor >= 0 && stream == nullptr) {
+    const int cause = errno;
+    ::close(descriptor);
+    errno = cause;
+  }
+  return {stream, path};
 }
 
 void StreamFile::seek(std::uint64_t offset) {
@@ -52,6 +65,19 @@ void StreamFile::sync() {
   if (std::fflush(stream_.get()) != 0 || (::fsync(descriptor()) != 0 && errno != EINVAL)) {
     throw Error("write", path_, errno);
   }
+}
+
+std::optional<int> descriptor_named(const Path& path) {
+  if (path == "/dev/stdout" || path == "/dev/stderr") {
+    return path == "/dev/stdout" ? STDOUT_FILENO : STDERR_FILENO;
+  }
+  const std::string name = path.filename();
+  int number = 0;
+  const bool is_number =
+      std::from_chars(name.data(), name.data() + name.size(), number).ec == std::errc();
+  const bool is_in_the_table =
+      path.parent_path() == "/dev/fd" || path.parent_path() == "/proc/self/fd";
+  return is_number && is_in_the_table ? std::optional(number) : std::nullopt;
 }
 
 std::uint64_t size_of_file(const Path& path) {

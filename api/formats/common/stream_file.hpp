@@ -17,6 +17,9 @@ class StreamFile {
  public:
   [[nodiscard]] static StreamFile open(const Path& path) { return {path, "rbe"}; }
   [[nodiscard]] static StreamFile create(const Path& path) { return {path, "wbxe"}; }
+  /// For writing to what is there already. One of the process's descriptors is written to where it
+  /// stands, as a shell's `>>` expects.
+  [[nodiscard]] static StreamFile open_stream(const Path& path);
 
   [[nodiscard]] int descriptor() const { return ::fileno(stream_.get()); }
   void seek(std::uint64_t offset);
@@ -34,11 +37,17 @@ class StreamFile {
     void operator()(std::FILE* stream) const noexcept { (void)std::fclose(stream); }
   };
 
-  StreamFile(Path path, const char* mode);
+  StreamFile(const Path& path, const char* mode)
+      : StreamFile(std::fopen(path.c_str(), mode), path) {}
+  /// `stream` is null if it could not be opened.
+  StreamFile(std::FILE* stream, const Path& path);
 
   Path path_;
   std::unique_ptr<std::FILE, Close> stream_;
 };
+
+/// The descriptor that a name such as /dev/stdout or /dev/fd/63 stands for.
+[[nodiscard]] std::optional<int> descriptor_named(const Path& path);
 
 /// The size of a regular file, through any symlink.
 [[nodiscard]] std::uint64_t size_of_file(const Path& path);

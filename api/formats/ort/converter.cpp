@@ -24,7 +24,7 @@ Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
 void write(const Snapshot& snapshot, const Destination& destination, const ExportOptions& options) {
   const auto files =
       plan_files(Contents(snapshot, options), snapshot.info().properties, destination.file_name());
-  write_files(snapshot, files, destination.path.parent_path(), false, options.progress);
+  write_files(snapshot, files, destination.path, false, options.progress);
 }
 
 }  // namespace

@@ -130,7 +130,7 @@ std::vector<OutputFile> plan_files(const Snapshot& snapshot, const Path& name,
 
 void write(const Snapshot& snapshot, const Destination& to, const ExportOptions& options) {
   write_files(snapshot, plan_files(snapshot, to.is_folder ? "model" : to.path.filename(), options),
-              to.is_folder ? to.path : to.path.parent_path(), to.is_folder, options.progress);
+              to.path, to.is_folder, options.progress);
 }
 
 bool suits(const Destination& to) {

@@ -39,7 +39,9 @@ void write(const Snapshot& snapshot, const Destination& to, const ExportOptions&
       refuse(ErrorCode::Conflict, folder / file, "exists; remove it or choose another name");
     }
   }
-  Staging staging(folder, is_folder ? Staging::Target::Folder : Staging::Target::Files);
+  Staging staging(destination, is_folder                  ? Staging::Target::Folder
+                               : layout == Layout::Shards ? Staging::Target::Files
+                                                          : Staging::Target::File);
   weights.write(staging);
   staging.publish();
 }

@@ -75,8 +75,8 @@ void write(const Snapshot& snapshot, const Destination& destination, const Expor
   if (!destination.is_folder && (!is_saved_model || destination.path.extension() == kIndexSuffix)) {
     const Path name = destination.path.filename();
     const Path prefix = name.extension() == kIndexSuffix ? name.stem() : name;
-    write_files(snapshot, plan_bundle(snapshot, bundle, prefix, options.progress),
-                destination.path.parent_path(), false, options.progress);
+    write_files(snapshot, plan_bundle(snapshot, bundle, prefix, options.progress), destination.path,
+                false, options.progress);
     return;
   }
   auto files =

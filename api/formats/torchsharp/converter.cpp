@@ -119,7 +119,7 @@ void write(const Snapshot& snapshot, const Destination& destination, const Expor
       write_tensor(files[0], each.info);
     }
   }
-  write_files(snapshot, files, destination.path.parent_path(), false, options.progress);
+  write_files(snapshot, files, destination.path, false, options.progress);
 }
 
 }  // namespace

@@ -142,7 +142,7 @@ def properties_of(given: Mapping[str, Any]) -> dict[str, Property]:
 def _attachment_bytes(name: str, content: Attachment) -> bytes:
     if isinstance(content, os.PathLike):
         try:
-            return Path(content).read_bytes()
+            return Path(os.path.expanduser(content)).read_bytes()
         except OSError as error:
             message = f"cannot attach {os.fspath(content)!r}: {error.strerror}"
             raise storage_error(error.errno, message, os.fspath(content)) from None

@@ -1,6 +1,5 @@
 """ONNX Runtime's CheckpointState, over a store."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -153,7 +152,7 @@ class CheckpointState:
     @classmethod
     def load_checkpoint(cls, checkpoint_uri: PathArgument) -> "CheckpointState":
         """Read the head of a store's main branch, or an ONNX Runtime checkpoint file."""
-        if not os.path.isfile(path_text(checkpoint_uri)):
+        if not _core.local_path(path_text(checkpoint_uri)).is_file():
             return cls._of_store(checkpoint_uri)
         with tempfile.TemporaryDirectory(prefix="ckptdb-") as folder:
             import_file(checkpoint_uri, folder, format="ort")
@@ -169,7 +168,7 @@ class CheckpointState:
         """Commit to a store, which is created if need be. Only what its head lacks is written."""
         if not isinstance(state, CheckpointState):
             raise UnsupportedError(f"save_checkpoint takes a ckptdb.CheckpointState, not {state!r}")
-        if os.path.isfile(path := path_text(checkpoint_uri)):
+        if _core.local_path(path := path_text(checkpoint_uri)).is_file():
             raise InvalidArgumentError(
                 f"{path!r} is a file, and a store is a folder; save under another name, "
                 'and use export_file(..., format="ort") where a file is needed'
@@ -185,7 +184,7 @@ class CheckpointState:
             attachments={"*": None, **state._attachments},
         )
         with _store.open(path, "a") as store:
-            store._settled().save(kept, _AsTheyWere(state._infos), options.native)
+            store._open().save(kept, _AsTheyWere(state._infos), options.native)
 
     @property
     def parameters(self) -> Parameters:

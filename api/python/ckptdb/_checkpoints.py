@@ -8,14 +8,15 @@ import glob
 import re
 import shutil
 import uuid
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from . import _core, _pointers, _store
 from ._adapter import Adapter
 from ._arguments import SaveOptions
-from ._errors import ConflictError, Error, NotFoundError
+from ._errors import ConflictError, CorruptionError, Error, NotFoundError, damage_in, list_some
 from ._records import SnapshotInfo
 from ._snapshot import Snapshot
 
@@ -32,7 +33,8 @@ LAST = "ckptdb.last"
 
 _REMOVED = ".ckptdb-removed-"
 _PARTS_OF_A_STORE = re.compile(
-    r"catalog(\.new|\.\w+\.damaged)?|index\.(mdb|new)|lock|reserve|snapshots|segments|leases|incoming"
+    r"catalog(\.new|\.\w+\.damaged)?|index\.(mdb|new)|lock|reserve|snapshots|segments|leases"
+    r"|incoming|damage"
 )
 
 
@@ -64,6 +66,9 @@ def commit(
     adapter = Adapter(to_fill=False)
     tree = _core.Tree.of(state, adapter)  # Refuses what is wrong before a store is made.
     with _store.open(run / STORE_NAME, "a") as store:
+        # Damage that a read has met in a checkpoint is in the store's own files.
+        for name in {name_of(info) for info in store.snapshots() if not has_pointers(info)}:
+            store._open().adopt_damage(run / name)
         return Snapshot(store._open().save_and_open(tree, checked.native), None)
 
 
@@ -149,7 +154,37 @@ def snapshots_in(path: Path) -> list[SnapshotInfo]:
     return []
 
 
+def damage_of(path: Path) -> str | None:
+    """What is wrong with a checkpoint. An ordinary one has no checksums, and passes."""
+
+    def check() -> None:
+        if (snap := try_open(path)) is not None:
+            with snap:
+                snap._open().check(None)
+
+    return damage_in(check)
+
+
+def first_sound(
+    newest_first: Iterable[Path], find_damage: Callable[[Path], str | None] = damage_of
+) -> Path:
+    """It warns of those that it passes over, and raises CorruptionError if that is all of them."""
+    skipped: dict[str, str] = {}
+    for path in newest_first:
+        if (damage := find_damage(path)) is None:
+            if skipped:
+                warnings.warn(
+                    f"resuming from {str(path)!r}, since damage spoils the newer "
+                    f"{list_some(list(skipped))}: {next(iter(skipped.values()))}",
+                    stacklevel=2,
+                )
+            return path
+        skipped[str(path)] = damage
+    first = next(iter(skipped.values()))
+    raise CorruptionError(f"every checkpoint is damaged, of {list_some(list(skipped))}: {first}")
+
+
 def require(path: Path) -> Snapshot:
-    if (snap := try_open(path)) is None:
+    if (snap := try_open(_core.local_path(path))) is None:
         raise NotFoundError(f"{str(path)!r} is missing, or was not written through ckptdb")
     return snap

@@ -25,7 +25,7 @@ def import_file(
     of one to open or create. `save_options` are those of `Store.save`.
     """
     options = SaveOptions.of("import_file", save_options)
-    target = store._settled() if isinstance(store, Store) else path_text(store)
+    target = store._open() if isinstance(store, Store) else path_text(store)
     fields, left_out = _core.import_file(path_text(source), target, format, options.native)
     for file, reason in left_out:
         warnings.warn(f"left out {str(file)!r}: {reason}", stacklevel=2)

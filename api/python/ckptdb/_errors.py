@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Callable
 
 
 class Error(Exception):
@@ -70,6 +71,23 @@ _BY_ERRNO: dict[int | None, type[StorageError]] = {
     errno.EACCES: NoPermissionError,
     errno.EPERM: NoPermissionError,
 }
+
+
+def means_damage(error: BaseException) -> bool:
+    """Whether it says that stored bytes are wrong, or lie in a sector that cannot be read."""
+    is_bad_sector = isinstance(error, StorageError) and error.errno == errno.EIO
+    return is_bad_sector or isinstance(error, CorruptionError)
+
+
+def damage_in(work: Callable[[], object]) -> str | None:
+    """Runs `work`, which only reads, and says what is wrong if it meets damage."""
+    try:
+        work()
+    except Error as error:
+        if not means_damage(error):
+            raise
+        return str(error)
+    return None
 
 
 def list_some(names: list[str], shown: int = 5) -> str:

@@ -1,13 +1,18 @@
-"""Asynchronous saves: their futures, their order, and failures that nobody has looked at."""
+"""Saves that run in the background, as jobs in the engine's queue, and their futures.
+
+The queue orders them, limits how many are unfinished and reports the failures that nobody has seen.
+A signal's handler may save while the main thread is anywhere in here, so a job never waits for a
+lock that the main thread could be holding.
+"""
 
 import abc
 import atexit
-import concurrent.futures
+import math
 import multiprocessing.util
 import os
 import sys
 import threading
-import traceback
+import time
 import weakref
 from collections.abc import Callable, Container
 from concurrent.futures import Future
@@ -20,135 +25,96 @@ from ._errors import ConflictError
 from ._records import SnapshotInfo
 
 
+class Latch:
+    """An event that is set once. Unlike `threading.Event`, setting it never waits."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._closed = threading.Lock()
+        self._closed.acquire()
+        self._first = threading.Lock()
+
+    def set(self) -> None:
+        self.is_set = True
+        if self._first.acquire(blocking=False):
+            self._closed.release()
+
+    def wait(self, timeout: float = -1) -> bool:
+        # A waiter that a signal interrupts with the lock in hand must not hold up the others.
+        deadline = time.monotonic() + timeout if timeout >= 0 else math.inf
+        while not self.is_set and (left := deadline - time.monotonic()) > 0:
+            if self._closed.acquire(timeout=min(left, 1)):
+                self._closed.release()
+        return self.is_set
+
+
 class SaveFuture(Future[SnapshotInfo]):
     def __init__(self) -> None:
         super().__init__()
         self.set_running_or_notify_cancel()
-        self._captured: Future[None] = Future()
+        self.captured = Latch()
+        """Set once the state may change, whether or not it was captured."""
+        self._has_ended = False
+        self._mark_as_seen: Callable[[], None] | None = None
+        _futures.add(weakref.ref(self, _futures.discard))
+
+    def done(self) -> bool:
+        """The next change may return a moment before this has been given its result."""
+        return self._has_ended or super().done()
 
     def result(self, timeout: float | None = None) -> SnapshotInfo:
         self.exception(timeout)
         return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        error = super().exception(timeout)
-        self.mark_as_seen()
+        error = super().exception(None if self._has_ended else timeout)
+        mark, self._mark_as_seen = self._mark_as_seen, None
+        if mark is not None:
+            mark()
         return error
 
-    def mark_as_seen(self) -> None:
-        """No later call then raises its failure."""
-        _unseen.pop(self, None)
 
-    def wait_for_capture(self) -> None:
-        """Until the state may change, whether or not it was captured."""
-        self._captured.exception()
-
-
-_unseen: dict[SaveFuture, None] = {}
-"""Saves that are running, or whose failure nobody has seen, oldest first."""
-
-
-class _SaveThread(threading.Thread):
-    pass
-
-
-def _is_in_a_callback() -> bool:
-    return isinstance(threading.current_thread(), _SaveThread)
-
-
-class SaveLine:
-    """One open store's saves. Each has a thread, which keeps its state's memory alive."""
-
-    _futures: list[SaveFuture]
-    _threads: list[_SaveThread]
-
-    def __init__(self, native: _core.Store, in_flight: int) -> None:
-        self.native = native
-        self._in_flight = in_flight
-        self._reset()
-        _lines.add(self)
-
-    def start(
-        self,
-        state: Any,
-        options: SaveOptions,
-        *,
-        late: Container[int] | None = None,
-        then: Callable[[], None] | None = None,
-    ) -> SaveFuture:
-        """With `late`, as for Adapter, it returns before those tensors are captured.
-
-        `then` runs once the snapshot is durable, and before the future says so.
-        """
-        concurrent.futures.wait(self._futures[: 1 - self._in_flight or None])
-        self.report()
-        adapter = Adapter(to_fill=False, late=late)
-        save = _Save(self.native, _core.Tree.of(state, adapter), adapter, options, then)
-        return self.launch(save, until_captured=late is None)
-
-    def launch(self, save: "BackgroundSave", *, until_captured: bool) -> SaveFuture:
-        _drain_if_forked_worker()
-        try:
-            with self._lock:
-                _unseen[save.future] = None
-                thread = _SaveThread(target=save.run, args=self._futures[-1:], daemon=False)
-                thread.start()
-                self._threads = [each for each in self._threads if each.is_alive()] + [thread]
-                self._futures.append(save.future)
-            if until_captured:
-                save.future._captured.result()
-        except BaseException:
-            save.is_abandoned = True
-            _unseen.pop(save.future, None)
-            raise
-        return save.future
-
-    def report(self) -> None:
-        """Raise the first failure that nobody has seen, among the saves that have ended."""
-        if _is_in_a_callback():
-            return  # It would only be logged.
-        with self._lock:
-            while self._futures and self._futures[0].done():
-                if (future := self._futures.pop(0)) in _unseen:
-                    future.result()
-
-    def flush(self) -> None:
-        """Wait for every save and its callbacks, and report."""
-        concurrent.futures.wait(list(self._futures))
-        for thread in [] if _is_in_a_callback() else self._threads:
-            thread.join()
-        self.report()
-
-    def _reset(self) -> None:
-        self._lock = threading.RLock()
-        self._futures = []
-        self._threads = []
+_futures: set[weakref.ref[SaveFuture]] = set()
+"""Those with no result yet. A WeakSet cannot be read while another thread adds to it."""
 
 
 class BackgroundSave(abc.ABC):
     def __init__(self) -> None:
         self.future = SaveFuture()
-        self.is_abandoned = False
+        self._outcome: SnapshotInfo | BaseException = ConflictError("the save has not ended")
 
-    def run(self, earlier: SaveFuture | None = None) -> None:
-        outcome: SnapshotInfo | BaseException
+    def launch(self, store: _core.Store) -> None:
+        """Waits while too many saves are unfinished, and raises a failure that nobody has seen."""
+        _report_if_a_worker_exits()
+        _core.start_job(store, self._run, self._deliver)
+
+    def _run(self, is_in_the_call: bool) -> None:
         try:
-            outcome = self._commit(earlier)
+            self._outcome = self._commit(is_in_the_call)
         except BaseException as error:
-            outcome = error
-        self._release()
-        if not self.future._captured.done() and isinstance(outcome, BaseException):
-            self.future._captured.set_exception(outcome)
-        if earlier is not None:
-            concurrent.futures.wait([earlier])
-        if isinstance(outcome, BaseException):
-            self.future.set_exception(outcome)
+            self._outcome = error
+            if not self._is_raised_by_the_call():
+                raise
+        finally:
+            self._release()
+            self.future._has_ended = True
+            self.future.captured.set()
+
+    def _deliver(self, mark_as_seen: Callable[[], None]) -> None:
+        if isinstance(self._outcome, BaseException):
+            self.future._mark_as_seen = mark_as_seen
+            self.future.set_exception(self._outcome)
         else:
-            _unseen.pop(self.future, None)
-            self.future.set_result(outcome)
+            self.future.set_result(self._outcome)
+        _futures.discard(weakref.ref(self.future))
 
     @abc.abstractmethod
-    def _commit(self, earlier: SaveFuture | None) -> SnapshotInfo: ...
+    def _commit(self, is_in_the_call: bool) -> SnapshotInfo:
+        """While the interpreter exits, it runs in `launch` and on the caller's thread."""
+
+    @abc.abstractmethod
+    def _is_raised_by_the_call(self) -> bool:
+        """Whether the caller learns of a failure that comes now, so that nobody else needs to."""
 
     @abc.abstractmethod
     def _release(self) -> None:
@@ -158,65 +124,87 @@ class BackgroundSave(abc.ABC):
 class _Save(BackgroundSave):
     def __init__(
         self,
-        native: _core.Store,
-        tree: _core.Tree,
-        adapter: Adapter,
+        store: _core.Store,
+        state: Any,
         options: SaveOptions,
+        late: Container[int] | None,
         then: Callable[[], None] | None,
     ) -> None:
         super().__init__()
-        self._native = native
-        self._tree = tree
-        self._adapter = adapter
+        self._store = store
+        self._adapter = Adapter(to_fill=False, late=late)
+        self._tree = _core.Tree.of(state, self._adapter)
         self._options = options
         self._then = then
+        self._holds_up_the_call = late is None
+        self._is_abandoned = False
 
-    def _release(self) -> None:
-        del self._adapter
+    def start(self) -> SaveFuture:
+        waits = self._holds_up_the_call
+        try:
+            self.launch(self._store)
+            if waits:
+                self.future.captured.wait()
+        except BaseException:
+            self._is_abandoned = True
+            raise
+        if self._holds_up_the_call and isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self.future
 
-    def _commit(self, earlier: SaveFuture | None) -> SnapshotInfo:
-        if earlier is not None:
-            earlier.wait_for_capture()
+    def _commit(self, is_in_the_call: bool) -> SnapshotInfo:
         self._adapter.wait_for_copies()
-        pending = self._native.save_async(self._tree, self._options.native, self._check_capture)
-        self.future._captured.set_result(None)
-        self._adapter.release_originals()
-        info = SnapshotInfo(*pending.get())
+        if is_in_the_call:
+            self._holds_up_the_call = False
+            fields = self._store.save_and_open(self._tree, self._options.native).info()
+        else:
+            pending = self._store.save_async(self._tree, self._options.native, self._check_capture)
+            self._holds_up_the_call = False
+            self.future.captured.set()
+            self._adapter.release_originals()
+            fields = pending.get()
         if self._then is not None:
             self._then()
-        return info
+        return SnapshotInfo(*fields)
 
     def _check_capture(self) -> None:
-        if self.is_abandoned:
+        if self._is_abandoned:
             raise ConflictError("the save was interrupted")
         self._adapter.check_unchanged()
 
+    def _is_raised_by_the_call(self) -> bool:
+        return self._holds_up_the_call or (self._is_abandoned and not self.future.captured.is_set)
 
-_lines: weakref.WeakSet[SaveLine] = weakref.WeakSet()
-
-
-def _forget_the_parents_saves() -> None:
-    _unseen.clear()
-    for line in _lines:
-        line._reset()
+    def _release(self) -> None:
+        del self._adapter, self._store
 
 
-def _drain() -> bool:
-    """Returns whether all is well."""
-    errors = [error for future in list(_unseen) if (error := future.exception()) is not None]
-    for error in errors:
-        print("ckptdb: an asynchronous save failed, and nothing asked:", file=sys.stderr)
-        traceback.print_exception(error)
-    return not errors
+def start_save(
+    store: _core.Store,
+    state: Any,
+    options: SaveOptions,
+    *,
+    late: Container[int] | None = None,
+    then: Callable[[], None] | None = None,
+) -> SaveFuture:
+    """With `late`, as for Adapter, it returns before those tensors are captured.
+
+    `then` runs once the snapshot is durable, and before any later change.
+    """
+    _core.wait_for_room(store)  # First, since tensors on a device are about to be copied.
+    return _Save(store, state, options, late, then).start()
 
 
-def _drain_at_exit() -> None:
-    if not _drain():
-        _core.fail_at_exit()
+def flush(store: _core.Store) -> None:
+    """Wait for every save and its callbacks, and raise the first failure that nobody has seen."""
+    # A handler that has interrupted a future's own code would wait for that future for ever.
+    futures: list[Any] = [each() for each in _futures.copy()]
+    holds_one = any(each is not None and each._condition._is_owned() for each in futures)
+    _core.flush(store, not holds_one)
 
 
-def _drain_worker() -> None:
-    if not _drain():
+def _exit_worker_on_failure() -> None:
+    if not _core.report_jobs():
         sys.stdout.flush()
         os._exit(1)
 
@@ -224,13 +212,17 @@ def _drain_worker() -> None:
 _finalized_process: int | None = None
 
 
-def _drain_if_forked_worker() -> None:
+def _report_if_a_worker_exits() -> None:
     """A forked multiprocessing worker runs its own finalizers, and no atexit handler."""
     global _finalized_process
     if multiprocessing.parent_process() is not None and _finalized_process != os.getpid():
         _finalized_process = os.getpid()
-        multiprocessing.util.Finalize(None, _drain_worker, exitpriority=-sys.maxsize)
+        multiprocessing.util.Finalize(None, _exit_worker_on_failure, exitpriority=-sys.maxsize)
 
 
-os.register_at_fork(after_in_child=_forget_the_parents_saves)
-atexit.register(_drain_at_exit)
+atexit.register(_core.begin_exit)
+try:
+    # Before any exit handler, which may upload the store or destroy the process group.
+    threading._register_atexit(_core.wait_for_jobs)  # type: ignore[attr-defined]
+except RuntimeError:
+    _core.begin_exit()  # It is an exit handler that has imported this, so ours will not run.

@@ -1,6 +1,6 @@
 """Plain records that calls return."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -68,6 +68,15 @@ class CompactReport:
     rewritten: list[int]
     """The ids of the snapshots. It is empty if there was nothing to do."""
     tensors_dropped: int
+
+
+class RepairReport(list[str]):
+    """What `repair` has left lost or wrong, one line for each thing. It is empty if all is well."""
+
+    def __init__(self, notes: Iterable[str] = (), done: Iterable[str] = ()) -> None:
+        super().__init__(notes)
+        self.done = list(done)
+        """What was mended."""
 
 
 @dataclass(frozen=True)

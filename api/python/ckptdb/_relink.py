@@ -4,13 +4,15 @@ A framework looks only at checkpoints, so it would otherwise resume from an olde
 and its next save would prune the best.
 """
 
+import functools
 import os
 import re
+import warnings
 from pathlib import Path
 
 from . import _checkpoints, _store
 from ._arguments import MAIN
-from ._errors import ConflictError, list_some
+from ._errors import ConflictError, damage_in, list_some
 from ._records import SnapshotInfo
 
 _USUAL_NAME = re.compile(r"checkpoint-\d+|([^./\0][^/\0]*/)*[^./\0][^/\0]*\.(ckpt|pt|pth)")
@@ -32,8 +34,9 @@ def link_checkpoints(store: _store.Store, run: Path) -> None:
         if folder.exists() and not _is_outdated(folder, held, [i for i in infos if i.id < info.id]):
             in_the_way.append(str(folder))
             continue
-        with store.snapshot(info) as snap:
-            _checkpoints.link(snap, folder)
+        if damage := damage_in(functools.partial(_link, store, info, folder)):
+            warnings.warn(f"damage keeps {str(folder)!r} from being made: {damage}", stacklevel=1)
+            continue
         # Frameworks tell the latest checkpoint by this.
         os.utime(folder, (info.time, info.time))
     if in_the_way:
@@ -42,6 +45,11 @@ def link_checkpoints(store: _store.Store, run: Path) -> None:
             "does not; move them away and try again"
         )
     _link_last(run, named)
+
+
+def _link(store: _store.Store, info: SnapshotInfo, folder: Path) -> None:
+    with store.snapshot(info) as snap:
+        _checkpoints.link(snap, folder)
 
 
 def _still_kept(infos: list[SnapshotInfo]) -> list[SnapshotInfo]:

@@ -116,7 +116,8 @@ class Snapshot:
         no name matches.
 
         `since` is the snapshot that the tensors hold now, and then only what differs is read. If it
-        has been pruned, and is not given as an open Snapshot, everything is.
+        has been pruned, and is not given as an open Snapshot, everything is. A name may have moved,
+        so with one the tensors are hashed to see what they really hold.
         """
         held = None if since is None else _native_or_ref(since)
         adapter = Adapter(to_fill=True)

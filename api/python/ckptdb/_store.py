@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal
 
-from . import _core
+from . import _core, _pending
 from ._adapter import Adapter
 from ._arguments import (
     Attachment,
@@ -25,8 +25,7 @@ from ._arguments import (
 )
 from ._errors import InvalidArgumentError
 from ._frameworks import FrameworkName
-from ._pending import SaveLine
-from ._records import CompactReport, DamagedTensor, Ref, SnapshotInfo, VerifyReport
+from ._records import CompactReport, DamagedTensor, Ref, RepairReport, SnapshotInfo, VerifyReport
 from ._snapshot import Snapshot
 from ._transaction import Transaction
 
@@ -44,12 +43,12 @@ def open(
     """Open the store in the folder `path`.
 
     Mode "r" reads a store that exists. Mode "a" also writes, and creates the store if the folder
-    is missing or empty. `framework` is the kind of tensor to give back; by default, the kind that
-    each was saved from, else NumPy. `threads` is for each save or read; by default, every core.
-    `private_memory_limit` is the bytes that one mapping call may take for what it has to copy; by
-    default, half of the machine's memory. `staging_budget` is the bytes that asynchronous saves may
-    hold between them, by default one copy of the state, and `saves_in_flight` how many may be
-    unfinished.
+    is missing or has only hidden files. `framework` is the kind of tensor to give back; by default,
+    the kind that each was saved from, else NumPy. `threads` is for each save or read.
+    `private_memory_limit` is the bytes that one mapping call may take for what it has to copy.
+    `staging_budget` is the bytes that asynchronous saves may hold between them, and
+    `saves_in_flight` how many may be unfinished. The defaults follow this rank's part of the cores
+    and the memory that its container allows.
     """
     one_of("mode", mode, ("r", "a"))
     one_of("framework", framework, ("torch", "numpy", None))
@@ -58,15 +57,16 @@ def open(
     budget = byte_count("staging_budget", staging_budget)
     in_flight = integer("saves_in_flight", saves_in_flight, 1, 64)
     native = _core.Store.open(path_text(path), mode == "a", count, limit, budget, in_flight)
-    return Store(native, framework, in_flight, threads)
+    return Store(native, framework, threads)
 
 
-def repair(path: PathArgument) -> list[str]:
-    """Rebuild the store's index from its files, and mend its catalog if need be.
+def repair(path: PathArgument) -> RepairReport:
+    """Rebuild the store's index from its files, mend its catalog if need be, and verify it.
 
-    It removes nothing but the old index. Returns what it could not bring back, if anything.
+    It removes nothing but the old index. Returns a list of what is lost or still wrong, whose
+    `.done` says what was mended.
     """
-    return _core.repair(path_text(path))
+    return RepairReport(*_core.repair(path_text(path)))
 
 
 class Store:
@@ -77,12 +77,10 @@ class Store:
     or a SnapshotInfo; None is the head of main.
     """
 
-    def __init__(
-        self, native: _core.Store, framework: FrameworkName, in_flight: int, threads: int | None
-    ) -> None:
+    def __init__(self, native: _core.Store, framework: FrameworkName, threads: int | None) -> None:
         self._threads = threads
         self._path = native.path()
-        self._line: SaveLine | None = SaveLine(native, in_flight)
+        self._native: _core.Store | None = native
         self._framework = framework
 
     @property
@@ -120,16 +118,16 @@ class Store:
             encoding=encoding,
             full=full,
         )
-        return SnapshotInfo(*self._settled().save(state, Adapter(to_fill=False), options.native))
+        return SnapshotInfo(*self._open().save(state, Adapter(to_fill=False), options.native))
 
     def save_async(self, state: Any, **options: Any) -> Future[SnapshotInfo]:
         """As `save`, but return once what has changed is copied, and commit in the background.
 
-        Saves commit in order, and any other change but `prune` and `delete` waits for them. A
-        failure that nobody has taken from its future is raised by the next change, or by `close`.
-        At exit pending saves are finished, and such a failure makes the status 1.
+        Any later change through this store waits for it. A failure that nobody has taken from its
+        future is raised by the next change, or by `close`. At exit pending saves are finished, and
+        such a failure makes the status 1.
         """
-        return self._saves().start(state, SaveOptions.of("save_async", options))
+        return _pending.start_save(self._open(), state, SaveOptions.of("save_async", options))
 
     def edit(
         self,
@@ -144,15 +142,15 @@ class Store:
         memory that its tensors may keep after a commit, by default 1 GiB.
         """
         budget = byte_count("private_memory_budget", private_memory_budget)
-        native = self._settled().edit(None if ref is None else ref_text(ref), branch, budget)
+        native = self._open().edit(None if ref is None else ref_text(ref), branch, budget)
         return Transaction(native, self._framework)
 
     def wait(
         self, after: Ref | None, *, branch: str = "main", timeout: float | None = None
     ) -> SnapshotInfo | None:
-        """Wait for `branch` to have a head newer than `after`, or with None any head.
+        """Wait for `branch` to have a head newer than `after`, or to be rolled back from it.
 
-        Returns None if `timeout` seconds pass first.
+        With None any head will do. Returns None if `timeout` seconds pass first.
         """
         known = "0" if after is None else ref_text(after)
         fields = self._open().wait(known, branch, seconds("timeout", timeout))
@@ -173,14 +171,14 @@ class Store:
 
     def tag(self, name: str, ref: Ref | None = None) -> None:
         """Set a tag, or move it."""
-        self._settled().tag(name, ref_text(ref))
+        self._open().tag(name, ref_text(ref))
 
     def untag(self, name: str) -> None:
-        self._settled().untag(name)
+        self._open().untag(name)
 
     def branch(self, name: str, ref: Ref | None = None, *, force: bool = False) -> None:
         """Start a branch at `ref`. If it exists, raise ConflictError, or with `force` move it."""
-        self._settled().branch(name, ref_text(ref), bool(force))
+        self._open().branch(name, ref_text(ref), bool(force))
 
     def branches(self) -> dict[str, int]:
         """The id of each branch's head."""
@@ -188,15 +186,14 @@ class Store:
 
     def delete_branch(self, name: str) -> None:
         """Remove the name. Its snapshots stay until they are pruned or deleted."""
-        self._settled().delete_branch(name)
+        self._open().delete_branch(name)
 
     def annotate(self, ref: Ref | None, properties: Mapping[str, Any]) -> None:
         """Add properties to a snapshot, in place of any of the same names."""
-        self._settled().annotate(ref_text(ref), properties_of(properties))
+        self._open().annotate(ref_text(ref), properties_of(properties))
 
     def delete(self, ref: Ref) -> None:
         """Remove one snapshot. Raises ConflictError if a branch or tag points to it."""
-        self._saves().report()
         self._open().delete(ref_text(ref))
 
     def prune(
@@ -211,10 +208,10 @@ class Store:
         """Remove the snapshots that no rule keeps, reclaim their space, and return their ids.
 
         Rules count each branch apart, in commit order. `keep_every` keeps steps that are multiples
-        of it, and `keep_best=("loss", "min", 2)` the two best; NaN is never best. Heads and tagged
-        snapshots always stay. A snapshot that is open anywhere stays readable there.
+        of it, and `keep_best=("loss", "min", 2)` the two best; NaN is never best. Heads, tagged
+        snapshots and a branch's last sound one always stay. A snapshot that is open anywhere stays
+        readable there.
         """
-        self._saves().report()
         return self._open().prune(
             None if keep_last is None else integer("keep_last", keep_last, 0),
             None if keep_every is None else integer("keep_every", keep_every, 1),
@@ -222,6 +219,7 @@ class Store:
             branch,
             bool(dry_run),
             [],
+            True,
         )
 
     def compact(
@@ -234,12 +232,12 @@ class Store:
         safe beside readers and writers, and may be interrupted and run again.
         """
         patterns = globs(drop, may_be_empty=True)
-        return CompactReport(*self._settled().compact(patterns, bool(archive), bool(dry_run)))
+        return CompactReport(*self._open().compact(patterns, bool(archive), bool(dry_run)))
 
     def verify(self) -> VerifyReport:
         """Check every page and manifest, and the index against the files.
 
-        In mode "a" it also records the damaged pages, so that the next save writes them afresh.
+        Like any read, it records the damaged pages, so that the next save writes them afresh.
         """
         damaged, problems = self._open().verify()
         return VerifyReport([DamagedTensor(*fields) for fields in damaged], problems)
@@ -247,10 +245,10 @@ class Store:
     def close(self) -> None:
         """Finish pending saves, and refuse further calls. Snapshots and mappings stay valid."""
         try:
-            if self._line is not None:
-                self._line.flush()
+            if self._native is not None:
+                _pending.flush(self._native)
         finally:
-            self._line = None
+            self._native = None
 
     def __enter__(self) -> "Store":
         return self
@@ -261,15 +259,8 @@ class Store:
     def __repr__(self) -> str:
         return f"<ckptdb.Store {str(self.path)!r}>"
 
-    def _saves(self) -> SaveLine:
-        line = self._line
-        if line is None:
-            raise InvalidArgumentError(f"the store {str(self.path)!r} is closed")
-        return line
-
-    def _settled(self) -> _core.Store:
-        self._saves().flush()
-        return self._open()
-
     def _open(self) -> _core.Store:
-        return self._saves().native
+        native = self._native
+        if native is None:
+            raise InvalidArgumentError(f"the store {str(self.path)!r} is closed")
+        return native

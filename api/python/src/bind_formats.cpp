@@ -19,7 +19,7 @@ nb::tuple import_to(const Path& source, const Target& store,
   const ImportOptions options{format, save, [&](const Path& file, std::string_view reason) {
                                 skipped.emplace_back(file, reason);
                               }};
-  const SnapshotInfo info = without_gil([&] { return import_file(source, store, options); });
+  const SnapshotInfo info = beside_handlers([&] { return import_file(source, store, options); });
   nb::list left_out;
   for (const auto& [file, reason] : skipped) {
     left_out.append(nb::make_tuple(file, reason));

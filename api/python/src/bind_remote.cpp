@@ -20,21 +20,30 @@ class PythonBucket final : public Bucket {
   [[nodiscard]] std::filesystem::path scratch() const override { return scratch_; }
 
   std::map<std::string, std::uint64_t> list(const std::string& folder) override {
-    const nb::gil_scoped_acquire held;
-    return nb::cast<std::map<std::string, std::uint64_t>>(bucket_.attr("sizes_in")(folder));
+    const GilHeld held;
+    return nb::cast<std::map<std::string, std::uint64_t>>(
+        call(bucket_.attr("sizes_in"), from_text(folder)));
   }
-  void get(std::span<const Move> files) override { call("get", files); }
-  void put(std::span<const Move> files) override { call("put", files); }
-  void put_atomically(const Move& file) override { call("put_atomically", {&file, 1}); }
+  void get(std::span<const Move> files) override { move("get", files); }
+  void put(std::span<const Move> files) override { move("put", files); }
+  void put_atomically(const Move& file) override {
+    put_if(file, [] {});
+  }
+
+  void put_if(const Move& file, const std::function<void()>& check) override {
+    const GilHeld held;
+    call(bucket_.attr("put_if"), from_text(file.name), nb::cast(file.local),
+         nb::cpp_function([&] { without_gil(check); }));
+  }
 
  private:
-  void call(const char* method, std::span<const Move> files) {
-    const nb::gil_scoped_acquire held;
+  void move(const char* method, std::span<const Move> files) {
+    const GilHeld held;
     nb::list moves;
     for (const Move& file : files) {
       moves.append(nb::make_tuple(file.name, file.local, file.size));
     }
-    bucket_.attr(method)(moves);
+    call(bucket_.attr(method), moves);
   }
 
   nb::handle bucket_;

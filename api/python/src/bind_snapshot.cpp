@@ -5,6 +5,7 @@
 #include <array>
 
 #include "bindings.hpp"
+#include "from_value.hpp"
 #include "to_value.hpp"
 
 namespace ckptdb::python {
@@ -12,17 +13,35 @@ namespace {
 
 using namespace nb::literals;
 
+Slice to_slice(nb::handle ranges) {
+  Slice slice;
+  for (const nb::handle range : ranges) {
+    const auto [start, stop, step] = nb::cast<std::array<std::uint64_t, 3>>(range);
+    slice.push_back({start, stop, step});
+  }
+  return slice;
+}
+
 std::vector<ReadRequest> to_requests(const nb::list& requests) {
   std::vector<ReadRequest> converted;
   for (const nb::handle request : requests) {
-    Slice slice;
-    for (const nb::handle range : request[2]) {
-      const auto [start, stop, step] = nb::cast<std::array<std::uint64_t, 3>>(range);
-      slice.push_back({start, stop, step});
-    }
-    converted.push_back({to_text(request[0]), nb::cast<const Tensor&>(request[1]), slice});
+    converted.push_back(
+        {to_text(request[0]), nb::cast<const Tensor&>(request[1]), to_slice(request[2])});
   }
   return converted;
+}
+
+/// `requests` is pairs of a name and ranges, or None for the whole snapshot.
+void check_pages(const Snapshot& self, nb::handle requests) {
+  if (requests.is_none()) {
+    without_gil([&] { self.check(interruptible()); });
+    return;
+  }
+  std::vector<CheckRequest> converted;
+  for (const nb::handle request : requests) {
+    converted.push_back({to_text(request[0]), to_slice(request[1])});
+  }
+  without_gil([&] { self.check(converted, interruptible()); });
 }
 
 nb::tuple tensor(const Snapshot& self, nb::handle name) {
@@ -31,7 +50,8 @@ nb::tuple tensor(const Snapshot& self, nb::handle name) {
 }
 
 Value tree(const Snapshot& self, nb::handle root, nb::handle include) {
-  const Selection selection{to_text(root), to_texts(include)};
+  const Selection selection{to_text(root), to_texts(include),
+                            Tagged{std::string(kGapsTag), None()}};
   return without_gil([&] { return self.tree(selection); });
 }
 
@@ -106,6 +126,7 @@ void bind_snapshot(nb::module_& module) {
       .def("tensor", tensor, "name"_a.none())
       .def("tree", tree, "root"_a.none(), "include"_a)
       .def("read", read)
+      .def("check", check_pages, "requests"_a.none())
       .def("map", map)
       .def("load_into", load_into, "state"_a.none(), "adapt"_a, "root"_a.none(), "strict"_a,
            "since"_a.none())

@@ -2,10 +2,9 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstdio>
-#include <cstdlib>
-
 #include "bindings.hpp"
+#include "ckptdb/internal/binding.hpp"
+#include "ckptdb/internal/local_path.hpp"
 #include "to_value.hpp"
 
 namespace ckptdb::python {
@@ -56,32 +55,24 @@ Store open(const std::filesystem::path& path, bool append, unsigned threads,
 
 nb::tuple save(const Store& self, nb::handle state, nb::handle adapt, const SaveOptions& options) {
   const Value tree = to_value(state, adapt);
-  return from_info(without_gil([&] { return self.save(tree, options); }));
+  return from_info(beside_handlers([&] { return self.save(tree, options); }));
 }
 
 Snapshot save_and_open(const Store& self, const Value& tree, const SaveOptions& options) {
-  return without_gil([&] { return self.save_and_open(tree, options); });
+  return beside_handlers([&] { return self.save_and_open(tree, options); });
 }
 
 PendingSave save_async(const Store& self, const Value& tree, const SaveOptions& options,
                        nb::handle once_captured) {
   const auto call_back = [&] {
-    const nb::gil_scoped_acquire held;
-    once_captured();
+    const GilHeld held;
+    call(once_captured);
   };
   return without_gil([&] { return self.save_async(tree, options, {call_back, true}); });
 }
 
 nb::tuple result_of(const PendingSave& self) {
   return from_info(without_gil([&] { return self.get(); }));
-}
-
-/// After everything that Python does on its way out, none of which can change the status.
-void fail_at_exit() {
-  (void)std::atexit([] {
-    (void)std::fflush(nullptr);
-    std::_Exit(EXIT_FAILURE);
-  });
 }
 
 Transaction edit(const Store& self, nb::handle ref, nb::handle branch,
@@ -154,9 +145,11 @@ void annotate(const Store& self, nb::handle ref, const nb::dict& properties) {
 
 std::vector<SnapshotId> prune(const Store& self, std::optional<std::uint64_t> keep_last,
                               std::optional<std::int64_t> keep_every, nb::handle keep_best,
-                              nb::handle branch, bool dry_run, std::vector<SnapshotId> keep) {
+                              nb::handle branch, bool dry_run, std::vector<SnapshotId> keep,
+                              bool check_kept) {
   PruneOptions options{keep_last, keep_every,     std::nullopt, to_optional_text(branch),
                        dry_run,   std::move(keep)};
+  options.check_kept = check_kept;
   if (!keep_best.is_none()) {
     options.keep_best = {to_text(keep_best[0]),
                          to_text(keep_best[1]) == "min" ? Goal::Min : Goal::Max,
@@ -170,7 +163,8 @@ void prune_unlinked(const Store& self, nb::handle branch, std::vector<SnapshotId
   const PruneOptions options{.branch = to_text(branch),
                              .keep = std::move(keep),
                              .keep_linked = true,
-                             .prune_head = prune_head};
+                             .prune_head = prune_head,
+                             .check_kept = false};
   without_gil([&] { self.prune(options); });
 }
 
@@ -193,8 +187,17 @@ nb::tuple verify_store(const Store& self) {
   return nb::make_tuple(damaged, from_messages(report.problems));
 }
 
-nb::list repair_store(const std::filesystem::path& path) {
-  return from_messages(without_gil([&] { return repair(path, {.while_waiting = check_signals}); }));
+nb::tuple repair_store(const std::filesystem::path& path) {
+  std::vector<std::string> done;
+  const RepairOptions options{[&](const std::string& change) { done.push_back(change); },
+                              interruptible()};
+  const auto notes =
+      without_gil([&] { return repair(path, {.while_waiting = check_signals}, options); });
+  return nb::make_tuple(from_messages(notes), from_messages(done));
+}
+
+void adopt_damage(const Store& self, const std::filesystem::path& other) {
+  without_gil([&] { BindingAccess::adopt_damage(self, other); });
 }
 
 }  // namespace
@@ -229,13 +232,14 @@ void bind_store(nb::module_& module) {
       .def("delete", delete_snapshot)
       .def("annotate", annotate)
       .def("prune", prune, "keep_last"_a.none(), "keep_every"_a.none(), "keep_best"_a.none(),
-           "branch"_a.none(), "dry_run"_a, "keep"_a)
+           "branch"_a.none(), "dry_run"_a, "keep"_a, "check_kept"_a)
       .def("prune_unlinked", prune_unlinked, "branch"_a, "keep"_a, "prune_head"_a)
       .def("compact", compact, "drop"_a, "archive"_a, "dry_run"_a)
+      .def("adopt_damage", adopt_damage)
       .def("verify", verify_store);
 
   module.def("repair", repair_store);
-  module.def("fail_at_exit", fail_at_exit);
+  module.def("local_path", local_path);
 }
 
 }  // namespace ckptdb::python

@@ -5,8 +5,8 @@
 #include "bindings.hpp"
 #include "to_value.hpp"
 
-// Every call gives up the GIL before it takes the transaction's lock, which a commit holds while it
-// asks for the GIL to look for signals.
+// Every call gives up the GIL before it takes the transaction's lock, which a commit on another
+// thread may hold for long.
 namespace ckptdb::python {
 namespace {
 
@@ -52,7 +52,7 @@ nb::object commit(const Transaction& self, const nb::dict& all_properties,
                   std::optional<std::int64_t> step, nb::handle tag, nb::handle encoding,
                   bool always) {
   const CommitOptions options{step, to_optional_text(tag), to_encoding(encoding), interruptible()};
-  const auto info = without_gil([&, converted = to_properties(all_properties)] {
+  const auto info = beside_handlers([&, converted = to_properties(all_properties)] {
     self.set_properties(converted);
     return always ? self.commit(options) : self.commit_if_changed(options);
   });
@@ -73,7 +73,7 @@ void bind_transaction(nb::module_& module) {
       .def("properties", properties)
       .def("commit", commit, "properties"_a, "step"_a.none(), "tag"_a.none(), "encoding"_a.none(),
            "always"_a)
-      .def("close", &Transaction::close, nb::call_guard<nb::gil_scoped_release>());
+      .def("close", &Transaction::close, nb::call_guard<GilReleased>());
 }
 
 }  // namespace ckptdb::python

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ckptdb/internal/cite.hpp"
+#include "threads.hpp"
 
 namespace ckptdb::python {
 namespace {
@@ -89,19 +90,37 @@ class Builder {
     };
     if (const auto* tagged = node.get_if<Tagged>()) {
       const nb::object content = build(tagged->content, name, false);
-      return remember(decode_(from_text(tagged->tag), content, build_nameless(tagged->extra)));
+      return is_gap(node) ? content
+                          : remember(call(decode_, from_text(tagged->tag), content,
+                                          build_nameless(tagged->extra)));
     }
     // A dict or list is remembered before it is filled, so that it can contain itself.
     if (const auto* entries = node.get_if<Dict>()) {
       return fill(nb::borrow<nb::dict>(remember(nb::dict())), *entries, name);
     }
     if (const auto* items = node.get_if<List>()) {
-      return fill(nb::borrow<nb::list>(remember(nb::list())), *items, name);
+      return fill(nb::borrow<nb::list>(remember(with_gaps_of(*items, nb::list()))), *items, name);
     }
-    return remember(nb::tuple(fill(nb::list(), *items_of(node), name)));
+    return remember(
+        with_gaps_of(*items_of(node), nb::tuple(fill(nb::list(), *items_of(node), name))));
   }
 
  private:
+  static bool is_gap(const Value& node) {
+    const auto* tagged = node.get_if<Tagged>();
+    return tagged != nullptr && tagged->tag == kGapsTag;
+  }
+
+  nb::object with_gaps_of(const List& items, const nb::object& container) {
+    nb::list gaps;
+    for (std::size_t at = 0; at < items.size(); ++at) {
+      if (is_gap(items[at])) {
+        gaps.append(at);
+      }
+    }
+    return gaps.size() == 0 ? container : call(decode_, from_text(kGapsTag), container, gaps);
+  }
+
   nb::object build_nameless(const Value& node) {
     return Builder(tensors_, decode_).build(node, "");
   }

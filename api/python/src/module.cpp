@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include "bindings.hpp"
 
 namespace ckptdb::python {
@@ -11,29 +9,14 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     const nb::object message = from_message(error.what());
     const nb::bytes path(error.path().c_str());
-    const nb::object raised = nb::module_::import_("ckptdb._errors")
-                                  .attr("from_native")(static_cast<int>(error.code()), message,
-                                                       error.system_error(), path);
+    const nb::object raised = call(nb::module_::import_("ckptdb._errors").attr("from_native"),
+                                   nb::int_(static_cast<int>(error.code())), message,
+                                   nb::int_(error.system_error()), path);
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
 
 }  // namespace
-
-void check_signals() {
-  // Handlers run on the main thread only. Any other would just contend for the GIL, or be killed
-  // for taking it while the interpreter exits.
-  if (::gettid() == ::getpid()) {
-    const nb::gil_scoped_acquire held;
-    if (PyErr_CheckSignals() != 0) {
-      throw nb::python_error();
-    }
-  }
-}
-
-Progress interruptible() {
-  return [](std::uint64_t /*done*/, std::uint64_t /*total*/) { check_signals(); };
-}
 
 }  // namespace ckptdb::python
 
@@ -47,6 +30,7 @@ NB_MODULE(_core, module) {
   bind_snapshot(module);
   bind_transaction(module);
   bind_store(module);
+  bind_jobs(module);
   bind_joint(module);
   bind_remote(module);
   bind_formats(module);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ckptdb/internal/cite.hpp"
+#include "threads.hpp"
 
 namespace ckptdb::python {
 namespace {
@@ -41,14 +42,68 @@ Value to_scalar(nb::handle object) {
   if (object.is_none()) {
     return {};
   }
-  // The engine would refuse it too, but only after it had been copied.
-  if (nb::len(object) > limits::kRecordBytes) {
-    throw Error(ErrorCode::InvalidArgument, "a string is past the limit of " +
-                                                std::to_string(limits::kRecordBytes) +
-                                                " bytes; keep bulk data in tensors");
-  }
   return nb::isinstance<nb::str>(object) ? Value(to_text(object)) : Value(to_bytes(object));
 }
+
+/// Adds up the least that a state will take as a record. The engine refuses one that is past the
+/// limit too, but only once it has been copied, for which there may be no memory.
+class SizeCheck {
+ public:
+  /// It takes in built-in values at any depth. What an adapter makes of others is added later.
+  void add(nb::handle object, std::uint64_t depth = 0) {
+    PyObject* const self = object.ptr();
+    if (PyByteArray_CheckExact(self) == 0 || seen_.try_emplace(self, nb::borrow(object)).second) {
+      count(1 + payload_of(object));
+    }
+    const bool is_tuple = PyTuple_CheckExact(self) != 0;
+    const bool is_container =
+        is_tuple || PyList_CheckExact(self) != 0 || PyDict_CheckExact(self) != 0;
+    // A container that is seen again becomes a link, unless it is a tuple of scalars.
+    if (!is_container || depth > limits::kTreeDepth ||
+        ((!is_tuple || holds_objects(object)) &&
+         !seen_.try_emplace(self, nb::borrow(object)).second)) {
+      return;
+    }
+    if (PyDict_CheckExact(self) != 0) {
+      for (const auto [key, value] : nb::borrow<nb::dict>(object)) {
+        add(key, depth + 1);
+        add(value, depth + 1);
+      }
+    } else {
+      for (const nb::handle item : object) {
+        add(item, depth + 1);
+      }
+    }
+  }
+
+  /// For what an adapter has made of `original`.
+  void add_content(nb::handle original, nb::handle content) {
+    if (PyByteArray_CheckExact(original.ptr()) == 0) {
+      add(content);
+    }
+  }
+
+ private:
+  static std::uint64_t payload_of(nb::handle object) {
+    PyObject* const self = object.ptr();
+    if (PyUnicode_CheckExact(self) != 0 || PyBytes_CheckExact(self) != 0 ||
+        PyByteArray_CheckExact(self) != 0) {
+      return nb::len(object);
+    }
+    return PyFloat_CheckExact(self) != 0 ? sizeof(double) : 0;
+  }
+
+  void count(std::uint64_t bytes) {
+    if ((total_ += bytes) > limits::kRecordBytes) {
+      throw Error(ErrorCode::InvalidArgument,
+                  "besides its tensors, the state passes the limit of " +
+                      std::to_string(limits::kRecordBytes) + " bytes; keep bulk data in tensors");
+    }
+  }
+
+  std::uint64_t total_ = 0;
+  std::unordered_map<PyObject*, nb::object> seen_;  ///< Held, so that no other gets an address.
+};
 
 struct Place {
   std::string name;
@@ -64,7 +119,7 @@ struct Place {
 
 class Converter {
  public:
-  explicit Converter(nb::handle adapt) : adapt_(adapt) {}
+  Converter(nb::handle adapt, SizeCheck& size) : adapt_(adapt), size_(size) {}
 
   Value convert(nb::handle object, const Place& place) {
     if (is_scalar(object)) {
@@ -120,7 +175,7 @@ class Converter {
       complete(holds_objects(object));
       return tuple;
     }
-    const nb::object adapted = adapt_(object, from_text(place.name));
+    const nb::object adapted = call(adapt_, object, from_text(place.name));
     if (nb::isinstance<Tensor>(adapted)) {
       return nb::cast<const Tensor&>(adapted);
     }
@@ -128,6 +183,12 @@ class Converter {
       return nb::cast<const TensorInfo&>(adapted);
     }
     remember(true);
+    size_.add_content(object, adapted[1]);
+    if (adapted[0].is_none()) {
+      Value plain = convert_new(adapted[1], place, false);
+      complete(true);
+      return plain;
+    }
     Tagged tagged{to_text(adapted[0]), convert_content(adapted[1], place),
                   convert(adapted[2], place.nameless())};
     complete(!is_scalar(adapted[1]));
@@ -169,7 +230,9 @@ class Converter {
     const auto* tagged = converted.get_if<Tagged>();
     const Value& content = tagged != nullptr ? tagged->content : converted;
     if (content.is<Tuple>() || content.is<List>() || content.is<Dict>() || content.is<Tagged>()) {
-      return Tagged{"python.key", to_text(nb::repr(key)), std::move(converted)};
+      nb::object text;
+      in_python([&] { text = nb::repr(key); });
+      return Tagged{"python.key", to_text(text), std::move(converted)};
     }
     return converted;
   }
@@ -183,11 +246,16 @@ class Converter {
   }
 
   nb::handle adapt_;
+  SizeCheck& size_;
   std::unordered_map<PyObject*, Seen> seen_;
 };
 
 }  // namespace
 
-Value to_value(nb::handle state, nb::handle adapt) { return Converter(adapt).convert(state, {}); }
+Value to_value(nb::handle state, nb::handle adapt) {
+  SizeCheck size;
+  size.add(state);
+  return Converter(adapt, size).convert(state, {});
+}
 
 }  // namespace ckptdb::python

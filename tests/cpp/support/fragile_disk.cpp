@@ -117,7 +117,6 @@ int FragileDisk::sync_folder(int descriptor) {
   return 0;
 }
 
-// LMDB makes its files outside the seam, so the model does not know them.
 int FragileDisk::rename(const char* from, const char* to, unsigned flags) {
   const int status = Kernel::rename(from, to, flags);
   const auto known = names_.find(relative(from));

@@ -16,7 +16,7 @@ namespace ckptdb::test {
 /// Those of every tensor of a snapshot, in order of name.
 inline std::vector<engine::Page> pages_in(const fs::path& store, SnapshotId id) {
   const auto snapshot = engine::PinnedSnapshot::open(engine::open_store(store, {}), id);
-  engine::SegmentFiles files(snapshot->store().layout, engine::SegmentFiles::Pattern::Scattered);
+  engine::SegmentFiles files(*snapshot, engine::SegmentFiles::Pattern::Scattered);
   engine::PageReader reader(files);
   std::vector<engine::Page> pages;
   for (const engine::TensorRecord* record : snapshot->manifest().tensors().all()) {

@@ -5,6 +5,7 @@
 
 #include "ckptdb/ckptdb.hpp"
 #include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/local_path.hpp"
 #include "commands.hpp"
 #include "json.hpp"
 #include "report/page.hpp"
@@ -59,13 +60,14 @@ Json json_of_report(const Report& report, const std::string& file) {
 }  // namespace
 
 int run_report(const Arguments& arguments) {
-  const std::filesystem::path path = arguments.file.empty() ? "report.html" : arguments.file;
+  const std::string name = arguments.file.empty() ? "report.html" : arguments.file;
+  const std::filesystem::path path = local_path(name);
   // Before the long part; and a slip of the hand must not put a page in place of a checkpoint.
   if (path.extension() != ".html" && path.extension() != ".htm" &&
       std::filesystem::is_regular_file(path)) {
     throw Error("put a report in place of", path, EEXIST);
   }
-  if (!std::filesystem::is_directory(std::filesystem::absolute(path).parent_path())) {
+  if (!std::filesystem::is_directory(path.parent_path())) {
     throw Error("write", path, ENOENT);
   }
   const Report report = gather(arguments);
@@ -74,10 +76,9 @@ int run_report(const Arguments& arguments) {
     throw Error("write", path, errno);
   }
   if (arguments.json) {
-    print_json(json_of_report(report, path));
+    print_json(json_of_report(report, name));
   } else {
-    fmt::print("wrote {}: {}, {}\n", printable(path.native()),
-               counted(report.snapshots.size(), "snapshot"),
+    fmt::print("wrote {}: {}, {}\n", printable(name), counted(report.snapshots.size(), "snapshot"),
                counted(report.movement.layers.size(), "layer"));
   }
   return 0;

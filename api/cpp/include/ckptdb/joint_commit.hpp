@@ -11,8 +11,9 @@
 namespace ckptdb {
 
 namespace engine {
+class ChangeQueue;
 class JointSave;
-}
+}  // namespace engine
 
 /// A commit that several processes write, from Store::begin_commit(). Its owner hands the ticket to
 /// each, which gives it to Store::write_part() and hands a receipt back. How those bytes travel is
@@ -40,11 +41,13 @@ class CKPTDB_API JointCommit {
 
  private:
   friend class Store;
-  CKPTDB_HIDDEN explicit JointCommit(std::unique_ptr<engine::JointSave> save);
+  CKPTDB_HIDDEN JointCommit(std::unique_ptr<engine::JointSave> save,
+                            std::shared_ptr<engine::ChangeQueue> changes);
 
   CKPTDB_HIDDEN void check_running() const;
 
   std::unique_ptr<engine::JointSave> save_;
+  std::shared_ptr<engine::ChangeQueue> changes_;
 };
 
 /// A 128-bit hash of all of a tensor's row-major bytes, by which processes can tell whether their

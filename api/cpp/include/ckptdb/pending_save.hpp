@@ -9,7 +9,7 @@
 namespace ckptdb {
 
 namespace engine {
-class SaveOutcome;
+class Outcome;
 }
 
 /// The future of Store::save_async(). Dropping it neither waits nor cancels. Safe for many threads,
@@ -24,10 +24,9 @@ class CKPTDB_API PendingSave {
 
  private:
   friend class Store;
-  explicit PendingSave(std::shared_ptr<engine::SaveOutcome> outcome)
-      : outcome_(std::move(outcome)) {}
+  explicit PendingSave(std::shared_ptr<engine::Outcome> outcome) : outcome_(std::move(outcome)) {}
 
-  std::shared_ptr<engine::SaveOutcome> outcome_;
+  std::shared_ptr<engine::Outcome> outcome_;
 };
 
 }  // namespace ckptdb

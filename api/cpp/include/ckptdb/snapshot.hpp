@@ -24,11 +24,13 @@ class PinnedSnapshot;
 }
 
 /// One immutable commit. Its files stay in place, whatever any process does to the store, until
-/// the last copy of this and the last Mapping from it are destroyed. Safe for many threads.
+/// the last copy of this and the last Mapping from it are destroyed. It follows a store that is
+/// moved within its file system. Safe for many threads.
 ///
 /// An unknown name throws NotFound. Every call that copies checks the pages that it touches, and
 /// throws Corruption rather than give other bytes than were saved; its destination may then be
-/// partly filled.
+/// partly filled. The damage is recorded in the store, if the process may write there, and is then
+/// never mapped or shared by a save.
 class CKPTDB_API Snapshot {
  public:
   using Sink = std::function<void(std::span<const std::byte>)>;
@@ -52,6 +54,12 @@ class CKPTDB_API Snapshot {
 
   /// Copies one slice, row-major, into `out`, which must be exactly that long.
   void read(std::string_view name, const Slice& slice, std::span<std::byte> out) const;
+
+  /// Throws what a read of these slices would, and copies nothing. A caller that checks first is
+  /// not left with half of its memory filled.
+  void check(std::span<const CheckRequest> requests, const Progress& progress = {}) const;
+  /// The same for the tree, every tensor and every attachment.
+  void check(const Progress& progress = {}) const;
 
   /// Gives `sink` a tensor's row-major bytes in order, in pieces of at most 32 MiB.
   void stream(std::string_view name, const Sink& sink) const;

@@ -23,7 +23,7 @@
 namespace ckptdb {
 
 namespace engine {
-class SaveQueue;
+class ChangeQueue;
 class StoreLock;
 struct StoreFolder;
 }  // namespace engine
@@ -44,11 +44,16 @@ class BranchLock {
 /// Every change is atomic, and durable when its call returns. On a store that is open for reading
 /// it throws InvalidArgument. An unknown ref throws NotFound. Tags and branches share one
 /// namespace, so using a tag's name for a branch, or the reverse, throws Conflict.
+///
+/// The changes that are made through one store, its copies and its transactions take effect in the
+/// order of their calls. Compaction, copy_to(), push() and pull() wait for the earlier ones, and
+/// let later ones run beside them. A callback may make a change of its own.
 class CKPTDB_API Store {
  public:
   /// For reading, throws Storage (ENOENT) if `path` is missing and NotFound if it is no store. For
-  /// appending, throws InvalidArgument if it is no store and holds other files. Throws Unsupported
-  /// for a store that needs a later version of ckptdb.
+  /// appending, throws InvalidArgument if it is no store and holds files that are not hidden.
+  /// Throws Unsupported for a store that needs a later version of ckptdb. A leading `~` in any path
+  /// is expanded, and a URL throws InvalidArgument.
   [[nodiscard]] static Store open(const std::filesystem::path& path,
                                   const OpenOptions& options = {});
 
@@ -68,11 +73,9 @@ class CKPTDB_API Store {
   /// state may change or go. It waits for as long as OpenOptions::staging_budget and
   /// saves_in_flight require. `options.progress` follows only the copying.
   ///
-  /// Saves commit in the order of their calls, on this store and its copies. Any other change waits
-  /// for them first, except that prune() and delete_snapshot() do not. A failure that nobody has
-  /// got from its PendingSave is thrown by the next change, which then does nothing else. The last
-  /// copy of the store waits for them all, and so does exit(), which prints any such failure and
-  /// ends the process with status 1.
+  /// A failure that nobody has got from its PendingSave is thrown by the next change, which then
+  /// does nothing else. The last copy of the store waits for them all, and so does exit(), which
+  /// prints any such failure and ends the process with status 1.
   PendingSave save_async(const Value& state, const SaveOptions& options = {},
                          const AsyncOptions& async = {}) const;
 
@@ -95,9 +98,9 @@ class CKPTDB_API Store {
   /// unless the options name a new one.
   [[nodiscard]] Transaction edit(const EditOptions& options = {}) const;
 
-  /// Waits until the branch has a head whose id is above that of `after`, and returns it, or
-  /// nothing at the timeout. Neither the branch nor a snapshot with that id has to exist, so 0
-  /// waits for any head. It notices a commit within about 50 ms.
+  /// Waits until the branch has a head whose id is above that of `after`, or has been rolled back
+  /// from it, and returns the head, or nothing at the timeout. Neither the branch nor a snapshot
+  /// with that id has to exist, so 0 waits for any head. It notices a commit within about 50 ms.
   [[nodiscard]] std::optional<SnapshotInfo> wait(const Ref& after,
                                                  const WaitOptions& options = {}) const;
 
@@ -127,11 +130,11 @@ class CKPTDB_API Store {
   /// Adds properties to a snapshot, in place of any of the same names.
   void annotate(const Ref& ref, const Properties& properties) const;
 
-  /// Removes the snapshots that no rule keeps, and returns their ids. Their space comes back at
-  /// once, or for one that is pinned, at the first save or prune after it is released. It works on
-  /// a full disk. Throws InvalidArgument if there is no rule, NotFound if no snapshot has the
-  /// property to rank by, and Corruption, after the removal, if damage keeps space from coming
-  /// back.
+  /// Removes the snapshots that no rule keeps, and returns their ids. The last sound one on a
+  /// branch stays in any case. Their space comes back at once, or for one that is pinned, at the
+  /// first save or prune after it is released. It works on a full disk. Throws InvalidArgument if
+  /// there is no rule, NotFound if no snapshot has the property to rank by, and Corruption, after
+  /// the removal, if damage keeps space from coming back.
   std::vector<SnapshotId> prune(const PruneOptions& options) const;
 
   /// Removes one snapshot, as prune() does. Throws Conflict if a branch or tag points to it.
@@ -155,7 +158,8 @@ class CKPTDB_API Store {
   /// their ids, refs and properties, and returns the ids. It moves only missing files, checks them,
   /// publishes last and removes nothing, so it may be stopped at any moment and run again. Throws
   /// Conflict, before it changes anything, if the two histories have diverged, and InvalidArgument
-  /// if the bucket holds something else. One process at a time may push to a bucket.
+  /// if the bucket holds something else. A push that another overtakes throws Conflict, and leaves
+  /// the other's snapshots whole. A branch that has been rolled back is rolled back there too.
   std::vector<SnapshotId> push(Bucket& bucket, std::span<const Ref> refs = {}) const;
 
   /// The same from `bucket` into this store. It waits as compact() does. Throws NotFound if nothing
@@ -166,18 +170,17 @@ class CKPTDB_API Store {
   /// damage.
   [[nodiscard]] Usage usage(const UsageOptions& options = {}) const;
 
-  /// Checks every page and manifest, and the index against the files. If the store is open for
-  /// appending, it records the damaged pages, so that the next save writes them afresh.
+  /// Checks every page and manifest, and the index against the files. Like any read, it records
+  /// the damaged pages, so that the next save writes them afresh.
   [[nodiscard]] VerifyReport verify(const VerifyOptions& options = {}) const;
 
  private:
+  friend class BindingAccess;
+
   CKPTDB_HIDDEN explicit Store(std::shared_ptr<const engine::StoreFolder> folder);
 
-  /// After flush().
-  [[nodiscard]] CKPTDB_HIDDEN const engine::StoreFolder& settled() const;
-
   std::shared_ptr<const engine::StoreFolder> folder_;
-  std::shared_ptr<engine::SaveQueue> saves_;
+  std::shared_ptr<engine::ChangeQueue> changes_;
 };
 
 /// As Store::verify(), but it first mends nothing, creates nothing, and needs no sound catalog.
@@ -185,11 +188,12 @@ class CKPTDB_API Store {
                                              const VerifyOptions& options = {},
                                              const OpenOptions& open = {});
 
-/// Rebuilds the index from the files without opening it, and mends the catalog if that is damaged
-/// or has a branch on a manifest that cannot be read. It removes no other file, and is safe beside
-/// readers and writers. Returns what it could not bring back. Throws NotFound if the folder is no
-/// store.
+/// Rebuilds the index from the files, mends the catalog if that is damaged or has a branch on a
+/// manifest that cannot be read, and then verifies the store. It removes no other file, and is safe
+/// beside readers and writers. Returns what is lost or still wrong. Throws NotFound if the folder
+/// is no store.
 CKPTDB_API std::vector<std::string> repair(const std::filesystem::path& store,
-                                           const OpenOptions& open = {});
+                                           const OpenOptions& open = {},
+                                           const RepairOptions& options = {});
 
 }  // namespace ckptdb

@@ -18,6 +18,7 @@
 namespace ckptdb {
 
 namespace engine {
+class ChangeQueue;
 class Edit;
 struct StoreFolder;
 }  // namespace engine
@@ -64,9 +65,9 @@ class CKPTDB_API Transaction {
   [[nodiscard]] Properties properties() const;
   void set_properties(Properties properties) const;
 
-  /// Atomic and durable. It reads only the pages that were written. Throws Conflict if the branch
-  /// has moved, and Corruption if a page that it builds on is damaged. After any error the
-  /// transaction is as it was.
+  /// Atomic and durable, and after the earlier changes through its store. It reads only the pages
+  /// that were written. Throws Conflict if the branch has moved, and Corruption if a page that it
+  /// builds on is damaged. After any error the transaction is as it was.
   SnapshotInfo commit(const CommitOptions& options = {}) const;
 
   /// The same, unless nothing differs from the last commit.
@@ -79,9 +80,11 @@ class CKPTDB_API Transaction {
   friend class Store;
 
   CKPTDB_HIDDEN Transaction(std::shared_ptr<const engine::StoreFolder> folder,
+                            std::shared_ptr<engine::ChangeQueue> changes,
                             const EditOptions& options);
 
   std::shared_ptr<const engine::StoreFolder> folder_;
+  std::shared_ptr<engine::ChangeQueue> changes_;
   std::shared_ptr<engine::Edit> edit_;
 };
 

@@ -51,6 +51,10 @@ struct ExportOptions {
 /// for one of several files that exists, or a folder that is not empty. Throws Unsupported, before
 /// it writes anything, for a value or a name that the format cannot hold. Returns the name of the
 /// format.
+///
+/// A FIFO, a device, or "-" for standard output, is written to as the bytes come, so a failure
+/// leaves a part there. That is safetensors by default, and a format of several files throws
+/// Unsupported.
 CKPTDB_API std::string export_file(const Snapshot& snapshot,
                                    const std::filesystem::path& destination,
                                    const ExportOptions& options = {});

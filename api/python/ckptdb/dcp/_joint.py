@@ -47,7 +47,7 @@ def store_path(path: PathArgument) -> str:
     """Absolute, since another process may use it."""
     if is_url(text := path_text(path)):
         raise UnsupportedError(f"a store is a folder; ckptdb.remote moves one to and from {text!r}")
-    return os.path.abspath(text)
+    return os.path.normpath(_core.local_path(text))
 
 
 class JointWriter(StorageWriter):

@@ -1,8 +1,9 @@
 """Lightning's checkpoints, as folders that are linked to the run's store."""
 
 import os
+import re
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,15 @@ from .._snapshot import Snapshot
 from . import _hyperparameters
 
 _HAS_MODULE = "lightning.state_dict"
+_THE_LATEST = re.compile(rf"last(-v\d+)?\.ckpt|hpc_ckpt_\d+\.ckpt|{_checkpoints.STORE_NAME}")
+"""What ckpt_path="last" and "hpc" lead to, and a run's store. A plug-in is told only the path."""
 
 
 def _try_local(path: Any) -> Path | None:
     if not isinstance(path, str | os.PathLike):
         return None
     text = os.fsdecode(path).removeprefix("file://")
-    return None if is_url(text) else Path(os.path.abspath(text))
+    return None if is_url(text) else Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def _local(path: PathArgument) -> Path:
@@ -73,6 +76,23 @@ def _link_checkpoints_of(path: Path) -> None:
             _relink.link_checkpoints(store, path.parent)
 
 
+def _newest_first(latest: Path) -> Iterator[Path]:
+    """It, and then the other checkpoints in its folder that were not saved after it."""
+    yield latest
+    run = latest.parent
+    ends = [info.time for info in _checkpoints.snapshots_in(latest)]
+    times = {
+        folder: infos[-1].time
+        for folder in {catalog.parent for catalog in run.rglob("catalog")}
+        if folder.name != _checkpoints.STORE_NAME
+        and not folder.samefile(latest)
+        and (infos := _checkpoints.snapshots_in(folder))
+        and run / _checkpoints.name_of(infos[-1]) == folder
+    }
+    earlier = [folder for folder, time in times.items() if not ends or time <= max(ends)]
+    yield from sorted(earlier, key=lambda folder: -times[folder])
+
+
 def read(snap: Snapshot, find_live: FindClass | None = None) -> dict[str, Any]:
     state = _hyperparameters.loaded(snap._load("", None, False, False, find_live), find_live)
     return (
@@ -107,12 +127,18 @@ class CheckpointIO(TorchCheckpointIO):
     def load_checkpoint(
         self, path: PathArgument, *arguments: Any, **options: Any
     ) -> dict[str, Any]:
-        """Tensors come back on the CPU. A run's store gets back the checkpoints that it lacks."""
+        """Tensors come back on the CPU. A run's store gets back the checkpoints that it lacks.
+
+        A path that means the latest passes over damage to the run's newest sound checkpoint.
+        """
+        if (local := _try_local(path)) is not None and _checkpoints.is_store(local):
+            rank_zero_only(_link_checkpoints_of)(local)
+            if _THE_LATEST.fullmatch(local.name):
+                path = _checkpoints.first_sound(_newest_first(local))
         if (snap := try_open(path)) is None:
             ordinary: dict[str, Any] = super().load_checkpoint(path, *arguments, **options)
             return ordinary
         with snap:
-            rank_zero_only(_link_checkpoints_of)(_local(path))
             return read(snap)
 
     def remove_checkpoint(self, path: PathArgument) -> None:

@@ -6,14 +6,17 @@ import errno
 import posixpath
 import re
 import threading
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .._errors import Error, InvalidArgumentError, UnsupportedError, storage_error
+from .._errors import ConflictError, Error, InvalidArgumentError, UnsupportedError, storage_error
 
 try:
     import fsspec
+    from fsspec.implementations.local import LocalFileSystem
+    from fsspec.implementations.memory import MemoryFileSystem
 except ImportError as error:
     raise ImportError("ckptdb.remote needs fsspec: pip install 'ckptdb[remote]'") from error
 
@@ -56,6 +59,11 @@ class Bucket:
             self._system, self._root = fsspec.core.url_to_fs(url, **options)
         except (ImportError, ValueError) as error:
             raise UnsupportedError(f"cannot use {self.name!r}: {error}") from error
+        # Any other may have one connection, as SFTP and FTP have, which threads cannot share.
+        if not (
+            self._system.async_impl or isinstance(self._system, LocalFileSystem | MemoryFileSystem)
+        ):
+            self._threads = 1
 
     def sizes_in(self, folder: str) -> dict[str, int]:
         self._system.invalidate_cache()
@@ -87,14 +95,39 @@ class Bucket:
 
         self._move_all(moves, put_one)
 
-    def put_atomically(self, moves: list[_Move]) -> None:
-        for name, local, size in moves:
-            if self._system.async_impl:
-                self.put([(name, local, size)])
-            else:
-                self.put([(f"{name}.new", local, size)])
-                with self._doing("write", name):
-                    self._system.mv(self._path(f"{name}.new"), self._path(name))
+    def put_if(self, name: str, local: Path, check: Callable[[], None]) -> None:
+        """Each push uploads a draft, removes all other drafts, checks, and renames its own. Of two
+        that race, the later to list either sees the other's result or has removed its draft.
+        """
+        draft = f"{name}.{uuid.uuid4().hex}.new"
+        self.put([(draft, local, 0)])
+        try:
+            for other in self.sizes_in(""):
+                if other != draft and other.startswith(f"{name}.") and other.endswith(".new"):
+                    self._remove(other)
+            check()
+            self._rename(draft, name)
+        finally:
+            with contextlib.suppress(Error):
+                self._remove(draft)
+
+    def _rename(self, draft: str, name: str) -> None:
+        try:
+            with self._doing("write", name):
+                # A store of objects has no rename, and `mv` would expand globs in the path.
+                copies = self._system.async_impl or isinstance(self._system, MemoryFileSystem)
+                move = self._system.cp_file if copies else self._system.mv
+                move(self._path(draft), self._path(name))
+        except Error:
+            if draft in self.sizes_in(""):
+                raise
+            raise ConflictError(
+                f"another push has overtaken this one to {self.name!r}; push again"
+            ) from None
+
+    def _remove(self, name: str) -> None:
+        with self._doing("remove", name), contextlib.suppress(FileNotFoundError):
+            self._system.rm_file(self._path(name))
 
     def _path(self, name: str) -> str:
         return f"{self._root.rstrip('/')}/{name}".rstrip("/")

@@ -70,7 +70,7 @@ def push(
     texts = _ref_texts(refs)
     source = store if isinstance(store, _store.Store) else _store.open(store)
     with _bucket_at(url, threads, progress, storage_options) as bucket:
-        return Transfer(_core.push(source._settled(), bucket, texts), bucket.files, bucket.bytes)
+        return Transfer(_core.push(source._open(), bucket, texts), bucket.files, bucket.bytes)
 
 
 def pull(
@@ -91,7 +91,7 @@ def pull(
         if not bucket.sizes_in(""):
             raise NotFoundError(f"there is nothing at {bucket.name!r}")
         target = path if isinstance(path, _store.Store) else _store.open(path, "a")
-        moved = Transfer(_core.pull(target._settled(), bucket, texts), bucket.files, bucket.bytes)
+        moved = Transfer(_core.pull(target._open(), bucket, texts), bucket.files, bucket.bytes)
     if target.path.name == _checkpoints.STORE_NAME:
         _relink.link_checkpoints(target, target.path.parent)
     return moved

@@ -3,25 +3,26 @@
 import functools
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Literal
 
 from torch.utils.hooks import RemovableHandle
 
-from .. import _core, _store
-from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule, ref_text
-from .._errors import ConflictError, Error, InvalidArgumentError, UnsupportedError
+from .. import _core, _pending, _store
+from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule
+from .._errors import Error, InvalidArgumentError, UnsupportedError
 from .._pending import SaveFuture
 from .._records import Ref, SnapshotInfo
 from .._snapshot import Snapshot
+from ._choice import SnapshotChoice
 from ._claims import claim
 from ._deferred import Deferred
 from ._graph import Graph
 from ._layout import TrainingState
 from ._overlap import hold_steps_for
 from ._ranks import Ranks
-from ._restore import Restoration
+from ._restore import DamagedSnapshot, Restoration
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -31,13 +32,18 @@ class RestoreStatus:
     """What `Checkpointer.restore` did. After a deferred one, it follows the objects that appear."""
 
     def __init__(
-        self, restoration: Restoration | None = None, deferred: Deferred | None = None
+        self,
+        restoration: Restoration | None = None,
+        deferred: Deferred | None = None,
+        skipped: Iterable[int] = (),
     ) -> None:
         self._restoration = restoration
         self._deferred = deferred
         self.info = None if restoration is None else restoration.stored.snap.info
         """Of the snapshot. None if there was none."""
         self.step = None if self.info is None else self.info.step
+        self.skipped = list(skipped)
+        """The ids of the newer snapshots that were passed over as damaged, newest first."""
 
     @property
     def missing(self) -> list[str]:
@@ -50,9 +56,9 @@ class RestoreStatus:
         return list(now.unexpected) if (now := self._now()) else []
 
     def __repr__(self) -> str:
-        return (
-            f"<RestoreStatus step={self.step} missing={self.missing} unexpected={self.unexpected}>"
-        )
+        skipped = f" skipped={self.skipped}" if self.skipped else ""
+        names = f"missing={self.missing} unexpected={self.unexpected}"
+        return f"<RestoreStatus step={self.step} {names}{skipped}>"
 
     def _now(self) -> Restoration | None:
         if self._deferred is not None:
@@ -108,6 +114,7 @@ class Checkpointer:
         self._deferred: Deferred | None = None
         self._pre_save_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
         self._claims: dict[str, _core.BranchLock] = {}
+        self._finish_capture: Callable[[], None] | None = None
         self._is_closed = False
 
     @property
@@ -130,27 +137,33 @@ class Checkpointer:
     ) -> RestoreStatus:
         """Load a snapshot into the objects: by default the branch's head, if it has one.
 
-        Names, shapes and dtypes are checked first, and if they do not fit, nothing changes. If
-        `strict`, a name that only one side has raises NotFoundError, and so does a snapshot that
-        matches nothing in any case. With `deferred`, a value that has no object yet waits for one,
-        until the next restore or `close`.
+        Names, shapes, dtypes and checksums are checked first, and if they are wrong, nothing
+        changes. A damaged head is passed over, with a warning, for the branch's newest sound
+        snapshot; a damaged `ref` raises CorruptionError. If `strict`, a name that only one side has
+        raises NotFoundError, and so does a snapshot that matches nothing in any case. With
+        `deferred`, a value that has no object yet waits for one, until the next restore or `close`.
         """
         self._check_open()
-        if (snap := self._open_on_all_ranks(ref)) is None:
+        choice = SnapshotChoice(self._store, self._ranks, self._branch, ref, self.wait)
+        restoration = None
+        while restoration is None:
+            try:
+                if (snap := choice.open_next()) is None:
+                    break
+                restoration = self._restore(snap, bool(strict), bool(deferred))
+            except DamagedSnapshot as damage:
+                choice.pass_over(damage)
+        choice.tell_of_damage(has_restored=restoration is not None)
+        if restoration is None:
             return RestoreStatus()
-        snap._framework = None  # Tensors come back as they were, however the store was opened.
-        restoration = Restoration(
-            snap, self._ranks, rng=self._rng, grads=self._grads, deferred=bool(deferred)
-        )
-        self._stop_deferring()
-        restoration.apply(Graph(self._objects), strict=bool(strict))
+        snap = restoration.stored.snap
         self._saves = restoration.stored.saves
         self._source, self._is_at_source = snap.info, True
         if deferred and restoration.unexpected:
             self._deferred = Deferred(restoration, self._objects)
         else:
             snap.close()
-        return RestoreStatus(restoration, self._deferred)
+        return RestoreStatus(restoration, self._deferred, choice.skipped)
 
     def rollback(self, ref: Ref) -> RestoreStatus:
         """Restore a snapshot, and move the branch there."""
@@ -176,7 +189,7 @@ class Checkpointer:
         prune = functools.partial(self._prune, self._store._open(), branch)
         if self._ranks.is_in_a_job:
             try:
-                self._store._saves().flush()
+                self._flush()
             except Exception:
                 # The other ranks may have seen that failure already, and be saving now.
                 self._save_jointly(step, save_options, prune)
@@ -184,7 +197,9 @@ class Checkpointer:
             return self._save_jointly(step, save_options, prune)
         state, options = self._prepare(step, save_options)
         late = state.steady if self._overlap else None
-        future = self._store._saves().start(state.tree, options, late=late, then=prune)
+        future = _pending.start_save(
+            self._store._open(), state.tree, options, late=late, then=prune
+        )
         if self._overlap:
             hold_steps_for(future)
         return self._counted(future)
@@ -200,7 +215,7 @@ class Checkpointer:
     def wait(self) -> None:
         """Wait for every save, and raise the first failure that nobody has seen."""
         self._check_open()
-        self._store._saves().flush()
+        self._flush()
         self._catch_up()
 
     def close(self) -> None:
@@ -223,33 +238,20 @@ class Checkpointer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open_on_all_ranks(self, ref: Ref | None) -> Snapshot | None:
-        """Rank 0 chooses, since a branch or tag may move between one rank's look and another's."""
-        opened: list[Snapshot] = []
+    def _restore(self, snap: Snapshot, strict: bool, deferred: bool) -> Restoration:
+        snap._framework = None  # Tensors come back as they were, however the store was opened.
+        restoration = Restoration(
+            snap, self._ranks, rng=self._rng, grads=self._grads, deferred=deferred
+        )
+        self._stop_deferring()
+        restoration.apply(Graph(self._objects), strict=strict)
+        return restoration
 
-        def choose() -> tuple[str | None, SnapshotInfo | None]:
-            self.wait()
-            wanted = None if ref is None else ref_text(ref)
-            if self._ranks.rank == 0 and (
-                ref is not None or self._branch in self._store.branches()
-            ):
-                opened.append(self._store.snapshot(self._branch if ref is None else ref))
-            return wanted, opened[0].info if opened else None
-
-        wanted, (chosen, *_) = zip(*self._ranks.on_all(choose), strict=True)
-        if len(set(wanted)) > 1:
-            raise InvalidArgumentError(f"the ranks ask for different snapshots: {list(wanted)}")
-        if chosen is None:
-            return None
-
-        def follow() -> None:
-            if not opened:
-                opened.append(self._store.snapshot(chosen))
-            if opened[0].info.time != chosen.time:
-                raise ConflictError(f"{str(self._store.path)!r} is not the store that rank 0 has")
-
-        self._ranks.on_all(follow)
-        return opened[0]
+    def _flush(self) -> None:
+        # A signal's handler may have interrupted the call that the save is waiting for.
+        if (finish_capture := self._finish_capture) is not None:
+            finish_capture()
+        _pending.flush(self._store._open())
 
     def _claim(self, branch: str) -> None:
         if self._ranks.rank == 0:
@@ -289,14 +291,15 @@ class Checkpointer:
 
         save = JointSave(self._store.path, self._store._threads, self._ranks, prepare, prune)
         try:
-            future = self._store._saves().launch(save, until_captured=False)
+            self._finish_capture = save.capture
+            save.launch(self._store._open())
         finally:
             save.capture()
-        self._counted(future)
+            self._finish_capture = None
+        self._counted(save.future)
         if save.refusal is not None:
-            future.mark_as_seen()
             raise save.refusal
-        return future
+        return save.future
 
     def _counted(self, future: SaveFuture) -> SaveFuture:
         self._saves, self._is_at_source = self._saves + 1, False
@@ -320,7 +323,7 @@ class Checkpointer:
             return
         keep = [] if self._source is None else [self._source.id]
         try:
-            native.prune(self._keep_last, None, self._keep_best, branch, False, keep)
+            native.prune(self._keep_last, None, self._keep_best, branch, False, keep, False)
         except Error as error:
             # The snapshot is durable, so its save has not failed.
             warnings.warn(f"old snapshots were not pruned: {error}", stacklevel=1)

@@ -1,9 +1,7 @@
 """A Checkpointer's save, written by all ranks."""
 
-import concurrent.futures
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import torch.distributed as dist
@@ -12,7 +10,7 @@ import torch.distributed.checkpoint as dcp
 from .._arguments import PathArgument, SaveOptions
 from .._errors import ConflictError, UnsupportedError
 from .._outline import Part
-from .._pending import BackgroundSave, SaveFuture
+from .._pending import BackgroundSave, Latch
 from .._records import SnapshotInfo
 from .._run_record import OWN, RECORD
 from ..dcp._joint import JointWriter
@@ -74,7 +72,8 @@ class JointSave(BackgroundSave):
         self._group, self._rank, self._count = ranks.own_group(), ranks.rank, ranks.count
         self._writer = _Writer(path, threads, self._count)
         self._then = then if self._rank == 0 else None
-        self._assignments: Future[dict[str, Assignment] | None] = Future()
+        self._assignments: dict[str, Assignment] | None = None
+        self._divided = Latch()
         self._error: Exception | None = None
         self._share: Share | None = None
         start = time.monotonic()
@@ -88,23 +87,34 @@ class JointSave(BackgroundSave):
         self._patience = _PATIENCE_SECONDS + time.monotonic() - start
 
     def capture(self) -> None:
-        """Copies this rank's part. If the other ranks are late, it copies all and does not wait."""
-        try:
-            share = self._share
-            done, _ = concurrent.futures.wait([self._assignments], self._patience if share else 0)
-            if share is not None and not done:
-                share.capture(None)
-            elif share is not None and (assignments := self._assignments.result()) is not None:
-                share.capture(assignments)
-        except BaseException as error:
-            if not isinstance(error, Exception):
-                self._error = ConflictError("the save was interrupted")
-                raise
-            self._error = error
-        finally:
-            self.future._captured.set_result(None)
+        """Copies this rank's part. If the other ranks are late, it copies all and does not wait.
 
-    def _commit(self, earlier: SaveFuture | None) -> SnapshotInfo:
+        A signal's handler that needs the save to end calls it again, in the middle of the first.
+        """
+        captured, share = self.future.captured, self._share
+        try:
+            if share is None or captured.is_set:
+                return
+            if not self._divided.wait(self._patience):
+                share.capture(None)
+            elif self._assignments is not None:
+                share.capture(self._assignments)
+        except Exception as error:
+            self._error = self._error if captured.is_set else error
+        except BaseException:
+            if not captured.is_set:
+                self._error = ConflictError("the save was interrupted")
+            raise
+        finally:
+            captured.set()
+
+    def _is_raised_by_the_call(self) -> bool:
+        return self.refusal is not None
+
+    def _commit(self, is_in_the_call: bool) -> SnapshotInfo:
+        if is_in_the_call:
+            self._patience = 0
+            self.capture()
         try:
             info = self._write()
         except (Exception, dcp.CheckpointException) as failure:
@@ -127,8 +137,9 @@ class JointSave(BackgroundSave):
         try:
             assignments = self._divide()
         finally:
-            self._assignments.set_result(assignments)
-            self.future.wait_for_capture()
+            self._assignments = assignments
+            self._divided.set()
+            self.future.captured.wait()
         if self._share is not None and assignments is not None and self._error is None:
             self._writer.parts = self._share.parts(assignments)
         planner = None if self._error is None else _FailingPlanner(self._error)

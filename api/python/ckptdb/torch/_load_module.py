@@ -39,13 +39,19 @@ class _Target:
 
 
 def load_module(
-    module: nn.Module, snap: Snapshot, *, root: str = "model", mmap: bool = False
+    module: nn.Module,
+    snap: Snapshot,
+    *,
+    root: str = "model",
+    mmap: bool = False,
+    verify: bool = True,
 ) -> LoadStatus:
     """Fill `module` from the state_dict at `root`, after checking every name and shape.
 
     A tensor that has memory is filled in place. One on the meta device, or with `mmap` any, is
     replaced by one of the stored dtype, so make the optimizer afterwards. With `mmap` that is a
-    private mapping. Whatever is tied in the module or in the snapshot ends up tied.
+    private mapping, whose pages are first read and checked unless `verify` is false; copies are
+    always checked. Whatever is tied in the module or in the snapshot ends up tied.
 
     The module's load hooks run as they do in `load_state_dict`, and a non-persistent buffer is
     filled only if it is on the meta device. Anything that the snapshot lacks raises NotFoundError.
@@ -70,7 +76,7 @@ def load_module(
     with contextlib.ExitStack() as undo:
         if is_a_trial:
             undo.callback(Backup(module).put_back)
-        missing, unexpected = _load(contents, match, snap, bool(mmap), is_a_trial)
+        missing, unexpected = _load(contents, match, snap, bool(mmap), bool(verify), is_a_trial)
         if missing:
             raise _lacking(snap, root, contents, missing, unexpected)
         undo.pop_all()
@@ -81,7 +87,12 @@ def load_module(
 
 
 def _load(
-    contents: Contents, match: StoredModule, snap: Snapshot, mmap: bool, is_a_trial: bool
+    contents: Contents,
+    match: StoredModule,
+    snap: Snapshot,
+    mmap: bool,
+    verify: bool,
+    is_a_trial: bool,
 ) -> tuple[list[str], list[str]]:
     """Returns the names that are missing and unexpected."""
     targets: dict[int, _Target] = {}
@@ -89,7 +100,7 @@ def _load(
         tensor = contents.entries[name].value
         targets.setdefault(id(tensor), _Target(tensor)).stored[name] = info
     spare = {name: name for name in match.unexpected if is_a_trial}
-    values = match.load(match.indirect | spare, mmap=mmap)
+    values = match.load(match.indirect | spare, mmap=mmap, verify=verify)
     through_loader = [
         entry.value
         for name, entry in contents.entries.items()
@@ -100,7 +111,7 @@ def _load(
     others = (contents.entries[name].value for name in (*match.indirect, *match.missing))
     assign = mmap or any(getattr(value, "is_meta", False) for value in others)
 
-    _load_tensors(contents, list(targets.values()), snap, mmap)
+    _load_tensors(contents, list(targets.values()), snap, mmap, verify)
     missing, unexpected = contents.load(
         values, match.metadata(), absent=set(match.missing), assign=assign
     )
@@ -164,7 +175,9 @@ def _check_replaceable(target: _Target, mmap: bool) -> None:
             )
 
 
-def _load_tensors(contents: Contents, targets: list[_Target], snap: Snapshot, mmap: bool) -> None:
+def _load_tensors(
+    contents: Contents, targets: list[_Target], snap: Snapshot, mmap: bool, verify: bool
+) -> None:
     ties: defaultdict[str, list[_Target]] = defaultdict(list)
     for target in targets:
         _check_replaceable(target, mmap)
@@ -179,7 +192,7 @@ def _load_tensors(contents: Contents, targets: list[_Target], snap: Snapshot, mm
     heads = [min(tie, key=lambda target: target.tensor.is_meta) for tie in ties.values()]
     replaced = [h for h in heads if mmap or h.tensor.is_meta or nn.parameter.is_lazy(h.tensor)]
     plain = [head.source._replace(kind="torch.Tensor") for head in replaced]
-    loaded = load_tensors(snap._open(), plain, "torch", mmap, verify=False)
+    loaded = load_tensors(snap._open(), plain, "torch", mmap, verify)
     read_into(snap, [(h.source.name, h.tensor) for h in heads if h.source.name not in loaded])
 
     for head, tie in zip(heads, ties.values(), strict=True):

@@ -21,7 +21,7 @@ def hold_steps_for(future: SaveFuture) -> None:
 
 def _wait(*step: object) -> None:
     for future in list(_unfinished):
-        future.wait_for_capture()
+        future.captured.wait()
 
 
 @functools.cache

@@ -54,6 +54,8 @@ class Plan:
         self._places = {graph.root.name: ""}
         """The name in the snapshot of each node that it has."""
         self._to_fill: dict[int, tuple[str, Any]] = {}
+        self._read_later: list[tuple[str, Mapping[str, Any]]] = []
+        """The other places that `run` reads, each with the parameters that its children follow."""
         self._before: list[Callable[[], object]] = []
         self._after: list[Callable[[], object]] = []
         self._data: dict[int, tuple[str, Any]] = {}
@@ -85,6 +87,7 @@ class Plan:
         elif restoration.rng and stored.has(RANDOM_STATE) and stored.is_of_another_world:
             self.left.append(RANDOM_STATE)
         elif restoration.rng and stored.has(RANDOM_STATE) and self._take(RANDOM_STATE):
+            self._read_later.append((RANDOM_STATE, {}))
             # Last, because loading anything else may draw numbers.
             self._after.append(lambda: set_global_state(stored.load(RANDOM_STATE)))
 
@@ -124,6 +127,13 @@ class Plan:
                 yield from (*node.value.parameters(), *node.value.buffers())
             elif isinstance(node.value, torch.Tensor):
                 yield node.value
+
+    def check_pages(self) -> None:
+        """Reads all that `run` will, so that damage cannot leave the objects half filled."""
+        if self._restoration.deferred and self.unexpected:
+            self._stored.snap._open().check(None)
+        else:
+            self._stored.check(self._to_fill.values(), self._read_later)
 
     def run(self) -> None:
         for step in self._before:
@@ -312,6 +322,8 @@ class Plan:
         self.unexpected += [name for name in spare if name not in self._restoration.used]
         wanted = [name for name in listed if name in saved and self._take(name_of(name))]
         is_first = self._take(place)
+        if wanted:
+            self._read_later.append((f"{place}/state", self._parameters))
         if is_first or wanted:
             stored = self._resolved(node, stored, lambda: _optimizers.live_like(current, stored))
             self._after.append(
@@ -342,6 +354,7 @@ class Plan:
                 is_wanted = key in saved and tensor.requires_grad
                 tensor.grad = saved[key].to(tensor.device) if is_wanted else None
 
+        self._read_later += [(GRADIENTS, self._parameters)] if changes else []
         self._after.append(set_gradients)
 
 

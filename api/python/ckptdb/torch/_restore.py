@@ -2,14 +2,24 @@
 
 import contextlib
 import warnings
-from collections.abc import Container
+from collections.abc import Callable, Container
 
-from .._errors import NotFoundError, list_some
+from .._errors import CorruptionError, NotFoundError, damage_in, list_some
 from .._snapshot import Snapshot
 from ._graph import Graph
 from ._plan import Plan
 from ._ranks import Ranks
 from ._stored import Stored
+
+
+class DamagedSnapshot(CorruptionError):
+    """Raised on all ranks alike, and before any object has changed."""
+
+
+def read_on_all(ranks: Ranks, work: Callable[[], object]) -> None:
+    """As `Ranks.on_all`, and raises DamagedSnapshot if `work` meets damage on any rank."""
+    if damage := next(filter(None, ranks.on_all(lambda: damage_in(work))), None):
+        raise DamagedSnapshot(damage)
 
 
 class Restoration:
@@ -18,7 +28,9 @@ class Restoration:
     def __init__(
         self, snap: Snapshot, ranks: Ranks, *, rng: bool, grads: bool, deferred: bool
     ) -> None:
-        self.stored = Stored(snap, ranks)
+        opened: list[Stored] = []
+        read_on_all(ranks, lambda: opened.append(Stored(snap, ranks)))
+        self.stored = opened[0]
         self.ranks = ranks
         self.rng = rng
         self.grads = grads
@@ -33,7 +45,8 @@ class Restoration:
     def apply(self, graph: Graph, *, strict: bool, only: Container[str] | None = None) -> None:
         """`only` names the nodes to restore, where the others just give parameters their names.
 
-        The first call is made by all ranks, and if the snapshot does not fit on one, none changes.
+        The first call is made by all ranks, and if the snapshot does not fit on one, or is damaged
+        where one would read it, none changes.
         """
         with contextlib.ExitStack() as undo:
             plan = Plan(self, graph, only, undo)
@@ -41,9 +54,11 @@ class Restoration:
             def check() -> None:
                 plan.make()
                 self._check(plan, strict=strict, is_whole=only is None)
+                if self.is_first:
+                    plan.check_pages()
 
             if self.is_first:
-                self.ranks.on_all(check)
+                read_on_all(self.ranks, check)
             else:
                 check()
             undo.pop_all()

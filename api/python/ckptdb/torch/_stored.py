@@ -1,7 +1,7 @@
 """What a restore asks of a snapshot, by name."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,10 @@ from ._ranks import Ranks
 from ._shards import Like, is_sharded, like_those_in, sharded_like, shards_of
 
 
+def _ranges_of(offset: Sequence[int], data: Any) -> list[tuple[int, int, int]]:
+    return [(at, at + n, 1) for at, n in zip(offset, data.shape, strict=False)]
+
+
 def read_into(snap: Snapshot, targets: Iterable[tuple[str, Any]]) -> None:
     adapter = Adapter(to_fill=True)
     requests = []
@@ -32,8 +36,7 @@ def read_into(snap: Snapshot, targets: Iterable[tuple[str, Any]]) -> None:
             whole = target.detach()
             whole = whole if type(whole) is torch.Tensor else whole.as_subclass(torch.Tensor)
         for offset, data in shards_of(target, name) if is_sharded(target) else [((), whole)]:
-            box = [(at, at + n, 1) for at, n in zip(offset, data.shape, strict=False)]
-            requests.append((name, adapter.describe(data, name), box))
+            requests.append((name, adapter.describe(data, name), _ranges_of(offset, data)))
     snap._open().read(requests)
     adapter.finish_filling()
 
@@ -47,6 +50,7 @@ def load_tree(
     framework: FrameworkName = None,
     find_live: FindClass | None = None,
     mmap: bool = False,
+    verify: bool = False,
 ) -> Any:
     """`infos` are of its tensors. `like` may give one, by its name in the tree, a sharded tensor to
     be read into.
@@ -56,7 +60,7 @@ def load_tree(
     sharded = {key: target for key, target in targets.items() if target is not None}
     read_into(snap, sharded.items())
     others = (info for info in infos if info.name not in sharded)
-    whole = load_tensors(snap._open(), others, framework, mmap, verify=False)
+    whole = load_tensors(snap._open(), others, framework, mmap, verify)
     decode = functools.partial(_tags.decode, framework, find_live=find_live)
     return tree.build(whole | sharded, decode)
 
@@ -174,6 +178,32 @@ class Stored:
 
     def fill(self, targets: Iterable[tuple[str, Any]]) -> None:
         read_into(self.snap, ((self.for_this_rank(name), target) for name, target in targets))
+
+    def check(
+        self, targets: Iterable[tuple[str, Any]], places: Iterable[tuple[str, Mapping[str, Any]]]
+    ) -> None:
+        """Raises what `fill(targets)` would, or a load of each of `places`, and keeps nothing.
+
+        A place comes with parameters by name. Of a tensor below the child of that name, only the
+        parameter's own shards are checked, if it has that shape.
+        """
+        wanted = [(self.for_this_rank(name), target) for name, target in targets]
+        for place, parameters in places:
+            sharded = {_core.child_name("", n): p for n, p in parameters.items() if is_sharded(p)}
+            tree = self.snap._open().tree(self.for_this_rank(place), [])
+            if not sharded:
+                wanted += [(fields[0], None) for fields in tree.tensors()]
+            for below, info in tensors_by_place(tree).items() if sharded else ():
+                like = sharded.get(below.partition("/")[0])
+                wanted.append(
+                    (info.name, like if getattr(like, "shape", 0) == info.shape else None)
+                )
+        requests = [
+            (name, _ranges_of(offset, data) if offset else [])
+            for name, like in wanted
+            for offset, data in (shards_of(like, name) if is_sharded(like) else [((), None)])
+        ]
+        self.snap._open().check(requests)
 
     def optimizer(
         self,

@@ -143,7 +143,9 @@ class StoredModule:
         current = {prefix[:-1] for name in loaded for prefix in prefixes_of(name)}
         return paths | {path: live[path] for path in current if path in live}
 
-    def load(self, sources: dict[str, str], *, mmap: bool = False) -> dict[str, Any]:
+    def load(
+        self, sources: dict[str, str], *, mmap: bool = False, verify: bool = False
+    ) -> dict[str, Any]:
         """The stored entry for each name. A tensor comes as it would stand in a state_dict."""
         live = {name: entry.value for name, entry in self._contents.entries.items()}
         outlines = {name: self._outlines[source] for name, source in sources.items()}
@@ -159,7 +161,7 @@ class StoredModule:
         like = like_those_in({_core.child_name("", name): each for name, each in live.items()})
         find_live = _instances.classes_in(lambda: live)
         values: dict[str, Any] = load_tree(
-            self._snap, tree, infos, like=like, find_live=find_live, mmap=mmap
+            self._snap, tree, infos, like=like, find_live=find_live, mmap=mmap, verify=verify
         )
         for name, value in values.items():
             if isinstance(value, Record) and outlines[name].tag == _instances.SUBCLASS:

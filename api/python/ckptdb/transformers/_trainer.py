@@ -1,6 +1,7 @@
 """The Trainer's checkpoints, as folders that are linked to the run's store."""
 
 import fnmatch
+import math
 import shutil
 import warnings
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import torch
 import transformers
+from accelerate.utils import gather_object
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from transformers.trainer_utils import (
     PREFIX_CHECKPOINT_DIR,
@@ -17,7 +19,7 @@ from transformers.trainer_utils import (
 
 from .. import _checkpoints, _relink, _store
 from .._arguments import MAIN, PathArgument
-from .._errors import NotFoundError, UnsupportedError, list_some
+from .._errors import NotFoundError, UnsupportedError, damage_in, list_some
 from .._run_record import NOT_EXPORTED
 from .._snapshot import Snapshot
 from ..torch._graph import Graph
@@ -102,33 +104,60 @@ class Trainer(transformers.Trainer):
 
     def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:
         """It also resumes from a run's store alone: one that is named, or the one in `output_dir`
-        if there is no checkpoint beside it.
+        if there is no checkpoint beside it. With either, or with True, it passes over damaged
+        checkpoints to the newest sound one.
         """
         if resume_from_checkpoint:
             self.accelerator.wait_for_everyone()
             store = self._store_to_resume_from(resume_from_checkpoint)
             self.accelerator.wait_for_everyone()
+            last_step = math.inf
             if store is not None:
                 with self.args.main_process_first(local=self.args.save_on_each_node):
-                    resume_from_checkpoint = str(self._link_checkpoints(store))
+                    last_step = self._link_checkpoints(store)
+            if store is not None or resume_from_checkpoint is True:
+                resume_from_checkpoint = self._latest_sound(last_step)
         return super().train(resume_from_checkpoint, *arguments, **options)
+
+    def _latest_sound(self, last_step: float) -> str | bool:
+        """True if there is no checkpoint, for the base class to say so."""
+        named = Path(self.args.output_dir).glob(f"{PREFIX_CHECKPOINT_DIR}-*")
+        steps = {path: path.name.removeprefix(f"{PREFIX_CHECKPOINT_DIR}-") for path in named}
+        folders = [
+            p for p, n in steps.items() if n.isdecimal() and int(n) <= last_step and p.is_dir()
+        ]
+        folders.sort(key=lambda path: -int(steps[path]))
+
+        def on_any_rank(folder: Path) -> str | None:
+            return next(filter(None, gather_object([_checkpoints.damage_of(folder)])), None)
+
+        return str(_checkpoints.first_sound(folders, on_any_rank)) if folders else True
 
     def _store_to_resume_from(self, given: Any) -> Path | None:
         run = Path(self.args.output_dir)
         if given is True:
             store = run / _checkpoints.STORE_NAME
             return store if _checkpoints.is_store(store) and not get_last_checkpoint(run) else None
-        has_files = (Path(given) / TRAINER_STATE_NAME).exists()
-        return Path(given) if _checkpoints.is_store(Path(given)) and not has_files else None
+        path = Path(given).expanduser()
+        has_files = (path / TRAINER_STATE_NAME).exists()
+        return path if _checkpoints.is_store(path) and not has_files else None
 
-    def _link_checkpoints(self, path: Path) -> Path:
-        """Gives each of the store's checkpoints its folder, and returns that of the latest."""
-        run = Path(self.args.output_dir)
-        with _store.open(path) as store, store.snapshot() as head:
-            if TRAINER_STATE_NAME not in head.attachments or head.info.step is None:
-                raise NotFoundError(f"the latest snapshot in {str(path)!r} is not a Trainer's")
-            _relink.link_checkpoints(store, run)
-            return _folder_for(run, head.info.step)
+    def _link_checkpoints(self, path: Path) -> float:
+        """Gives each of the store's checkpoints its folder, and returns the step of the latest."""
+        with _store.open(path) as store:
+            steps = []
+
+            def read_head() -> None:
+                with store.snapshot() as head:
+                    if TRAINER_STATE_NAME not in head.attachments or head.info.step is None:
+                        raise NotFoundError(
+                            f"the latest snapshot in {str(path)!r} is not a Trainer's"
+                        )
+                    steps.append(head.info.step)
+
+            damage_in(read_head)  # Linking warns of it.
+            _relink.link_checkpoints(store, Path(self.args.output_dir))
+        return steps[0] if steps else math.inf
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         run = Path(self._get_output_dir(trial))

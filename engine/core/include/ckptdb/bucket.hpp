@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -38,6 +39,13 @@ class CKPTDB_API Bucket {
   virtual void put(std::span<const Move> files) = 0;
   /// A reader must see either the old file or the new one.
   virtual void put_atomically(const Move& file) = 0;
+
+  /// As put_atomically(), after `check`, which throws if another push has replaced the file.
+  /// Override it to leave no moment between the two in which another push could.
+  virtual void put_if(const Move& file, const std::function<void()>& check) {
+    check();
+    put_atomically(file);
+  }
 };
 
 }  // namespace ckptdb

@@ -35,12 +35,20 @@ struct PruneOptions {
   /// Lets the head of `branch` go like any other. The branch then moves to the newest snapshot that
   /// stays on it, or is removed.
   bool prune_head = false;
+  /// First reads the newest snapshot that stays on each branch, so that the last sound one is never
+  /// removed. Of one that is under ten minutes old it reads at most 32 MiB, or else nothing. A
+  /// caller that has only just saved it can turn this off.
+  bool check_kept = true;
 };
 
 struct VerifyOptions {
-  /// LMDB trusts its file, so damage there can crash the process that reads it.
-  bool check_index = true;
+  bool check_index = true;  ///< Also compare the index with the files.
   Progress progress{};
+};
+
+struct RepairOptions {
+  std::function<void(const std::string&)> on_change{};  ///< Told of each thing that is mended.
+  Progress progress{};                                  ///< Of the check that follows.
 };
 
 struct DamagedTensor {

@@ -11,6 +11,7 @@
 #include "ckptdb/properties.hpp"
 #include "ckptdb/snapshot_info.hpp"
 #include "ckptdb/tensor.hpp"
+#include "ckptdb/value.hpp"
 
 namespace ckptdb {
 
@@ -25,7 +26,8 @@ enum class Mode : std::uint8_t {
 
 struct OpenOptions {
   Mode mode = Mode::Read;
-  /// For each save or read. 0 means one for each usable core, and for a read at least eight.
+  /// For each save or read. 0 means one for each core that the container allows, and for a read
+  /// at least eight, divided by the ranks on the machine.
   unsigned threads = 0;
   /// How long a change waits for the store's lock before it fails with ETIMEDOUT.
   std::chrono::milliseconds lock_timeout = std::chrono::minutes(5);
@@ -33,9 +35,10 @@ struct OpenOptions {
   /// waiting thread. It may throw to give up.
   std::function<void()> while_waiting{};
   /// The bytes that one call which maps tensors may take for what it has to copy: patched, packed
-  /// and scattered pages. If unset, half of the machine's memory.
+  /// and scattered pages. If unset, half of this rank's part of the container's memory.
   std::optional<std::uint64_t> private_memory_limit{};
-  /// The bytes that asynchronous saves may hold between them. If unset, one copy of the state.
+  /// The bytes that asynchronous saves may hold between them. If unset, one copy of the state, or
+  /// half of the memory that is free if that is less.
   std::optional<std::uint64_t> staging_budget{};
   /// How many asynchronous saves may be unfinished before the next waits. At least one may.
   unsigned saves_in_flight = 2;
@@ -84,7 +87,8 @@ struct EditOptions {
   /// Where commits go: a branch whose head is `ref`, or a new one. If unset, the branch that `ref`
   /// names or is the head of.
   std::optional<std::string> branch{};
-  /// The private memory that its mappings may keep after a commit, in bytes.
+  /// The private memory that its mappings may keep after a commit, in bytes. No more than a quarter
+  /// of this rank's part of the container's memory is kept in any case.
   std::uint64_t private_memory_budget = std::uint64_t{1} << 30U;
 };
 
@@ -112,17 +116,19 @@ struct Selection {
   /// The name of the node to start from. Empty means the whole tree.
   std::string root{};
   /// Globs (`*`, `?`, `[...]`; `*` crosses `/`) over names, whole or relative to `root`. A match
-  /// keeps a node and all below it. Around the matches, a list keeps its length with none in the
+  /// keeps a node and all below it. Around the matches, a list keeps its length with `gap` in the
   /// gaps and a tagged value loses its tag. No globs means everything.
   std::vector<std::string> include{};
+  Value gap{};  ///< A scalar, tagged or not.
 };
 
 struct LoadIntoOptions {
   std::string root{};  ///< The name in the snapshot that the caller's tree corresponds to.
   /// Refuse, with NotFound, if any name is missing or unexpected. If false, only if none matches.
   bool strict = true;
-  /// The snapshot that the caller's tensors hold now, on the caller's word. Only what differs from
-  /// it is read, or everything if it has been removed.
+  /// The snapshot that the caller's tensors hold now. Only what differs from it is read, or
+  /// everything if it has been removed. An id is taken on the caller's word. A name may have moved,
+  /// so the tensors are hashed to see what they really hold.
   std::optional<Ref> since{};
   Progress progress{};
 };
@@ -138,6 +144,12 @@ struct LoadStatus {
 struct ReadRequest {
   std::string name;
   Tensor into;
+  Slice slice{};
+};
+
+/// Names a slice of the tensor `name`, by default all of it.
+struct CheckRequest {
+  std::string name;
   Slice slice{};
 };
 

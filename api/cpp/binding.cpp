@@ -1,0 +1,58 @@
+#include "ckptdb/internal/binding.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "async/change_queue.hpp"
+#include "index/open.hpp"
+#include "io/folder.hpp"
+
+namespace ckptdb {
+
+using engine::ChangeQueue;
+using engine::Outcome;
+
+void BindingAccess::start_job(const Store& store, std::function<void()> work,
+                              std::function<void(MarkAsSeen)> once_done) {
+  ChangeQueue::Background job{
+      [run = std::move(work)](const ChangeQueue::Place& /*place*/) {
+        run();
+        return SnapshotInfo();
+      },
+      [tell = std::move(once_done)](const std::shared_ptr<Outcome>& outcome) {
+        tell([outcome] { outcome->mark_as_seen(); });
+      }};
+  ChangeQueue::start(store.changes_->reserve(), std::move(job));
+}
+
+void BindingAccess::wait_for_room(const Store& store) { (void)store.changes_->reserve(); }
+
+void BindingAccess::flush(const Store& store, bool callbacks) { store.changes_->flush(callbacks); }
+
+void BindingAccess::wait_for_all() { Outcome::wait_for_all(); }
+
+bool BindingAccess::report_all() { return Outcome::report_all(); }
+
+void BindingAccess::adopt_damage(const Store& store, const std::filesystem::path& other) {
+  std::set<engine::Extent> damaged;
+  // One that cannot be read has nothing to tell.
+  try {
+    damaged = engine::read_recorded_damage({.layout = engine::layout_at(other)});
+  } catch (const Error&) {
+    return;
+  }
+  if (!damaged.empty()) {
+    const std::set<engine::Extent> known = engine::read_recorded_damage(*store.folder_);
+    std::vector<engine::Extent> news;
+    std::ranges::set_difference(damaged, known, std::back_inserter(news));
+    std::erase_if(news, [&](const engine::Extent& extent) {
+      return !engine::size_if_present(store.folder_->layout.segment(extent.segment));
+    });
+    engine::record_damage(*store.folder_, news, /*as_notes=*/true);
+  }
+}
+
+}  // namespace ckptdb

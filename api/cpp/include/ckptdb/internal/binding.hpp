@@ -1,0 +1,37 @@
+#pragma once
+
+#include <functional>
+
+#include "ckptdb/store.hpp"
+
+namespace ckptdb {
+
+/// What a language binding needs of a store besides its public calls. This folder is not installed.
+class BindingAccess {
+ public:
+  /// Marks a job's failure as seen, so that no later change throws it.
+  using MarkAsSeen = std::function<void()>;
+
+  /// Runs `work` on a thread of its own as one change in the store's order, and waits and throws
+  /// first as Store::save_async() does. The changes that `work` makes through `store` take its
+  /// place. `once_done` follows on that thread, and must not throw.
+  static void start_job(const Store& store, std::function<void()> work,
+                        std::function<void(MarkAsSeen)> once_done);
+
+  /// Waits and throws as start_job() does, and starts nothing.
+  static void wait_for_room(const Store& store);
+
+  /// As Store::flush(), and with `callbacks` it also waits for each job's `once_done`.
+  static void flush(const Store& store, bool callbacks);
+
+  /// Waits for all the changes that this process has begun in the background.
+  static void wait_for_all();
+  /// The same, and prints the failures that have not been seen. Returns whether there were none.
+  [[nodiscard]] static bool report_all();
+
+  /// `other` has hard links to files of `store`. The damage that is recorded in it is recorded in
+  /// `store` too.
+  static void adopt_damage(const Store& store, const std::filesystem::path& other);
+};
+
+}  // namespace ckptdb

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include "ckptdb/export.hpp"
+
+namespace ckptdb {
+
+/// A path that a user has given, as an absolute one, with a leading `~` or `~user` expanded as a
+/// shell would. Throws InvalidArgument for a URL, and for a `~` that could mean two things.
+[[nodiscard]] CKPTDB_API std::filesystem::path local_path(const std::filesystem::path& given);
+
+}  // namespace ckptdb

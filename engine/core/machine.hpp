@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+// This process's share of the machine, from which default threads and budgets follow. A container
+// sees the host's cores and memory, but its control groups allow it less, and the ranks of a job on
+// one machine divide that between them.
+namespace ckptdb::engine {
+
+/// The limits of the control groups, of version 1 or 2, that this process is in.
+class ControlGroups {
+ public:
+  /// `root` is where /proc and /sys are. What cannot be read sets no limit.
+  explicit ControlGroups(const std::filesystem::path& root = "/");
+
+  /// Each of these is UINT64_MAX if there is no limit.
+  [[nodiscard]] std::uint64_t cores() const { return cores_; }
+  [[nodiscard]] std::uint64_t memory() const { return memory_; }
+  /// What can still be taken now, counting the page cache as free.
+  [[nodiscard]] std::uint64_t free_memory() const;
+
+ private:
+  struct MemoryLimit {
+    std::filesystem::path folder;
+    std::uint64_t bytes;
+  };
+
+  void read_limits(const std::filesystem::path& folder);
+
+  std::uint64_t cores_ = UINT64_MAX;
+  std::uint64_t memory_ = UINT64_MAX;
+  std::vector<MemoryLimit> memory_limits_;
+};
+
+/// Learns from the launcher's variables how many ranks this machine has. Only opening a store calls
+/// it, since a thread in the background must not read the environment while the program changes it.
+void count_local_ranks();
+
+/// At least 1.
+[[nodiscard]] unsigned local_ranks();
+[[nodiscard]] unsigned usable_cores();
+
+[[nodiscard]] std::uint64_t usable_memory();
+/// The part of that which can still be taken now.
+[[nodiscard]] std::uint64_t free_memory();
+
+}  // namespace ckptdb::engine

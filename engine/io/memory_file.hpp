@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+namespace ckptdb::engine {
+
+/// A file that is in no folder and on no disk, for a library that works only on files. What has
+/// not been written takes no memory. Failures are Storage errors.
+class MemoryFile {
+ public:
+  MemoryFile();
+  MemoryFile(const MemoryFile&) = delete;
+  MemoryFile& operator=(const MemoryFile&) = delete;
+  ~MemoryFile();
+
+  /// Opens it, within this process.
+  [[nodiscard]] std::string path() const;
+
+  void resize(std::uint64_t size) const;
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace ckptdb::engine
