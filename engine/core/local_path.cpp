@@ -53,8 +53,8 @@ std::filesystem::path with_home(const std::filesystem::path& given) {
 std::filesystem::path local_path(const std::filesystem::path& given) {
   if (given.has_parent_path() && given.begin()->native().ends_with(':')) {
     engine::fail(ErrorCode::InvalidArgument,
-                 "{} looks like a URL, where a local path is needed; ckptdb-remote moves a store "
-                 "to and from a URL",
+                 "{} looks like a URL, and a store is a folder, as an import or export is a local "
+                 "file; ckptdb-remote moves a store to and from a URL",
                  cite(given.native()));
   }
   std::error_code error;

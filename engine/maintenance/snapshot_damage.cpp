@@ -80,7 +80,7 @@ bool SnapshotDamage::look(ManifestId id, std::optional<ManifestId> removed) {
   if (!looked_at_.insert(id.snapshot).second) {
     return false;
   }
-  const auto damage = damage_in([&] {
+  const auto read = [&] {
     const auto snapshot = PinnedSnapshot::open_unless_removed(store_, id);
     if (!snapshot || is_too_new_to_read_back(snapshot->manifest(),
                                              snapshot->manifest().summary().bytes_written)) {
@@ -107,14 +107,16 @@ bool SnapshotDamage::look(ManifestId id, std::optional<ManifestId> removed) {
         !findings.empty()) {
       throw Error(findings.begin()->second);
     }
-  });
-  if (damage) {
+  };
+  // Twice, since one failed read over a network says little.
+  const bool is_damaged = damage_in(read) && damage_in(read);
+  if (is_damaged) {
     // Other snapshots may share what has just been recorded.
     recorded_ = read_recorded_damage(store_);
     std::erase_if(verdicts_, [](const auto& verdict) { return !verdict.second; });
     verdicts_[id.snapshot] = true;
   }
-  return damage.has_value();
+  return is_damaged;
 }
 
 }  // namespace ckptdb::engine

@@ -167,6 +167,53 @@ TEST_CASE("threads share a store's saves, and its last copy waits for them") {
   }
 }
 
+TEST_CASE("no change overtakes an earlier save") {
+  using Change = std::function<bool(const Store&, const Transaction&)>;
+  const Change follows_the_save = GENERATE(
+      as<Change>{},
+      [](const Store& /*store*/, const Transaction& edit) {
+        return fails(ErrorCode::Conflict, "moved to snapshot 3", [&] { edit.commit(); });
+      },
+      [](const Store& store, const Transaction& /*edit*/) {
+        return store.prune({.keep_last = 1}).size() == 2;
+      },
+      [](const Store& store, const Transaction& /*edit*/) {
+        return !error_of([&] { store.delete_snapshot(2); });
+      },
+      [](const Store& store, const Transaction& /*edit*/) { return store.save(4).id == 4; });
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  save_step(store, 1);
+  save_step(store, 2);
+  const Transaction edit = store.edit();
+  const std::thread::id caller = std::this_thread::get_id();
+  const InterceptingKernel slow([&](Call call) {
+    if (call == Call::SyncFile && std::this_thread::get_id() != caller) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
+    return 0;
+  });
+  const PendingSave earlier = store.save_async(state_of(blobs_at(3)), {.parent = 2});
+  CHECK(follows_the_save(store, edit));
+  CHECK(earlier.get().id == 3);
+}
+
+TEST_CASE("a callback may make changes of its own") {
+  const Scratch scratch;
+  const Store store = Store::open(scratch.path(), {.mode = Mode::Append, .saves_in_flight = 1});
+  const Progress save_too = [&](std::uint64_t /*done*/, std::uint64_t /*total*/) {
+    store.save_async(state_of(blobs_at(1)), {.step = 1}).get();
+    store.tag("inner");
+    store.flush();
+  };
+  const SaveOptions options{.step = 2, .progress = save_too};
+  const SnapshotInfo outer = GENERATE(false, true)
+                                 ? store.save(state_of(blobs_at(2)), options)
+                                 : store.save_async(state_of(blobs_at(2)), options).get();
+  CHECK(holds(store.snapshot(outer), blobs_at(2)));
+  CHECK(holds(store.snapshot("inner"), blobs_at(1)));
+}
+
 TEST_CASE("exit finishes a pending save, and fails if that does") {
   const bool is_healthy = GENERATE(true, false);
   const Scratch scratch;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/catch.hpp"
+#include "support/inside.hpp"
 #include "support/scenario.hpp"
 
 namespace ckptdb::test {
@@ -128,15 +129,18 @@ TEST_CASE("repair rebuilds a lost index with every snapshot, ref and property") 
   const std::string seen = observe(path);
   Bytes garbled = read_file(path / "index.mdb");
   const Bytes truncated(garbled.begin(), garbled.begin() + 8192);
-  std::ranges::replace(garbled, std::byte{'l'}, std::byte{'k'});
+  std::ranges::fill(std::span(garbled).subspan(5000, 100), std::byte{'k'});
 
   for (const Bytes& index : {Bytes(), truncated, garbled, random_bytes(50'000, 1)}) {
     overwrite_file(path / "index.mdb", index);
     if (index.empty()) {
       fs::remove(path / "index.mdb");
     }
-    CHECK(mentions(verify(path).problems, "ckptdb repair"));
-    CHECK(repair(path).empty());
+    // A kill can leave a store without an index.
+    CHECK(mentions(verify(path).problems, "ckptdb repair") == !index.empty());
+    std::vector<std::string> done;
+    CHECK(repair(path, {}, {[&](const std::string& change) { done.push_back(change); }}).empty());
+    CHECK(mentions(done, index.empty() ? "the index, which was missing" : "which was damaged"));
     CHECK(verify(path).ok());
     CHECK(Store::open(path).snapshots() == expected);
     CHECK(observe(path) == seen);
@@ -207,6 +211,66 @@ TEST_CASE("prune never keeps a damaged snapshot in place of a sound one") {
   save_step(store, 5);
   CHECK(store.prune({.keep_last = 1}) == Ids{2, 3});
   CHECK(store.verify().ok());
+}
+
+TEST_CASE("prune finds for itself that what it would keep is damaged") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  for (const std::int64_t step : {1, 3, 5, 7}) {
+    save_step(store, step, {.encoding = Encoding::Raw});
+  }
+  const bool is_in_the_manifest = GENERATE(false, true);
+  for (const SnapshotId id : {3U, 4U}) {
+    const fs::path manifest = engine::Layout(scratch.path()).manifest({id, 0});
+    is_in_the_manifest
+        ? flip_bit(manifest, fs::file_size(manifest) - 100)
+        : damage(scratch.path(), pages_in(scratch.path(), id).back().layers[0].extent);
+  }
+  const PruneOptions rule = GENERATE(PruneOptions{.keep_last = 1}, PruneOptions{.keep_last = 0},
+                                     PruneOptions{.keep_every = 7});
+  (void)error_of([&] { store.prune(rule); });  // A manifest may keep space from coming back.
+  CHECK(store.snapshots().front().id == 2);
+  CHECK(holds(store.snapshot(2), blobs_at(3)));
+}
+
+TEST_CASE("repair says what it cannot mend") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  save_step(store, 1);
+  save_step(store, 3);
+  damage(scratch.path(), pages_in(scratch.path(), 1).back().layers[0].extent);
+  fs::remove(scratch / "snapshots/2.0");
+  const auto notes = repair(scratch.path());
+  CHECK(mentions(notes, "'w' is still damaged in snapshot 1"));
+  CHECK(mentions(notes, "the manifest of snapshot 2 cannot be read"));
+  CHECK(save_step(store, 5).id == 3);
+}
+
+TEST_CASE("a backup that is copied over a store never makes an old snapshot the head") {
+  const Scratch scratch;
+  const fs::path path = scratch / "store";
+  const Store store = open_to_append(path);
+  save_step(store, 1);
+  save_step(store, 2);
+  copy_store(path, scratch / "backup");
+  for (std::int64_t step = 3; step <= 8; ++step) {
+    save_step(store, step);
+    store.prune({.keep_last = 2});
+  }
+  fs::copy(scratch / "backup", path,
+           fs::copy_options::recursive | fs::copy_options::overwrite_existing);
+
+  CHECK(!verify(path).ok());
+  for (const Store& writer : {store, open_to_append(path)}) {
+    CHECK(fails(ErrorCode::Corruption, "two histories", [&] { save_step(writer, 20); }));
+  }
+  std::vector<std::string> done;
+  CHECK(repair(path, {}, {[&](const std::string& change) { done.push_back(change); }}).empty());
+  CHECK(mentions(done, "two histories"));
+  CHECK(ids_of(store.snapshots()) == Ids{1, 2, 7, 8});
+  CHECK(holds(store.snapshot(), blobs_at(2)));
+  CHECK(save_step(store, 20).id == 9);
+  CHECK(holds(store.snapshot(), blobs_at(20)));
 }
 
 TEST_CASE("a manifest that is put back after a repair brings its snapshot back") {

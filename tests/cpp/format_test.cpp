@@ -195,14 +195,20 @@ TEST_CASE("a later version or an unknown required feature is refused by name") {
   const fs::path path = scratch / GENERATE("catalog", "snapshots/1.0");
   const Bytes original = read_file(path);
   const std::size_t size = ByteReader(ByteView(original).subspan(12)).fixed<std::uint32_t>();
+  const auto kind =
+      path.filename() == "catalog" ? engine::FileKind::Catalog : engine::FileKind::Manifest;
+  const Bytes fields =
+      engine::read_header(engine::File::open(path, engine::File::Access::Read), kind).fields;
   const auto open_with = [&](std::uint32_t version, const Bytes& features) {
-    const ByteView rest = ByteView(original).subspan(18, size - 18 - sizeof(Hash));
+    ByteWriter rest;
+    rest.varint(1);
+    rest.blob(fields);
     ByteWriter out;
     out.raw(ByteView(original).first(8));
     out.fixed(version);
     out.fixed(static_cast<std::uint32_t>(16 + features.size() + rest.size() + sizeof(Hash)));
     out.raw(features);
-    out.raw(rest);
+    out.raw(rest.bytes());
     out.fixed(hash_of(out.bytes()));
     out.raw(ByteView(original).subspan(size));
     overwrite_file(path, out.bytes());

@@ -186,9 +186,10 @@ TEST_CASE("damage is named by a copy, and by a mapping that is verified") {
   flip_bit(segment, 4 * kPage);
 
   const char* where = "'w' in snapshot 1";
+  CHECK(snapshot.map("w").bytes().size() == 8 * kPage);
   CHECK(fails(ErrorCode::Corruption, where, [&] { (void)read_all(snapshot, "w"); }));
   CHECK(fails(ErrorCode::Corruption, where, [&] { (void)snapshot.map("w", {.verify = true}); }));
-  CHECK(snapshot.map("w").bytes().size() == 8 * kPage);
+  CHECK(fails(ErrorCode::Corruption, where, [&] { (void)snapshot.map("w"); }));
   Bytes intact(10);
   snapshot.read("w", {{0, 10}}, intact);
   CHECK(same_bytes(intact, std::span(blobs.at("w")).first(10)));

@@ -147,14 +147,63 @@ TEST_CASE_METHOD(Mirrors, "a push that stops at any file shows nothing new, and 
   copy_store(remote, scratch / "start");
   const std::string before = published();
   std::uint64_t least_left = UINT64_MAX;
+  int whole = 0;
   for (int nth = 1; error_of([&] { here.push(bucket(nth)); }); ++nth) {
-    REQUIRE(published() == before);
+    // The last move of all reads the new catalog back.
+    REQUIRE(whole == 0);
+    whole += published() == observe(here.path()) ? 1 : 0;
+    REQUIRE((whole == 1 || published() == before));
     here.push(bucket());
     least_left = std::min(least_left, last->segment_bytes_moved);
     REQUIRE(published() == observe(here.path()));
     copy_store(scratch / "start", remote);
   }
   CHECK(least_left == 0);
+}
+
+TEST_CASE_METHOD(Mirrors, "a push that another overtakes at any file leaves that one whole") {
+  const Store rival = open_to_append(scratch / "rival");
+  save_step(rival, 7);
+  int overtaken = 0;
+  for (int nth = 1, moves = 1; moves >= nth - 1; ++nth) {
+    fs::remove_all(remote);
+    bool has_won = false;
+    moves = 0;
+    FolderBucket ours(remote);
+    ours.before_move = [&](const Bucket::Move& file) {
+      // This bucket does not override put_if(), so only the catalog's own upload is left to race.
+      if (++moves == nth && file.local.filename() != "catalog.new") {
+        has_won = !error_of([&] { rival.push(bucket()); });
+      }
+    };
+    const auto refusal = error_of([&] { here.push(ours); });
+    INFO("at move " << nth);
+    REQUIRE(has_won == refusal.has_value());
+    REQUIRE(published() == observe((has_won ? rival : here).path()));
+    overtaken += has_won ? 1 : 0;
+  }
+  CHECK(overtaken > 5);
+}
+
+TEST_CASE_METHOD(Mirrors, "a rollback travels, and a side that has not seen it does not undo it") {
+  here.push(bucket());
+  there.pull(bucket());
+  here.branch("main", 1, true);
+  here.pull(bucket());
+  CHECK(here.branches().at("main") == 1);
+  CHECK(here.push(bucket()).empty());
+  there.push(bucket());
+  there.pull(bucket());
+  CHECK(there.branches().at("main") == 1);
+  CHECK(published() == observe(here.path()));
+
+  save_step(here, 4);
+  here.push(bucket());
+  there.pull(bucket());
+  save_step(there, 5);
+  there.push(bucket());
+  here.branch("main", 1, true);
+  CHECK(fails(ErrorCode::Conflict, "diverged", [&] { here.push(bucket()); }));
 }
 
 TEST_CASE_METHOD(Mirrors, "a pull that stops at any file shows nothing, and keeps what it has") {

@@ -1,6 +1,7 @@
 // The parsers of a store's own files, and of what its writers send one another.
 
 #include <array>
+#include <bit>
 
 #include "core/select.hpp"
 #include "format/catalog.hpp"
@@ -8,6 +9,7 @@
 #include "format/segment.hpp"
 #include "format/state_tree.hpp"
 #include "format/summary.hpp"
+#include "index/lmdb.hpp"
 #include "index/open.hpp"
 #include "joint/messages.hpp"
 #include "read/mapped_tensor.hpp"
@@ -178,6 +180,44 @@ Bytes seed_catalog() {
   return out.take();
 }
 
+/// The input is the size of a page, and then the pages.
+void fuzz_index(ByteView input) {
+  ByteReader in(input);
+  const std::uint64_t page_size = std::uint64_t{1024} << in.varint_up_to(5);
+  const ByteView pages = input.subspan(std::min<std::size_t>(input.size(), 1));
+  engine::LmdbReader tree(pages.size() / page_size, [&](std::uint64_t number) {
+    ByteReader from(pages);
+    (void)from.raw((number - engine::LmdbPages::kMetaPage) * page_size);
+    const ByteView page = from.raw(page_size);
+    return Bytes(page.begin(), page.end());
+  });
+  for (const std::string_view key : {"a", "b17", "c", "z"}) {
+    (void)engine::hash_of(tree.get(engine::bytes_of(key)).value_or(ByteView()));
+    (void)tree.starting_with(engine::bytes_of(key.substr(0, 1)));
+  }
+  (void)tree.starting_with({});
+}
+
+/// A branch, leaves that are nearly all structure, and a value with a page of its own.
+Bytes seed_index() {
+  static const Bytes kSeed = [] {
+    engine::IndexRecords records{{{std::byte{'c'}}, Bytes(2100)}};
+    for (int number = 0; number < 600; ++number) {
+      const std::string key = std::string("b").append(std::to_string(number));
+      records[{engine::bytes_of(key).begin(), engine::bytes_of(key).end()}] = {};
+    }
+    ByteWriter out;
+    engine::build_lmdb_tree(records, [&](ByteView page) {
+      if (out.size() == 0) {
+        out.varint(static_cast<std::uint64_t>(std::countr_zero(page.size() / 1024)));
+      }
+      out.raw(page);
+    });
+    return out.take();
+  }();
+  return kSeed;
+}
+
 constexpr std::ptrdiff_t kSealSize = sizeof engine::kFormatVersion + sizeof(engine::Hash);
 
 template <typename Message>
@@ -211,6 +251,7 @@ Bytes seed_receipt() {
 FuzzTargets store_targets() {
   return {
       {"catalog", {fuzz_catalog, seed_catalog}},
+      {"index", {fuzz_index, seed_index}},
       {"layer", {fuzz_layer, seed_layer}},
       {"manifest", {fuzz_manifest, seed_manifest}},
       {"patch", {fuzz_patch, seed_patch}},

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _core, _instances, _numpy, _stand_ins, _tags
+from . import _core, _instances, _nominal, _numpy, _tags
 from ._errors import UnsupportedError
 
 if TYPE_CHECKING:
     from . import _torch
 
-Adapted = _core.Tensor | tuple[Any, Any, Any]
+Adapted = _core.Tensor | tuple[str, Any, Any]
 
 
 class Adapter:
@@ -60,7 +60,7 @@ class Adapter:
 
     def _adapt(self, value: Any, name: str) -> Adapted:
         if not self._to_fill:
-            _stand_ins.refuse_unfilled(value)
+            _nominal.refuse(value)
         if (tagged := _tags.encode(value)) is not None:
             return tagged
         if type(value) in _numpy.ARRAY_TYPES:
@@ -71,8 +71,6 @@ class Adapter:
         # No value can be PyTorch's unless the program has imported it.
         if sys.modules.get("torch") and (adapted := self._adapt_torch(value, name)) is not None:
             return adapted
-        if (plain := _stand_ins.plain_container(value)) is not None:
-            return None, plain, None
         if (held := _instances.record_of(value)) is not None:
             return _instances.encode(held)
         cure = "pass its state_dict()" if hasattr(type(value), "state_dict") else "convert it"

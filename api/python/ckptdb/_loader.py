@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _core, _stand_ins
+from . import _core, _nominal
 from ._frameworks import Framework, FrameworkName, choose
 from ._layout import TensorInfo, is_row_major, saved_strides
 
@@ -54,8 +54,7 @@ def _name(
             chosen = choose(framework, info.kind)
             tensors[info.name] = chosen.dress(plain[chosen], info)
             unlike.append(info)
-            if "nominal" in info.attributes and 0 in info.shape:
-                _stand_ins.mark_as_nominal(tensors[info.name])
+            _nominal.remember(tensors[info.name], info)
 
 
 def _can_be_mapped(info: TensorInfo) -> bool:

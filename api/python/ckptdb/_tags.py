@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _frameworks, _instances, _numpy, _stand_ins
+from . import _frameworks, _instances, _numpy
 from ._errors import InvalidArgumentError, UnsupportedError
 from ._instances import FindClass, full_name
 from ._standard_types import CODECS, FIXED
@@ -102,8 +102,6 @@ def decode(
         return _decoders[tag](content)
     if tag == _KEY:
         return detail
-    if tag == _stand_ins.GAPS_TAG:
-        return _stand_ins.with_gaps(content, detail)
     if tag.startswith(_numpy.SCALAR_TAG):
         return _numpy.decode_scalar(tag, content)
     if tag not in _STANDARD and tag not in _RECORD_TAGS and tag not in _TORCH_TAGS:

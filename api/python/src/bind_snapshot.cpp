@@ -5,7 +5,7 @@
 #include <array>
 
 #include "bindings.hpp"
-#include "from_value.hpp"
+#include "gaps.hpp"
 #include "to_value.hpp"
 
 namespace ckptdb::python {
@@ -50,8 +50,8 @@ nb::tuple tensor(const Snapshot& self, nb::handle name) {
 }
 
 Value tree(const Snapshot& self, nb::handle root, nb::handle include) {
-  const Selection selection{to_text(root), to_texts(include),
-                            Tagged{std::string(kGapsTag), None()}};
+  forget_dropped_containers();
+  const Selection selection{to_text(root), to_texts(include), Tagged{std::string(kGapTag), None()}};
   return without_gil([&] { return self.tree(selection); });
 }
 
@@ -68,7 +68,7 @@ std::vector<Mapping> map(const Snapshot& self, nb::handle names, bool verify) {
 /// `since` is None, a Snapshot or the text of a ref.
 nb::tuple load_into(const Snapshot& self, nb::handle state, nb::handle adapt, nb::handle root,
                     bool strict, nb::handle since) {
-  const Value targets = to_value(state, adapt);
+  const Value targets = to_value(state, adapt, Purpose::Fill);
   const auto* open = nb::isinstance<Snapshot>(since) ? nb::inst_ptr<Snapshot>(since) : nullptr;
   const LoadIntoOptions options{to_text(root), strict,
                                 open != nullptr ? std::nullopt : to_optional_text(since),

@@ -7,6 +7,7 @@
 
 #include "bindings.hpp"
 #include "from_value.hpp"
+#include "gaps.hpp"
 #include "to_value.hpp"
 
 namespace ckptdb::python {
@@ -56,13 +57,18 @@ void bind_tensors(nb::module_& module) {
   const nb::class_<Mapping> mapping(module, "Mapping", nb::type_slots(kBufferSlots.data()));
 
   nb::class_<Value>(module, "Tree")
-      .def_static("of", to_value, "state"_a.none(), "adapt"_a)
+      .def_static(
+          "of", [](nb::handle state, nb::handle adapt) { return to_value(state, adapt); },
+          "state"_a.none(), "adapt"_a)
       .def("tensors", tensors_in)
       .def("forms", forms_in)
       .def("keys", keys_in)
       .def("children", children_in)
       .def("build", from_value);
 
+  module.def("refuse_unfilled_gaps", [](nb::handle container, nb::handle name) {
+    refuse_unfilled_gaps(container, to_text(name));
+  });
   module.def("child_name", [](nb::handle parent, nb::handle key) {
     return from_text(child_name(to_text(parent), key_names({{to_text(key), None()}})[0]));
   });

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ckptdb/internal/cite.hpp"
+#include "gaps.hpp"
 #include "threads.hpp"
 
 namespace ckptdb::python {
@@ -108,17 +109,20 @@ class Builder {
  private:
   static bool is_gap(const Value& node) {
     const auto* tagged = node.get_if<Tagged>();
-    return tagged != nullptr && tagged->tag == kGapsTag;
+    return tagged != nullptr && tagged->tag == kGapTag;
   }
 
-  nb::object with_gaps_of(const List& items, const nb::object& container) {
-    nb::list gaps;
+  static nb::object with_gaps_of(const List& items, const nb::object& container) {
+    std::vector<std::size_t> gaps;
     for (std::size_t at = 0; at < items.size(); ++at) {
       if (is_gap(items[at])) {
-        gaps.append(at);
+        gaps.push_back(at);
       }
     }
-    return gaps.size() == 0 ? container : call(decode_, from_text(kGapsTag), container, gaps);
+    if (!gaps.empty()) {
+      remember_gaps(container, std::move(gaps));
+    }
+    return container;
   }
 
   nb::object build_nameless(const Value& node) {

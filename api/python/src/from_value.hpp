@@ -4,10 +4,6 @@
 
 namespace ckptdb::python {
 
-/// Marks what a selection has left out of a list or tuple. That is then built by `decode`, from
-/// this tag, the container with None in each gap, and their positions. It is never stored.
-inline constexpr std::string_view kGapsTag = "ckptdb.gaps";
-
 /// The TensorInfo of each tensor in a tree from Snapshot::tree(), once.
 [[nodiscard]] nb::list tensors_in(const Value& tree);
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ckptdb/internal/cite.hpp"
+#include "gaps.hpp"
 #include "threads.hpp"
 
 namespace ckptdb::python {
@@ -119,7 +120,8 @@ struct Place {
 
 class Converter {
  public:
-  Converter(nb::handle adapt, SizeCheck& size) : adapt_(adapt), size_(size) {}
+  Converter(nb::handle adapt, Purpose purpose, SizeCheck& size)
+      : adapt_(adapt), purpose_(purpose), size_(size) {}
 
   Value convert(nb::handle object, const Place& place) {
     if (is_scalar(object)) {
@@ -184,11 +186,6 @@ class Converter {
     }
     remember(true);
     size_.add_content(object, adapted[1]);
-    if (adapted[0].is_none()) {
-      Value plain = convert_new(adapted[1], place, false);
-      complete(true);
-      return plain;
-    }
     Tagged tagged{to_text(adapted[0]), convert_content(adapted[1], place),
                   convert(adapted[2], place.nameless())};
     complete(!is_scalar(adapted[1]));
@@ -202,6 +199,9 @@ class Converter {
 
   // Both work on a copy, because adapt() runs code that could change the container.
   List convert_items(nb::handle sequence, const Place& place) {
+    if (purpose_ == Purpose::Save) {
+      refuse_unfilled_gaps(sequence, place.name);
+    }
     List items;
     for (const nb::handle item : nb::tuple(sequence)) {
       items.push_back(is_scalar(item) ? to_scalar(item)
@@ -246,16 +246,17 @@ class Converter {
   }
 
   nb::handle adapt_;
+  Purpose purpose_;
   SizeCheck& size_;
   std::unordered_map<PyObject*, Seen> seen_;
 };
 
 }  // namespace
 
-Value to_value(nb::handle state, nb::handle adapt) {
+Value to_value(nb::handle state, nb::handle adapt, Purpose purpose) {
   SizeCheck size;
   size.add(state);
-  return Converter(adapt, size).convert(state, {});
+  return Converter(adapt, purpose, size).convert(state, {});
 }
 
 }  // namespace ckptdb::python

@@ -229,7 +229,8 @@ std::vector<fs::path> garbage_in(const fs::path& path) {
   }
   std::vector<fs::path> garbage = files_in(path);
   std::erase_if(garbage, [&](const fs::path& file) {
-    return file.parent_path() == path || needed.contains(file);
+    return file.parent_path() == path || file.parent_path() == layout.damage_notes() ||
+           needed.contains(file);
   });
   return garbage;
 }

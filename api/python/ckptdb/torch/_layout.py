@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .. import _core, _instances, _stand_ins
+from .. import _core, _instances
 from .._errors import UnsupportedError
 from .._run_record import GRADIENTS, NON_PERSISTENT, RANDOM_STATE, RECORD, SHARDED_LIKE
 from .._standard_types import CODECS
@@ -33,17 +33,10 @@ def _like_mapping(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
     return items
 
 
-def _refuse_gaps(node: Node) -> None:
-    try:
-        _stand_ins.refuse_unfilled(node.value)
-    except UnsupportedError as error:
-        raise UnsupportedError(f"cannot save {node.name!r}: {error}") from None
-
-
 def _assemble(node: Node, states: Mapping[Node, Any]) -> Any:
     if node.kind is not Kind.CONTAINER or node.same_as is not None:
         return states.get(node)
-    _refuse_gaps(node)
+    _core.refuse_unfilled_gaps(node.value, node.name)
     items = {child.key: _assemble(child, states) for child in node.children}
     if isinstance(node.value, Mapping):
         return _like_mapping(node.value, items) if node.parent is not None else items

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "records.hpp"
+
+// A load with `include` puts None where it leaves out an item of a list or tuple, and a save must
+// not take that None for a value. The container stays a plain one, which has no room for a mark and
+// no weak references. So it is held here, until a collection finds that nothing else holds it. All
+// of this needs the GIL.
+namespace ckptdb::python {
+
+/// The tag of a gap in a tree. It is never stored.
+inline constexpr std::string_view kGapTag = "ckptdb.gap";
+
+void remember_gaps(nb::handle container, std::vector<std::size_t> positions);
+
+/// Each load calls it too, so that a loop of them holds one state at most without any collection.
+void forget_dropped_containers();
+
+/// Throws Unsupported if `object`, which has this name in a state, still has None in a gap.
+void refuse_unfilled_gaps(nb::handle object, const std::string& name);
+
+}  // namespace ckptdb::python
