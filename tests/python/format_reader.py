@@ -95,14 +95,14 @@ class Input(io.BytesIO):
 
 
 def open_file(path, letter):
-    """The fields of its header, and what follows the header."""
+    """The fields of its header, what follows the header, and its optional features."""
     header = Input(data := path.read_bytes())
     magic, version, size = header.take(8), header.number("I"), header.number("I")
     checked(data[: size - 16], data[size - 16 : size])
     assert (magic, version, header.list(header.text)) == (b"CKPTDB/" + letter, 1, [])
-    header.list(lambda: (header.text(), header.blob()))
+    features = dict(header.list(lambda: (header.text(), Input(header.blob()))))
     assert header.varint() == 1
-    return Input(header.blob()), data[size:]
+    return Input(header.blob()), data[size:], features
 
 
 def read_planes(stored, width, count, seen):
@@ -178,7 +178,8 @@ class Snapshot:
 
     def __init__(self, store, name):
         self._store = store
-        fields, body = open_file(store.folder / "snapshots" / name, b"M")
+        fields, body, features = open_file(store.folder / "snapshots" / name, b"M")
+        self.scrub_turn = features["scrub"].number("Q") if "scrub" in features else None
         assert fields.take(16) == store.uuid
         tree, tensors, attachments, segments = (fields.section(body) for _ in range(4))
         self.uuid, self.parent, self.time = fields.take(16), fields.number("Q"), fields.number("q")
@@ -304,7 +305,7 @@ class Store:
 
     def __init__(self, folder):
         self.folder, self.seen, self.variants = Path(folder), Counter(), defaultdict(set)
-        fields, body = open_file(self.folder / "catalog", b"C")
+        fields, body, _ = open_file(self.folder / "catalog", b"C")
         self.uuid, next_id, count = fields.take(16), fields.number("Q"), fields.number("Q")
         history, damaged = fields.section(body), fields.section(body)
         self.snapshots = dict(history.list(lambda: self._read_listed(history)))

@@ -1,6 +1,7 @@
 import contextlib
 import fcntl
 import io
+import os
 import struct
 import subprocess
 import sys
@@ -60,6 +61,23 @@ def assert_same(found, expected):
 def files_of(folder):
     """Every file below `folder`, with its content."""
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def rot(store, tensor):
+    """Flips a bit of a tensor that is stored raw, in each segment that has its first bytes."""
+    start, found = bits(tensor)[:64], 0
+    for segment in (Path(store) / "segments").iterdir():
+        if (offset := segment.read_bytes().find(start)) >= 0:
+            flip_bit(segment, offset + 9)
+            found += 1
+    assert found
+
+
+def flip_bit(path, offset):
+    """In place, so that every hard link has it."""
+    with open(path, "r+b") as file:
+        byte = os.pread(file.fileno(), 1, offset)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 1]), offset)
 
 
 def python_command(script, *arguments):

@@ -121,7 +121,7 @@ def test_a_run_of_version_1_resumes(released):
 
 def test_a_store_that_needs_a_later_writer_is_read_and_never_changed(tmp_path):
     def ask_for_a_feature(catalog):
-        fields, body = format_reader.open_file(catalog, b"C")
+        fields, body, _ = format_reader.open_file(catalog, b"C")
         longer = fields.getvalue()[:-1] + b"\1\2hi"
         rest = bytes([0, 0, 1, len(longer)]) + longer
         header = b"CKPTDB/C" + struct.pack("<II", 1, 32 + len(rest)) + rest

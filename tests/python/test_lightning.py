@@ -15,7 +15,7 @@ import lightning
 import pytest
 import torch
 import training_runs as runs
-from helpers import assert_same
+from helpers import assert_same, rot
 from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.tuner import Tuner
@@ -388,3 +388,22 @@ def test_a_run_with_averaged_weights_resumes_exactly(tmp_path, module_type, step
     with pytest.raises(InterruptedError):
         run(Setting(tmp_path, stop_at=step))
     assert run(Setting(tmp_path, seed=1)) == (step, expected)
+
+
+def test_the_last_checkpoint_is_the_newest_sound_one(tmp_path):
+    unbroken = runs.in_lightning(Setting(tmp_path / "unbroken", every=0))[1]
+    run = tmp_path / "run"
+
+    def train(path="last", **setting):
+        every = ModelCheckpoint(run, "{step}", save_top_k=-1, every_n_train_steps=2)
+        return runs.in_lightning(Setting(run, **setting), callbacks=[every], ckpt_path=path)
+
+    with pytest.raises(InterruptedError):
+        train(stop_at=4)
+    with ckptdb.lightning.snapshot_of(run / "last.ckpt") as snap:
+        rot(run / "last.ckpt", snap.load(root="model/net.transformer.wte.weight"))
+    with pytest.raises(ckptdb.CorruptionError):
+        train(run / "step=4.ckpt", seed=1)
+    with pytest.warns(match="step=2.ckpt.*damage"):
+        assert train(seed=1) == (2, unbroken)
+    assert ckptdb.open(run / "last.ckpt").verify().ok

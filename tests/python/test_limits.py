@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, files_of
+from helpers import assert_same, files_of, run_python
 
 import ckptdb
 
@@ -51,3 +51,19 @@ def test_annotations_cannot_add_up_past_the_limit(store):
     store.save(1, properties={"first": "x" * 10_000_000})
     with pytest.raises(ckptdb.InvalidArgumentError, match="limit"):
         store.annotate(1, {"second": "x" * 10_000_000})
+
+
+@pytest.mark.parametrize("state", ["[bytes(2**20)] * 10**6", "['x' * 2**20] * 10**6", "bytes(2**31)"])
+def test_a_state_far_past_the_limit_is_refused_without_the_memory_to_hold_it(tmp_path, state):
+    script = f"""
+        import resource, sys, ckptdb
+        store, state = ckptdb.open(sys.argv[1], "a"), {state}
+        in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**28, in_use + 2**28))
+        for save in (store.save, store.save_async):
+            try:
+                save(state)
+            except ckptdb.InvalidArgumentError as error:
+                print("limit" in str(error))
+    """
+    assert run_python(script, tmp_path).split() == ["True"] * 2

@@ -98,24 +98,24 @@ def test_verify_names_the_damage_and_the_next_save_heals(run):
     assert_same(run.load(run.save(weights(5))), weights(5))
 
 
-def test_the_command_survives_any_damage_to_the_index_and_repair_cures_it(store):
+def test_no_overwritten_page_of_the_index_misleads_and_repair_says_what_it_did(store):
     for step in range(100):
         store.save(step, tag=f"t{step}")
+    ckptdb.repair(store.path)
     expected, index = store.snapshots(), store.path / "index.mdb"
-    sound, rng, crashes = index.read_bytes(), random.Random(0), 0
-    for start in range(0, len(sound), 4096):
+    sound, rng = index.read_bytes(), random.Random(0)
+    for start in range(0, len(sound) - 4096, 4096):
         for filling in (bytes(4096), rng.randbytes(4096), b"\x7f" * 4096):
-            # Some keep the page's own header, so that LMDB follows what comes after it.
             kept = rng.choice([0, 16])
             index.write_bytes(sound[: start + kept] + filling[kept:] + sound[start + 4096 :])
-            done = subprocess.run([COMMAND, "verify", store.path, "--json"], capture_output=True)
-            report = json.loads(done.stdout)
-            assert (done.returncode, report["snapshots"]) == (0 if report["ok"] else 1, 100)
-            assert all("ckptdb repair" in problem for problem in report["problems"])
-            if any("crashes LMDB" in problem for problem in report["problems"]):
-                crashes += 1
-                assert ckptdb.repair(store.path) == []
-                assert store.snapshots() == expected
-    assert crashes > 0
-    assert run_command("repair", store.path).stdout == "repaired: the store has 100 snapshots\n"
+            assert store.snapshots() == expected
+            assert store.load("t57") == 57
+            report = json.loads(run_command("verify", store.path, "--json", status=1).stdout)
+            assert report["snapshots"] == 100
+            assert ["ckptdb repair" in problem for problem in report["problems"]] == [True]
+    assert run_command("repair", store.path).stdout.splitlines() == [
+        "rebuilt the index, which was damaged",
+        "repaired: the store has 100 snapshots",
+    ]
+    assert "nothing needed repair" in run_command("repair", store.path).stdout
     assert store.verify().ok

@@ -61,6 +61,14 @@ def test_a_nominal_checkpoint_stays_nominal(store, tmp_path):
         assert each.tensor("model/fc1.bias").attributes["nominal"]
 
 
+def test_nominal_parameters_are_not_saved_back_as_empty_values(store):
+    state = imported(store, FIXTURES / "ort/nominal.ckpt").load()
+    with pytest.raises(ckptdb.UnsupportedError, match="nominal"):
+        store.save(state)
+    state["model"] = {name: np.ones(2) for name in state["model"]}
+    assert_same(store.load(store.save(state)), state)
+
+
 @pytest.mark.parametrize("optimizer", ["AdamW", "SGD"])
 def test_a_training_run_goes_in_and_out(store, tmp_path, optimizer):
     snap = imported(store, FIXTURES / f"ort/{optimizer.lower()}.ckpt")

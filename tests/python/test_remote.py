@@ -162,6 +162,19 @@ def test_a_folder_serves_as_a_bucket(store, tmp_path):
     assert_holds(tmp_path / "copy", [1, 2])
 
 
+def test_a_rollback_reaches_a_push_and_the_next_pull(store, url, tmp_path):
+    save_steps(store, [1, 2])
+    push(store, url)
+    pull(url, tmp_path / "copy")
+    store.branch("main", 1, force=True)
+    pull(url, store)
+    assert store.branches() == {"main": 1}
+    push(store, url)
+    for name in ("copy", "fresh"):
+        pull(url, tmp_path / name)
+        assert ckptdb.open(tmp_path / name).branches() == {"main": 1}
+
+
 def test_the_command(store, url, tmp_path):
     save_steps(store, [1, 2])
     assert run_remote("push", store.path, url).stdout == "pushed 2 snapshots; moved 4.2 MB\n"

@@ -182,6 +182,24 @@ def test_diff_names_what_differs(store, tmp_path):
         snap.load_into(new, since=other.snapshot())
 
 
+@pytest.mark.parametrize("name", ["main", "best"])
+def test_since_a_name_is_right_after_the_name_has_moved(store, name):
+    held = {"w": np.zeros(100_000), "b": np.zeros(3)}
+    store.save(held, tag="best")
+    moved = {"w": np.ones(100_000), "b": np.zeros(3)}
+    for state in (moved, moved | {"b": np.ones(3)}):
+        store.save(state, tag="best")
+        store.snapshot().load_into(held, since=name)
+        assert_same(held, state)
+
+
+def test_a_rollback_wakes_a_follower(store):
+    good, bad = store.save(1), store.save(2)
+    threading.Timer(0.05, lambda: store.branch("main", good, force=True)).start()
+    assert ckptdb.open(store.path).wait(bad, timeout=60) == good
+    assert store.wait(good, timeout=0) is None
+
+
 def test_since_skips_equal_pages_in_any_layout_and_fills_what_is_new(store):
     table = np.random.default_rng(0).random((1000, 300))
     old = store.save({"w": table, "grew": np.ones(2)})

@@ -8,6 +8,7 @@ import pytest
 import torch
 import training_runs as runs
 import transformers
+from helpers import rot
 from ranks import run_on_ranks
 from training_runs import STEPS, Setting, bytes_in, steps_in
 
@@ -65,6 +66,20 @@ def test_the_trainer_rotates_and_loads_the_best_as_it_usually_does(limit, tmp_pa
 
 def test_the_trainer_resumes_from_an_ordinary_checkpoint(tmp_path, unbroken):
     assert resume(stop_at_4(tmp_path, trainer_type=transformers.Trainer)) == (4, unbroken)
+
+
+@pytest.mark.parametrize("latest", [True, "_ckptdb"])
+def test_the_latest_is_the_newest_sound_checkpoint(tmp_path, unbroken, latest):
+    stop_at_4(tmp_path, save_total_limit=2)
+    with ckptdb.transformers.snapshot_of(tmp_path / "checkpoint-4") as snap:
+        rot(tmp_path / "checkpoint-4", snap.load(root="model/transformer.wte.weight"))
+    with pytest.raises(ckptdb.CorruptionError):
+        resume(tmp_path, str(tmp_path / "checkpoint-4"))
+    with pytest.warns(match="checkpoint-3.*damage"):
+        resumed = resume(tmp_path, latest is True or str(tmp_path / latest), save_total_limit=9)
+    assert resumed == (3, unbroken)
+    # The same weights have been saved again, and must not have been shared.
+    assert ckptdb.open(tmp_path / "checkpoint-4").verify().ok
 
 
 def test_a_checkpoint_that_fails_costs_the_trainer_none(tmp_path):

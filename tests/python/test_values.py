@@ -129,6 +129,26 @@ def test_a_tree_of_shared_tuples_does_not_explode(round_trip):
     assert loaded[0] is loaded[1]
 
 
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_the_gaps_of_a_partial_load_are_not_saved_back_as_values(store, kind):
+    store.save({"layers": kind([np.ones(2), None, np.zeros(2)])})
+    part = store.load(include="layers/2")
+    with store.edit() as tx:
+        for save in (store.save, store.save_async, lambda state: tx.__setitem__("copy", state)):
+            with pytest.raises(ckptdb.UnsupportedError, match="layers/0"):
+                save(part)
+    assert len(store.snapshots()) == 1
+    part = {"layers": kind([1, None, part["layers"][2]])}
+    assert_same(store.load(store.save(part)), part)
+
+
+def test_a_gap_that_is_filled_is_saved(store):
+    store.save([np.ones(2), np.zeros(2)])
+    part = store.load(include="1")
+    part[0] = "filled"
+    assert_same(store.load(store.save(part)), ["filled", np.zeros(2)])
+
+
 def test_root_and_include_choose_a_part(store):
     layers = [{"w": np.full(2, n), "b": np.full(1, n)} for n in range(2)]
     snap = store.snapshot(store.save({"model": {"layers": layers, "x[0]": 1}, "step": 3}))

@@ -306,7 +306,7 @@ class CommandLine {
   }
 
   void declare_repair() {
-    CLI::App& app = command("repair", "Rebuild the index from the store's files",
+    CLI::App& app = command("repair", "Mend the index and the catalog, and say what is still wrong",
                             "  ckptdb repair run", run_repair);
     add_store(app);
   }

@@ -1,0 +1,154 @@
+"""A store beside the life of a process: threads, signals, exit, and readers that are stopped."""
+
+import os
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from helpers import python_command, run_python
+
+import ckptdb
+
+SAVES = {
+    "save": "store.save(state)",
+    "save_async": "store.save_async(state).result()",
+    "edit": "tx['w'][0] += 1; tx.commit()",
+    "load": "store.load(); store.snapshots()",
+}
+
+
+@pytest.mark.parametrize("call", SAVES)
+def test_the_interpreter_exits_cleanly_beside_a_busy_daemon_thread(tmp_path, call):
+    script = f"""
+        import sys, threading, time, numpy, ckptdb
+        store, state = ckptdb.open(sys.argv[1], "a"), {{"w": numpy.ones(1 << 16)}}
+        store.save(state)
+        tx, has_begun = store.edit(), threading.Event()
+        def work():
+            while True:
+                state["w"] += 1
+                {SAVES[call]}
+                has_begun.set()
+        threading.Thread(target=work, daemon=True).start()
+        has_begun.wait()
+        time.sleep(float(sys.argv[2]))
+    """
+    for delay in range(5):
+        command = python_command(script, tmp_path, delay / 700)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+        assert (done.returncode, done.stderr) == (0, "")
+    assert ckptdb.open(tmp_path).verify().ok
+
+
+AT_EXIT = """
+    import atexit, sys
+    def last():
+        import numpy, ckptdb
+        store = ckptdb.open(sys.argv[1], "a")
+        store.tag("taken", store.save(0))
+        store.{call}(numpy.arange(1 << 21), step=9, branch=sys.argv[2])
+    {before}
+    atexit.register(last)
+    {after}
+"""
+IMPORTS = [("import ckptdb", ""), ("", "import ckptdb"), ("", "")]
+
+
+@pytest.mark.parametrize("call", ["save", "save_async"])
+@pytest.mark.parametrize(("before", "after"), IMPORTS)
+def test_a_save_from_an_exit_handler_lands(tmp_path, call, before, after):
+    run_python(AT_EXIT.format(call=call, before=before, after=after), tmp_path, "main")
+    snap = ckptdb.open(tmp_path).snapshot()
+    assert (snap.info.step, snap.load()[-1]) == (9, (1 << 21) - 1)
+
+
+@pytest.mark.parametrize(("before", "after"), IMPORTS)
+def test_one_that_fails_in_the_background_gives_status_1(tmp_path, before, after):
+    script = AT_EXIT.format(call="save_async", before=before, after=after)
+    done = subprocess.run(python_command(script, tmp_path, "taken"), capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "'taken'" in done.stderr
+
+
+INTERRUPTED = """
+    import random, signal, sys, numpy, ckptdb
+    store, state, saved = ckptdb.open(sys.argv[1], "a"), {{"w": numpy.ones(1000)}}, []
+    store.save(state)
+    tx = store.edit(branch="edited")
+    {prepare}
+    def handler(*_):
+        saved.append({inner}.id)
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(0.00005, 0.003))
+    signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.001)
+    while len(saved) < 100:
+        {outer}
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    assert saved == sorted(set(saved)) and store.verify().ok
+"""
+
+
+@pytest.mark.parametrize("inner", ["save", "save_async"])
+@pytest.mark.parametrize(
+    "outer",
+    [SAVES["save"], SAVES["save_async"], SAVES["edit"], "store.save_async(state); store.tag('t')"],
+)
+def test_a_signals_handler_saves_in_the_middle_of_another_change(tmp_path, outer, inner):
+    run_python(INTERRUPTED.format(prepare="", inner=SAVES[inner], outer=outer), tmp_path)
+
+
+def test_a_signals_handler_saves_in_the_middle_of_a_checkpointers_save(tmp_path):
+    prepare = (
+        "import torch; "
+        "ck = ckptdb.torch.Checkpointer(store, {'model': torch.nn.Linear(8, 8)}, keep_last=2)"
+    )
+    outer = "ck.save(); ck.save(); ck.wait()"
+    run_python(INTERRUPTED.format(prepare=prepare, inner="ck.save().result()", outer=outer), tmp_path)
+
+
+def test_a_handlers_save_follows_the_one_that_it_interrupts(tmp_path):
+    script = """
+        import signal, sys, numpy, ckptdb
+        store = ckptdb.open(sys.argv[1], "a")
+        signal.signal(signal.SIGALRM, lambda *_: store.save("last", step=2))
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        store.save(numpy.broadcast_to(0.0, 2**28), step=1)
+    """
+    run_python(script, tmp_path)
+    assert [info.step for info in ckptdb.open(tmp_path).snapshots()] == [1, 2]
+
+
+def test_an_edit_does_not_overtake_an_earlier_save(store):
+    store.save({"n": np.zeros(1)})
+    stale, aside = store.edit(), store.edit(branch="side")
+    stale["n"][0] = aside["n"][0] = 2
+    earlier = store.save_async({"large": np.random.default_rng(0).random(1 << 23)})
+    assert aside.commit().id == 3
+    assert earlier.result().id == 2
+    with pytest.raises(ckptdb.ConflictError, match="moved"):
+        stale.commit()
+
+
+def test_a_stopped_reader_holds_up_no_save(store):
+    script = """
+        import sys, ckptdb
+        print(flush=True)
+        while True:
+            store = ckptdb.open(sys.argv[1])
+            store.snapshots(), store.branches(), store.load(), store.wait(None)
+    """
+    store.save(0)
+    with subprocess.Popen(python_command(script, store.path), stdout=subprocess.PIPE) as reader:
+        try:
+            reader.stdout.readline()
+            for step in range(60):
+                time.sleep(step % 7 / 3000)
+                reader.send_signal(signal.SIGSTOP)
+                assert os.WIFSTOPPED(os.waitpid(reader.pid, os.WUNTRACED)[1])
+                saved = store.save_async(step).result(timeout=60)
+                assert store.prune(keep_last=1) == [saved.id - 1]
+                reader.send_signal(signal.SIGCONT)
+        finally:
+            reader.kill()
