@@ -3,8 +3,10 @@
 A peer's import is inside the method that needs it, so one that is missing only drops out.
 """
 
+import ctypes
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +113,29 @@ class PlainWrite(Contender):
         with self.file.open("wb") as file:
             for tensor in state.values():
                 file.write(tensor.view(torch.uint8).numpy().data)
+
+
+class WarmMemcpy(Incremental):
+    """No file at all: copy the state, on all cores, into memory that is already in use."""
+
+    name = "warm memcpy"
+    is_peer = False
+
+    def __init__(self, parent: Path, state: State) -> None:
+        super().__init__(parent)
+        self._pairs = [(tensor.clone(), tensor) for tensor in state.values()]
+        self._pool = ThreadPoolExecutor(CORES)
+
+    def write(self, state: State) -> None:
+        self.copy()
+
+    def copy(self) -> None:
+        list(self._pool.map(self._copy_share, range(CORES)))
+
+    def _copy_share(self, core: int) -> None:
+        for target, source in self._pairs:
+            start, stop = (source.nbytes * share // CORES for share in (core, core + 1))
+            ctypes.memmove(target.data_ptr() + start, source.data_ptr() + start, stop - start)
 
 
 class Safetensors(Contender):

@@ -57,9 +57,10 @@ def sparse_save(folder: Path, rounds: int) -> None:
     changing = states.one_percent_of(state)
     ours = Ckptdb(folder)
     ours.save(state)
+    peers = _saved(folder, state, [contenders.Safetensors, contenders.Moonclip])
     race(
         "Save, 1% of the bytes changed",
-        [ours, *_saved(folder, state, [contenders.Safetensors, contenders.Moonclip])],
+        [ours, contenders.WarmMemcpy(folder, state), *peers],
         lambda contender: contender.save(state),
         rounds=rounds,
         before_round=lambda: states.change_every_value(changing),

@@ -9,7 +9,7 @@ from typing import Any
 
 import states
 import torch
-from contenders import CORES, Ckptdb, Contender, TorchSave
+from contenders import Ckptdb, Contender, TorchSave, WarmMemcpy
 from timing import race
 
 import ckptdb
@@ -43,21 +43,15 @@ class _NoSnapshots(_Saver):
 
 
 class _Memcpy(_Saver):
-    name = "warm memcpy"
+    name = WarmMemcpy.name
     is_peer = False
 
     def __init__(self, parent: Path, run: _Run, state: states.State) -> None:
         super().__init__(parent, run)
-        self._pairs = [(tensor.clone(), tensor) for tensor in state.values()]
-        self._pool = ThreadPoolExecutor(CORES)
+        self._memcpy = WarmMemcpy(self.folder, state)
 
     def start(self) -> None:
-        list(self._pool.map(self._copy_share, range(CORES)))
-
-    def _copy_share(self, core: int) -> None:
-        for target, source in self._pairs:
-            start, stop = (source.nbytes * share // CORES for share in (core, core + 1))
-            ctypes.memmove(target.data_ptr() + start, source.data_ptr() + start, stop - start)
+        self._memcpy.copy()
 
 
 class _Checkpointer(_Saver):
