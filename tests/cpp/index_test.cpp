@@ -7,6 +7,7 @@
 
 #include "index/index_file.hpp"
 #include "support/catch.hpp"
+#include "support/child.hpp"
 #include "support/intercepting_kernel.hpp"
 #include "support/read_counter.hpp"
 #include "support/scenario.hpp"
@@ -96,37 +97,36 @@ TEST_CASE("a lookup reads a small part of a large index") {
   CHECK(counter.bytes() < fs::file_size(scratch / "index.mdb") / 5);
 }
 
+/// Reads in every way, and stops at its `nth` call.
+void read_and_stop(const fs::path& path, int nth) {
+  const InterceptingKernel kernel([&](Call /*call*/) { return --nth == 0 ? raise(SIGSTOP) : 0; });
+  const Store reader = open_to_append(path, 1);
+  const Snapshot head = reader.snapshot();
+  ensure(holds(head, blobs_at(head.info().step.value_or(0))), "the head is wrong");
+  ensure(reader.wait(0) && !reader.snapshots().empty(), "the history is empty");
+  ensure(reader.verify().ok(), "the store seems damaged");
+}
+
 TEST_CASE("a reader that stops at any call holds up no writer") {
-  const Scratch scratch(Scratch::kInMemory);
-  const Store trainer =
-      Store::open(scratch.path(),
-                  {.mode = Mode::Append, .threads = 1, .lock_timeout = std::chrono::seconds(0)});
-  std::int64_t step = 1;
-  save_step(trainer, step);
-  int calls = 0;
-  for (int nth = 1; calls >= nth - 1; ++nth) {
-    calls = 0;
-    bool is_stopped = false;
-    const InterceptingKernel kernel([&](Call /*call*/) {
-      if (!is_stopped && ++calls == nth) {
-        is_stopped = true;
-        const auto error = error_of([&] {
-          save_step(trainer, ++step);
-          trainer.prune({.keep_last = 1});
-        });
-        CHECK(!error);
-        is_stopped = false;
-      }
-      return 0;
-    });
-    const Store reader = open_to_append(scratch.path(), 1);
-    const Snapshot head = reader.snapshot();
-    REQUIRE(holds(head, blobs_at(head.info().step.value_or(0))));
-    REQUIRE(reader.wait(0));
-    REQUIRE(!reader.snapshots().empty());
-    REQUIRE(reader.verify().ok());
+  int nth = 1;
+  for (;; ++nth) {
+    INFO("call " << nth);
+    const Scratch scratch(Scratch::kInMemory);
+    const Store trainer =
+        Store::open(scratch.path(),
+                    {.mode = Mode::Append, .threads = 1, .lock_timeout = std::chrono::seconds(0)});
+    save_step(trainer, 1);
+    Child reader([&] { read_and_stop(scratch.path(), nth); });
+    if (!reader.stops()) {
+      REQUIRE(reader.succeeds());
+      break;
+    }
+    save_step(trainer, 2);
+    trainer.prune({.keep_last = 1});
+    reader.resume();
+    REQUIRE(reader.succeeds());
   }
-  CHECK(calls > 50);
+  CHECK(nth > 50);
 }
 
 TEST_CASE("a copy that was made with hard links keeps its own history") {

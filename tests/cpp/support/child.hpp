@@ -43,6 +43,14 @@ class Child {
   /// Waits, and returns whether `work` returned.
   [[nodiscard]] bool succeeds() { return wait() == 0; }
 
+  /// Waits until it has stopped or ended, and returns whether it has stopped.
+  [[nodiscard]] bool stops() const {
+    siginfo_t info{};
+    ::waitid(P_PID, static_cast<id_t>(pid_), &info, WSTOPPED | WEXITED | WNOWAIT);
+    return info.si_code == CLD_STOPPED;
+  }
+  void resume() const { ::kill(pid_, SIGCONT); }
+
   /// Returns whether it was still at work.
   [[nodiscard]] bool kill() { return pid_ > 0 && ::kill(pid_, SIGKILL) == 0 && wait() == SIGKILL; }
 
