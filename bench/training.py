@@ -1,9 +1,7 @@
 """What snapshots cost a training loop."""
 
-import ctypes
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 

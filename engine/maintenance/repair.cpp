@@ -165,7 +165,9 @@ class Repairer {
     for (auto found = generations_.lower_bound(catalog_.next_id); found != generations_.end();
          ++found) {
       const SnapshotId snapshot = found->first;
-      if (was_copied_ && snapshot > std::max(catalog_.next_id, end_of_log_)) {
+      // A log has no gap, and nothing in it has been compacted.
+      if (was_copied_ &&
+          (snapshot > std::max(catalog_.next_id, end_of_log_) || !found->second.contains(0))) {
         adopt_lost_before(end_of_log_);
         adopt_other_history(snapshot);
         break;

@@ -6,6 +6,7 @@
 #include "io/folder.hpp"
 #include "io/random.hpp"
 #include "read/pinned_snapshot.hpp"
+#include "read/read_plan.hpp"
 #include "remote/checks.hpp"
 #include "remote/exchange.hpp"
 #include "remote/image.hpp"
@@ -13,8 +14,19 @@
 namespace ckptdb::engine {
 namespace {
 
-bool is_catalog_or_draft(const std::string& name) {
-  return name == "catalog" || (name.starts_with("catalog.") && name.ends_with(".new"));
+bool is_catalog_draft(const std::string& name) {
+  return name.starts_with("catalog.") && name.ends_with(".new");
+}
+
+/// A segment's own checksum does not say which page has failed, and only a page can be recorded.
+void record_damaged_pages(const PinnedSnapshot& snapshot) {
+  (void)damage_in([&] {
+    ReadPlan plan(snapshot);
+    for (const TensorRecord* record : snapshot.manifest().records()) {
+      plan.add_check(*record);
+    }
+    plan.run({});
+  });
 }
 
 /// A bucket's manifest is named by its content, so that no push overwrites another's with the same
@@ -50,9 +62,13 @@ class Pusher {
   using Pinned = std::vector<std::shared_ptr<const PinnedSnapshot>>;
 
   [[nodiscard]] Catalog new_catalog() const {
-    for (const auto& entry : bucket_.list("")) {
+    const auto entries = bucket_.list("");
+    if (entries.contains("catalog")) {
+      fail_overtaken();
+    }
+    for (const auto& entry : entries) {
       // Another push may have begun here, or have been cut off.
-      if (!entry.first.starts_with('.') && !is_catalog_or_draft(entry.first)) {
+      if (!entry.first.starts_with('.') && !is_catalog_draft(entry.first)) {
         fail(ErrorCode::InvalidArgument,
              "{} holds other files, such as {}; choose a new or empty place", cite(bucket_.name()),
              cite(entry.first));
@@ -109,6 +125,10 @@ class Pusher {
     const auto problems =
         check_segments(store_.layout, segments, ours_.catalog().damaged, store_.options);
     if (!problems.empty()) {
+      const auto needs_it = [&](const auto& snapshot) {
+        return snapshot->manifest().read_segments().contains(problems.begin()->first);
+      };
+      record_damaged_pages(**std::ranges::find_if(batch, needs_it));
       fail(ErrorCode::Corruption, "{}; run ckptdb verify, after which what is sound can be pushed",
            problems.begin()->second);
     }

@@ -54,6 +54,7 @@ def s3():
             patch.setenv("AWS_SECRET_ACCESS_KEY", "test")
             patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
             patch.setenv("no_proxy", "127.0.0.1")
+            fsspec.get_filesystem_class("s3").clear_instance_cache()  # Those know an older server.
             system = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
             system.mkdir("runs")
             yield system

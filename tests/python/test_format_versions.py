@@ -84,7 +84,7 @@ SAMPLES = [("history", assert_is_the_history), ("archive", assert_is_the_archive
 def test_a_store_of_version_1_reads_whole_and_stays_as_it_is(released, name, assert_is_whole):
     before = files_of(released)
     assert_is_whole(released / name)
-    assert ckptdb.open(released / name).verify().damaged == []
+    assert ckptdb.open(released / name).verify().ok
     assert files_of(released) == before
 
 
@@ -117,6 +117,22 @@ def test_a_run_of_version_1_resumes(released):
     assert_same(observed(objects), expected)
     by_pointer = ckptdb.lightning.CheckpointIO().load_checkpoint(released / "lightning/last.ckpt")
     assert_same(by_pointer, sample_run.LIGHTNING)
+
+
+def test_a_round_of_scrubbing_goes_on_from_the_turn_that_is_stored(tmp_path):
+    """The fixture has three saves of `[step, arange(100)]`, and a note of damage that is stale."""
+
+    def turns(folder):
+        return [each.scrub_turn for each in format_reader.Store(folder).snapshots.values()]
+
+    folder = shutil.copytree(ROOT / "tests/fixtures/scrub", tmp_path / "store")
+    with ckptdb.open(folder, "a") as store:
+        assert_same(store.load(mmap=True), [3, np.arange(100)])
+        assert (
+            store.save([4, np.arange(100)]).bytes_written > store.save(store.load()).bytes_written
+        )
+    assert turns(folder) == [1, 2, 3, 4, 5]
+    assert set(turns(RELEASED / "history")) == {None}
 
 
 def test_a_store_that_needs_a_later_writer_is_read_and_never_changed(tmp_path):

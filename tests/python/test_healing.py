@@ -1,6 +1,7 @@
 """Rot on the disk: saves heal it, reads record it, and a resume passes over it."""
 
 import collections
+import copy
 import os
 import shutil
 import warnings
@@ -45,7 +46,7 @@ class Run:
 
     def state(self):
         parts = [self.model.state_dict(), self.optimizer.state_dict()["state"], self.extras]
-        return [*map(gathered, parts), list(self.extras["losses"]), torch.get_rng_state()]
+        return [copy.deepcopy(parts), torch.get_rng_state()]
 
 
 def test_a_frozen_layer_is_healed_within_100_saves_across_restarts(tmp_path):
@@ -56,7 +57,7 @@ def test_a_frozen_layer_is_healed_within_100_saves_across_restarts(tmp_path):
         run.ck.close()
         run.ck = Checkpointer(tmp_path, {"model": run.model}, keep_last=3)
         run.train(*range(first, first + 10))
-    assert_same(run.ck.store.load(root="model/0.weight"), run.model[0].weight.data)
+    assert_same(run.ck.store.load()["model"]["0.weight"].data, run.model[0].weight.data)
 
 
 MEETINGS = {
@@ -99,7 +100,9 @@ def test_load_module_checks_what_it_maps_unless_told_not_to(store, device):
     assert (served.weight != model.weight).sum() == 1
     for verify in ({}, {"verify": False}):  # The first records it for the second.
         with pytest.raises(ckptdb.CorruptionError, match="weight"):
-            load_module(torch.nn.Linear(512, 512, device=device), store.snapshot(), mmap=True, **verify)
+            load_module(
+                torch.nn.Linear(512, 512, device=device), store.snapshot(), mmap=True, **verify
+            )
 
 
 def newest_manifest(path):
@@ -179,10 +182,10 @@ def test_retention_keeps_the_last_sound_snapshot(store):
         store.save(state)
     for state in states[2:]:
         rot(store.path, state)
-    assert store.prune(keep_last=1) == [1, 3]
+    assert store.prune(keep_last=1) == [1]
     assert_same(store.load(2), states[1])
     store.save(states[3])
-    assert store.prune(keep_last=1) == [2, 4]
+    assert store.prune(keep_last=1) == [2, 3, 4]
 
 
 def restore_beside_damage_on_one_rank(path):
@@ -257,8 +260,10 @@ def test_repair_says_what_is_still_wrong(store):
 
 
 @pytest.mark.parametrize("change", ["saves", "a prune", "a tag", "a compaction"])
-@pytest.mark.parametrize("copy", [shutil.copy, shutil.copy2])
-def test_after_a_backup_is_copied_over_a_store_a_save_is_refused_or_the_head(store, change, copy):
+@pytest.mark.parametrize("copy_file", [shutil.copy, shutil.copy2])
+def test_after_a_backup_is_copied_over_a_store_a_save_is_refused_or_the_head(
+    store, change, copy_file
+):
     def save(number):
         return ckptdb.open(store.path, "a").save(np.full(1000, number))
 
@@ -273,7 +278,7 @@ def test_after_a_backup_is_copied_over_a_store_a_save_is_refused_or_the_head(sto
         "a tag": lambda: store.tag("best"),
         "a compaction": store.compact,
     }[change]()
-    shutil.copytree(backup, store.path, copy_function=copy, dirs_exist_ok=True)
+    shutil.copytree(backup, store.path, copy_function=copy_file, dirs_exist_ok=True)
 
     refusal = ""
     try:

@@ -53,7 +53,9 @@ def test_annotations_cannot_add_up_past_the_limit(store):
         store.annotate(1, {"second": "x" * 10_000_000})
 
 
-@pytest.mark.parametrize("state", ["[bytes(2**20)] * 10**6", "['x' * 2**20] * 10**6", "bytes(2**31)"])
+@pytest.mark.parametrize(
+    "state", ["[bytes(2**20)] * 10**6", "['x' * 2**20] * 10**6", "bytes(2**31)"]
+)
 def test_a_state_far_past_the_limit_is_refused_without_the_memory_to_hold_it(tmp_path, state):
     script = f"""
         import resource, sys, ckptdb

@@ -2,11 +2,10 @@
 
 import json
 import random
-import subprocess
 
 import numpy as np
 import pytest
-from helpers import COMMAND, assert_same, files_of, run_command
+from helpers import assert_same, files_of, run_command
 
 import ckptdb
 

@@ -43,23 +43,22 @@ def test_the_interpreter_exits_cleanly_beside_a_busy_daemon_thread(tmp_path, cal
 
 
 AT_EXIT = """
-    import atexit, sys
+    import atexit, resource, sys
     def last():
         import numpy, ckptdb
-        store = ckptdb.open(sys.argv[1], "a")
-        store.tag("taken", store.save(0))
-        store.{call}(numpy.arange(1 << 21), step=9, branch=sys.argv[2])
+        resource.setrlimit(resource.RLIMIT_FSIZE, [int(sys.argv[2])] * 2)
+        ckptdb.open(sys.argv[1], "a").{call}(numpy.arange(1 << 21), step=9)
     {before}
     atexit.register(last)
     {after}
 """
-IMPORTS = [("import ckptdb", ""), ("", "import ckptdb"), ("", "")]
+IMPORTS = [("import ckptdb", ""), ("", "import ckptdb"), ("", "import threading"), ("", "")]
 
 
 @pytest.mark.parametrize("call", ["save", "save_async"])
 @pytest.mark.parametrize(("before", "after"), IMPORTS)
 def test_a_save_from_an_exit_handler_lands(tmp_path, call, before, after):
-    run_python(AT_EXIT.format(call=call, before=before, after=after), tmp_path, "main")
+    run_python(AT_EXIT.format(call=call, before=before, after=after), tmp_path, 1 << 30)
     snap = ckptdb.open(tmp_path).snapshot()
     assert (snap.info.step, snap.load()[-1]) == (9, (1 << 21) - 1)
 
@@ -67,9 +66,10 @@ def test_a_save_from_an_exit_handler_lands(tmp_path, call, before, after):
 @pytest.mark.parametrize(("before", "after"), IMPORTS)
 def test_one_that_fails_in_the_background_gives_status_1(tmp_path, before, after):
     script = AT_EXIT.format(call="save_async", before=before, after=after)
-    done = subprocess.run(python_command(script, tmp_path, "taken"), capture_output=True, text=True)
+    command = python_command(script, tmp_path, 1 << 20)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
     assert done.returncode == 1
-    assert "'taken'" in done.stderr
+    assert "File too large" in done.stderr
 
 
 INTERRUPTED = """
@@ -105,7 +105,23 @@ def test_a_signals_handler_saves_in_the_middle_of_a_checkpointers_save(tmp_path)
         "ck = ckptdb.torch.Checkpointer(store, {'model': torch.nn.Linear(8, 8)}, keep_last=2)"
     )
     outer = "ck.save(); ck.save(); ck.wait()"
-    run_python(INTERRUPTED.format(prepare=prepare, inner="ck.save().result()", outer=outer), tmp_path)
+    run_python(
+        INTERRUPTED.format(prepare=prepare, inner="ck.save().result()", outer=outer), tmp_path
+    )
+
+
+def test_a_save_imports_nothing_that_a_handler_could_find_half_imported(tmp_path):
+    script = """
+        import sys, torch, ckptdb
+        def imports_of(save):
+            before = set(sys.modules)
+            save().result()
+            return set(sys.modules) - before
+        store, model = ckptdb.open(sys.argv[1], "a"), torch.nn.Linear(2, 2)
+        print(imports_of(lambda: store.save_async(model.state_dict())))
+        print(imports_of(ckptdb.torch.Checkpointer(store, {"model": model}, keep_last=1).save))
+    """
+    assert run_python(script, tmp_path) == "set()\nset()\n"
 
 
 def test_a_handlers_save_follows_the_one_that_it_interrupts(tmp_path):

@@ -7,6 +7,7 @@ lock that the main thread could be holding.
 
 import abc
 import atexit
+import contextlib
 import math
 import multiprocessing.util
 import os
@@ -220,9 +221,23 @@ def _report_if_a_worker_exits() -> None:
         multiprocessing.util.Finalize(None, _exit_worker_on_failure, exitpriority=-sys.maxsize)
 
 
-atexit.register(_core.begin_exit)
-try:
+class _ExitHandler:
+    """One that another exit handler registers, by importing this, is never called. It is still
+    dropped with the others, while threads can run.
+    """
+
+    def __init__(self) -> None:
+        self._process = os.getpid()
+
+    def __call__(self) -> None:
+        _core.begin_exit()
+
+    def __del__(self) -> None:
+        if os.getpid() == self._process:  # A multiprocessing worker drops them as it starts.
+            _core.begin_exit()
+
+
+atexit.register(_ExitHandler())
+with contextlib.suppress(RuntimeError):  # The exit has begun.
     # Before any exit handler, which may upload the store or destroy the process group.
     threading._register_atexit(_core.wait_for_jobs)  # type: ignore[attr-defined]
-except RuntimeError:
-    _core.begin_exit()  # It is an exit handler that has imported this, so ours will not run.

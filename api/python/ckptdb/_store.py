@@ -1,5 +1,6 @@
 """A store: opening it, saving to it, and looking after its history."""
 
+import sys
 from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -24,7 +25,7 @@ from ._arguments import (
     seconds,
 )
 from ._errors import InvalidArgumentError
-from ._frameworks import FrameworkName
+from ._frameworks import FrameworkName, torch_if_installed
 from ._records import CompactReport, DamagedTensor, Ref, RepairReport, SnapshotInfo, VerifyReport
 from ._snapshot import Snapshot
 from ._transaction import Transaction
@@ -82,6 +83,9 @@ class Store:
         self._path = native.path()
         self._native: _core.Store | None = native
         self._framework = framework
+        if sys.modules.get("torch"):
+            # Not in the first save, where a signal's handler could find it half imported.
+            torch_if_installed()
 
     @property
     def path(self) -> Path:

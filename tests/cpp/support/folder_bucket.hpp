@@ -51,9 +51,10 @@ class FolderBucket final : public Bucket {
     fs::create_directories(to.parent_path());
     overwrite_file(to, std::span(bytes).first(bytes.size() / 2));
     before_move(file);
-    // Through the seam and with no sync, so that a model disk knows of the file.
+    // Through the seam and with no sync, so that a model disk knows of the file. It is read again,
+    // since `before_move` may have replaced it.
     fs::remove(to);
-    engine::File::open(to, engine::File::Access::Create).write(0, bytes);
+    engine::File::open(to, engine::File::Access::Create).write(0, read_file(from));
     segment_bytes_moved += file.size;
   }
 
