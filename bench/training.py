@@ -7,7 +7,7 @@ from typing import Any
 
 import states
 import torch
-from contenders import Ckptdb, Contender, TorchSave, WarmMemcpy
+from contenders import CORES, Ckptdb, Contender, TorchSave, WarmMemcpy
 from timing import race
 
 import ckptdb
