@@ -6,9 +6,6 @@ namespace ckptdb {
 
 bool PendingSave::is_done() const { return outcome_->is_done(); }
 
-SnapshotInfo PendingSave::get() const {
-  outcome_->wait();
-  return outcome_->get();
-}
+SnapshotInfo PendingSave::get() const { return outcome_->get(); }
 
 }  // namespace ckptdb

@@ -69,14 +69,10 @@ bool Outcome::is_done() const {
   return result_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 
-void Outcome::wait() const {
+SnapshotInfo Outcome::get() {
   if (::getpid() != process_) {
     fail(ErrorCode::InvalidArgument, "a save belongs to the process that began it, not to a fork");
   }
-  result_.wait();
-}
-
-SnapshotInfo Outcome::get() {
   is_seen_ = true;
   return std::shared_future(result_).get();
 }

@@ -22,9 +22,10 @@ class Outcome {
   void set(std::function<SnapshotInfo()> work);
 
   [[nodiscard]] bool is_done() const;
-  /// Throws InvalidArgument in the child of a fork.
-  void wait() const;
-  /// Once it is done: returns or throws what `work` did, which is then seen.
+  /// Only for the process that created it.
+  void wait() const { result_.wait(); }
+  /// Waits, and returns or throws what `work` did, which is then seen. Throws InvalidArgument in
+  /// the child of a fork.
   SnapshotInfo get();
   /// Once it is done: throws its failure, unless that has been seen.
   void report();

@@ -53,8 +53,9 @@ std::vector<TableOf> tables_apart_from(const Manifest& manifest, const PinnedSna
 /// would run at half speed. Its pages were checked as they were written, minutes ago at most.
 bool is_too_new_to_read_back(const Manifest& manifest, std::uint64_t bytes) {
   constexpr std::uint64_t kCheapBytes = 32 * kMiB;
-  constexpr std::chrono::minutes kNew{10};
-  return bytes > kCheapBytes && std::chrono::system_clock::now() - kNew < manifest.summary().time;
+  constexpr std::chrono::minutes kFreshFor{10};
+  return bytes > kCheapBytes &&
+         std::chrono::system_clock::now() - kFreshFor < manifest.summary().time;
 }
 
 }  // namespace

@@ -100,7 +100,7 @@ TEST_CASE("random rot during 1,000 saves and restarts is healed within 100 saves
     }
     if (step < 1000 - kRound - 2 && random() % 12 == 0) {
       const auto files = files_in(layout.segments());
-      const fs::path file = files[random() % files.size()];
+      const fs::path& file = files[random() % files.size()];
       // The end of a segment has its tables and footer.
       const std::uint64_t size = fs::file_size(file);
       const std::uint64_t offset =
