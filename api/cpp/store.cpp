@@ -30,7 +30,7 @@ Store::Store(std::shared_ptr<const engine::StoreFolder> folder)
 
 Store Store::open(const std::filesystem::path& path, const OpenOptions& options) {
   auto folder = std::make_shared<const engine::StoreFolder>(engine::open_store(path, options));
-  if (options.mode == Mode::Append) {
+  if (options.mode == Mode::Append && options.cleans_up) {
     engine::clean_up_if_due(*folder);
   }
   return Store(std::move(folder));

@@ -35,9 +35,12 @@ struct AsyncSave {
     place.wait_for_turn();
     capture.wait_to_start();
     clean_up_if_due(*store);
-    return save.commit(
-        *store, [&](const Box& box, std::uint64_t table) { return capture.take(box, table); },
-        [&] { capture.wait_for_confirmation(); });
+    const Captured captured{
+        .take_staged = [&](const Box& box,
+                           std::uint64_t table) { return capture.take(box, table); },
+        .to_vacate = capture.vacated(),
+        .before_publishing = [&] { capture.wait_for_confirmation(); }};
+    return save.commit(*store, &captured);
   }
 
   [[nodiscard]] std::uint64_t size() const {

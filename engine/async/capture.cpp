@@ -65,7 +65,11 @@ bool Capture::wait_briefly(const Condition& condition) {
 }
 
 void Capture::run(StagingPool& pool, std::uint64_t budget, const Progress& progress) {
-  const Base base = reference_.base_for(options_);
+  // Footers are checked now, since the writer would need every page of a segment that fails. What
+  // the page cache has, the writer can read too, so the caller need not wait for the disk.
+  const Base base = reference_.base_for(
+      options_, {scrub_turns_.first, scrub_turns_.count, /*through_cache=*/true});
+  vacated_ = base.vacated();
   SegmentFiles files(store_, SegmentFiles::Pattern::Scattered);
   std::vector<std::uint64_t> job_bytes;
   for (const Table& table : tables_) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -34,6 +35,8 @@ class Capture {
 
   /// Until the caller has done what it can alone, since the two would compete for the processor.
   void wait_to_start();
+  /// Once it has started: as Captured::to_vacate.
+  [[nodiscard]] const std::set<SegmentId>& vacated() const { return vacated_; }
   /// As TakeStaged.
   [[nodiscard]] std::shared_ptr<const StagedTable> take(const Box& box, std::uint64_t table);
   void wait_for_confirmation();
@@ -63,6 +66,7 @@ class Capture {
   const SaveOptions& options_;
   Parent reference_;        ///< Has the pages that were not copied.
   ScrubTurns scrub_turns_;  ///< Any that the save may get.
+  std::set<SegmentId> vacated_;
   std::vector<Table> tables_;
   std::unordered_map<const Box*, std::size_t> first_tables_;
 

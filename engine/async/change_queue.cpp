@@ -20,6 +20,7 @@ namespace {
 using PlacePath = std::vector<std::uint64_t>;
 
 thread_local const ChangeQueue::Inside* innermost = nullptr;
+thread_local bool is_in_exit_handlers = false;
 
 bool encloses(const PlacePath& outer, const PlacePath& inner) {
   return outer.size() <= inner.size() && std::equal(outer.begin(), outer.end(), inner.begin());
@@ -59,6 +60,9 @@ struct ChangeQueue::State {
 
   /// Throws the first failure that has not been seen, among the changes that have ended.
   void report() {
+    if (is_in_exit_handlers) {
+      return;
+    }
     const std::scoped_lock lock(mutex);
     while (!unreported.empty() && unreported.front().outcome->is_done()) {
       const auto outcome = std::move(unreported.front().outcome);
@@ -211,6 +215,8 @@ std::shared_ptr<Outcome> ChangeQueue::start(std::shared_ptr<const Place> place, 
   }
   return outcome;
 }
+
+void ChangeQueue::leave_failures_to_exit() { is_in_exit_handlers = true; }
 
 void ChangeQueue::flush(bool callbacks) {
   const std::shared_ptr<State> own = state();

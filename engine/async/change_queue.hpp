@@ -104,6 +104,10 @@ class ChangeQueue {
   /// called from within one. Then throws as Turn does.
   void flush(bool callbacks = false);
 
+  /// For a thread that is about to run exit handlers. From now on its changes throw no earlier
+  /// failure, which would cost the last save and be dropped. Outcome reports that at the end.
+  static void leave_failures_to_exit();
+
  private:
   [[nodiscard]] std::shared_ptr<State> state();
 

@@ -52,10 +52,11 @@ std::filesystem::path with_home(const std::filesystem::path& given) {
 
 std::filesystem::path local_path(const std::filesystem::path& given) {
   if (given.has_parent_path() && given.begin()->native().ends_with(':')) {
+    // Only the scheme is shown, since the rest may have a password.
     engine::fail(ErrorCode::InvalidArgument,
-                 "{} looks like a URL, and a store is a folder, as an import or export is a local "
-                 "file; ckptdb-remote moves a store to and from a URL",
-                 cite(given.native()));
+                 "a path that starts with {} looks like a URL, and a local one is needed here; "
+                 "ckptdb-remote moves a store to and from a URL",
+                 cite(given.begin()->native() + "/"));
   }
   std::error_code error;
   std::filesystem::path absolute = std::filesystem::absolute(with_home(given), error);

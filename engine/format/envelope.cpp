@@ -21,10 +21,11 @@ struct KindNames {
 };
 
 KindNames names_of(FileKind kind) {
-  constexpr std::array<KindNames, 4> kNames{{{"CKPTDB/C", "catalog"},
+  constexpr std::array<KindNames, 5> kNames{{{"CKPTDB/C", "catalog"},
                                              {"CKPTDB/M", "manifest"},
                                              {"CKPTDB/S", "segment"},
-                                             {"CKPTDB/I", "index"}}};
+                                             {"CKPTDB/I", "index"},
+                                             {"CKPTDB/H", "list of held segments"}}};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

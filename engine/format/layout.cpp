@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::string_view kNew = ".new";
 constexpr std::string_view kDead = ".dead";
+constexpr std::string_view kHeld = ".held";
 constexpr std::string_view kRequest = ".clean";
 
 std::string manifest_name(ManifestId id, std::string_view suffix) {
@@ -74,9 +75,15 @@ Path Layout::damage_note(const Extent& extent) const {
   return damage_notes() / damage_note_name(extent);
 }
 
+Path Layout::hold(ManifestId id) const { return damage_notes() / manifest_name(id, kHeld); }
+
 Permissions Layout::permissions() const {
-  const auto of_catalog = Permissions::like(catalog());
-  return of_catalog ? *of_catalog : Permissions::shared_by(root_);
+  for (const Path& file : {catalog(), lock()}) {
+    if (const auto same = Permissions::like(file)) {
+      return *same;
+    }
+  }
+  return Permissions::shared_by(root_);
 }
 
 std::optional<ManifestId> parse_manifest_name(std::string_view name) {
@@ -85,6 +92,10 @@ std::optional<ManifestId> parse_manifest_name(std::string_view name) {
 
 std::optional<ManifestId> parse_dead_manifest_name(std::string_view name) {
   return parse_manifest(name, kDead);
+}
+
+std::optional<ManifestId> parse_hold_name(std::string_view name) {
+  return parse_manifest(name, kHeld);
 }
 
 std::optional<LeaseId> parse_new_manifest_name(std::string_view name) {

@@ -79,8 +79,10 @@ class Layout {
   [[nodiscard]] Path damaged_catalog(std::uint64_t number) const;
   /// An empty file, whose name says that the extent has failed a check.
   [[nodiscard]] Path damage_note(const Extent& extent) const;
+  /// The segments that a manifest which cannot be read may need.
+  [[nodiscard]] Path hold(ManifestId id) const;
 
-  /// What a new file here gets: those of the catalog, which every store has.
+  /// What a new file here gets: those of the catalog, or while that is missing, of the lock file.
   [[nodiscard]] Permissions permissions() const;
 
  private:
@@ -90,6 +92,7 @@ class Layout {
 // Each gives nothing unless `name` is exactly what Layout would call the file.
 [[nodiscard]] std::optional<ManifestId> parse_manifest_name(std::string_view name);
 [[nodiscard]] std::optional<ManifestId> parse_dead_manifest_name(std::string_view name);
+[[nodiscard]] std::optional<ManifestId> parse_hold_name(std::string_view name);
 [[nodiscard]] std::optional<LeaseId> parse_new_manifest_name(std::string_view name);
 [[nodiscard]] std::optional<SegmentId> parse_segment_name(std::string_view name);
 [[nodiscard]] std::optional<LeaseId> parse_lease_name(std::string_view name);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "index/index_file.hpp"
 #include "io/folder.hpp"
 
 namespace ckptdb::engine {
@@ -76,8 +77,8 @@ Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id) {
   }
 }
 
-FileHistory::FileHistory(const StoreFolder& store, Catalog catalog)
-    : store_(store), catalog_(std::move(catalog)) {
+FileHistory::FileHistory(const StoreFolder& store, Catalog catalog, const History* index)
+    : store_(store), catalog_(std::move(catalog)), index_(index) {
   for (const auto& [name, target] : catalog_.refs) {
     if (target.kind == RefKind::Tag) {
       tags_[target.snapshot].push_back(name);
@@ -109,6 +110,15 @@ std::vector<HistoryEntry> FileHistory::snapshots() const {
   return entries;
 }
 
+std::optional<HistoryEntry> FileHistory::find_in_index(ManifestId id) const {
+  try {
+    auto entry = index_ != nullptr ? index_->find_snapshot(id.snapshot) : std::nullopt;
+    return entry && entry->manifest() == id ? std::move(entry) : std::nullopt;
+  } catch (const IndexUnusable&) {
+    return std::nullopt;
+  }
+}
+
 HistoryEntry FileHistory::describe(SnapshotId id, const CatalogEntry& listed) const {
   HistoryEntry entry{.info = {}, .generation = listed.generation};
   // Without the lock, compaction may have replaced the manifest since the catalog was read.
@@ -118,6 +128,9 @@ HistoryEntry FileHistory::describe(SnapshotId id, const CatalogEntry& listed) co
       entry.info = Manifest(open_listed_file(path)).summary();
     });
   } while (!entry.is_described && follow_to_later_generation(store_, id, entry.generation));
+  if (!entry.is_described) {
+    entry = find_in_index({id, entry.generation}).value_or(entry);
+  }
   entry.info.id = id;
   entry.info.tags = tags_of(id);
   for (const auto& [name, value] : listed.late_properties) {

@@ -21,7 +21,9 @@ void apply_commit(Catalog& catalog, ManifestId id, const Manifest& manifest);
 /// The history that a catalog and its manifests tell. Manifests are read as they are asked for.
 class FileHistory final : public History {
  public:
-  FileHistory(const StoreFolder& store, Catalog catalog);
+  /// With `index`, which is current and outlives this, a snapshot whose manifest cannot be read is
+  /// described as the index has it.
+  FileHistory(const StoreFolder& store, Catalog catalog, const History* index = nullptr);
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
   [[nodiscard]] std::vector<std::string> tags_of(SnapshotId id) const;
@@ -35,8 +37,11 @@ class FileHistory final : public History {
   [[nodiscard]] HistoryEntry describe(SnapshotId id, const CatalogEntry& listed) const;
 
  private:
+  [[nodiscard]] std::optional<HistoryEntry> find_in_index(ManifestId id) const;
+
   const StoreFolder& store_;
   Catalog catalog_;
+  const History* index_;
   std::map<SnapshotId, std::vector<std::string>> tags_;
 };
 

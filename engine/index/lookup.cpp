@@ -11,10 +11,6 @@
 
 namespace ckptdb::engine {
 
-namespace {
-
-/// The index is behind for a moment in each change. Waiting for the writer is quicker than reading
-/// the files, and shows nothing that it may yet take back.
 std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store) {
   constexpr std::chrono::seconds kPatience{2};
   constexpr std::chrono::microseconds kPause{200};
@@ -37,8 +33,6 @@ std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store) {
   }
   return nullptr;
 }
-
-}  // namespace
 
 bool try_query(const IndexHistory* index, const HistoryQuery& query) {
   try {

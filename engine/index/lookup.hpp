@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +17,10 @@
 namespace ckptdb::engine {
 
 using HistoryQuery = std::function<void(const History&)>;
+
+/// Null if the index is behind, and no writer soon brings it up to date. Waiting for one is quicker
+/// than reading the files, and shows nothing that it may yet take back.
+[[nodiscard]] std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store);
 
 /// Runs `query` on `index`. Returns false if that is null, or turns out to be damaged.
 [[nodiscard]] bool try_query(const IndexHistory* index, const HistoryQuery& query);

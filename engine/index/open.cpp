@@ -103,7 +103,7 @@ void create(const StoreFolder& store) {
 void prepare_to_write(const StoreFolder& store) {
   store.open_catalog().check_writable();
   StoreLock::check_available(store);
-  if (!IndexHistory::open_if_current(store) || !size_if_present(store.layout.reserve())) {
+  if (!await_current_index(store)) {
     const Update rolled_forward(store);
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -17,6 +18,7 @@ struct StoreFolder {
   std::shared_ptr<UnwrittenDamage> unwritten_damage = std::make_shared<UnwrittenDamage>();
   Uuid uuid{};
   OpenOptions options{};
+  std::chrono::system_clock::time_point opened = std::chrono::system_clock::now();
 
   /// Throws Corruption if it is missing, and Conflict if another store has taken the folder.
   [[nodiscard]] CatalogFile open_catalog() const;

@@ -80,6 +80,26 @@ void Update::query(const HistoryQuery& query) {
   }
 }
 
+Catalog Update::read_catalog() const {
+  try {
+    return replay_catalog(store_, next_id_);
+  } catch (const Error& error) {
+    Refs refs;
+    if (error.code() != ErrorCode::Corruption ||
+        !try_query(index_.get(), [&](const History& index) { refs = index.refs(); })) {
+      throw;
+    }
+    refuse_later_manifests();
+    Catalog catalog = store_.advising_repair([&] { return store_.open_catalog().read(); });
+    catalog.damaged.merge(read_damage_notes(store_.layout));
+    catalog.refs = std::move(refs);
+    for (; catalog.next_id < next_id_; ++catalog.next_id) {
+      catalog.snapshots[catalog.next_id] = {};
+    }
+    return catalog;
+  }
+}
+
 void Update::publish(const Path& new_manifest, SnapshotInfo& info, bool moves_branch) {
   info.id = next_id_;
   const Path manifest = store_.layout.manifest({info.id, 0});
@@ -100,7 +120,7 @@ void Update::amend(const std::function<void(const FileHistory&, Catalog&)>& chan
   const std::set<Extent> noted = read_damage_notes(store_.layout);
   const FileHistory before(store_, read_catalog());
   Catalog changed = before.catalog();
-  change(before, changed);
+  change(FileHistory(store_, changed, index_.get()), changed);
   if (changed == before.catalog() && noted.empty()) {
     return;
   }

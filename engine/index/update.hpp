@@ -25,8 +25,9 @@ class Update {
   /// As query_history().
   void query(const HistoryQuery& query);
 
-  /// The history as the files tell it.
-  [[nodiscard]] Catalog read_catalog() const { return replay_catalog(store_, next_id_); }
+  /// The history as the files tell it. If a manifest in the log cannot be read, the index supplies
+  /// what that commit did.
+  [[nodiscard]] Catalog read_catalog() const;
 
   /// Publishes a synced manifest as the next snapshot, durably, and sets `info.id`.
   void publish(const Path& new_manifest, SnapshotInfo& info, bool moves_branch = true);

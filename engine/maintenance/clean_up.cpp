@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "format/manifest.hpp"
@@ -9,6 +10,7 @@
 #include "index/update.hpp"
 #include "io/folder.hpp"
 #include "io/random.hpp"
+#include "maintenance/hold.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -50,7 +52,8 @@ class Survey {
     leases_ = list_leases(layout_);
     const Catalog catalog = update.read_catalog();
     for (const auto& [id, entry] : catalog.snapshots) {
-      roots_.push_back(layout_.manifest({id, entry.generation}));
+      const ManifestId listed{id, entry.generation};
+      roots_.emplace_back(listed, layout_.manifest(listed));
     }
     for (const std::string& name : list_folder(layout_.snapshots())) {
       consider_manifest(name, catalog);
@@ -103,31 +106,45 @@ class Survey {
 
   void consider_dead(ManifestId id) {
     const Path path = layout_.dead_manifest(id);
-    const bool is_pinned = is_held(path);
-    (is_pinned ? roots_ : manifests_).push_back(path);
-    has_pinned_ = has_pinned_ || is_pinned;
+    if (is_held(path)) {
+      roots_.emplace_back(id, path);
+      has_pinned_ = true;
+    } else {
+      manifests_.push_back(path);
+    }
   }
 
   void find_unused(const std::vector<std::string>& segments) {
-    std::set<SegmentId> unused;
+    std::set<SegmentId> present;
     for (const std::string& name : segments) {
-      if (const auto id = parse_segment_name(name); id && !leases_.live.contains(id->lease)) {
-        unused.insert(*id);
+      if (const auto id = parse_segment_name(name)) {
+        present.insert(*id);
       }
     }
-    for (const Path& root : roots_) {
-      for (const auto& use : Manifest(open_listed_file(root)).read_segments()) {
-        unused.erase(use.first);
+    std::set<SegmentId> needed;
+    std::set<ManifestId> unreadable;
+    for (const auto& root : roots_) {
+      const bool is_readable = succeeds_undamaged([&] {
+        for (const auto& use : Manifest(open_listed_file(root.second)).read_segments()) {
+          needed.insert(use.first);
+        }
+      });
+      if (!is_readable) {
+        needed.merge(hold_segments(layout_, root.first, present));
+        unreadable.insert(root.first);
       }
     }
-    for (const SegmentId& id : unused) {
-      segments_.push_back(layout_.segment(id));
+    release_holds_except(layout_, unreadable);
+    for (const SegmentId& id : present) {
+      if (!needed.contains(id) && !leases_.live.contains(id.lease)) {
+        segments_.push_back(layout_.segment(id));
+      }
     }
   }
 
   const Layout& layout_;
   Leases leases_;
-  std::vector<Path> roots_;
+  std::vector<std::pair<ManifestId, Path>> roots_;
   std::vector<Path> manifests_;
   std::vector<Path> segments_;
   bool has_pinned_ = false;

@@ -29,7 +29,7 @@ void check_replaceable(const Path& folder, const StoreFolder& source) {
   const auto manifests = std::ranges::count_if(
       list_folder(layout.snapshots()),
       [](const std::string& name) { return parse_manifest_name(name).has_value(); });
-  if (!size_if_present(layout.catalog()) || manifests > 1 ||
+  if ((manifests == 0 && !size_if_present(layout.catalog())) || manifests > 1 ||
       fs::equivalent(folder, source.layout.root(), ignored)) {
     fail(ErrorCode::Conflict, "{} is a folder with other things in it than one linked snapshot",
          cite(folder.native()));
@@ -96,7 +96,7 @@ void link_snapshot(const PinnedSnapshot& snapshot, const Path& folder) {
   const Permissions permissions = source.layout.permissions();
   const Path destination = layout_at(folder).root();
   check_replaceable(destination, source);
-  make_folders(destination.parent_path());
+  make_folders(destination.parent_path(), permissions);
   const DraftFolder draft(destination, permissions);
   const StoreFolder linked{.layout = Layout(draft.path()),
                            .uuid = snapshot.manifest().store(),
@@ -106,6 +106,8 @@ void link_snapshot(const PinnedSnapshot& snapshot, const Path& folder) {
   // First, since the other files take their permissions from it. Nobody sees the draft yet.
   write_file(linked.layout.catalog(), {encode_catalog(catalog)}, permissions);
   make_subfolders(linked.layout);
+  // Frameworks order checkpoints by the folder's time, which a later note must not change.
+  make_folder(linked.layout.damage_notes(), permissions);
 
   for (const auto& [id, use] : segments) {
     link_or_copy(open_listed_file(source.layout.segment(id)), linked.layout.segment(id),

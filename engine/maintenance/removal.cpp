@@ -94,12 +94,8 @@ std::vector<SnapshotId> remove_chosen(const StoreFolder& store, const Choose& ch
       request_clean_up(store.layout);
     }
   });
-  with_context(
-      [] {
-        return "the removal is done, but no space comes back while a manifest cannot be read; "
-               "restore it, or delete its snapshot (ckptdb delete) and close any reader of it";
-      },
-      [&] { clean_up(store); });
+  with_context([] { return "the removal is done, but its space has not come back"; },
+               [&] { clean_up(store); });
   return ids;
 }
 
@@ -129,7 +125,8 @@ std::vector<SnapshotId> prune(const StoreFolder& store, const PruneOptions& opti
   if (!options.dry_run) {
     return remove_chosen(store, choose);
   }
-  return choose(FileHistory(store, replay_catalog(store)));
+  return choose(
+      FileHistory(store, replay_catalog(store), IndexHistory::open_if_current(store).get()));
 }
 
 void remove_snapshot(const StoreFolder& store, const Ref& ref) {

@@ -77,13 +77,16 @@ class Repairer {
   }
 
  private:
-  /// Only the index knows where the log of this catalog ended.
+  /// Only the index knows where the log of this catalog ended, and what a lost manifest followed.
   void learn_from_index(const CatalogFile& catalog) {
     try {
-      if (const IndexStamp stamp = IndexHistory(layout_).stamp();
-          stamp.catalog == catalog.fingerprint()) {
+      const IndexHistory index(layout_);
+      if (const IndexStamp stamp = index.stamp(); stamp.catalog == catalog.fingerprint()) {
         end_of_log_ = stamp.next_id;
         was_copied_ = stamp.catalog_change_time != catalog.change_time();
+        for (const SnapshotInfo& info : index.described(std::nullopt)) {
+          parents_[info.id] = info.parent.value_or(0);
+        }
       }
     } catch (const IndexUnusable&) {
       return;
@@ -218,13 +221,13 @@ class Repairer {
   }
 
   /// A snapshot whose manifest is damaged or missing stays listed. That keeps clean-up from
-  /// removing anything, so putting the file back brings all of it back.
+  /// removing its segments, so putting the file back brings all of it back.
   void steer_around_unreadable() {
-    std::map<std::string, SnapshotId> last_saved_on;
+    std::map<std::string, std::set<SnapshotId>> saved_on;
     for (const HistoryEntry& entry : FileHistory(store_, catalog_).snapshots()) {
       const SnapshotId id = entry.info.id;
       if (entry.is_described) {
-        last_saved_on[entry.info.branch] = id;
+        saved_on[entry.info.branch].insert(id);
         continue;
       }
       unreadable_.insert(id);
@@ -233,13 +236,22 @@ class Repairer {
                       "delete the snapshot",
                       id, cite(layout_.manifest(entry.manifest()).native())));
       for (auto& [name, target] : catalog_.refs) {
-        if (target == RefTarget{RefKind::Branch, id} && last_saved_on.contains(name)) {
-          target.snapshot = last_saved_on.at(name);
+        if (target == RefTarget{RefKind::Branch, id} && saved_on.contains(name)) {
+          target.snapshot = predecessor_of(id, saved_on.at(name));
           notes_.push_back(
               fmt::format("the branch {} is back at snapshot {}", cite(name), target.snapshot));
         }
       }
     }
+  }
+
+  /// Its ancestor among `earlier` if that is known, since any after that were rolled back.
+  [[nodiscard]] SnapshotId predecessor_of(SnapshotId id,
+                                          const std::set<SnapshotId>& earlier) const {
+    while (unreadable_.contains(id) && parents_.contains(id) && parents_.at(id) < id) {
+      id = parents_.at(id);
+    }
+    return earlier.contains(id) ? id : *earlier.rbegin();
   }
 
   StoreFolder& store_;
@@ -250,6 +262,7 @@ class Repairer {
   SnapshotId end_ = 0;         ///< Past every id that the catalog or a dead manifest has used.
   SnapshotId end_of_log_ = 0;  ///< As the index had it, or 0.
   bool was_copied_ = false;
+  std::map<SnapshotId, SnapshotId> parents_;  ///< As the index had them.
   std::set<SnapshotId> unreadable_;
   std::vector<std::string> changes_;
   std::vector<std::string> notes_;

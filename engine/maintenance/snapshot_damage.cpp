@@ -13,6 +13,12 @@
 namespace ckptdb::engine {
 namespace {
 
+/// One failed read over a network says little.
+template <typename Check>
+bool fails_twice(const Check& check) {
+  return damage_in(check) && damage_in(check);
+}
+
 void check_recorded_pages(const StoreFolder& store, const Manifest& manifest,
                           const std::set<Extent>& recorded) {
   if (std::ranges::none_of(manifest.read_segments(),
@@ -50,12 +56,13 @@ std::vector<TableOf> tables_apart_from(const Manifest& manifest, const PinnedSna
 }
 
 /// Reading a snapshot back costs about as much as saving it, so a loop that prunes after each save
-/// would run at half speed. Its pages were checked as they were written, minutes ago at most.
-bool is_too_new_to_read_back(const Manifest& manifest, std::uint64_t bytes) {
+/// would run at half speed. Its pages were hashed as they were written, minutes ago at most.
+bool is_too_new_to_read_back(const PinnedSnapshot& snapshot, std::uint64_t bytes) {
   constexpr std::uint64_t kCheapBytes = 32 * kMiB;
   constexpr std::chrono::minutes kFreshFor{10};
-  return bytes > kCheapBytes &&
-         std::chrono::system_clock::now() - kFreshFor < manifest.summary().time;
+  const auto since =
+      std::max(snapshot.store().opened, std::chrono::system_clock::now() - kFreshFor);
+  return bytes > kCheapBytes && since < snapshot.manifest().summary().time;
 }
 
 }  // namespace
@@ -67,12 +74,12 @@ bool has_recorded_damage(const StoreFolder& store, const Manifest& manifest,
 
 bool SnapshotDamage::is_damaged(const History& history, SnapshotId id) {
   const auto [verdict, is_new] = verdicts_.try_emplace(id, false);
-  if (is_new && !recorded_.empty()) {
+  if (is_new) {
     const Path path = store_.layout.manifest(history.resolve(id).manifest());
     const auto check = [&] {
       check_recorded_pages(store_, Manifest(open_listed_file(path)), recorded_);
     };
-    verdict->second = damage_in(check).has_value();
+    verdict->second = fails_twice(check);
   }
   return verdict->second;
 }
@@ -83,8 +90,8 @@ bool SnapshotDamage::look(ManifestId id, std::optional<ManifestId> removed) {
   }
   const auto read = [&] {
     const auto snapshot = PinnedSnapshot::open_unless_removed(store_, id);
-    if (!snapshot || is_too_new_to_read_back(snapshot->manifest(),
-                                             snapshot->manifest().summary().bytes_written)) {
+    if (!snapshot ||
+        is_too_new_to_read_back(*snapshot, snapshot->manifest().summary().bytes_written)) {
       return;
     }
     std::shared_ptr<const PinnedSnapshot> other;
@@ -96,7 +103,7 @@ bool SnapshotDamage::look(ManifestId id, std::optional<ManifestId> removed) {
     for (const TableOf& table : tables) {
       bytes += table.size();
     }
-    if (is_too_new_to_read_back(snapshot->manifest(), bytes)) {
+    if (is_too_new_to_read_back(*snapshot, bytes)) {
       return;
     }
     const Progress interruptible = [&](std::uint64_t /*done*/, std::uint64_t /*total*/) {
@@ -109,8 +116,7 @@ bool SnapshotDamage::look(ManifestId id, std::optional<ManifestId> removed) {
       throw Error(findings.begin()->second);
     }
   };
-  // Twice, since one failed read over a network says little.
-  const bool is_damaged = damage_in(read) && damage_in(read);
+  const bool is_damaged = fails_twice(read);
   if (is_damaged) {
     // Other snapshots may share what has just been recorded.
     recorded_ = read_recorded_damage(store_);

@@ -20,8 +20,8 @@ class SnapshotDamage {
   explicit SnapshotDamage(const StoreFolder& store)
       : store_(store), recorded_(read_recorded_damage(store)) {}
 
-  /// Whether look() has found damage, or a page that damage is recorded for fails again. It reads
-  /// nothing while none is recorded.
+  /// Whether look() has found damage, its manifest cannot be read, or a page that damage is
+  /// recorded for fails again. It reads no other page.
   [[nodiscard]] bool is_damaged(const History& history, SnapshotId id);
 
   /// Reads a snapshot that is to stay, but for the pages that it shares with `removed`, since

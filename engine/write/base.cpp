@@ -24,13 +24,16 @@ std::set<SegmentId> Base::lost_segments(const PinnedSnapshot& parent, ScrubTurns
   return lost;
 }
 
-Base::Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost)
+Base::Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost,
+           const std::set<SegmentId>* to_vacate)
     : Base(encoding) {
   damaged_ = read_recorded_damage(parent.store());
   // Whatever was learned before any damage is still sound.
   succeeds_undamaged([&] { learn(parent, lost); });
-  // Until snapshots are removed, older ones need all that the parent does not.
-  if (parent.store().open_catalog().has_removals()) {
+  if (to_vacate != nullptr) {
+    std::ranges::for_each(*to_vacate, [&](SegmentId segment) { vacate(segment); });
+  } else if (parent.store().open_catalog().has_removals()) {
+    // Until snapshots are removed, older ones need all that the parent does not.
     vacate_sparse_segments();
   }
 }
@@ -56,9 +59,14 @@ void Base::vacate_sparse_segments() {
     const std::uint64_t cost = segments_.at(candidate.second).used;
     if (spent == 0 || spent + cost <= budget) {
       spent += cost;
-      segments_.erase(candidate.second);
-      vacated_.insert(candidate.second);
+      vacate(candidate.second);
     }
+  }
+}
+
+void Base::vacate(SegmentId segment) {
+  if (segments_.erase(segment) > 0) {
+    vacated_.insert(segment);
   }
 }
 

@@ -38,8 +38,10 @@ class Base {
   /// `parent` must outlive this.
   Base(const PinnedSnapshot& parent, Encoding encoding)
       : Base(parent, encoding, lost_segments(parent)) {}
-  /// For a caller who has been told those, and so need not look at each file.
-  Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost);
+  /// For a caller who has been told those, and so need not look at each file. It vacates
+  /// `to_vacate`, or by default the sparsest segments.
+  Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost,
+       const std::set<SegmentId>* to_vacate = nullptr);
 
   /// Those that it needs and that are missing, are not as long as they were, or have their turn and
   /// a damaged header or footer.
@@ -59,6 +61,9 @@ class Base {
   [[nodiscard]] bool allows_patches() const { return encoding_ != Encoding::Raw; }
   [[nodiscard]] bool packs() const { return encoding_ == Encoding::Packed; }
 
+  /// The segments whose pages the commit writes afresh, so that they can be reclaimed.
+  [[nodiscard]] const std::set<SegmentId>& vacated() const { return vacated_; }
+
   /// The size of a segment that can_share() has accepted.
   [[nodiscard]] std::uint64_t size_of(SegmentId segment) const {
     return segments_.at(segment).size;
@@ -67,6 +72,7 @@ class Base {
  private:
   void learn(const PinnedSnapshot& parent, const std::set<SegmentId>& lost);
   void vacate_sparse_segments();
+  void vacate(SegmentId segment);
 
   Encoding encoding_;
   SegmentUses segments_;

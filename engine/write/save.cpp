@@ -92,16 +92,28 @@ NewTable table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrit
   return table;
 }
 
+/// The store's newest snapshot if it was saved on the branch, which may have been moved back since.
+/// Otherwise the head, unless the branch was only pointed at that.
+std::optional<SnapshotId> last_save_on(const History& history, const std::string& branch) {
+  const SnapshotId head = history.target_of(branch, RefKind::Branch).value_or(0);
+  for (const SnapshotId id : {history.next_id() - 1, head}) {
+    if (const auto entry = history.find_snapshot(id); entry && entry->info.branch == branch) {
+      return id;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Parent Parent::pin(const StoreFolder& store, const SaveOptions& options) {
   Parent parent;
-  std::optional<SnapshotId> head;
+  std::optional<SnapshotId> last;
   try {
     parent.snapshot = PinnedSnapshot::open_chosen(store, [&](const History& history) {
       parent.id.reset();
       parent.id = parent_for(history, options);
-      head = history.target_of(options.branch, RefKind::Branch);
+      last = last_save_on(history, options.branch);
       parent.scrub_turn = history.next_id();
       return parent.id;
     });
@@ -113,19 +125,20 @@ Parent Parent::pin(const StoreFolder& store, const SaveOptions& options) {
   }
   // Each branch has a round of its own, since ids would skip the turns that other branches take.
   succeeds_undamaged([&] {
-    const auto last = head == parent.id || !head
-                          ? parent.snapshot
-                          : PinnedSnapshot::open_unless_removed(store, *head);
-    if (const auto turn = head && last ? last->manifest().effects().scrub_turn : std::nullopt) {
+    const auto saved = last == parent.id || !last
+                           ? parent.snapshot
+                           : PinnedSnapshot::open_unless_removed(store, *last);
+    if (const auto turn = last && saved ? saved->manifest().effects().scrub_turn : std::nullopt) {
       parent.scrub_turn = *turn + 1;
     }
   });
   return parent;
 }
 
-Base Parent::base_for(const SaveOptions& options, ScrubTurns turns) const {
+Base Parent::base_for(const SaveOptions& options, ScrubTurns turns,
+                      const std::set<SegmentId>* to_vacate) const {
   return snapshot && !options.full
-             ? Base(*snapshot, options.encoding, Base::lost_segments(*snapshot, turns))
+             ? Base(*snapshot, options.encoding, Base::lost_segments(*snapshot, turns), to_vacate)
              : Base(options.encoding);
 }
 
@@ -141,29 +154,29 @@ Save::Save(Value state, SaveOptions options, WrittenElsewhere elsewhere)
   }
 }
 
-SnapshotInfo Save::commit(const StoreFolder& store, const TakeStaged& take_staged,
-                          const std::function<void()>& before_publishing) {
+SnapshotInfo Save::commit(const StoreFolder& store, const Captured* captured) {
   // The pin keeps what is shared alive until the new manifest does.
   const Parent parent = Parent::pin(store, options_);
   Lease lease(store);
-  return commit(store, parent, lease, take_staged, before_publishing);
+  return commit(store, parent, lease, captured);
 }
 
 SnapshotInfo Save::commit(const StoreFolder& store, const Parent& parent, Lease& lease,
-                          const TakeStaged& take_staged,
-                          const std::function<void()>& before_publishing,
-                          std::shared_ptr<const PinnedSnapshot>* pin) {
+                          const Captured* captured, std::shared_ptr<const PinnedSnapshot>* pin) {
   std::vector<BoxToWrite> boxes = boxes_;
   const Attachments carried =
       parent.snapshot ? attachments_to_carry(*parent.snapshot, options_) : Attachments();
   NewTable carried_table = table_of(list_attachments(carried), boxes, elsewhere_);
   const ScrubTurns turns{parent.scrub_turn, 1};
-  const Base base = boxes.empty() ? Base(options_.encoding) : parent.base_for(options_, turns);
+  const std::set<SegmentId>* to_vacate = captured != nullptr ? &captured->to_vacate : nullptr;
+  const TakeStaged take_staged = captured != nullptr ? captured->take_staged : nullptr;
+  const Base base =
+      boxes.empty() ? Base(options_.encoding) : parent.base_for(options_, turns, to_vacate);
   WrittenBoxes written = write_boxes(
       boxes, lease, {store, base, !options_.full, options_.progress, turns, take_staged});
   written.add(elsewhere_.written);
-  if (before_publishing) {
-    before_publishing();
+  if (captured != nullptr) {
+    captured->before_publishing();
   }
   std::vector<TensorRecord> attachments;
   const auto name_of = [](const TensorRecord& record) {
@@ -180,7 +193,7 @@ std::shared_ptr<const PinnedSnapshot> Save::commit_and_pin(const StoreFolder& st
   std::shared_ptr<const PinnedSnapshot> snapshot;
   const Parent parent = Parent::pin(store, options_);
   Lease lease(store);
-  commit(store, parent, lease, {}, {}, &snapshot);
+  commit(store, parent, lease, nullptr, &snapshot);
   return snapshot;
 }
 

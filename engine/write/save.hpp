@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -24,7 +25,17 @@ struct Parent {
   [[nodiscard]] static Parent pin(const StoreFolder& store, const SaveOptions& options);
 
   /// What such a save may share. This must outlive it.
-  [[nodiscard]] Base base_for(const SaveOptions& options, ScrubTurns turns = {}) const;
+  [[nodiscard]] Base base_for(const SaveOptions& options, ScrubTurns turns,
+                              const std::set<SegmentId>* to_vacate = nullptr) const;
+};
+
+/// What the caller of an asynchronous save has left for its writer.
+struct Captured {
+  TakeStaged take_staged;
+  /// The segments whose pages were copied so that they could move. Moving any other would read its
+  /// pages from the disk, with no bytes to fall back on if one has rotted.
+  std::set<SegmentId> to_vacate;
+  std::function<void()> before_publishing;  ///< It may throw to prevent that.
 };
 
 /// Tensors whose pages other writers of the commit have made durable.
@@ -45,17 +56,15 @@ class Save {
   /// Those that have their bytes from the caller.
   [[nodiscard]] std::span<const BoxToWrite> boxes() const { return boxes_; }
 
-  /// Once only. `before_publishing` may throw to prevent that.
-  SnapshotInfo commit(const StoreFolder& store, const TakeStaged& take_staged = {},
-                      const std::function<void()>& before_publishing = {});
+  /// Once only.
+  SnapshotInfo commit(const StoreFolder& store, const Captured* captured = nullptr);
 
   /// The same, and gives the new snapshot, pinned before anyone could remove it.
   [[nodiscard]] std::shared_ptr<const PinnedSnapshot> commit_and_pin(const StoreFolder& store);
 
   /// The same, in a commit that has begun. `pin` is as in Conditions.
   SnapshotInfo commit(const StoreFolder& store, const Parent& parent, Lease& lease,
-                      const TakeStaged& take_staged = {},
-                      const std::function<void()>& before_publishing = {},
+                      const Captured* captured = nullptr,
                       std::shared_ptr<const PinnedSnapshot>* pin = nullptr);
 
  private:

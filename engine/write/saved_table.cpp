@@ -65,7 +65,13 @@ class SavedTable {
     if (fresh_[at].bytes.empty()) {
       const auto bytes =
           out_.pages.staging(job_.range().size).subspan(at * job_.paging().page_size, size_of(at));
-      out_.pages.reader().read((*staged_)[at].stored, bytes);
+      with_context(
+          [&] {
+            return cite(job_.target->name) +
+                   " had not changed, so this save took no copy of it, and the stored one cannot "
+                   "be read; save again";
+          },
+          [&] { out_.pages.reader().read((*staged_)[at].stored, bytes); });
       fresh_[at] = job_.describe(bytes, fresh_[at].page.hash);
     }
     return fresh_[at];

@@ -29,7 +29,9 @@ bool ScrubTurns::cover(const Page& page) const {
 bool Scrubber::passes(SegmentId segment) const {
   return !turns_.cover(segment) || !damage_in([&] {
     File file = open_listed_file(store_.layout.segment(segment));
-    file.read_from_the_disk();
+    if (!turns_.through_cache) {
+      file.read_from_the_disk();
+    }
     (void)read_segment_footer(file, segment);
   });
 }

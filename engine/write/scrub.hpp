@@ -20,6 +20,7 @@ inline constexpr std::uint64_t kScrubRound = 100;
 struct ScrubTurns {
   std::uint64_t first = 0;
   std::uint64_t count = 0;
+  bool through_cache = false;  ///< Whether headers and footers may come from the page cache.
 
   /// For its header and footer.
   [[nodiscard]] bool cover(SegmentId segment) const { return cover(Extent{segment}); }

@@ -179,10 +179,11 @@ TEST_CASE("nothing that is not understood is ever deleted") {
     overwrite_file(scratch / name, {});
   }
   const auto segments = files_in(scratch / "segments");
+  fs::remove(scratch / "index.mdb");
   CHECK(fails(ErrorCode::Corruption, "ckptdb repair", [&] { store.tag("t"); }));
   CHECK(mentions(repair(scratch.path()), "snapshot 2 cannot be read"));
   CHECK(mentions(store.verify().problems, "snapshot 2"));
-  CHECK(fails(ErrorCode::Corruption, "no space", [&] { store.prune({.keep_last = 1}); }));
+  CHECK(store.prune({.keep_last = 1}) == std::vector<SnapshotId>{1});
   CHECK(files_in(scratch / "segments") == segments);
 
   store.delete_snapshot(2);
@@ -283,12 +284,58 @@ TEST_CASE("a manifest that is put back after a repair brings its snapshot back")
   CHECK(mentions(store.verify().problems, "ckptdb repair"));
   CHECK(mentions(repair(scratch / "store"), "the branch 'main' is back at snapshot 1"));
   CHECK(save_step(store, 5).id == 3);
-  CHECK(fails(ErrorCode::Corruption, "no space", [&] { store.prune({.keep_last = 9}); }));
+  // Its segments stay, even if the list of them is damaged, and later ones are reclaimed.
+  store.prune({.keep_last = 9});
+  flip_bit(scratch / "store/damage/2.0.held", 30);
+  store.prune({.keep_last = 9});
+  const std::size_t held = files_in(scratch / "store/segments").size();
+  for (std::int64_t step = 6; step < 12; ++step) {
+    save_step(store, step, {.full = true});
+    store.prune({.keep_last = 1});
+    CHECK(files_in(scratch / "store/segments").size() == held + 1);
+  }
 
   fs::rename(scratch / "away", scratch / "store/snapshots/2.0");
   CHECK(repair(scratch / "store").empty());
   CHECK(holds(store.snapshot("best"), blobs_at(3)));
   CHECK(store.verify().ok());
+  store.prune({.keep_last = 1});
+  CHECK(files_in(scratch / "store/damage").empty());
+}
+
+TEST_CASE("a damaged manifest stops no change, and retention removes its snapshot in its turn") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  const bool is_in_the_log = GENERATE(true, false);
+  for (const std::int64_t step : {1, 2, 3}) {
+    save_step(store, step);
+  }
+  if (!is_in_the_log) {
+    store.tag("listed", 1);
+  }
+  const fs::path manifest = scratch / "snapshots/3.0";
+  flip_bit(manifest, GENERATE(true, false) ? 40 : fs::file_size(manifest) - 3);
+  store.tag("early", 1);
+  CHECK(store.branches().at("main") == 3);
+  save_step(store, 4);
+  CHECK(store.prune({.keep_last = 2}).empty());  // It takes neither place.
+  save_step(store, 5);
+  CHECK(store.prune({.keep_last = 2, .dry_run = true}) == std::vector<SnapshotId>{2, 3});
+  CHECK(store.prune({.keep_last = 2}) == std::vector<SnapshotId>{2, 3});
+  CHECK(store.verify().ok());
+  CHECK(garbage_in(scratch.path()).empty());
+}
+
+TEST_CASE("repair moves no branch to a snapshot that was rolled back") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  save_step(store, 1);
+  save_step(store, 2);
+  store.branch("main", 1, /*force=*/true);
+  save_step(store, 3);
+  store.tag("listed", 1);
+  flip_bit(scratch / "snapshots/3.0", 40);
+  CHECK(mentions(repair(scratch.path()), "the branch 'main' is back at snapshot 1"));
 }
 
 TEST_CASE("repair never takes over a folder") {

@@ -148,7 +148,9 @@ TEST_CASE("repair finds compacted snapshots, with no catalog or with one from be
   kind == 0 ? (void)fs::remove(scratch / "catalog")
             : overwrite_file(scratch / "catalog", kind == 1 ? log_only : listing);
   // Nothing may take the new manifests for litter meanwhile.
-  CHECK(error_of([&] { store.prune({.keep_last = 9}); }));
+  const auto segments = files_in(scratch / "segments");
+  CHECK(error_of([&] { store.prune({.keep_last = 9}); }).has_value() == (kind != 2));
+  CHECK(files_in(scratch / "segments") == segments);
   repair(scratch.path());
   store.prune({.keep_last = 9});
   CHECK(store.snapshots().size() == 3);

@@ -96,7 +96,7 @@ TEST_CASE("random rot during 1,000 saves and restarts is healed within 100 saves
 
     for (const Rot& rot : rots) {
       INFO("the rot of save " << rot.step << " at byte " << rot.byte.offset);
-      REQUIRE((rot.step + kRound + 2 != step || !is_needed(rot.byte)));
+      REQUIRE((rot.step + kRound != step || !is_needed(rot.byte)));
     }
     if (step < 1000 - kRound - 2 && random() % 12 == 0) {
       const auto files = files_in(layout.segments());
@@ -154,6 +154,24 @@ TEST_CASE("a save that has returned can mend what it scrubs, with others in flig
     std::ranges::fill(gone["frozen"], std::byte{0});
   }
   store.flush();
+  CHECK(is_sound(store, blobs));
+}
+
+TEST_CASE("a branch that is moved back after each save still has its whole round") {
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path(), 1);
+  Blobs blobs;
+  for (std::uint64_t tensor = 0; tensor < 8; ++tensor) {
+    blobs[std::to_string(tensor)] = random_bytes(100, tensor + 1);
+    store.save(state_of(blobs));
+  }
+  for (const engine::Page& page : pages_in(scratch.path(), 8)) {
+    damage(scratch.path(), page.layers[0].extent);
+  }
+  for (int save = 0; save < kRound; ++save) {
+    store.branch("main", 8, /*force=*/true);
+    store.save(state_of(blobs));
+  }
   CHECK(is_sound(store, blobs));
 }
 

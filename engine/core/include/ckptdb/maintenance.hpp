@@ -36,8 +36,8 @@ struct PruneOptions {
   /// stays on it, or is removed.
   bool prune_head = false;
   /// First reads the newest snapshot that stays on each branch, so that the last sound one is never
-  /// removed. Of one that is under ten minutes old it reads at most 32 MiB, or else nothing. A
-  /// caller that has only just saved it can turn this off.
+  /// removed. Of one that was saved since this store was opened, and in the last ten minutes, it
+  /// reads at most 32 MiB, or else nothing. A caller that has only just saved it can turn this off.
   bool check_kept = true;
 };
 

@@ -42,6 +42,9 @@ struct OpenOptions {
   std::optional<std::uint64_t> staging_budget{};
   /// How many asynchronous saves may be unfinished before the next waits. At least one may.
   unsigned saves_in_flight = 2;
+  /// Whether opening to append reclaims the space that is due, under the store's lock. If not, the
+  /// first save does, so a process that may never save holds up no other.
+  bool cleans_up = true;
 };
 
 enum class Encoding : std::uint8_t {
