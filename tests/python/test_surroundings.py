@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import COMMAND, assert_same, run_command, run_python
+from helpers import COMMAND, assert_same, python_command, run_command, run_python
 
 import ckptdb
 
@@ -90,6 +90,25 @@ def test_an_export_goes_into_a_fifo_and_leaves_it_one(here, store):
     assert pipe.is_fifo()
 
 
+@pytest.mark.parametrize("has_reader", [False, True])
+def test_an_export_that_waits_for_a_fifo_can_be_stopped(here, store, has_reader):
+    script = """
+        import os, signal, sys, ckptdb
+        if sys.argv[2] == "True":
+            os.open("w.safetensors", os.O_RDONLY | os.O_NONBLOCK)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        try:
+            ckptdb.export_file(ckptdb.open(sys.argv[1]).snapshot(), "w.safetensors")
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    store.save(STATE)
+    os.mkfifo("w.safetensors")
+    command = python_command(script, store.path, has_reader)
+    assert subprocess.check_output(command, timeout=100) == b"stopped\n"
+
+
 EVERY_KIND_OF_CHANGE = """
     import os, sys, numpy, ckptdb
     user, umask = map(int, sys.argv[2:])
@@ -134,6 +153,16 @@ def test_neither_a_teammate_nor_root_locks_anyone_out(mode, users):
         os.chmod(folder, mode)
         for user in users:
             run_python(EVERY_KIND_OF_CHANGE, folder, user, 0o077)
+
+
+def test_a_repair_that_makes_a_new_catalog_keeps_the_permissions(tmp_path):
+    run_python(EVERY_KIND_OF_CHANGE, tmp_path / "run", os.geteuid(), 0o002)
+    before = permissions_in(tmp_path / "run")
+    os.remove(tmp_path / "run/catalog")
+    run_python(
+        "import os, sys, ckptdb; os.umask(0o077); ckptdb.repair(sys.argv[1])", tmp_path / "run"
+    )
+    assert permissions_in(tmp_path / "run") == before
 
 
 @pytest.mark.parametrize("variable", ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"])

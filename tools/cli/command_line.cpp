@@ -140,7 +140,8 @@ class CommandLine {
                             "  ckptdb export run optimizer.dat --root optimizer",
                             run_export);
     add_store(app);
-    app.add_option("DEST", arguments_.file, "A file, a prefix of files, or a new folder")
+    app.add_option("DEST", arguments_.file,
+                   "A file, a prefix of files, a new folder, a FIFO, or - for standard output")
         ->required();
     add_at(app);
     add_format(app);

@@ -78,7 +78,7 @@ void write_files(const Snapshot& snapshot, const std::vector<OutputFile>& files,
                                                : Target::Files);
   ProgressMeter meter(progress, total);
   for (const OutputFile& file : files) {
-    StreamFile out = staging.create(file.name());
+    StreamFile out = staging.create(file.name(), &meter);
     for (const OutputFile::Piece& piece : file.pieces()) {
       write_piece(snapshot, piece, [&](std::span<const std::byte> bytes) {
         out.write(bytes);

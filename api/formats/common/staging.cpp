@@ -68,9 +68,13 @@ Staging::~Staging() {
   fs::remove_all(hidden_, ignored);
 }
 
-StreamFile Staging::create(const Path& name) {
+StreamFile Staging::create(const Path& name, ProgressMeter* meter) {
   if (hidden_.empty()) {
-    return StreamFile::open_stream(folder_ / name);
+    return StreamFile::open_stream(folder_ / name, [meter] {
+      if (meter != nullptr) {
+        meter->add(0);
+      }
+    });
   }
   if (const Path first = folder_ / *name.begin();
       name.native().starts_with('.') && is_whole_folder_ && fs::exists(first)) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "common/progress_meter.hpp"
 #include "common/stream_file.hpp"
 
 namespace ckptdb::formats {
@@ -28,8 +29,9 @@ class Staging {
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
-  /// `name` is relative, and may have folders. The caller syncs the file.
-  [[nodiscard]] StreamFile create(const Path& name);
+  /// `name` is relative, and may have folders. The caller syncs the file. A stream goes on
+  /// reporting to `meter` while it waits for its reader, so that the export can be stopped.
+  [[nodiscard]] StreamFile create(const Path& name, ProgressMeter* meter = nullptr);
 
   /// Renames the files into place in the order that they were created, or a new folder at once.
   void publish();

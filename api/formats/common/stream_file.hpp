@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,8 +19,10 @@ class StreamFile {
   [[nodiscard]] static StreamFile open(const Path& path) { return {path, "rbe"}; }
   [[nodiscard]] static StreamFile create(const Path& path) { return {path, "wbxe"}; }
   /// For writing to what is there already. One of the process's descriptors is written to where it
-  /// stands, as a shell's `>>` expects.
-  [[nodiscard]] static StreamFile open_stream(const Path& path);
+  /// stands, as a shell's `>>` expects. `while_waiting` is called while no reader takes the bytes,
+  /// and may throw.
+  [[nodiscard]] static StreamFile open_stream(const Path& path,
+                                              std::function<void()> while_waiting);
 
   [[nodiscard]] int descriptor() const { return ::fileno(stream_.get()); }
   void seek(std::uint64_t offset);
@@ -42,7 +45,10 @@ class StreamFile {
   /// `stream` is null if it could not be opened.
   StreamFile(std::FILE* stream, const Path& path);
 
+  void write_to_reader(std::span<const std::byte> bytes) const;
+
   Path path_;
+  std::function<void()> while_waiting_;  ///< Only for a stream.
   std::unique_ptr<std::FILE, Close> stream_;
 };
 

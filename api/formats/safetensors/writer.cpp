@@ -80,7 +80,7 @@ std::vector<std::string> WeightsWriter::file_names() const {
 void WeightsWriter::write(Staging& staging) const {
   ProgressMeter meter(progress_, total_bytes_);
   for (const Shard& shard : shards_) {
-    StreamFile file = staging.create(shard.file_name);
+    StreamFile file = staging.create(shard.file_name, &meter);
     file.write(shard.header);
     for (const FlatTensor& tensor : shard.tensors) {
       const auto sink = [&](std::span<const std::byte> piece) {
