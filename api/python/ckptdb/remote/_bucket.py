@@ -4,8 +4,10 @@ import concurrent.futures
 import contextlib
 import errno
 import posixpath
+import random
 import re
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -37,6 +39,15 @@ class _Meter(fsspec.Callback):  # type: ignore[misc]
             raise InterruptedError
 
 
+class _InTheCall(concurrent.futures.Executor):
+    def submit(
+        self, function: Callable[..., Any], /, *arguments: Any, **options: Any
+    ) -> concurrent.futures.Future[Any]:
+        future: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        future.set_result(function(*arguments, **options))
+        return future
+
+
 class Bucket:
     def __init__(
         self,
@@ -53,7 +64,7 @@ class Bucket:
         self._threads = threads
         self._progress = progress
         # fsspec would take it for a folder. A Path makes one of a URL.
-        if re.match(r"[a-z][a-z0-9]+:/(?!/)", url):
+        if re.match(r"[^/]+:/(?!/)", url):
             raise InvalidArgumentError(f"a URL needs two slashes, and {self.name!r} has one")
         try:
             self._system, self._root = fsspec.core.url_to_fs(url, **options)
@@ -90,15 +101,25 @@ class Bucket:
             with self._doing("write", name):
                 # Object stores have no folders, and would make a bucket of a mistyped name.
                 if not self._system.async_impl:
-                    self._system.makedirs(posixpath.dirname(self._path(name)), exist_ok=True)
+                    self._make_folder(posixpath.dirname(self._path(name)))
                 self._system.put_file(str(local), self._path(name), callback=meter)
 
         self._move_all(moves, put_one)
 
     def put_if(self, name: str, local: Path, check: Callable[[], None]) -> None:
         """Each push uploads a draft, removes all other drafts, checks, and renames its own. Of two
-        that race, the later to list either sees the other's result or has removed its draft.
+        that race, the later to list either sees the other's result or has removed its draft. Each
+        may have removed the other's, so they try again after a random pause.
         """
+        for attempt in range(6):
+            began = time.monotonic()
+            if self._try_put_if(name, local, check):
+                return
+            # Not the global generator, whose state belongs to the training run.
+            time.sleep(random.SystemRandom().uniform(0, 2**attempt * (time.monotonic() - began)))
+        raise ConflictError(f"other pushes to {self.name!r} keep overtaking this one; push again")
+
+    def _try_put_if(self, name: str, local: Path, check: Callable[[], None]) -> bool:
         draft = f"{name}.{uuid.uuid4().hex}.new"
         self.put([(draft, local, 0)])
         try:
@@ -106,12 +127,24 @@ class Bucket:
                 if other != draft and other.startswith(f"{name}.") and other.endswith(".new"):
                     self._remove(other)
             check()
-            self._rename(draft, name)
+            return self._try_rename(draft, name)
         finally:
             with contextlib.suppress(Error):
                 self._remove(draft)
 
-    def _rename(self, draft: str, name: str) -> None:
+    def _make_folder(self, path: str) -> None:
+        try:
+            self._system.makedirs(path, exist_ok=True)
+        except OSError:
+            # SFTP looks and then makes, so another push can come between, at each level.
+            if not self._system.isdir(path):
+                if (parent := posixpath.dirname(path)) == path:
+                    raise
+                self._make_folder(parent)
+                self._system.makedirs(path, exist_ok=True)
+
+    def _try_rename(self, draft: str, name: str) -> bool:
+        """False if another push has removed the draft."""
         try:
             with self._doing("write", name):
                 # A store of objects has no rename, and `mv` would expand globs in the path.
@@ -121,9 +154,8 @@ class Bucket:
         except Error:
             if draft in self.sizes_in(""):
                 raise
-            raise ConflictError(
-                f"another push has overtaken this one to {self.name!r}; push again"
-            ) from None
+            return False
+        return True
 
     def _remove(self, name: str) -> None:
         with self._doing("remove", name), contextlib.suppress(FileNotFoundError):
@@ -147,7 +179,13 @@ class Bucket:
     def _move_all(self, moves: list[_Move], move: Callable[[str, Path, _Meter], None]) -> None:
         stopped = threading.Event()
         total = self.bytes + sum(size for _, _, size in moves)
-        with concurrent.futures.ThreadPoolExecutor(self._threads) as pool:
+        # A pool takes no work once exit handlers run.
+        is_exiting = not threading.main_thread().is_alive()
+        with (
+            _InTheCall()
+            if is_exiting
+            else concurrent.futures.ThreadPoolExecutor(self._threads) as pool
+        ):
             try:
                 running = {}
                 for name, local, size in sorted(moves, key=lambda each: -each[2]):
