@@ -5,6 +5,7 @@ import dataclasses
 import decimal
 import enum
 import functools
+import os
 import pathlib
 import shutil
 import sys
@@ -15,7 +16,7 @@ import lightning
 import pytest
 import torch
 import training_runs as runs
-from helpers import assert_same, rot
+from helpers import assert_same, flip_bit, rot
 from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.tuner import Tuner
@@ -407,3 +408,37 @@ def test_the_last_checkpoint_is_the_newest_sound_one(tmp_path):
     with pytest.warns(match="step=2.ckpt.*damage"):
         assert train(seed=1) == (2, unbroken)
     assert ckptdb.open(run / "last.ckpt").verify().ok
+
+
+@pytest.mark.parametrize("damaged", ["catalog", "snapshots/*"])
+def test_the_last_checkpoint_gives_way_only_to_one_that_resumes_the_same_fit(tmp_path, damaged):
+    saver = CheckpointIO()
+    saver.save_checkpoint({"optimizer_states": [], "name": "first"}, tmp_path / "first.ckpt")
+    saver.save_checkpoint({"name": "weights"}, tmp_path / "weights.ckpt")
+    CheckpointIO().save_checkpoint({"optimizer_states": []}, tmp_path / "other.ckpt")
+    resumed = CheckpointIO()
+    resumed.load_checkpoint(tmp_path / "first.ckpt")
+    resumed.save_checkpoint({"optimizer_states": [], "name": "last"}, tmp_path / "last.ckpt")
+    flip_bit(next((tmp_path / "last.ckpt").glob(damaged)), 40)
+    with pytest.warns(match="first.ckpt.*damage"):
+        assert CheckpointIO().load_checkpoint(tmp_path / "last.ckpt")["name"] == "first"
+    shutil.rmtree(tmp_path / "first.ckpt")
+    with pytest.raises(ckptdb.CorruptionError):
+        CheckpointIO().load_checkpoint(tmp_path / "last.ckpt")
+
+
+def test_a_url_that_has_been_through_a_path_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ckptdb.UnsupportedError, match="file system"):
+        plugin.save_checkpoint({}, pathlib.Path("nosuch://bucket") / "a.ckpt")
+    assert os.listdir() == []
+
+
+def test_a_run_in_a_folder_that_a_group_shares_is_open_to_the_group(tmp_path):
+    tmp_path.chmod(0o770)
+    before = os.umask(0o077)
+    try:
+        plugin.save_checkpoint({"state_dict": {"w": torch.rand(1 << 16)}}, tmp_path / "a.ckpt")
+    finally:
+        os.umask(before)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")} == {0o660, 0o770}

@@ -8,7 +8,7 @@ import pytest
 import torch
 import training_runs as runs
 import transformers
-from helpers import rot
+from helpers import flip_bit, rot
 from ranks import run_on_ranks
 from training_runs import STEPS, Setting, bytes_in, steps_in
 
@@ -80,6 +80,42 @@ def test_the_latest_is_the_newest_sound_checkpoint(tmp_path, unbroken, latest):
     assert resumed == (3, unbroken)
     # The same weights have been saved again, and must not have been shared.
     assert ckptdb.open(tmp_path / "checkpoint-4").verify().ok
+
+
+@pytest.mark.parametrize(
+    "name", ["snapshots/4.0", "catalog", "trainer_state.json", "rng_state.pth"]
+)
+def test_a_run_goes_on_past_damage_to_any_file_of_its_latest(tmp_path, unbroken, name):
+    damaged = stop_at_4(tmp_path, save_total_limit=2) / "checkpoint-4" / name
+    damaged.unlink() if name == "catalog" else flip_bit(damaged, 40)
+    with pytest.warns(match="checkpoint-3.*damage"):
+        assert resume(tmp_path, save_total_limit=2) == (3, unbroken)
+    assert ckptdb.open(tmp_path / "_ckptdb").verify().ok
+    assert steps_in(tmp_path) == [STEPS - 1, STEPS]
+
+
+def test_a_checkpoint_that_is_named_resumes_with_its_edited_files(tmp_path, unbroken, monkeypatch):
+    with open(stop_at_4(tmp_path) / "checkpoint-4/trainer_state.json", "a") as file:
+        file.write("\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with pytest.warns(match="not as it was saved"):
+        assert resume(tmp_path, "~/checkpoint-4") == (4, unbroken)
+
+
+def test_rotation_removes_the_oldest_checkpoint_though_its_folder_has_changed_since(tmp_path):
+    stop_at_4(tmp_path, save_total_limit=2)
+    os.utime(tmp_path / "checkpoint-4", (1, 1))
+    ckptdb.open(tmp_path / "checkpoint-3", "a").tag("looked-at")
+    with pytest.raises(InterruptedError):
+        runs.hugging_face_trainer(Setting(tmp_path, stop_at=5), save_total_limit=2).train(True)
+    assert sorted(path.name[11:] for path in tmp_path.glob("checkpoint-*")) == ["4", "5"]
+
+
+def test_a_url_as_the_output_is_refused_before_it_becomes_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ckptdb.InvalidArgumentError, match="URL"):
+        runs.hugging_face_trainer(Setting("nosuch://bucket/run"))
+    assert os.listdir() == []
 
 
 def test_a_checkpoint_that_fails_costs_the_trainer_none(tmp_path):

@@ -3,6 +3,7 @@
 import numbers
 import operator
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -22,7 +23,8 @@ MAIN = "main"
 
 
 def is_url(path: PathArgument) -> bool:
-    return "://" in str(path)
+    """A Path makes one slash of a URL's two."""
+    return re.search(r"://|^[^/]+:/", str(path)) is not None
 
 
 def path_text(path: PathArgument) -> str:

@@ -41,8 +41,8 @@ def link_checkpoints(store: _store.Store, run: Path) -> None:
         os.utime(folder, (info.time, info.time))
     if in_the_way:
         raise ConflictError(
-            f"the store's checkpoints cannot replace {list_some(in_the_way)}, which hold what it "
-            "does not; move them away and try again"
+            f"the store's checkpoints cannot replace {list_some(in_the_way)}, which are damaged "
+            "or hold what it does not; move them away and try again"
         )
     _link_last(run, named)
 

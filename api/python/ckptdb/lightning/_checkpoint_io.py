@@ -3,6 +3,7 @@
 import os
 import re
 import traceback
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,14 @@ from .. import _checkpoints, _relink, _store
 from .._arguments import PathArgument, is_url
 from .._errors import UnsupportedError
 from .._instances import FindClass
+from .._records import SnapshotInfo
 from .._snapshot import Snapshot
 from . import _hyperparameters
 
 _HAS_MODULE = "lightning.state_dict"
+_FIT = "lightning.fit"
+"""The same for all the checkpoints of one fit, across its resumes. Only those with the state to
+resume from have it."""
 _THE_LATEST = re.compile(rf"last(-v\d+)?\.ckpt|hpc_ckpt_\d+\.ckpt|{_checkpoints.STORE_NAME}")
 """What ckpt_path="last" and "hpc" lead to, and a run's store. A plug-in is told only the path."""
 
@@ -76,11 +81,29 @@ def _link_checkpoints_of(path: Path) -> None:
             _relink.link_checkpoints(store, path.parent)
 
 
-def _newest_first(latest: Path) -> Iterator[Path]:
-    """It, and then the other checkpoints in its folder that were not saved after it."""
-    yield latest
+def _describe(latest: Path) -> SnapshotInfo | None:
+    """If it is too damaged to say what it held, its run's store does."""
+    if infos := _checkpoints.snapshots_in(latest):
+        return infos[-1]
     run = latest.parent
-    ends = [info.time for info in _checkpoints.snapshots_in(latest)]
+    infos = _checkpoints.snapshots_in(run / _checkpoints.STORE_NAME)
+    held = [
+        info for info in infos if (run / _checkpoints.name_of(info)).resolve() == latest.resolve()
+    ]
+    return held[-1] if held else None
+
+
+def _newest_first(latest: Path) -> Iterator[Path]:
+    """It, and then the earlier checkpoints of its fit. The folder may hold other fits too."""
+    yield latest
+    run, end = latest.parent, _describe(latest)
+    if end is None or _FIT not in end.properties:
+        return
+
+    def is_earlier(info: SnapshotInfo) -> bool:
+        is_of_the_fit = info.properties.get(_FIT) == end.properties[_FIT]
+        return is_of_the_fit and info.time <= end.time and (info.step or 0) <= (end.step or 0)
+
     times = {
         folder: infos[-1].time
         for folder in {catalog.parent for catalog in run.rglob("catalog")}
@@ -88,9 +111,9 @@ def _newest_first(latest: Path) -> Iterator[Path]:
         and not folder.samefile(latest)
         and (infos := _checkpoints.snapshots_in(folder))
         and run / _checkpoints.name_of(infos[-1]) == folder
+        and is_earlier(infos[-1])
     }
-    earlier = [folder for folder, time in times.items() if not ends or time <= max(ends)]
-    yield from sorted(earlier, key=lambda folder: -times[folder])
+    yield from sorted(times, key=lambda folder: -times[folder])
 
 
 def read(snap: Snapshot, find_live: FindClass | None = None) -> dict[str, Any]:
@@ -105,6 +128,8 @@ class CheckpointIO(TorchCheckpointIO):
     its own snapshot, in files that it shares with that store. An ordinary .ckpt file loads too.
     """
 
+    _fit: object = None
+
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: PathArgument, storage_options: Any = None
     ) -> None:
@@ -117,6 +142,8 @@ class CheckpointIO(TorchCheckpointIO):
         has_module = "state_dict" in state and "model" not in state
         state = _renamed(state, "state_dict", "model") if has_module else state
         options["properties"] = {**options.get("properties", {}), _HAS_MODULE: has_module}
+        if "optimizer_states" in checkpoint:
+            options["properties"][_FIT] = self._fit = self._fit or uuid.uuid4().hex[:16]
         for last in _paths_of_savers(checkpoint, "last_model_path"):
             if last.parent == run:
                 options["properties"][_checkpoints.LAST] = last.name
@@ -129,7 +156,7 @@ class CheckpointIO(TorchCheckpointIO):
     ) -> dict[str, Any]:
         """Tensors come back on the CPU. A run's store gets back the checkpoints that it lacks.
 
-        A path that means the latest passes over damage to the run's newest sound checkpoint.
+        A path that means the latest passes over damage to its fit's newest sound checkpoint.
         """
         if (local := _try_local(path)) is not None and _checkpoints.is_store(local):
             rank_zero_only(_link_checkpoints_of)(local)
@@ -139,6 +166,7 @@ class CheckpointIO(TorchCheckpointIO):
             ordinary: dict[str, Any] = super().load_checkpoint(path, *arguments, **options)
             return ordinary
         with snap:
+            self._fit = snap.info.properties.get(_FIT, self._fit)
             return read(snap)
 
     def remove_checkpoint(self, path: PathArgument) -> None:

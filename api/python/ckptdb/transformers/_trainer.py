@@ -1,7 +1,9 @@
 """The Trainer's checkpoints, as folders that are linked to the run's store."""
 
+import contextlib
 import fnmatch
 import math
+import os
 import shutil
 import warnings
 from pathlib import Path
@@ -17,7 +19,7 @@ from transformers.trainer_utils import (
     rotate_checkpoints,
 )
 
-from .. import _checkpoints, _relink, _store
+from .. import _checkpoints, _core, _relink, _store
 from .._arguments import MAIN, PathArgument
 from .._errors import NotFoundError, UnsupportedError, damage_in, list_some
 from .._run_record import NOT_EXPORTED
@@ -44,6 +46,7 @@ _TO_RESUME = (
     "scheduler.pt",
     "scaler.pt",
 )
+_READ_FROM_THE_FOLDER = (TRAINER_STATE_NAME, "rng_state*.pth", "scaler.pt")
 
 
 def snapshot_of(checkpoint: PathArgument) -> Snapshot:
@@ -77,8 +80,36 @@ def _link_keeping_folders(snap: Snapshot, folder: Path) -> None:
             path.symlink_to(target)
 
 
+def _date_by_their_saves(run: Path) -> None:
+    """Rotation goes by the folders' times, which a `verify` or a tag in an old one would renew."""
+    for folder in run.glob(f"{PREFIX_CHECKPOINT_DIR}-*"):
+        if infos := _checkpoints.snapshots_in(folder):
+            with contextlib.suppress(OSError):  # It is another user's, or has just been removed.
+                os.utime(folder, (infos[0].time, infos[0].time))
+
+
 def _matches(name: str, globs: tuple[str, ...]) -> bool:
     return any(fnmatch.fnmatchcase(name, glob) for glob in globs)
+
+
+def _change_to_files(folder: Path) -> str | None:
+    """The base class resumes from files that have no checksum but for their snapshot's copies."""
+    if not _checkpoints.is_store(folder):
+        return None
+    with _checkpoints.require(folder) as snap:
+        for name in snap.attachments:
+            path = folder / name
+            is_read = _matches(name, _READ_FROM_THE_FOLDER) and path.is_file()
+            if is_read and path.read_bytes() != snap.attachments[name]:
+                return f"{str(path)!r} is not as it was saved"
+    return None
+
+
+def _damage_of(folder: Path) -> str | None:
+    if damage := _checkpoints.damage_of(folder):
+        return damage
+    change = _change_to_files(folder)
+    return change and f"{change}; if you have edited it, name the checkpoint to resume from"
 
 
 class Trainer(transformers.Trainer):
@@ -96,6 +127,9 @@ class Trainer(transformers.Trainer):
     _has_saved = False
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
+        for argument in (*arguments, *options.values()):
+            if isinstance(argument, transformers.TrainingArguments) and argument.output_dir:
+                _core.local_path(argument.output_dir)  # The base class makes a folder of a URL.
         super().__init__(*arguments, **options)
         if self.is_deepspeed_enabled or self.is_fsdp_enabled or self.args.device.type == "xla":
             raise UnsupportedError("DeepSpeed, FSDP and XLA write checkpoints of their own")
@@ -108,6 +142,8 @@ class Trainer(transformers.Trainer):
         checkpoints to the newest sound one.
         """
         if resume_from_checkpoint:
+            if resume_from_checkpoint is not True:
+                resume_from_checkpoint = str(_core.local_path(resume_from_checkpoint))
             self.accelerator.wait_for_everyone()
             store = self._store_to_resume_from(resume_from_checkpoint)
             self.accelerator.wait_for_everyone()
@@ -117,6 +153,8 @@ class Trainer(transformers.Trainer):
                     last_step = self._link_checkpoints(store)
             if store is not None or resume_from_checkpoint is True:
                 resume_from_checkpoint = self._latest_sound(last_step)
+            elif change := _change_to_files(Path(resume_from_checkpoint)):
+                warnings.warn(f"{change}, and is used as it is now", stacklevel=2)
         return super().train(resume_from_checkpoint, *arguments, **options)
 
     def _latest_sound(self, last_step: float) -> str | bool:
@@ -129,7 +167,7 @@ class Trainer(transformers.Trainer):
         folders.sort(key=lambda path: -int(steps[path]))
 
         def on_any_rank(folder: Path) -> str | None:
-            return next(filter(None, gather_object([_checkpoints.damage_of(folder)])), None)
+            return next(filter(None, gather_object([_damage_of(folder)])), None)
 
         return str(_checkpoints.first_sound(folders, on_any_rank)) if folders else True
 
@@ -138,7 +176,7 @@ class Trainer(transformers.Trainer):
         if given is True:
             store = run / _checkpoints.STORE_NAME
             return store if _checkpoints.is_store(store) and not get_last_checkpoint(run) else None
-        path = Path(given).expanduser()
+        path = Path(given)
         has_files = (path / TRAINER_STATE_NAME).exists()
         return path if _checkpoints.is_store(path) and not has_files else None
 
@@ -192,6 +230,8 @@ class Trainer(transformers.Trainer):
         with _checkpoints.commit(folder.parent, folder, state.tree, "the Trainer", options) as snap:
             _link_keeping_folders(snap, folder)
         shutil.rmtree(draft.parent)
+        if self.args.save_total_limit:
+            _date_by_their_saves(folder.parent)
         rotate_checkpoints(
             output_dir=str(folder.parent),
             save_total_limit=self.args.save_total_limit,
