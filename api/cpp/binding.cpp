@@ -36,6 +36,13 @@ void BindingAccess::wait_for_all() { Outcome::wait_for_all(); }
 
 bool BindingAccess::report_all() { return Outcome::report_all(); }
 
+void BindingAccess::leave_failures_to_exit() { ChangeQueue::leave_failures_to_exit(); }
+
+void BindingAccess::make_shared_folder(const std::filesystem::path& folder) {
+  const engine::Path path = engine::layout_at(folder).root();
+  engine::make_folders(path, engine::Permissions::shared_by(path.parent_path()));
+}
+
 void BindingAccess::adopt_damage(const Store& store, const std::filesystem::path& other) {
   std::set<engine::Extent> damaged;
   // One that cannot be read has nothing to tell.

@@ -78,7 +78,7 @@ Path Layout::damage_note(const Extent& extent) const {
 Path Layout::hold(ManifestId id) const { return damage_notes() / manifest_name(id, kHeld); }
 
 Permissions Layout::permissions() const {
-  for (const Path& file : {catalog(), lock()}) {
+  for (const Path& file : {catalog(), index()}) {
     if (const auto same = Permissions::like(file)) {
       return *same;
     }

@@ -82,7 +82,7 @@ class Layout {
   /// The segments that a manifest which cannot be read may need.
   [[nodiscard]] Path hold(ManifestId id) const;
 
-  /// What a new file here gets: those of the catalog, or while that is missing, of the lock file.
+  /// What a new file here gets: those of the catalog, or while that is missing, of the index.
   [[nodiscard]] Permissions permissions() const;
 
  private:

@@ -293,3 +293,47 @@ def test_after_a_backup_is_copied_over_a_store_a_save_is_refused_or_the_head(
     os.remove(store.path / "index.mdb")
     assert store.load()[0] == 7
     assert store.verify().ok
+
+
+@pytest.mark.parametrize("place", ["page", "end"])
+def test_rot_fails_no_save_of_a_loop_that_never_waits(tmp_path, place):
+    """Retention leaves the first segment sparse, so some queued save moves the frozen pages."""
+    frozen = {"a": torch.rand(1 << 14), "b": torch.rand(1 << 14)}
+    state = {"hot": torch.rand(1 << 17), **frozen}
+    with Checkpointer(tmp_path, state, keep_last=3 if place == "page" else None) as ck:
+        ck.save().result()
+        if place == "page":
+            rot(tmp_path, frozen["a"])
+        else:
+            for segment in (tmp_path / "segments").iterdir():
+                with open(segment, "r+b") as file:
+                    file.seek(-min(segment.stat().st_size, 1 << 16), os.SEEK_END)
+                    file.write(bytes(min(segment.stat().st_size, 1 << 16)))
+        for _ in range(100):
+            state["hot"].normal_()
+            ck.save()
+    assert_same(ckptdb.open(tmp_path).load(root="a"), frozen["a"])
+    assert_same(ckptdb.open(tmp_path).load(root="b"), frozen["b"])
+
+
+def test_a_checkpointer_keeps_the_last_sound_snapshot_of_damage_that_nothing_has_met(tmp_path):
+    state = {"encoder": torch.rand(1 << 14), "head": torch.rand(1 << 14)}
+    with Checkpointer(tmp_path, state, keep_last=2) as ck:
+        ck.save(1).result()
+        state["encoder"].normal_()
+        ck.save(2).result()
+        rot(tmp_path, state["encoder"])
+        state["head"].normal_()
+        ck.save(3).result()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            assert ck.restore().step in (1, 3)  # The third save may have scrubbed the page.
+
+
+def test_a_prune_from_elsewhere_reads_a_large_new_head_before_it_removes_the_rest(store):
+    first, second = np.random.default_rng(0).random((2, 5 << 20))
+    store.save(first)
+    store.save(second)
+    rot(store.path, second)
+    run_command("prune", store.path, "--keep-last", 1)
+    assert_same(store.load(1), first)

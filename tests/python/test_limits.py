@@ -54,7 +54,14 @@ def test_annotations_cannot_add_up_past_the_limit(store):
 
 
 @pytest.mark.parametrize(
-    "state", ["[bytes(2**20)] * 10**6", "['x' * 2**20] * 10**6", "bytes(2**31)"]
+    "state",
+    [
+        "[bytes(2**20)] * 10**6",
+        "['x' * 2**20] * 10**6",
+        "bytes(2**31)",
+        "['\\u8a9e' * 2**20] * 500",
+        "[1 << 2**23] * 1100",
+    ],
 )
 def test_a_state_far_past_the_limit_is_refused_without_the_memory_to_hold_it(tmp_path, state):
     script = f"""

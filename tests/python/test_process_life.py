@@ -1,12 +1,15 @@
 """A store beside the life of a process: threads, signals, exit, and readers that are stopped."""
 
+import fcntl
 import os
 import signal
+import struct
 import subprocess
 import time
 
 import numpy as np
 import pytest
+import torch
 from helpers import python_command, run_python
 
 import ckptdb
@@ -72,6 +75,32 @@ def test_one_that_fails_in_the_background_gives_status_1(tmp_path, before, after
     assert "File too large" in done.stderr
 
 
+@pytest.mark.parametrize("call", ["save(1)", "save_async(1)", "close()"])
+def test_an_earlier_failure_costs_no_save_at_exit_and_still_gives_status_1(tmp_path, call):
+    script = f"""
+        import atexit, concurrent.futures, resource, sys, numpy, ckptdb
+        store = ckptdb.open(sys.argv[1], "a")
+        atexit.register(lambda: store.{call})
+        resource.setrlimit(resource.RLIMIT_FSIZE, [1 << 20] * 2)
+        concurrent.futures.wait([store.save_async(numpy.arange(1 << 21))])
+    """
+    command = python_command(script, tmp_path)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert (done.returncode, "File too large" in done.stderr) == (1, True)
+    assert len(ckptdb.open(tmp_path).snapshots()) == call.startswith("save")
+
+
+def test_an_exit_handler_pushes(tmp_path):
+    script = """
+        import atexit, sys, numpy, ckptdb
+        store = ckptdb.open(sys.argv[1], "a")
+        atexit.register(lambda: ckptdb.remote.push(store, sys.argv[2]))
+        store.save_async(numpy.arange(1 << 16))
+    """
+    run_python(script, tmp_path / "run", tmp_path / "bucket")
+    assert ckptdb.remote.pull(str(tmp_path / "bucket"), tmp_path / "pulled").snapshots == [1]
+
+
 INTERRUPTED = """
     import random, signal, sys, numpy, ckptdb
     store, state, saved = ckptdb.open(sys.argv[1], "a"), {{"w": numpy.ones(1000)}}, []
@@ -134,6 +163,61 @@ def test_a_handlers_save_follows_the_one_that_it_interrupts(tmp_path):
     """
     run_python(script, tmp_path)
     assert [info.step for info in ckptdb.open(tmp_path).snapshots()] == [1, 2]
+
+
+@pytest.mark.parametrize("outer", ["tag('t')", "prune(keep_last=9)", "edit()"])
+def test_a_handler_saves_while_a_change_waits_for_an_earlier_save(tmp_path, outer):
+    script = f"""
+        import fcntl, os, signal, struct, sys, ckptdb
+        store = ckptdb.open(sys.argv[1], "a")
+        lock = os.open(store.path / "lock", os.O_RDWR)
+        fcntl.fcntl(lock, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_WRLCK, 0, 1, 1, 0))
+        def handler(*_):
+            os.close(lock)
+            store.save("last", step=2)
+        store.save_async("first", step=1)
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        store.{outer}
+    """
+    subprocess.run(python_command(script, tmp_path), check=True, timeout=100)
+    assert [info.step for info in ckptdb.open(tmp_path).snapshots()] == [1, 2]
+
+
+@pytest.mark.parametrize("raised", [SystemExit, TimeoutError, ckptdb.ConflictError])
+def test_objects_that_a_restore_has_not_finished_with_are_not_saved(tmp_path, raised):
+    trained, model = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    with ckptdb.torch.Checkpointer(tmp_path, {"model": trained}) as ck:
+        ck.save(500)
+
+    def preempt(*_):
+        if raised is ckptdb.ConflictError:
+            ck.save()
+        raise raised
+
+    with ckptdb.torch.Checkpointer(tmp_path, {"model": model}, keep_last=1) as ck:
+        with model.register_load_state_dict_pre_hook(preempt), pytest.raises(raised):
+            ck.restore()
+        with pytest.raises(ckptdb.ConflictError, match="restore has not finished"):
+            ck.save()
+        assert ck.restore().step == 500
+        assert ck.save().result().id == 2
+
+
+def test_a_checkpointer_that_only_restores_never_takes_the_lock(store):
+    objects = {"model": torch.nn.Linear(2, 2)}
+    with ckptdb.torch.Checkpointer(store, objects, keep_last=1) as ck:
+        # The pin keeps a clean-up due.
+        pinned = store.snapshot(ck.save(1).result())
+        ck.save(2)
+    script = """
+        import sys, torch, ckptdb
+        print(ckptdb.torch.Checkpointer(sys.argv[1], {"model": torch.nn.Linear(2, 2)}).restore().step)
+    """
+    with pinned, open(store.path / "lock", "r+b") as lock:
+        fcntl.fcntl(lock, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_WRLCK, 0, 1, 1, 0))
+        command = python_command(script, store.path)
+        assert subprocess.check_output(command, timeout=100) == b"2\n"
 
 
 def test_an_edit_does_not_overtake_an_earlier_save(store):

@@ -150,7 +150,7 @@ def test_a_url_never_becomes_a_folder(store, url, tmp_path, monkeypatch):
     monkeypatch.chdir(here)
     with pytest.raises(ckptdb.InvalidArgumentError, match="two slashes"):
         push(store, url.replace("//", "/"))
-    with pytest.raises(ckptdb.InvalidArgumentError, match="a store is a folder"):
+    with pytest.raises(ckptdb.InvalidArgumentError, match="looks like a URL"):
         pull(store.path, url)
     assert list(here.iterdir()) == []
 

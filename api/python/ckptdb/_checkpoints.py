@@ -65,6 +65,7 @@ def commit(
     checked = SaveOptions.of(caller, {**options, "properties": properties})
     adapter = Adapter(to_fill=False)
     tree = _core.Tree.of(state, adapter)  # Refuses what is wrong before a store is made.
+    _core.make_shared_folder(run / STORE_NAME)
     with _store.open(run / STORE_NAME, "a") as store:
         # Damage that a read has met in a checkpoint is in the store's own files.
         for name in {name_of(info) for info in store.snapshots() if not has_pointers(info)}:

@@ -239,5 +239,8 @@ class _ExitHandler:
 
 atexit.register(_ExitHandler())
 with contextlib.suppress(RuntimeError):  # The exit has begun.
+    # fsspec needs it, and an exit handler that pushes would be too late to import it.
+    import concurrent.futures.thread  # noqa: F401
+
     # Before any exit handler, which may upload the store or destroy the process group.
-    threading._register_atexit(_core.wait_for_jobs)  # type: ignore[attr-defined]
+    threading._register_atexit(_core.prepare_for_exit_handlers)  # type: ignore[attr-defined]

@@ -223,7 +223,6 @@ class Store:
             branch,
             bool(dry_run),
             [],
-            True,
         )
 
     def compact(

@@ -118,6 +118,13 @@ void start_job(const Store& store, nb::object work, nb::object once_done) {
   is_exiting ? run_in_the_call(store, *job) : run_in_background(store, job);
 }
 
+/// Python drops what an exit handler raises, and exits with status 0.
+void prepare_for_exit_handlers() {
+  BindingAccess::leave_failures_to_exit();
+  keep_changes_on_this_thread();
+  without_gil(BindingAccess::wait_for_all);
+}
+
 void begin_exit() {
   is_exiting = true;
   const GilReleased released;
@@ -145,7 +152,7 @@ void bind_jobs(nb::module_& module) {
   module.def("flush", [](const Store& store, bool callbacks) {
     without_gil([&] { BindingAccess::flush(store, callbacks); });
   });
-  module.def("wait_for_jobs", [] { without_gil(BindingAccess::wait_for_all); });
+  module.def("prepare_for_exit_handlers", prepare_for_exit_handlers);
   module.def("report_jobs", [] { return without_gil(BindingAccess::report_all); });
   module.def("begin_exit", begin_exit);
 }

@@ -53,6 +53,12 @@ Store open(const std::filesystem::path& path, bool append, unsigned threads,
   return without_gil([&] { return Store::open(path, options); });
 }
 
+Store open_without_clean_up(const std::filesystem::path& path) {
+  const OpenOptions options{
+      .mode = Mode::Append, .while_waiting = check_signals, .cleans_up = false};
+  return without_gil([&] { return Store::open(path, options); });
+}
+
 nb::tuple save(const Store& self, nb::handle state, nb::handle adapt, const SaveOptions& options) {
   const Value tree = to_value(state, adapt);
   return from_info(beside_handlers([&] { return self.save(tree, options); }));
@@ -145,11 +151,9 @@ void annotate(const Store& self, nb::handle ref, const nb::dict& properties) {
 
 std::vector<SnapshotId> prune(const Store& self, std::optional<std::uint64_t> keep_last,
                               std::optional<std::int64_t> keep_every, nb::handle keep_best,
-                              nb::handle branch, bool dry_run, std::vector<SnapshotId> keep,
-                              bool check_kept) {
+                              nb::handle branch, bool dry_run, std::vector<SnapshotId> keep) {
   PruneOptions options{keep_last, keep_every,     std::nullopt, to_optional_text(branch),
                        dry_run,   std::move(keep)};
-  options.check_kept = check_kept;
   if (!keep_best.is_none()) {
     options.keep_best = {to_text(keep_best[0]),
                          to_text(keep_best[1]) == "min" ? Goal::Min : Goal::Max,
@@ -213,6 +217,7 @@ void bind_store(nb::module_& module) {
   const nb::class_<BranchLock> branch_lock(module, "BranchLock", nb::is_weak_referenceable());
 
   nb::class_<Store>(module, "Store")
+      .def_static("open_without_clean_up", open_without_clean_up)
       .def_static("open", open, "path"_a, "append"_a, "threads"_a, "private_memory_limit"_a.none(),
                   "staging_budget"_a.none(), "saves_in_flight"_a)
       .def("path", &Store::path)
@@ -232,7 +237,7 @@ void bind_store(nb::module_& module) {
       .def("delete", delete_snapshot)
       .def("annotate", annotate)
       .def("prune", prune, "keep_last"_a.none(), "keep_every"_a.none(), "keep_best"_a.none(),
-           "branch"_a.none(), "dry_run"_a, "keep"_a, "check_kept"_a)
+           "branch"_a.none(), "dry_run"_a, "keep"_a)
       .def("prune_unlinked", prune_unlinked, "branch"_a, "keep"_a, "prune_head"_a)
       .def("compact", compact, "drop"_a, "archive"_a, "dry_run"_a)
       .def("adopt_damage", adopt_damage)
@@ -240,6 +245,7 @@ void bind_store(nb::module_& module) {
 
   module.def("repair", repair_store);
   module.def("local_path", local_path);
+  module.def("make_shared_folder", BindingAccess::make_shared_folder);
 }
 
 }  // namespace ckptdb::python

@@ -16,6 +16,11 @@ namespace {
 /// Set on a thread that works for the main one.
 thread_local const std::atomic<bool>* stop_request = nullptr;
 
+/// Set while the engine has called back to run handlers, and for good once exit handlers run. A
+/// change then stays on this thread, by which the queue knows it: on another it would wait behind
+/// the change that is waiting for the handler.
+thread_local bool keeps_changes = false;
+
 bool is_main_thread() { return ::gettid() == ::getpid(); }
 
 /// Unlike a wait on a condition variable, a wait for this ends as soon as a signal arrives.
@@ -42,6 +47,13 @@ class Event {
  private:
   int descriptor_;
 };
+
+void run_handlers() {
+  const GilHeld held;
+  if (PyErr_CheckSignals() != 0) {
+    throw nb::python_error();
+  }
+}
 
 }  // namespace
 
@@ -80,12 +92,15 @@ void check_signals() {
   }
   // Handlers run on the main thread only. Any other would just contend for the GIL.
   if (is_main_thread()) {
-    const GilHeld held;
-    if (PyErr_CheckSignals() != 0) {
-      throw nb::python_error();
-    }
+    struct Restore {
+      bool before;
+      ~Restore() { keeps_changes = before; }
+    } const restore{std::exchange(keeps_changes, true)};
+    run_handlers();
   }
 }
+
+void keep_changes_on_this_thread() { keeps_changes = true; }
 
 Progress interruptible() {
   return [](std::uint64_t /*done*/, std::uint64_t /*total*/) { check_signals(); };
@@ -98,7 +113,7 @@ void run_beside_handlers(const std::function<void()>& work) {
   std::optional<Event> ended;
   std::jthread worker;
   try {
-    if (is_main_thread()) {
+    if (is_main_thread() && !keeps_changes) {
       ended.emplace();
       worker = std::jthread([&] {
         stop_request = &should_stop;
@@ -119,7 +134,7 @@ void run_beside_handlers(const std::function<void()>& work) {
   }
   try {
     while (!ended->wait_briefly()) {
-      check_signals();
+      run_handlers();
     }
   } catch (...) {
     should_stop = true;

@@ -66,6 +66,9 @@ void check_signals();
 /// otherwise hold it up and overtake it. If a handler raises, `work` is stopped.
 void run_beside_handlers(const std::function<void()>& work);
 
+/// From now on run_beside_handlers() is the same as without_gil() here.
+void keep_changes_on_this_thread();
+
 template <typename Work>
 auto beside_handlers(const Work& work) {
   std::optional<decltype(work())> result;

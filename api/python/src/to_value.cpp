@@ -1,6 +1,7 @@
 #include "to_value.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <unordered_map>
 #include <utility>
 
@@ -87,9 +88,18 @@ class SizeCheck {
  private:
   static std::uint64_t payload_of(nb::handle object) {
     PyObject* const self = object.ptr();
+    if (PyUnicode_CheckExact(self) != 0 && PyUnicode_IS_ASCII(self) == 0) {
+      return to_text(object).size();
+    }
     if (PyUnicode_CheckExact(self) != 0 || PyBytes_CheckExact(self) != 0 ||
         PyByteArray_CheckExact(self) != 0) {
       return nb::len(object);
+    }
+    if (std::int64_t small = 0; PyLong_CheckExact(self) != 0) {
+      // A varint has seven bits in each byte.
+      return nb::try_cast(object, small)
+                 ? 1 + std::bit_width(static_cast<std::uint64_t>(small < 0 ? ~small : small)) / 7
+                 : nb::cast<std::uint64_t>(object.attr("bit_length")()) / 8;
     }
     return PyFloat_CheckExact(self) != 0 ? sizeof(double) : 0;
   }

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from torch.utils.hooks import RemovableHandle
 
 from .. import _core, _pending, _store
-from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule
-from .._errors import Error, InvalidArgumentError, UnsupportedError
+from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule, path_text
+from .._errors import ConflictError, Error, InvalidArgumentError, UnsupportedError
 from .._pending import SaveFuture
 from .._records import Ref, SnapshotInfo
 from .._snapshot import Snapshot
@@ -26,6 +26,10 @@ from ._restore import DamagedSnapshot, Restoration
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
+
+
+class UnfinishedRestoreError(ConflictError):
+    pass
 
 
 class RestoreStatus:
@@ -102,7 +106,10 @@ class Checkpointer:
         self._keep_last = None if keep_last is None else integer("keep_last", keep_last, 1)
         self._keep_best = None if keep_best is None else keep_best_rule(keep_best)
         self._owns_store = not isinstance(path, _store.Store)
-        self._store = path if isinstance(path, _store.Store) else _store.open(path, "a")
+        if not isinstance(path, _store.Store):
+            # An evaluator only restores, and must not hold the lock if it is stopped.
+            path = _store.Store(_core.Store.open_without_clean_up(path_text(path)), None, None)
+        self._store = path
         self._objects = objects
         self._branch = branch
         self._rng = bool(rng)
@@ -115,6 +122,7 @@ class Checkpointer:
         self._pre_save_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
         self._claims: dict[str, _core.BranchLock] = {}
         self._finish_capture: Callable[[], None] | None = None
+        self._is_half_restored = False
         self._is_closed = False
 
     @property
@@ -144,26 +152,15 @@ class Checkpointer:
         `deferred`, a value that has no object yet waits for one, until the next restore or `close`.
         """
         self._check_open()
-        choice = SnapshotChoice(self._store, self._ranks, self._branch, ref, self.wait)
-        restoration = None
-        while restoration is None:
-            try:
-                if (snap := choice.open_next()) is None:
-                    break
-                restoration = self._restore(snap, bool(strict), bool(deferred))
-            except DamagedSnapshot as damage:
-                choice.pass_over(damage)
-        choice.tell_of_damage(has_restored=restoration is not None)
-        if restoration is None:
-            return RestoreStatus()
-        snap = restoration.stored.snap
-        self._saves = restoration.stored.saves
-        self._source, self._is_at_source = snap.info, True
-        if deferred and restoration.unexpected:
-            self._deferred = Deferred(restoration, self._objects)
-        else:
-            snap.close()
-        return RestoreStatus(restoration, self._deferred, choice.skipped)
+        # ckptdb's own refusals change nothing. What a signal or a hook raises can come at any point.
+        before, self._is_half_restored = self._is_half_restored, True
+        try:
+            status = self._restore_newest_sound(ref, bool(strict), bool(deferred))
+        except Error as error:
+            self._is_half_restored = before or isinstance(error, UnfinishedRestoreError)
+            raise
+        self._is_half_restored = False
+        return status
 
     def rollback(self, ref: Ref) -> RestoreStatus:
         """Restore a snapshot, and move the branch there."""
@@ -185,6 +182,11 @@ class Checkpointer:
         Without `step`, that is the number of saves so far, counting those before the restore.
         """
         self._check_open()
+        if self._is_half_restored:
+            raise UnfinishedRestoreError(
+                "a restore has not finished, so a save would make half-filled objects the run's "
+                "latest snapshot; restore again, or make a new Checkpointer"
+            )
         branch = save_options.get("branch", self._branch)
         prune = functools.partial(self._prune, self._store._open(), branch)
         if self._ranks.is_in_a_job:
@@ -237,6 +239,28 @@ class Checkpointer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _restore_newest_sound(self, ref: Ref | None, strict: bool, deferred: bool) -> RestoreStatus:
+        choice = SnapshotChoice(self._store, self._ranks, self._branch, ref, self.wait)
+        restoration = None
+        while restoration is None:
+            try:
+                if (snap := choice.open_next()) is None:
+                    break
+                restoration = self._restore(snap, strict, deferred)
+            except DamagedSnapshot as damage:
+                choice.pass_over(damage)
+        choice.tell_of_damage(has_restored=restoration is not None)
+        if restoration is None:
+            return RestoreStatus()
+        snap = restoration.stored.snap
+        self._saves = restoration.stored.saves
+        self._source, self._is_at_source = snap.info, True
+        if deferred and restoration.unexpected:
+            self._deferred = Deferred(restoration, self._objects)
+        else:
+            snap.close()
+        return RestoreStatus(restoration, self._deferred, choice.skipped)
 
     def _restore(self, snap: Snapshot, strict: bool, deferred: bool) -> Restoration:
         snap._framework = None  # Tensors come back as they were, however the store was opened.
@@ -323,7 +347,7 @@ class Checkpointer:
             return
         keep = [] if self._source is None else [self._source.id]
         try:
-            native.prune(self._keep_last, None, self._keep_best, branch, False, keep, False)
+            native.prune(self._keep_last, None, self._keep_best, branch, False, keep)
         except Error as error:
             # The snapshot is durable, so its save has not failed.
             warnings.warn(f"old snapshots were not pruned: {error}", stacklevel=1)

@@ -90,7 +90,7 @@ class SnapshotChoice:
             warnings.warn(
                 f"restored snapshot {self._chosen}, since damage spoils the newer {self.skipped}: "
                 f"{self._first_damage}",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _next_ref(self) -> Ref | None:

@@ -28,6 +28,11 @@ class BindingAccess {
   static void wait_for_all();
   /// The same, and prints the failures that have not been seen. Returns whether there were none.
   [[nodiscard]] static bool report_all();
+  /// This thread's changes no longer throw an earlier failure. It is reported at exit instead.
+  static void leave_failures_to_exit();
+
+  /// Makes the folder unless it exists, open to whoever may change the one that it is in.
+  static void make_shared_folder(const std::filesystem::path& folder);
 
   /// `other` has hard links to files of `store`. The damage that is recorded in it is recorded in
   /// `store` too.
