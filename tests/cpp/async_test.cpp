@@ -59,15 +59,16 @@ TEST_CASE("each save has the values of its call, under any budget") {
 }
 
 TEST_CASE("a page that was not copied is read back if the save before it changed that page") {
-  const Scratch scratch;
+  const Scratch scratch(Scratch::kInMemory);
+  // Room for the changes and for three runs of pages that may be due for scrubbing.
   const Store store =
-      Store::open(scratch.path(), {.mode = Mode::Append, .staging_budget = 8 * kPage});
-  const Blobs first{{"w", random_bytes(30 * kPage, 1)}};
+      Store::open(scratch.path(), {.mode = Mode::Append, .staging_budget = 96 * kPage});
+  const Blobs first{{"w", random_bytes(128 * kPage, 1)}};
   store.save(state_of(first));
   Blobs second = first;
   std::ranges::copy(random_bytes(kPage + 1, 2), second["w"].begin());
   HeldWriters held;
-  // Neither could return if it had to copy more than its changes.
+  // Neither could return if it had to copy the whole state.
   const PendingSave changed = store.save_async(state_of(second));
   const PendingSave changed_back = store.save_async(state_of(first));
   CHECK(!changed.is_done());

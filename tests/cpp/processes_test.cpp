@@ -216,7 +216,10 @@ class ModelledWriter {
         }
         return;
       case 4:
-        return ensure(Child([&] { reader_.read_one(); }).succeeds(), "a forked reader failed");
+        // The sanitizers' allocator stays locked in a child if another thread held it at the fork.
+        return kIsSanitized ? reader_.read_one()
+                            : ensure(Child([&] { reader_.read_one(); }).succeeds(),
+                                     "a forked reader failed");
       case 5:
       case 6:
         return reader_.read_one();
