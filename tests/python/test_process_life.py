@@ -212,7 +212,8 @@ def test_a_checkpointer_that_only_restores_never_takes_the_lock(store):
         ck.save(2)
     script = """
         import sys, torch, ckptdb
-        print(ckptdb.torch.Checkpointer(sys.argv[1], {"model": torch.nn.Linear(2, 2)}).restore().step)
+        objects = {"model": torch.nn.Linear(2, 2)}
+        print(ckptdb.torch.Checkpointer(sys.argv[1], objects).restore().step)
     """
     with pinned, open(store.path / "lock", "r+b") as lock:
         fcntl.fcntl(lock, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_WRLCK, 0, 1, 1, 0))

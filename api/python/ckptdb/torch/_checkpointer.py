@@ -152,7 +152,7 @@ class Checkpointer:
         `deferred`, a value that has no object yet waits for one, until the next restore or `close`.
         """
         self._check_open()
-        # ckptdb's own refusals change nothing. What a signal or a hook raises can come at any point.
+        # A refusal by ckptdb changes nothing. A signal or a hook can raise at any point.
         before, self._is_half_restored = self._is_half_restored, True
         try:
             status = self._restore_newest_sound(ref, bool(strict), bool(deferred))
