@@ -1,6 +1,6 @@
 #include "arguments.hpp"
 
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 namespace ckptdb::c {
 
@@ -15,7 +15,7 @@ Slice slice_of(const ckptdb_range* ranges, std::size_t count) {
 DType dtype_of(const ckptdb_tensor_type* type) {
   const auto dtype = find_dtype(required(required(type, "type")->dtype, "dtype"));
   if (!dtype) {
-    throw Error(ErrorCode::Unsupported, "there is no dtype " + cite(type->dtype));
+    throw Error(ErrorCode::Unsupported, "there is no dtype " + quote(type->dtype));
   }
   return *dtype;
 }

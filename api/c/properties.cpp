@@ -1,5 +1,5 @@
 #include "arguments.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 using namespace ckptdb::c;
 
@@ -9,11 +9,11 @@ template <typename T>
 const T& property_as(const ckptdb_properties* properties, const char* name, const char* type) {
   const auto found = required(properties, "properties")->values.find(required(name, "name"));
   if (found == properties->values.end()) {
-    throw ckptdb::Error(ckptdb::ErrorCode::NotFound, "there is no property " + ckptdb::cite(name));
+    throw ckptdb::Error(ckptdb::ErrorCode::NotFound, "there is no property " + ckptdb::quote(name));
   }
   if (!std::holds_alternative<T>(found->second)) {
     throw ckptdb::Error(ckptdb::ErrorCode::InvalidArgument,
-                        "the property " + ckptdb::cite(name) + " is not " + type);
+                        "the property " + ckptdb::quote(name) + " is not " + type);
   }
   return std::get<T>(found->second);
 }

@@ -50,7 +50,7 @@ void Transaction::write(std::string_view name, const Slice& slice,
                         std::span<const std::byte> bytes) const {
   edit_->with_open([&](Open& edit) {
     const engine::MappedTensor target = edit.state.open(edit.base, name);
-    engine::with_context([&] { return engine::cite_node(name); },
+    engine::with_context([&] { return engine::quote_node(name); },
                          [&] { engine::write_slice(target, slice, bytes); });
   });
 }

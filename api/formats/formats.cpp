@@ -43,8 +43,8 @@ std::string known_formats() { return fmt::format("{}", fmt::join(format_names(),
 const Converter& converter_named(const std::string& format) {
   const auto* found = std::ranges::find(kConverters, format, &Converter::name);
   if (found == kConverters.end()) {
-    throw Error(ErrorCode::InvalidArgument,
-                fmt::format("there is no format {}; there are: {}", cite(format), known_formats()));
+    throw Error(ErrorCode::InvalidArgument, fmt::format("there is no format {}; there are: {}",
+                                                        quote(format), known_formats()));
   }
   return **found;
 }
@@ -142,7 +142,7 @@ void join_model(const Store& store, const Path& source, const ImportOptions& opt
     checkpoint.attachments = formats::carried_attachments(parent);
   } else if (model && options.on_skip) {
     options.on_skip(key, fmt::format("that of snapshot {} does not match the optimizer in {}",
-                                     parent.info().id, cite(source.native())));
+                                     parent.info().id, quote(source.native())));
   }
 }
 

@@ -5,7 +5,7 @@
 #include <system_error>
 #include <utility>
 
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 namespace ckptdb {
 
@@ -13,7 +13,7 @@ Error::Error(ErrorCode code, const std::string& message)
     : std::runtime_error(message), code_(code) {}
 
 Error::Error(std::string_view action, std::filesystem::path path, int system_error)
-    : std::runtime_error(fmt::format("cannot {} {}: {}", action, cite(path.native()),
+    : std::runtime_error(fmt::format("cannot {} {}: {}", action, quote(path.native()),
                                      std::generic_category().message(system_error))),
       code_(ErrorCode::Storage),
       system_error_(system_error),

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "ckptdb/error.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 namespace ckptdb::engine {
 

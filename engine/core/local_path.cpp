@@ -43,7 +43,7 @@ std::filesystem::path with_home(const std::filesystem::path& given) {
     engine::fail(ErrorCode::InvalidArgument,
                  "{} means {}, which is missing, but it exists below a folder that is really "
                  "called {}; move it, or start the path with ./",
-                 cite(given.native()), cite(expanded.native()), cite(first));
+                 quote(given.native()), quote(expanded.native()), quote(first));
   }
   return expanded;
 }
@@ -56,7 +56,7 @@ std::filesystem::path local_path(const std::filesystem::path& given) {
     engine::fail(ErrorCode::InvalidArgument,
                  "a path that starts with {} looks like a URL, and a local one is needed here; "
                  "ckptdb-remote moves a store to and from a URL",
-                 cite(given.begin()->native() + "/"));
+                 quote(given.begin()->native() + "/"));
   }
   std::error_code error;
   std::filesystem::path absolute = std::filesystem::absolute(with_home(given), error);

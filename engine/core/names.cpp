@@ -143,7 +143,7 @@ Value key_named(std::string_view part, bool prefer_number) {
     fail(ErrorCode::InvalidArgument,
          "{} cannot be a new part of a name: it is empty, or has '/', '%' or a control character "
          "that is not written as %XX",
-         cite(part));
+         quote(part));
   }
   return text;
 }
@@ -154,7 +154,7 @@ bool matches_any(std::span<const std::string> globs, const std::string& name) {
   });
 }
 
-std::string cite_node(std::string_view name) { return name.empty() ? "the state" : cite(name); }
+std::string quote_node(std::string_view name) { return name.empty() ? "the state" : quote(name); }
 
 bool looks_like_number(std::string_view text) {
   const auto is_digit = [](char letter) { return letter >= '0' && letter <= '9'; };
@@ -169,7 +169,7 @@ bool looks_like_number(std::string_view text) {
 void check_name_length(std::string_view name) {
   if (name.size() > limits::kNameBytes) {
     fail(ErrorCode::InvalidArgument, "the name {} has {} bytes, past the limit of {}",
-         cite(name.substr(0, 80)), name.size(), limits::kNameBytes);
+         quote(name.substr(0, 80)), name.size(), limits::kNameBytes);
   }
 }
 
@@ -177,7 +177,7 @@ void check_ref_name(std::string_view name) {
   check_name_length(name);
   if (name.empty() || looks_like_number(name)) {
     fail(ErrorCode::InvalidArgument,
-         "{} cannot name a tag or branch, which may be neither empty nor a number", cite(name));
+         "{} cannot name a tag or branch, which may be neither empty nor a number", quote(name));
   }
 }
 
@@ -193,7 +193,7 @@ void check_attachment_name(std::string_view name) {
   if (!is_attachment_name(name)) {
     fail(ErrorCode::InvalidArgument,
          "{} cannot name an attachment, which takes a relative path without '.' or '..'",
-         cite(name));
+         quote(name));
   }
 }
 

@@ -21,8 +21,8 @@ namespace ckptdb::engine {
 /// Whether `name` equals or matches one of the globs, in which `*` crosses `/`.
 [[nodiscard]] bool matches_any(std::span<const std::string> globs, const std::string& name);
 
-/// A node's name as messages cite it.
-[[nodiscard]] std::string cite_node(std::string_view name);
+/// A node's name as messages quote it.
+[[nodiscard]] std::string quote_node(std::string_view name);
 
 /// Whether `text` is a number, which as a ref means an id.
 [[nodiscard]] bool looks_like_number(std::string_view text);

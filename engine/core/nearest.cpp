@@ -63,7 +63,7 @@ void Nearest::consider(std::string_view name) {
 }
 
 std::string Nearest::suggestion() const {
-  return best_.empty() ? "" : "; did you mean " + cite(best_) + "?";
+  return best_.empty() ? "" : "; did you mean " + quote(best_) + "?";
 }
 
 }  // namespace ckptdb::engine

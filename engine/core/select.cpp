@@ -28,7 +28,7 @@ const Value& find_root(const Value& tree, const LinkTargets& targets, std::strin
     rest.remove_prefix(std::min(rest.size(), part.size() + 1));
     node = find_child(*node, part);
     if (node == nullptr) {
-      fail(ErrorCode::NotFound, "nothing is named {}{}", cite(root), nearest_node(tree, root));
+      fail(ErrorCode::NotFound, "nothing is named {}{}", quote(root), nearest_node(tree, root));
     }
     node = &targets.resolve(*node);
   }
@@ -81,7 +81,7 @@ Value select(const Value& tree, const Selection& selection) {
   const auto kept = Filter(selection, targets).apply(root, "", false);
   if (!kept) {
     fail(ErrorCode::NotFound, "no name matches {}{}",
-         cite(fmt::format("{}", fmt::join(selection.include, "' or '"))),
+         quote(fmt::format("{}", fmt::join(selection.include, "' or '"))),
          nearest_node(tree, selection.include.front()));
   }
   return relink(*kept, targets);

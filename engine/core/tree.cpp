@@ -19,11 +19,13 @@ void walk_from(const Value& node, const std::string& name, std::uint64_t depth,
 
 void walk_dict(const Dict& dict, const std::string& name, std::uint64_t depth,
                const NodeVisitor& visit) {
-  const auto parts = with_context([&] { return cite_node(name); }, [&] { return key_names(dict); });
+  const auto parts =
+      with_context([&] { return quote_node(name); }, [&] { return key_names(dict); });
   std::unordered_set<std::string_view> seen(dict.size());
   for (std::size_t at = 0; at < dict.size(); ++at) {
     if (!seen.insert(parts[at]).second) {
-      fail(ErrorCode::InvalidArgument, "{} has the key {} twice", cite_node(name), cite(parts[at]));
+      fail(ErrorCode::InvalidArgument, "{} has the key {} twice", quote_node(name),
+           quote(parts[at]));
     }
     if (!is_scalar(dict[at].second)) {
       walk_from(dict[at].second, child_name(name, parts[at]), depth + 1, visit);
@@ -41,7 +43,7 @@ void walk_from(const Value& node, const std::string& name, std::uint64_t depth,
   visit(name, node);
   if (const auto* tagged = node.get_if<Tagged>()) {
     if (tagged->content.is<Link>()) {
-      fail(ErrorCode::InvalidArgument, "{} is a link with a tag", cite_node(name));
+      fail(ErrorCode::InvalidArgument, "{} is a link with a tag", quote_node(name));
     }
     walk_from(tagged->content, name, depth + 1, visit);
   } else if (const auto* dict = node.get_if<Dict>()) {
@@ -63,7 +65,7 @@ class TensorList {
     check_tensor_count(tensors_.size() + 1);
     const auto [known, is_new] = by_node_.try_emplace(&tensor, tensors_.size());
     if (is_new) {
-      known->second = with_context([&] { return "tensor " + cite(name); },
+      known->second = with_context([&] { return "tensor " + quote(name); },
                                    [&] { return holder_by_memory(tensor); });
     }
     tensors_.push_back({std::move(name), &tensor, known->second});
@@ -215,7 +217,7 @@ LinkTargets::LinkTargets(const Value& root) {
   for (const auto& [name, target] : targets_) {
     if (target == nullptr) {
       fail(ErrorCode::InvalidArgument, "a link leads to {}, which is no container or tensor",
-           cite(name));
+           quote(name));
     }
   }
 }
@@ -248,7 +250,7 @@ std::vector<NamedTensor> list_tensors(const Value& root) {
   TensorList list;
   for_each_tensor(root, [&](const std::string& name, const Value& node) {
     if (node.is<TensorInfo>()) {
-      fail(ErrorCode::InvalidArgument, "{} is a TensorInfo, which has no data", cite_node(name));
+      fail(ErrorCode::InvalidArgument, "{} is a TensorInfo, which has no data", quote_node(name));
     }
     list.add(name, *node.get_if<Tensor>());
   });

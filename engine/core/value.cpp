@@ -47,7 +47,7 @@ Value::Value(BigInt number) {
 const Value& Value::at(std::string_view part) const {
   const Value* child = engine::find_child(*this, part);
   if (child == nullptr) {
-    engine::fail(ErrorCode::NotFound, "nothing here is named {}", cite(part));
+    engine::fail(ErrorCode::NotFound, "nothing here is named {}", quote(part));
   }
   return *child;
 }

@@ -31,7 +31,7 @@ BranchClaim BranchClaim::stake(const History& history, const EditOptions& option
   const SnapshotId start = history.resolve(*options.ref).info.id;
   if (head != start && (head || !options.branch)) {
     fail(ErrorCode::Conflict, "snapshot {} is not the head of {}, so editing it needs a new branch",
-         start, cite(branch));
+         start, quote(branch));
   }
   return {branch, start, head};
 }
@@ -39,7 +39,7 @@ BranchClaim BranchClaim::stake(const History& history, const EditOptions& option
 void BranchClaim::check(const History& history) const {
   const auto found = history.target_of(branch, RefKind::Branch);
   if (found != head) {
-    fail(ErrorCode::Conflict, "the branch {} has {} during the edit", cite(branch),
+    fail(ErrorCode::Conflict, "the branch {} has {} during the edit", quote(branch),
          found ? fmt::format("moved to snapshot {}", *found) : "been deleted");
   }
 }

@@ -29,7 +29,7 @@ EditedState::EditedState(const Pin& snapshot)
 Value& EditedState::tensor_node(std::string_view name) {
   Value* node = tree_.find_tensor(name);
   if (node == nullptr) {
-    fail(ErrorCode::NotFound, "the edit has no tensor named {}", cite(name));
+    fail(ErrorCode::NotFound, "the edit has no tensor named {}", quote(name));
   }
   return *node;
 }
@@ -52,7 +52,7 @@ MappedTensor EditedState::open(const Pin& base, std::string_view name) {
 
 void EditedState::create(std::string_view name, TensorInfo info) {
   if (tree_.contains(name)) {
-    fail(ErrorCode::Conflict, "{} exists already; assign to it, or remove it first", cite(name));
+    fail(ErrorCode::Conflict, "{} exists already; assign to it, or remove it first", quote(name));
   }
   info.tied_to = add_slot({.memory = std::make_shared<EditedTensor>(info.dtype, info.shape)});
   tree_.set(name, std::move(info));

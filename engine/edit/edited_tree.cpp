@@ -125,8 +125,8 @@ void EditedTree::set(std::string_view name, const Value& value) {
     const Value& container = untagged(node.value);
     const bool extends_list = container.is<List>() && part == std::to_string(node.keys.size());
     if (!extends_list && !container.is<Dict>()) {
-      fail(ErrorCode::InvalidArgument, "cannot add {}, because {} is not a dict", cite(name),
-           cite_node(place.name));
+      fail(ErrorCode::InvalidArgument, "cannot add {}, because {} is not a dict", quote(name),
+           quote_node(place.name));
     }
     // As in an optimizer's state, whose keys number its parameters.
     const bool is_numbered = node.keys.empty() || node.keys.back().first.is<std::int64_t>();
@@ -139,7 +139,7 @@ void EditedTree::set(std::string_view name, const Value& value) {
 
 void EditedTree::erase(std::string_view name) {
   if (name.empty() || !contains(name)) {
-    fail(ErrorCode::NotFound, "the edit has nothing named {}", cite(name));
+    fail(ErrorCode::NotFound, "the edit has nothing named {}", quote(name));
   }
   const std::size_t start = name.rfind('/') + 1;
   const std::string_view part = name.substr(start);
@@ -164,7 +164,7 @@ void EditedTree::check_no_link_into(const std::string& removed, const std::strin
     if (link != nullptr && !relative_name(name, removed) && relative_name(link->target, moved) &&
         (link->target != moved || moved == removed)) {
       fail(ErrorCode::InvalidArgument, "{} is the same object as {}; remove or replace it first",
-           cite(name), cite_node(link->target));
+           quote(name), quote_node(link->target));
     }
   });
 }

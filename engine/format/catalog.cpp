@@ -71,7 +71,7 @@ void CatalogFile::check_writable() const {
   if (!fields_.features_to_write.empty()) {
     fail(ErrorCode::Unsupported,
          "this ckptdb can read the store, but lacks the feature {} to change it; upgrade it",
-         cite(fields_.features_to_write.front()));
+         quote(fields_.features_to_write.front()));
   }
 }
 

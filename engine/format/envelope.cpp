@@ -31,7 +31,7 @@ KindNames names_of(FileKind kind) {
 
 [[noreturn]] void fail_checksum(const File& file, std::uint64_t offset) {
   fail(ErrorCode::Corruption, "{} is damaged: the record at byte {} fails its checksum",
-       cite(file.path().native()), offset);
+       quote(file.path().native()), offset);
 }
 
 /// Most headers fit the first read.
@@ -40,7 +40,7 @@ Bytes read_header_bytes(const File& file, FileKind kind) {
   bytes.resize(file.read_up_to(0, bytes));
   if (bytes.size() < kPrefixBytes ||
       !std::ranges::equal(ByteView(bytes).first(kMagicBytes), bytes_of(names_of(kind).magic))) {
-    fail(ErrorCode::Corruption, "{} is damaged, or is not a ckptdb {}", cite(file.path().native()),
+    fail(ErrorCode::Corruption, "{} is damaged, or is not a ckptdb {}", quote(file.path().native()),
          names_of(kind).noun);
   }
   const ByteView size_field = ByteView(bytes).subspan(kPrefixBytes - sizeof(std::uint32_t));
@@ -65,7 +65,7 @@ Header decode_header(ByteReader& in) {
   (void)in.fixed<std::uint32_t>();
   in.each([&] {
     fail(ErrorCode::Unsupported, "it needs the feature {}, which this ckptdb lacks; upgrade it",
-         cite(in.text()));
+         quote(in.text()));
   });
   OptionalFeatures features;
   in.each([&] {

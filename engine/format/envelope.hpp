@@ -63,7 +63,7 @@ auto decode_record(const File& file, ByteView record, const Decode& decode) {
     }
     // What would be a wrong argument from a caller is damage when it comes from a file.
     fail(error.code() == ErrorCode::Unsupported ? error.code() : ErrorCode::Corruption, "{}: {}",
-         cite(file.path().native()), error.what());
+         quote(file.path().native()), error.what());
   }
 }
 

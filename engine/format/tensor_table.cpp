@@ -111,8 +111,8 @@ const TensorRecord& TensorTable::holder_of(const TensorRecord& record) const {
   const TensorRecord* holder = find(record.info.tied_to);
   if (holder == nullptr || holder->is_tied() || holder->info.dtype != record.info.dtype ||
       holder->info.shape != record.info.shape) {
-    fail(ErrorCode::Corruption, "{} ties {} to no tensor like it", cite(file_.path().native()),
-         cite(record.info.name));
+    fail(ErrorCode::Corruption, "{} ties {} to no tensor like it", quote(file_.path().native()),
+         quote(record.info.name));
   }
   return *holder;
 }

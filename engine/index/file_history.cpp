@@ -22,7 +22,7 @@ void replay_log(const StoreFolder& store, Catalog& catalog, SnapshotId known_nex
     const Manifest manifest(open_listed_file(store.layout.manifest(id)));
     if (manifest.store() != catalog.store) {
       fail(ErrorCode::Corruption, "{} belongs to another store",
-           cite(manifest.file().path().native()));
+           quote(manifest.file().path().native()));
     }
     apply_commit(catalog, id, manifest);
   }

@@ -29,7 +29,7 @@ std::vector<SnapshotInfo> History::described(std::optional<std::string_view> bra
   if (branch && *branch != kMainBranch && infos.empty()) {
     const auto ref = find_ref(*branch);
     if (!ref || ref->kind != RefKind::Branch) {
-      fail(ErrorCode::NotFound, "the store has no branch named {}{}", cite(*branch),
+      fail(ErrorCode::NotFound, "the store has no branch named {}{}", quote(*branch),
            suggest_ref(*branch, RefKind::Branch));
     }
   }
@@ -42,7 +42,7 @@ SnapshotId History::id_of(const Ref& ref) const {
     SnapshotId id = 0;
     const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), id);
     if (problem != std::errc() || end != text.data() + text.size()) {
-      fail(ErrorCode::NotFound, "the store has no snapshot {}", cite(text));
+      fail(ErrorCode::NotFound, "the store has no snapshot {}", quote(text));
     }
     return id;
   }
@@ -50,21 +50,21 @@ SnapshotId History::id_of(const Ref& ref) const {
     return target->snapshot;
   }
   if (next_id() == 1) {
-    fail(ErrorCode::NotFound, "there is no {}: the store has no snapshots yet", cite(text));
+    fail(ErrorCode::NotFound, "there is no {}: the store has no snapshots yet", quote(text));
   }
   if (const Refs all = text == kMainBranch ? refs() : Refs(); !all.empty()) {
     fail(ErrorCode::NotFound,
-         "the store has no tag or branch named {}; name one that it has, such as {}", cite(text),
-         cite(all.begin()->first));
+         "the store has no tag or branch named {}; name one that it has, such as {}", quote(text),
+         quote(all.begin()->first));
   }
-  fail(ErrorCode::NotFound, "the store has no tag or branch named {}{}", cite(text),
+  fail(ErrorCode::NotFound, "the store has no tag or branch named {}{}", quote(text),
        suggest_ref(text));
 }
 
 HistoryEntry History::resolve(const Ref& ref) const {
   auto entry = find_snapshot(id_of(ref));
   if (!entry) {
-    fail(ErrorCode::NotFound, "the store has no snapshot {}", cite(ref.text()));
+    fail(ErrorCode::NotFound, "the store has no snapshot {}", quote(ref.text()));
   }
   return std::move(*entry);
 }
@@ -74,7 +74,7 @@ std::optional<SnapshotId> History::target_of(std::string_view name, RefKind kind
   // The default branch is one even before its first commit.
   const bool is_branch = target ? target->kind == RefKind::Branch : name == kMainBranch;
   if ((target || is_branch) && is_branch != (kind == RefKind::Branch)) {
-    fail(ErrorCode::Conflict, "{} is a {}, so it cannot also be a {}", cite(name),
+    fail(ErrorCode::Conflict, "{} is a {}, so it cannot also be a {}", quote(name),
          noun_for(is_branch ? RefKind::Branch : RefKind::Tag), noun_for(kind));
   }
   return target ? std::optional(target->snapshot) : std::nullopt;

@@ -69,12 +69,12 @@ bool find_store(const Layout& layout, bool may_create) {
     throw Error("find the store", layout.root(), ENOENT);
   }
   if (!may_create) {
-    fail(ErrorCode::NotFound, "{} is not a ckptdb store", cite(layout.root().native()));
+    fail(ErrorCode::NotFound, "{} is not a ckptdb store", quote(layout.root().native()));
   }
   if (foreign != names.end()) {
     fail(ErrorCode::InvalidArgument,
          "{} is not a ckptdb store and holds other files, such as {}; choose a new or empty folder",
-         cite(layout.root().native()), cite(*foreign));
+         quote(layout.root().native()), quote(*foreign));
   }
   return false;
 }

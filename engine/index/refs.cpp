@@ -14,7 +14,7 @@ void set_ref(const StoreFolder& store, RefKind kind, const std::string& name, co
     const SnapshotId id = before.resolve(target).info.id;
     if (const auto present = before.target_of(name, kind); present && !may_move) {
       fail(ErrorCode::Conflict, "the {} {} exists, at snapshot {}; use force to move it",
-           noun_for(kind), cite(name), *present);
+           noun_for(kind), quote(name), *present);
     }
     after.refs[name] = {kind, id};
   });
@@ -23,7 +23,7 @@ void set_ref(const StoreFolder& store, RefKind kind, const std::string& name, co
 void remove_ref(const StoreFolder& store, RefKind kind, const std::string& name) {
   Update(store).amend([&](const FileHistory& before, Catalog& after) {
     if (const auto present = before.find_ref(name); !present || present->kind != kind) {
-      fail(ErrorCode::NotFound, "the store has no {} named {}{}", noun_for(kind), cite(name),
+      fail(ErrorCode::NotFound, "the store has no {} named {}{}", noun_for(kind), quote(name),
            before.suggest_ref(name, kind));
     }
     after.refs.erase(name);

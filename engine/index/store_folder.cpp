@@ -14,13 +14,13 @@ CatalogFile StoreFolder::open_catalog() const {
     throw Error("find the store", layout.root(), ENOENT);
   }
   if (!file) {
-    fail(ErrorCode::Corruption, "{} is missing; {}", cite(layout.catalog().native()),
+    fail(ErrorCode::Corruption, "{} is missing; {}", quote(layout.catalog().native()),
          advise_repair());
   }
   CatalogFile catalog = advising_repair([&] { return CatalogFile(std::move(*file)); });
   if (uuid != Uuid{} && catalog.store() != uuid) {
     fail(ErrorCode::Conflict, "another store has replaced {} since it was opened",
-         cite(layout.root().native()));
+         quote(layout.root().native()));
   }
   return catalog;
 }
@@ -35,12 +35,12 @@ void StoreFolder::check_writable() const {
   if (options.mode == Mode::Read) {
     fail(ErrorCode::InvalidArgument,
          "{} is open for reading; open it for appending (\"a\") instead",
-         cite(layout.root().native()));
+         quote(layout.root().native()));
   }
 }
 
 std::string StoreFolder::advise_repair() const {
-  return fmt::format("run: ckptdb repair {}", cite(layout.root().native()));
+  return fmt::format("run: ckptdb repair {}", quote(layout.root().native()));
 }
 
 }  // namespace ckptdb::engine

@@ -146,7 +146,7 @@ StoreLock StoreLock::for_branch(const StoreFolder& store, std::string_view branc
     fail(
         ErrorCode::Conflict,
         "another job is saving to the branch {} of {}; stop it, or choose another branch or folder",
-        cite(branch), cite(store.layout.root().native()));
+        quote(branch), quote(store.layout.root().native()));
   }
   return StoreLock(std::move(file));
 }

@@ -69,7 +69,7 @@ void Update::refuse_later_manifests() const {
       fail(ErrorCode::Corruption,
            "{} has files of two histories, as when a backup is copied over a store: one ends "
            "before snapshot {}, and the other has a snapshot {}; {}",
-           cite(store_.layout.root().native()), next_id_, id->snapshot, store_.advise_repair());
+           quote(store_.layout.root().native()), next_id_, id->snapshot, store_.advise_repair());
     }
   }
 }

@@ -53,7 +53,7 @@ int set_lock(int descriptor, std::uint64_t offset, int type) {
 }
 
 [[noreturn]] void fail_cut_short(const Path& path) {
-  fail(ErrorCode::Corruption, "{} is cut short", cite(path.native()));
+  fail(ErrorCode::Corruption, "{} is cut short", quote(path.native()));
 }
 
 }  // namespace

@@ -43,7 +43,7 @@ std::vector<std::string> list_folder(const Path& folder) {
 File open_listed_file(const Path& path) {
   auto file = File::try_open(path, File::Access::Read);
   if (!file) {
-    throw Error(ErrorCode::Corruption, cite(path.native()) + " is missing");
+    throw Error(ErrorCode::Corruption, quote(path.native()) + " is missing");
   }
   return std::move(*file);
 }
@@ -104,7 +104,7 @@ void write_checked_file(const Path& path, std::initializer_list<std::span<const 
   std::uint64_t offset = 0;
   for (const auto part : parts) {
     if (!std::ranges::equal(file.read_bytes(offset, part.size()), part)) {
-      fail(ErrorCode::Corruption, "{} does not read back as it was written", cite(path.native()));
+      fail(ErrorCode::Corruption, "{} does not read back as it was written", quote(path.native()));
     }
     offset += part.size();
   }

@@ -35,7 +35,7 @@ class Assembly {
     });
     if (!unplaced_.empty()) {
       fail(ErrorCode::InvalidArgument, "a part of {} was written, and the state has no such tensor",
-           cite(unplaced_.begin()->first));
+           quote(unplaced_.begin()->first));
     }
     return filled;
   }
@@ -46,7 +46,7 @@ class Assembly {
       if (size_if_present(layout.segment(segment)) != use.size) {
         fail(ErrorCode::Corruption,
              "{}, which a part needs, is missing or has another size; nothing was published",
-             cite(layout.segment(segment).native()));
+             quote(layout.segment(segment).native()));
       }
     }
     return std::move(elsewhere_);
@@ -64,7 +64,7 @@ class Assembly {
     if (const auto* first = known->second.get_if<Tensor>();
         first->dtype != info.dtype || first->shape != info.shape) {
       fail(ErrorCode::InvalidArgument, "the state has two different tensors named {}",
-           cite(info.name));
+           quote(info.name));
     }
     return known->second;
   }
@@ -74,7 +74,7 @@ class Assembly {
     std::vector<Box> boxes;
     for (Receipt::Part& part : unplaced_[info.name]) {
       if (part.dtype != info.dtype) {
-        fail(ErrorCode::InvalidArgument, "{} is {}, and a part of it is {}", cite(info.name),
+        fail(ErrorCode::InvalidArgument, "{} is {}, and a part of it is {}", quote(info.name),
              dtype_name(info.dtype), dtype_name(part.dtype));
       }
       boxes.push_back(std::move(part.box));
@@ -84,7 +84,7 @@ class Assembly {
     if (!boxes_tile(boxes, info.shape)) {
       fail(ErrorCode::InvalidArgument,
            "the {} parts of {} leave a gap in its {}, overlap, or reach outside it", boxes.size(),
-           cite(info.name), describe_type(info.dtype, info.shape));
+           quote(info.name), describe_type(info.dtype, info.shape));
     }
     return boxes;
   }

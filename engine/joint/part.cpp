@@ -35,7 +35,7 @@ Bytes write_part(const StoreFolder& store, ByteView encoded_ticket,
   if (ticket.store != store.uuid) {
     fail(ErrorCode::InvalidArgument,
          "the commit was begun in another store than {}; all of its writers need the same folder",
-         cite(store.layout.root().native()));
+         quote(store.layout.root().native()));
   }
   Receipt receipt{ticket.lease};
   receipt.parts.reserve(parts.size());
@@ -44,7 +44,7 @@ Bytes write_part(const StoreFolder& store, ByteView encoded_ticket,
     (void)list_tensors(Dict{{name, data}});  // Refuses one that is malformed.
     if (offset.size() != data.shape.size()) {
       fail(ErrorCode::InvalidArgument, "a part of {} has {} dimensions, and its offset has {}",
-           cite(name), data.shape.size(), offset.size());
+           quote(name), data.shape.size(), offset.size());
     }
     if (byte_size(data.dtype, data.shape) > 0) {
       receipt.parts.push_back({name, data.dtype, make_box(data.dtype, offset, data.shape)});

@@ -32,7 +32,7 @@ void check_replaceable(const Path& folder, const StoreFolder& source) {
   if ((manifests == 0 && !size_if_present(layout.catalog())) || manifests > 1 ||
       fs::equivalent(folder, source.layout.root(), ignored)) {
     fail(ErrorCode::Conflict, "{} is a folder with other things in it than one linked snapshot",
-         cite(folder.native()));
+         quote(folder.native()));
   }
 }
 

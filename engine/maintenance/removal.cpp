@@ -135,7 +135,7 @@ void remove_snapshot(const StoreFolder& store, const Ref& ref) {
     for (const auto& [name, target] : history.refs()) {
       if (target.snapshot == id) {
         fail(ErrorCode::Conflict, "the {} {} points to snapshot {}; move or remove it first",
-             noun_for(target.kind), cite(name), id);
+             noun_for(target.kind), quote(name), id);
       }
     }
     return std::vector{id};

@@ -69,7 +69,7 @@ class Repairer {
       notes_.push_back(fmt::format(
           "{} is still damaged in snapshot{} {}, which repair cannot mend; save it again, or go "
           "back to another snapshot",
-          cite(tensor.name), tensor.snapshots.size() == 1 ? "" : "s",
+          quote(tensor.name), tensor.snapshots.size() == 1 ? "" : "s",
           fmt::join(tensor.snapshots, ", ")));
     }
     notes_.insert(notes_.end(), left.problems.begin(), left.problems.end());
@@ -116,7 +116,7 @@ class Repairer {
       const Path aside = layout_.damaged_catalog(random_number());
       const File damaged = File::open(layout_.catalog(), File::Access::Read);
       create_file(aside, layout_.permissions()).write(0, damaged.read_bytes(0, damaged.size()));
-      note = "the catalog was damaged, and is kept as " + cite(aside.filename().native());
+      note = "the catalog was damaged, and is kept as " + quote(aside.filename().native());
     }
     notes_.push_back(note + "; refs are now as saves set them, and other changes to refs, " +
                      "annotations and the record of exchanges with buckets are lost");
@@ -234,12 +234,12 @@ class Repairer {
       notes_.push_back(
           fmt::format("the manifest of snapshot {} cannot be read; restore {} and repair again, or "
                       "delete the snapshot",
-                      id, cite(layout_.manifest(entry.manifest()).native())));
+                      id, quote(layout_.manifest(entry.manifest()).native())));
       for (auto& [name, target] : catalog_.refs) {
         if (target == RefTarget{RefKind::Branch, id} && saved_on.contains(name)) {
           target.snapshot = predecessor_of(id, saved_on.at(name));
           notes_.push_back(
-              fmt::format("the branch {} is back at snapshot {}", cite(name), target.snapshot));
+              fmt::format("the branch {} is back at snapshot {}", quote(name), target.snapshot));
         }
       }
     }

@@ -118,7 +118,7 @@ std::vector<Retention> apply_retention(const History& history, const PruneOption
   // Most likely a slip of the hand, which would cost the very snapshots that it meant to keep.
   if (options.keep_best && !has_metric && removes_any) {
     fail(ErrorCode::NotFound, "no snapshot has a number named {} to be ranked by",
-         cite(options.keep_best->property));
+         quote(options.keep_best->property));
   }
   return retentions;
 }

@@ -121,7 +121,7 @@ class Verifier {
     const File file = open_listed_file(store_.layout.segment(id));
     if (file.size() != size) {
       fail(ErrorCode::Corruption, "{} has {} bytes, and was written with {}",
-           cite(file.path().native()), file.size(), size);
+           quote(file.path().native()), file.size(), size);
     }
     (void)read_segment_footer(file, id);
   }

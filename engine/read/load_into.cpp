@@ -17,10 +17,10 @@ namespace {
 void check_all_matched(const PinnedSnapshot& snapshot, const LoadStatus& status) {
   std::string problems;
   if (!status.missing.empty()) {
-    problems += "; it lacks " + cite_some(status.missing);
+    problems += "; it lacks " + quote_some(status.missing);
   }
   if (!status.unexpected.empty()) {
-    problems += "; nothing is there to receive " + cite_some(status.unexpected);
+    problems += "; nothing is there to receive " + quote_some(status.unexpected);
   }
   if (!problems.empty()) {
     fail(ErrorCode::NotFound, "snapshot {} does not match the state{}", snapshot.info().id,
@@ -59,7 +59,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
       }
     } else if (!have_same_digests(*source, holder)) {
       fail(ErrorCode::InvalidArgument, "{} and {} differ, but are tied in the state",
-           cite(source->info.name), snapshot.describe(record->info.name));
+           quote(source->info.name), snapshot.describe(record->info.name));
     }
   }
 

@@ -51,7 +51,7 @@ std::vector<Page> PageReader::pages_of(const Box& box, std::uint64_t table) {
     pages = read_page_table(*file, *stored);
     if (pages.size() != box.paging.pages_in(table)) {
       fail(ErrorCode::Corruption, "{} does not list the pages that its manifest says",
-           cite(file->path().native()));
+           quote(file->path().native()));
     }
   });
   return pages;
@@ -106,7 +106,7 @@ std::span<std::byte> PageReader::view(const Page& page, std::uint64_t size) {
 template <typename Decode>
 void PageReader::decode(const Extent& extent, const Decode& work) {
   const ByteView stored = stored_bytes(extent);
-  with_context([&] { return cite(files_.open(extent.segment)->path().native()); },
+  with_context([&] { return quote(files_.open(extent.segment)->path().native()); },
                [&] { work(stored); });
 }
 
@@ -148,7 +148,7 @@ void PageReader::check(const Page& page, const Hash& found) {
   if (found != page.hash) {
     const Extent& extent = page.layers.back().extent;
     fail(ErrorCode::Corruption, "{} is damaged: the page at byte {} fails its checksum",
-         cite(files_.open(extent.segment)->path().native()), extent.offset);
+         quote(files_.open(extent.segment)->path().native()), extent.offset);
   }
 }
 

@@ -42,7 +42,7 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open(const StoreFolder& st
     }
     // It may have been removed since the lookup, in which case the next lookup differs.
     if (std::exchange(missed, entry.manifest()) == entry.manifest()) {
-      fail(ErrorCode::Corruption, "{} is missing; {}", cite(path.native()), store.advise_repair());
+      fail(ErrorCode::Corruption, "{} is missing; {}", quote(path.native()), store.advise_repair());
     }
   }
 }
@@ -110,7 +110,7 @@ PinnedSnapshot::PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned
   if (contradicts(store_.uuid, manifest_.store()) ||
       contradicts(info_.uuid, manifest_.summary().uuid)) {
     fail(ErrorCode::Corruption, "{} is not the snapshot that the store lists; {}",
-         cite(manifest_.file().path().native()), store_.advise_repair());
+         quote(manifest_.file().path().native()), store_.advise_repair());
   }
 }
 
@@ -145,7 +145,7 @@ const TensorRecord& PinnedSnapshot::tensor(std::string_view name) const {
     for (const TensorRecord* each : manifest_.tensors().all()) {
       nearest.consider(each->info.name);
     }
-    fail(ErrorCode::NotFound, "snapshot {} has no tensor named {}{}", info_.id, cite(name),
+    fail(ErrorCode::NotFound, "snapshot {} has no tensor named {}{}", info_.id, quote(name),
          nearest.suggestion());
   }
   return *record;
@@ -154,7 +154,7 @@ const TensorRecord& PinnedSnapshot::tensor(std::string_view name) const {
 const TensorRecord& PinnedSnapshot::attachment(std::string_view name) const {
   const TensorRecord* record = manifest_.attachments().find(name);
   if (record == nullptr) {
-    fail(ErrorCode::NotFound, "snapshot {} has no attachment named {}", info_.id, cite(name));
+    fail(ErrorCode::NotFound, "snapshot {} has no attachment named {}", info_.id, quote(name));
   }
   if (record->is_tied() || record->info.dtype != DType::UInt8 || record->info.shape.size() != 1) {
     fail(ErrorCode::Corruption, "{} is not a string of bytes", describe(name));
@@ -163,7 +163,7 @@ const TensorRecord& PinnedSnapshot::attachment(std::string_view name) const {
 }
 
 std::string PinnedSnapshot::describe(std::string_view name) const {
-  return fmt::format("{} in snapshot {}", cite_node(name), info_.id);
+  return fmt::format("{} in snapshot {}", quote_node(name), info_.id);
 }
 
 }  // namespace ckptdb::engine

@@ -13,7 +13,7 @@ namespace {
 void check_segment(const File& file, SegmentId id, std::uint64_t size,
                    const std::set<Extent>& known, Workers& workers) {
   if (file.size() != size) {
-    fail(ErrorCode::Corruption, "{} has {} bytes, not {}", cite(file.path().native()), file.size(),
+    fail(ErrorCode::Corruption, "{} has {} bytes, not {}", quote(file.path().native()), file.size(),
          size);
   }
   file.expect_sequential_reads();

@@ -75,7 +75,7 @@ void Exchange::check_ref(const std::string& name, const RefTarget& ours) const {
       (is_rolled_back || !has_seen(destination_.catalog(), ours.snapshot))) {
     fail_diverged(fmt::format(
         "the branch {} has moved to snapshot {} in the source, and to {} in the destination",
-        cite(name), ours.snapshot, *theirs));
+        quote(name), ours.snapshot, *theirs));
   }
 }
 

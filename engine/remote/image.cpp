@@ -29,7 +29,7 @@ void Image::refuse_a_store() {
     fail(ErrorCode::InvalidArgument,
          "{} is a store that has been opened for writing, and not the work of pushes alone; have "
          "it in a folder, and use: ckptdb copy",
-         cite(bucket_.name()));
+         quote(bucket_.name()));
   }
 }
 

@@ -43,8 +43,8 @@ class Image {
       if (error.code() != ErrorCode::Corruption) {
         throw;
       }
-      throw Error(error.code(),
-                  "what was fetched from " + cite(bucket_.name()) + " is damaged: " + error.what());
+      throw Error(error.code(), "what was fetched from " + quote(bucket_.name()) +
+                                    " is damaged: " + error.what());
     }
   }
 

@@ -48,7 +48,7 @@ class Puller {
     image_.refuse_a_store();
     auto catalog = image_.fetch_catalog(Mode::Read);
     if (!catalog) {
-      fail(ErrorCode::NotFound, "nothing has been pushed to {}", cite(bucket_.name()));
+      fail(ErrorCode::NotFound, "nothing has been pushed to {}", quote(bucket_.name()));
     }
     return std::move(*catalog);
   }

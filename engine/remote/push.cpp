@@ -70,8 +70,8 @@ class Pusher {
       // Another push may have begun here, or have been cut off.
       if (!entry.first.starts_with('.') && !is_catalog_draft(entry.first)) {
         fail(ErrorCode::InvalidArgument,
-             "{} holds other files, such as {}; choose a new or empty place", cite(bucket_.name()),
-             cite(entry.first));
+             "{} holds other files, such as {}; choose a new or empty place", quote(bucket_.name()),
+             quote(entry.first));
       }
     }
     return {.store = random_uuid()};
@@ -151,7 +151,7 @@ class Pusher {
       fail(ErrorCode::Unsupported,
            "nothing was published, because {} kept its old catalog; a push needs a file system on "
            "which a rename replaces a file",
-           cite(bucket_.name()));
+           quote(bucket_.name()));
     } else if (found != catalog) {
       fail_overtaken();
     }
@@ -160,7 +160,7 @@ class Pusher {
 
   [[noreturn]] void fail_overtaken() const {
     fail(ErrorCode::Conflict, "another push has changed {} meanwhile; push again",
-         cite(bucket_.name()));
+         quote(bucket_.name()));
   }
 
   const StoreFolder& store_;

@@ -135,7 +135,7 @@ class Compactor {
     const Progress other_half = meter_.part(divide_up(step.bytes_in_all, 2));
     const auto findings = checker_.check(store_, step.changed, other_half);
     for (const auto& finding : findings) {
-      with_context([&] { return cite_node(finding.first->info.name) + " does not read back"; },
+      with_context([&] { return quote_node(finding.first->info.name) + " does not read back"; },
                    [&] { throw finding.second; });
     }
   }

@@ -14,7 +14,7 @@ void CopyRefs::check(const History& destination, const SnapshotInfo& info) const
       (void)destination.target_of(name, target.kind);
     }
     if (target == RefTarget{RefKind::Tag, info.id} && name == branch_for(info)) {
-      fail(ErrorCode::Conflict, "{} cannot be both a branch and a tag", cite(name));
+      fail(ErrorCode::Conflict, "{} cannot be both a branch and a tag", quote(name));
     }
   }
 }

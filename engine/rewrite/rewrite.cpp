@@ -66,7 +66,7 @@ class Step {
 
   template <typename Work>
   static void about(const TableOf& table, const Work& work) {
-    with_context([&] { return cite_node(table.record->info.name); }, work);
+    with_context([&] { return quote_node(table.record->info.name); }, work);
   }
 
   bool try_share(const TableOf& table) {

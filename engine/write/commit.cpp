@@ -17,7 +17,7 @@ std::optional<SnapshotId> check_refs(const History& history, const SaveOptions& 
   if (options.tag) {
     (void)history.target_of(*options.tag, RefKind::Tag);
     if (*options.tag == options.branch) {
-      fail(ErrorCode::Conflict, "{} cannot be both a branch and a tag", cite(options.branch));
+      fail(ErrorCode::Conflict, "{} cannot be both a branch and a tag", quote(options.branch));
     }
   }
   return history.target_of(options.branch, RefKind::Branch);

@@ -81,7 +81,7 @@ class EditedTable {
 }  // namespace
 
 void write_edited_table(const TableJob& job, const TableWriter& out) {
-  with_context([&] { return "cannot commit " + cite_node(job.target->name); },
+  with_context([&] { return "cannot commit " + quote_node(job.target->name); },
                [&] { EditedTable(job, out).write(); });
 }
 

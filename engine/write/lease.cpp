@@ -47,7 +47,7 @@ SegmentId Lease::name_segment() {
 void Lease::check_in_place() const {
   if (!file_->still_has_its_name()) {
     fail(ErrorCode::Conflict, "{} was moved or replaced during the save, so nothing was committed",
-         cite(layout_.root().native()));
+         quote(layout_.root().native()));
   }
 }
 
@@ -75,7 +75,7 @@ UninheritedFile Lease::join() {
     fail(ErrorCode::Conflict,
          "the commit that this part belongs to has ended, or the file system of {} does not share "
          "locks between machines",
-         cite(layout_.root().native()));
+         quote(layout_.root().native()));
   }
   return std::move(*file);
 }

@@ -18,7 +18,7 @@ bool is_all_zero(const NewPage& fresh) {
 /// A page stored under another hash would be unreadable, and every later snapshot could share it.
 void check_unchanged(const NewPage& fresh, const Hash& stored) {
   if (stored != fresh.page.hash) {
-    fail(ErrorCode::Conflict, "{} changed while it was being saved", cite_node(fresh.tensor));
+    fail(ErrorCode::Conflict, "{} changed while it was being saved", quote_node(fresh.tensor));
   }
 }
 

@@ -63,12 +63,12 @@ std::vector<NamedTensor> list_attachments(const Attachments& attachments) {
   for (const auto& [name, file] : attachments) {
     check_attachment_name(name);
     if (file.dtype != DType::UInt8 || file.shape.size() != 1) {
-      fail(ErrorCode::InvalidArgument, "the attachment {} is {}, not a string of bytes", cite(name),
-           describe_type(file.dtype, file.shape));
+      fail(ErrorCode::InvalidArgument, "the attachment {} is {}, not a string of bytes",
+           quote(name), describe_type(file.dtype, file.shape));
     }
     if (const auto below = attachments.lower_bound(name + "/");
         below != attachments.end() && below->first.starts_with(name + "/")) {
-      fail(ErrorCode::InvalidArgument, "the attachment {} cannot also be a folder", cite(name));
+      fail(ErrorCode::InvalidArgument, "the attachment {} cannot also be a folder", quote(name));
     }
     files.push_back({name, &file, files.size()});
   }

@@ -67,7 +67,7 @@ class SavedTable {
           out_.pages.staging(job_.range().size).subspan(at * job_.paging().page_size, size_of(at));
       with_context(
           [&] {
-            return cite(job_.target->name) +
+            return quote(job_.target->name) +
                    " had not changed, so this save took no copy of it, and the stored one cannot "
                    "be read; save again";
           },

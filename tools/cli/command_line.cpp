@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "ckptdb/formats.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "commands.hpp"
 
 namespace ckptdb::cli {

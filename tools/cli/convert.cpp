@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "ckptdb/formats.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "command_line.hpp"
 #include "commands.hpp"
 #include "json.hpp"
@@ -24,7 +24,7 @@ SnapshotInfo import_with_progress(const Arguments& arguments) {
                .branch = arguments.branch.value_or(std::string(kMainBranch)),
                .progress = bar.callback()},
       .on_skip = [](const std::filesystem::path& file, std::string_view reason) {
-        fmt::print(stderr, "left out {}: {}\n", cite(file.native()), reason);
+        fmt::print(stderr, "left out {}: {}\n", quote(file.native()), reason);
       }};
   return import_file(arguments.file, arguments.store, options, {.threads = arguments.threads});
 }

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "ckptdb/error.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "command_line.hpp"
 
 namespace ckptdb::cli {
@@ -24,7 +24,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 
 [[noreturn]] void refuse(std::string_view part) {
   throw WrongUsage(
-      fmt::format("{} is not a number, or START:STOP:STEP with a positive step", cite(part)));
+      fmt::format("{} is not a number, or START:STOP:STEP with a positive step", quote(part)));
 }
 
 std::optional<std::int64_t> number_in(std::string_view text, std::string_view part) {
@@ -76,7 +76,7 @@ Index parse_index(std::string_view text, const Shape& shape) {
   rest = rest != parts.end() ? parts.erase(rest) : rest;
   if (parts.size() > shape.size()) {
     throw Error(ErrorCode::OutOfRange, fmt::format("{} has more dimensions than the tensor's {}",
-                                                   cite(text), shape.size()));
+                                                   quote(text), shape.size()));
   }
   parts.insert(rest, shape.size() - parts.size(), ":");
   Index index;

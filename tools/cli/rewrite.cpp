@@ -6,7 +6,7 @@
 #include <map>
 
 #include "ckptdb/ckptdb.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "commands.hpp"
 #include "json.hpp"
 #include "progress_bar.hpp"

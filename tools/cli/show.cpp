@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "ckptdb/ckptdb.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "command_line.hpp"
 #include "commands.hpp"
 #include "index.hpp"
@@ -179,7 +179,7 @@ void show_tensor(const Snapshot& snapshot, const TensorInfo& tensor,
       readable_type(tensor), readable_size(size_of(tensor)),
       tensor.attributes.empty() ? "" : ", " + printable(readable_properties(tensor.attributes)));
   if (slice) {
-    fmt::print("the slice {}:\n", cite(*slice));
+    fmt::print("the slice {}:\n", quote(*slice));
   }
   print_statistics(statistics);
   const bool is_whole = items <= (slice ? kMostValuesInText : 16);
@@ -212,7 +212,7 @@ int run_show(const Arguments& arguments) {
   if (const auto* tensor = node.get_if<TensorInfo>()) {
     show_tensor(snapshot, *tensor, slice, arguments.json);
   } else if (slice) {
-    throw WrongUsage("only a tensor can be sliced, and " + cite(arguments.name) + " is none");
+    throw WrongUsage("only a tensor can be sliced, and " + quote(arguments.name) + " is none");
   } else if (arguments.json) {
     print_json(
         {{"snapshot", snapshot.info().id}, {"name", arguments.name}, {"tree", json_of_tree(node)}});

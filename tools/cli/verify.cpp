@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "ckptdb/ckptdb.hpp"
-#include "ckptdb/internal/cite.hpp"
 #include "ckptdb/internal/local_path.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "commands.hpp"
 #include "json.hpp"
 #include "progress_bar.hpp"
@@ -26,7 +26,7 @@ int print(const VerifyReport& report, bool as_json) {
   for (const DamagedTensor& tensor : report.damaged) {
     damaged.push_back(
         {{"name", tensor.name}, {"snapshots", tensor.snapshots}, {"reason", tensor.reason}});
-    text += fmt::format("{} is damaged in snapshot{} {}: {}\n", cite(tensor.name),
+    text += fmt::format("{} is damaged in snapshot{} {}: {}\n", quote(tensor.name),
                         tensor.snapshots.size() == 1 ? "" : "s", fmt::join(tensor.snapshots, ", "),
                         tensor.reason);
   }

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "ckptdb/formats.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 namespace ckptdb::formats {
 
@@ -48,7 +48,7 @@ struct Destination {
   [[nodiscard]] Path file_name() const {
     if (is_folder) {
       throw Error(ErrorCode::InvalidArgument,
-                  cite(path.native()) + " is a folder, and this format is a file; name one");
+                  quote(path.native()) + " is a folder, and this format is a file; name one");
     }
     return path.filename();
   }
@@ -68,7 +68,7 @@ struct Converter {
 template <typename... Args>
 [[noreturn]] void refuse(ErrorCode code, const Path& file, fmt::format_string<Args...> problem,
                          Args&&... args) {
-  throw Error(code, cite(file.native()) + " " + fmt::format(problem, std::forward<Args>(args)...));
+  throw Error(code, quote(file.native()) + " " + fmt::format(problem, std::forward<Args>(args)...));
 }
 
 /// For a parser, whose caller names the file through about_file().

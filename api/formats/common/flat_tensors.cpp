@@ -42,14 +42,14 @@ class Flattener {
     throw Error(
         ErrorCode::Unsupported,
         fmt::format("{} {}, which this format cannot hold; choose tensors with root or include",
-                    cite(child_name(root_, name)), problem));
+                    quote(child_name(root_, name)), problem));
   }
 
   void add_tensor(const TensorInfo& tensor, const std::string& name, const std::string& key) {
     const auto [first, is_new] = name_by_key_.try_emplace(key, name);
     if (!is_new) {
       refuse(name,
-             fmt::format("has the same flat name as {}", cite(child_name(root_, first->second))));
+             fmt::format("has the same flat name as {}", quote(child_name(root_, first->second))));
     }
     // A root that is itself a tensor has no path to be named by.
     tensors_.push_back({name.empty() ? root_.substr(root_.rfind('/') + 1) : key, tensor});

@@ -31,7 +31,7 @@ Path the_only(const std::vector<Path>& found, const Path& folder) {
   }
   if (found.size() > 1) {
     refuse(ErrorCode::InvalidArgument, folder, "holds several checkpoints; name one, such as {}",
-           cite(found.back().filename().native()));
+           quote(found.back().filename().native()));
   }
   return found[0];
 }

@@ -10,7 +10,7 @@ namespace {
 Value unlink(const Value& node, const std::string& name, std::map<std::string, Value>& done) {
   if (const auto* link = node.get_if<Link>()) {
     if (!done.contains(link->target)) {
-      unsupported("{} closes a cycle, which this format cannot hold", cite(name));
+      unsupported("{} closes a cycle, which this format cannot hold", quote(name));
     }
     return done.at(link->target);
   }

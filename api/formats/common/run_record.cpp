@@ -57,7 +57,7 @@ void check_equal_on_all_ranks(const Snapshot& snapshot, const ExportOptions& opt
   });
   if (!names.empty()) {
     unsupported("{} differed between the ranks; to export one rank's, give the root {}",
-                cite_some(names), cite(child_name(child_name(kRecordKey, "ranks/RANK"), root)));
+                quote_some(names), quote(child_name(child_name(kRecordKey, "ranks/RANK"), root)));
   }
 }
 

@@ -17,7 +17,7 @@ double StoredOptimizer::Record::number(std::string_view key,
   const auto found = value != nullptr ? number_of(*snapshot, *value) : std::nullopt;
   if (!found) {
     unsupported("{} is missing, or is not the number that this format needs",
-                cite(child_name(name, key)));
+                quote(child_name(name, key)));
   }
   return *found;
 }
@@ -26,7 +26,7 @@ const TensorInfo& StoredOptimizer::Record::tensor(std::string_view key) const {
   const Value* value = find(key);
   if (value == nullptr || !value->is<TensorInfo>()) {
     unsupported("{} is missing, or is not the tensor that this format needs",
-                cite(child_name(name, key)));
+                quote(child_name(name, key)));
   }
   return *value->get_if<TensorInfo>();
 }
@@ -43,7 +43,7 @@ StoredOptimizer::StoredOptimizer(const Snapshot& snapshot, const Value& tree,
     unsupported(
         "{} does not say what optimizer it is; a Checkpointer adds its name as 'class', and the "
         "root 'model' leaves it out",
-        cite(root));
+        quote(root));
   }
   class_name = *name->get_if<std::string>();
   const auto children_of = [](const Value& dict, std::string_view key) {

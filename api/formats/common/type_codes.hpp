@@ -30,7 +30,7 @@ struct TypeCodes {
   [[nodiscard]] std::int64_t code_of(const TensorInfo& tensor) const {
     const auto row = std::ranges::find(rows, tensor.dtype, &TypeCode::dtype);
     if (row == rows.end()) {
-      unsupported("{} is {}, which {} cannot hold", cite(tensor.name), dtype_name(tensor.dtype),
+      unsupported("{} is {}, which {} cannot hold", quote(tensor.name), dtype_name(tensor.dtype),
                   format);
     }
     return row->code;

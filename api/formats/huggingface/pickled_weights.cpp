@@ -35,14 +35,14 @@ safetensors::Weights read_pickled_weights(const Path& file_or_index) {
     const auto found = shards[shard].extract(key);
     if (!found || !found.mapped().is<Tensor>()) {
       refuse(ErrorCode::Corruption, file_or_index, "places {} in {}, which does not hold it",
-             cite(key), cite(shard));
+             quote(key), quote(shard));
     }
     model.emplace_back(key, found.mapped());
   }
   for (const auto& [shard, unlisted] : shards) {
     if (!unlisted.empty()) {
       refuse(ErrorCode::Corruption, file_or_index, "does not place {} in {}, which holds it",
-             cite(unlisted.begin()->first), cite(shard));
+             quote(unlisted.begin()->first), quote(shard));
     }
   }
   return {{Dict{{std::string(kModelKey), std::move(model)}}}, std::move(files)};

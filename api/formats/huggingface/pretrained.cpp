@@ -35,8 +35,8 @@ Shape counts_in(const Value* node) {
 FlatTensor view_of(const Snapshot& snapshot, const std::string& key, const Value& view) {
   TensorInfo info = snapshot.tensor(as<std::string>(entry_in(view, "of")));
   if (info.shape != counts_in(entry_in(view, "whole"))) {
-    unsupported("{} has changed its shape, so {} cannot be cut from it", cite(info.name),
-                cite(key));
+    unsupported("{} has changed its shape, so {} cannot be cut from it", quote(info.name),
+                quote(key));
   }
   const auto read = [snapshot, name = info.name](const Slice& slice, std::span<std::byte> out) {
     snapshot.read(name, slice, out);
@@ -61,7 +61,7 @@ WeightsFile weights_file(const Snapshot& snapshot, const std::string& name, cons
   const Path path(name);
   if (path.is_absolute() || std::ranges::count(path, "..") > 0 || name.find('\0') < name.size() ||
       !name.ends_with(safetensors::kFileSuffix)) {
-    malformed("{} is not a safe name for a file of weights", cite(name));
+    malformed("{} is not a safe name for a file of weights", quote(name));
   }
   WeightsFile file{name, {}, {}};
   for (const auto& [key, text] : as<Dict>(entry_in(entry, "metadata"))) {

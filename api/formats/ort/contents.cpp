@@ -27,14 +27,14 @@ Contents::Group group_of(const StoredOptimizer& optimizer) {
         std::exchange(known, record.number(key)).value_or(record.number(key)) !=
             record.number(key)) {
       unsupported("{} differs from the others, and ONNX Runtime has only one{}",
-                  cite(child_name(record.name, key)), kWayOut);
+                  quote(child_name(record.name, key)), kWayOut);
     }
   };
   for (const StoredOptimizer::Record& group : optimizer.groups) {
     agree(rate, group, group.find("initial_lr") != nullptr ? "initial_lr" : "lr");
     if (group.is_set("amsgrad")) {
       unsupported("{} is set, and ONNX Runtime has no such option{}",
-                  cite(child_name(group.name, "amsgrad")), kWayOut);
+                  quote(child_name(group.name, "amsgrad")), kWayOut);
     }
   }
   for (const StoredOptimizer::Parameter& parameter : optimizer.parameters) {
@@ -52,7 +52,7 @@ std::vector<Contents::State> states_of(const StoredOptimizer& optimizer,
                                        const std::vector<Contents::Named>& trainable) {
   const bool is_adam = optimizer.class_name == "AdamW" || optimizer.class_name == "Adam";
   if (!is_adam && optimizer.class_name != "SGD") {
-    unsupported("the optimizer is {}, which ONNX Runtime lacks{}", cite(optimizer.class_name),
+    unsupported("the optimizer is {}, which ONNX Runtime lacks{}", quote(optimizer.class_name),
                 kWayOut);
   }
   std::map<std::string, const StoredOptimizer::Record*> unused;
@@ -75,7 +75,7 @@ std::vector<Contents::State> states_of(const StoredOptimizer& optimizer,
   }
   if (!unused.empty()) {
     unsupported("{} belongs to no trainable parameter of the model{}",
-                cite(unused.begin()->second->name), kWayOut);
+                quote(unused.begin()->second->name), kWayOut);
   }
   return states;
 }
@@ -91,7 +91,7 @@ Contents::Contents(const Snapshot& snapshot, const ExportOptions& options) {
   is_nominal = std::ranges::any_of(tensors, is_nominal_tensor);
   for (const FlatTensor& tensor : tensors) {
     if (is_nominal && !is_nominal_tensor(tensor)) {
-      unsupported("{} has values, and other parameters are still nominal", cite(tensor.info.name));
+      unsupported("{} has values, and other parameters are still nominal", quote(tensor.info.name));
     }
     // Among parameters that say, one that does not is a buffer. A plain state_dict never says.
     const bool* requires_grad = property_in<bool>(tensor.info.attributes, "requires_grad");

@@ -11,7 +11,7 @@ namespace {
 
 void add_once(Dict& dict, std::set<std::string>& keys, const std::string& key, Value value) {
   if (!keys.insert(key).second) {
-    malformed("it lists {} twice", cite(key));
+    malformed("it lists {} twice", quote(key));
   }
   dict.emplace_back(key, std::move(value));
 }
@@ -74,8 +74,8 @@ class CheckpointReader {
     }
     const auto data = table.vector<std::uint8_t>(TensorSlot::RawData);
     if (data.size() != size) {
-      malformed("the shape of {} takes {} bytes, and it has {}", cite(table.text(TensorSlot::Name)),
-                size, data.size());
+      malformed("the shape of {} takes {} bytes, and it has {}",
+                quote(table.text(TensorSlot::Name)), size, data.size());
     }
     return inside_.tensor_at(data.empty() ? 0 : buffer_.offset_of(data.data()), dtype, shape);
   }
@@ -113,7 +113,7 @@ class CheckpointReader {
     for (const CheckedTable& momentum : momentums) {
       const std::string name = momentum.text(TensorSlot::Name);
       if (name != "momentum0" && (name != "momentum1" || keys.size() < 2)) {
-        unsupported("its optimizer has the unknown state {}", cite(name));
+        unsupported("its optimizer has the unknown state {}", quote(name));
       }
       add_once(slots, seen, std::string(keys[name == "momentum0" ? 0 : 1]), tensor_of(momentum));
     }

@@ -143,7 +143,7 @@ class CheckpointWriter {
       if (text == nullptr && real == nullptr && integer == nullptr &&
           !std::holds_alternative<bool>(value)) {
         unsupported("the property {} is a list, which ONNX Runtime cannot hold",
-                    cite(property.first));
+                    quote(property.first));
       }
       const auto name = builder_.CreateString(property.first);
       const auto string = text != nullptr ? builder_.CreateString(*text)

@@ -115,7 +115,7 @@ std::vector<OutputFile> plan_files(const Snapshot& snapshot, const Path& name,
     files = plan_jit(snapshot, options, prefix);
   } else if (prefix != name) {
     unsupported("the snapshot has no Paddle program, which {} needs; export a .pdparams",
-                cite(name.native()));
+                quote(name.native()));
   } else {
     write_parameters(snapshot, options, files.emplace_back(with_suffix(name, kLayerState)));
     const auto optimizer =

@@ -99,7 +99,7 @@ class JitReader {
     for (const auto& variable : programs_.begin()->second) {
       if (!is_plain_file_name(variable.first)) {
         refuse(ErrorCode::Corruption, *program_of(prefix_),
-               "names a variable outside its folder: {}", cite(variable.first));
+               "names a variable outside its folder: {}", quote(variable.first));
       }
       read_file(prefix_.parent_path() / variable.first, variable.first, {variable}, {});
     }
@@ -166,7 +166,7 @@ class JitReader {
     const bool is_one_number = variable.dims.size() + tensor.shape.size() == 1 &&
                                byte_size(DType::UInt8, tensor.shape) == 1;
     if (!std::ranges::equal(variable.dims, tensor.shape, agrees) && !is_one_number) {
-      malformed("{} has the shape [{}] in it, and [{}] in its program", cite(name),
+      malformed("{} has the shape [{}] in it, and [{}] in its program", quote(name),
                 fmt::join(tensor.shape, ", "), fmt::join(variable.dims, ", "));
     }
     if (keys_.contains(name)) {

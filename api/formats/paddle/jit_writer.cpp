@@ -23,7 +23,7 @@ struct Layout {
       parsed.at("separate").get_to(is_separate);
       parsed.at("files").get_to(files);
     } catch (const nlohmann::json::exception& error) {
-      malformed("the attachment {} is damaged: {}", cite(kLayoutAttachment), cite(error.what()));
+      malformed("the attachment {} is damaged: {}", quote(kLayoutAttachment), quote(error.what()));
     }
   }
 
@@ -44,7 +44,7 @@ RecordHeader header_from_hex(const std::string& hex) {
 
 OutputFile file_named(const std::string& name) {
   if (!is_plain_file_name(name)) {
-    unsupported("{} cannot be the name of a file beside the program", cite(name));
+    unsupported("{} cannot be the name of a file beside the program", quote(name));
   }
   return OutputFile(name);
 }
@@ -69,7 +69,7 @@ std::vector<OutputFile> plan_jit(const Snapshot& snapshot, const ExportOptions& 
       if (tensor == tensors.end() || tensor->second.dtype != header.dtype ||
           tensor->second.shape != header.shape) {
         unsupported("the Paddle program needs {} as {} [{}], and the export has no such tensor",
-                    cite(key), dtype_name(header.dtype), fmt::join(header.shape, ", "));
+                    quote(key), dtype_name(header.dtype), fmt::join(header.shape, ", "));
       }
       files.back().add(header.bytes);
       files.back().add(tensor->second);
@@ -79,7 +79,7 @@ std::vector<OutputFile> plan_jit(const Snapshot& snapshot, const ExportOptions& 
   if (!unused.empty()) {
     unsupported(
         "the Paddle program has no place for {}; leave it out with include, or export a .pdparams",
-        cite(tensors.at(*unused.begin()).name));
+        quote(tensors.at(*unused.begin()).name));
   }
   for (const std::string& name : snapshot.attachments()) {
     if (name.starts_with(kAttachmentPrefix)) {

@@ -37,7 +37,7 @@ Property value_in(const ProtoMessage& entry) {
       return list_in(entry, kStrings,
                      [](const ProtoField& field) { return std::string(field.bytes()); });
     default:
-      unsupported("its property {} is of an unknown type", cite(entry.bytes(1)));
+      unsupported("its property {} is of an unknown type", quote(entry.bytes(1)));
   }
 }
 

@@ -22,7 +22,7 @@ Variables variables_in_message(std::string_view program) {
       const ProtoMessage type = variable.message(2);
       const std::int64_t kind = variable.integer(3) != 0 ? type.integer(1) : 0;
       if (kind == kSelectedRows || kind == kVocabulary) {
-        unsupported("its variable {} is no dense tensor", cite(variable.bytes(1)));
+        unsupported("its variable {} is no dense tensor", quote(variable.bytes(1)));
       }
       if (kind == kDense) {
         Variable& added = variables[variable.text(1)] = {dims_in(type.message(3).bytes(1))};
@@ -88,7 +88,7 @@ Variables variables_in_json(std::string_view text) {
     }
     return variables;
   } catch (const json::exception& error) {
-    malformed("it is not the JSON of a program: {}", cite(error.what()));
+    malformed("it is not the JSON of a program: {}", quote(error.what()));
   }
 }
 

@@ -56,14 +56,14 @@ Tensor join_pieces(const std::string& key, const Value& note,
         entries.extract(name.value->is<std::string>() ? *name.value->get_if<std::string>() : "");
     const auto* tensor = piece ? piece.mapped().get_if<Tensor>() : nullptr;
     if (tensor == nullptr || (size > 0 && tensor->dtype != whole.dtype)) {
-      malformed("a piece of {} is missing", cite(key));
+      malformed("a piece of {} is missing", quote(key));
     }
     whole.dtype = tensor->dtype;
     by_end.emplace(size += byte_size(tensor->dtype, tensor->shape),
                    std::get<ByteSource>(tensor->data));
   }
   if (size != byte_size(whole.dtype, whole.shape)) {
-    malformed("the pieces of {} do not make up its shape", cite(key));
+    malformed("the pieces of {} do not make up its shape", quote(key));
   }
   whole.data = [by_end](std::uint64_t offset, std::span<std::byte> out) {
     for (auto piece = by_end.upper_bound(offset); !out.empty(); ++piece) {

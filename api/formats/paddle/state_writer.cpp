@@ -24,7 +24,7 @@ Value as_numpy_has_it(const Value& node) {
   TensorInfo tensor = *node.get_if<TensorInfo>();
   if (tensor.dtype == DType::UInt16 || tensor.dtype == DType::UInt32 ||
       tensor.dtype == DType::UInt64) {
-    unsupported("{} is {}, which Paddle cannot hold", cite(tensor.name), dtype_name(tensor.dtype));
+    unsupported("{} is {}, which Paddle cannot hold", quote(tensor.name), dtype_name(tensor.dtype));
   }
   tensor.dtype = tensor.dtype == DType::BFloat16 ? DType::UInt16 : tensor.dtype;
   return tensor;
@@ -63,7 +63,7 @@ void write_optimizer_state(const Snapshot& snapshot, const ExportOptions& option
   const std::string root = options.root.value_or(std::string(kOptimizerKey));
   const Value tree = without_links(snapshot.tree({root, options.include}));
   if (entry_in(tree, "param_groups") != nullptr) {
-    unsupported("{} is not Paddle's, and Paddle cannot load it", cite(root));
+    unsupported("{} is not Paddle's, and Paddle cannot load it", quote(root));
   }
   Dict entries;
   for (const Child& child : children_in(tree)) {

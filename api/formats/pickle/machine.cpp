@@ -267,7 +267,7 @@ class Machine {
       unsupported(
           "it holds or calls {}, and only plain data is read; save a state_dict, or numbers and "
           "strings, in its place",
-          cite(whole));
+          quote(whole));
     }
     return push({Kind::Global, std::move(whole)});
   }

@@ -41,7 +41,7 @@ DType dtype_in(const Pickle& pickle, const Object& object) {
   const auto* row = std::ranges::find(kNumpyCodes, code, &NumpyCode::code);
   if (row == kNumpyCodes.end() || order == ">") {
     unsupported("it has NumPy data of dtype {}, which is no plain little-endian number",
-                cite(order + code));
+                quote(order + code));
   }
   return row->dtype;
 }

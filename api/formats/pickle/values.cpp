@@ -46,7 +46,7 @@ Value ValueMaker::make_at(const Object& object, const Place& place) {
   constexpr std::uint64_t kBytesForNode = 32;
   spend(kBytesForNode);
   if (place.depth > limits::kTreeDepth || place.name.size() > limits::kNameBytes) {
-    unsupported("it is nested too deeply, or has too long a name, at {}", cite(place.name));
+    unsupported("it is nested too deeply, or has too long a name, at {}", quote(place.name));
   }
   if (!place.can_link || is_constant(object)) {
     return make_new(object, place);
@@ -124,8 +124,8 @@ Value ValueMaker::make_call(const Object& call, const Place& place) {
     return Tagged{"python.complex", complex_bytes(call)};
   }
   unsupported("{} is {}, which a snapshot cannot hold",
-              place.name.empty() ? "its content" : cite(place.name),
-              call.kind == Kind::Persistent ? "a bare storage" : cite(call.name()));
+              place.name.empty() ? "its content" : quote(place.name),
+              call.kind == Kind::Persistent ? "a bare storage" : quote(call.name()));
 }
 
 List ValueMaker::make_items(const Object& sequence, const Place& place) {
@@ -146,7 +146,7 @@ Dict ValueMaker::make_entries(const std::vector<Object*>& items, const Place& pl
   std::unordered_set<std::string_view> distinct;
   for (std::size_t at = 0; at < entries.size(); ++at) {
     if (!distinct.insert(parts[at]).second) {
-      malformed("{} has the key {} twice", cite(place.name), cite(parts[at]));
+      malformed("{} has the key {} twice", quote(place.name), quote(parts[at]));
     }
     entries[at].second = make_at(
         *items[2 * at + 1], {child_name(place.name, parts[at]), place.depth + 1, place.can_link});

@@ -25,7 +25,7 @@ class Pickler {
       write(tagged->content, name);
       out_.add("\x86R");
     } else if (tagged != nullptr && tagged->tag != kOrderedDictTag) {
-      unsupported("{} is a {}, which this format cannot hold", cite(name), cite(tagged->tag));
+      unsupported("{} is a {}, which this format cannot hold", quote(name), quote(tagged->tag));
     } else if (const auto* dict = content_of(node).get_if<Dict>()) {
       out_.add("}(");
       const auto parts = key_names(*dict);
@@ -76,7 +76,7 @@ class Pickler {
   void write_dtype(std::optional<DType> dtype, const std::string& name) {
     const auto code = dtype ? numpy_code_of(*dtype) : std::nullopt;
     if (!code) {
-      unsupported("{} is {}, which this format cannot hold", cite(name),
+      unsupported("{} is {}, which this format cannot hold", quote(name),
                   dtype ? dtype_name(*dtype) : "no number");
     }
     out_.add("cnumpy\ndtype\n");

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "ckptdb/error.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 namespace ckptdb::formats::safetensors {
 namespace {
@@ -51,7 +51,7 @@ constexpr std::string_view kUnpackedShape = "unpacked_shape";
 Tensor tensor_of(const FileType& type) {
   const auto* row = std::ranges::find(kRows, type.dtype, &Row::name);
   if (row == kRows.end()) {
-    throw Error(ErrorCode::Unsupported, fmt::format("the dtype {} is unknown", cite(type.dtype)));
+    throw Error(ErrorCode::Unsupported, fmt::format("the dtype {} is unknown", quote(type.dtype)));
   }
   Tensor tensor{.dtype = row->dtype, .shape = type.shape};
   const std::uint64_t values = byte_size(DType::UInt8, type.shape);
@@ -72,7 +72,7 @@ FileType file_type_of(const TensorInfo& tensor) {
   const auto* row = std::ranges::find(kRows, tensor.dtype, &Row::dtype);
   if (row == kRows.end()) {
     throw Error(ErrorCode::Unsupported, fmt::format("{} is {}, which safetensors cannot hold",
-                                                    cite(tensor.name), dtype_name(tensor.dtype)));
+                                                    quote(tensor.name), dtype_name(tensor.dtype)));
   }
   FileType type{std::string(row->name), tensor.shape};
   if (row->values_per_item == 1) {

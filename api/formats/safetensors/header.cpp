@@ -10,7 +10,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "safetensors/dtypes.hpp"
 
 namespace ckptdb::formats::safetensors {
@@ -45,7 +45,7 @@ Entry parse_entry(const std::string& key, const Json& json) {
     return {key, std::move(tensor), offsets[0], offsets[1]};
   } catch (const Error& error) {
     throw Error(error.code() == ErrorCode::Unsupported ? error.code() : ErrorCode::Corruption,
-                fmt::format("tensor {}: {}", cite(key), error.what()));
+                fmt::format("tensor {}: {}", quote(key), error.what()));
   }
 }
 
@@ -64,7 +64,7 @@ class Collector {
       finish(parsed);
       return false;
     } else if (depth > 3 || (key_ != kMetadataKey && ++events_ > 4 * limits::kRank)) {
-      malformed(fmt::format("the entry {} is too long or too deep", cite(key_)));
+      malformed(fmt::format("the entry {} is too long or too deep", quote(key_)));
     }
     return true;
   }
@@ -76,7 +76,7 @@ class Collector {
     key_ = std::move(key);
     events_ = 0;
     if (!seen_.insert(key_).second) {
-      malformed(fmt::format("it lists {} twice", cite(key_)));
+      malformed(fmt::format("it lists {} twice", quote(key_)));
     }
   }
 
@@ -85,7 +85,7 @@ class Collector {
       return;
     }
     if (!parsed.is_object()) {
-      malformed(fmt::format("the entry {} is not a JSON object", cite(key_)));
+      malformed(fmt::format("the entry {} is not a JSON object", quote(key_)));
     }
     if (key_ == kMetadataKey) {
       header_.metadata = parsed.get<Metadata>();
@@ -110,7 +110,7 @@ void check_coverage(const std::vector<Entry>& entries, std::uint64_t data_size) 
   std::uint64_t covered = 0;
   for (const Entry* entry : by_offset) {
     if (entry->begin != covered) {
-      malformed(fmt::format("tensor {} {}", cite(entry->key),
+      malformed(fmt::format("tensor {} {}", quote(entry->key),
                             entry->begin < covered ? "overlaps another" : "follows a gap"));
     }
     covered = entry->end;
@@ -126,7 +126,7 @@ std::string json_string(const std::string& text) {
   try {
     return Json(text).dump();
   } catch (const Json::exception&) {
-    throw Error(ErrorCode::Unsupported, cite(text) + " is not UTF-8, which safetensors requires");
+    throw Error(ErrorCode::Unsupported, quote(text) + " is not UTF-8, which safetensors requires");
   }
 }
 
@@ -137,7 +137,7 @@ Header parse_header(std::string_view json, std::uint64_t data_size) {
   try {
     std::ignore = Json::parse(json, std::ref(collector));
   } catch (const Json::exception& error) {
-    malformed("its header is not valid: " + cite(error.what()));
+    malformed("its header is not valid: " + quote(error.what()));
   }
   Header header = collector.take();
   check_coverage(header.entries, data_size);
@@ -153,7 +153,7 @@ std::string encode_header(std::span<const FlatTensor> tensors, const Metadata& m
   std::uint64_t offset = 0;
   for (const FlatTensor& tensor : tensors) {
     if (tensor.key == kMetadataKey) {
-      throw Error(ErrorCode::Unsupported, "safetensors reserves the name " + cite(tensor.key));
+      throw Error(ErrorCode::Unsupported, "safetensors reserves the name " + quote(tensor.key));
     }
     const FileType type = file_type_of(tensor.info);
     const std::uint64_t begin = offset;

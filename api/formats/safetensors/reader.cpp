@@ -83,7 +83,7 @@ void add_shards(WeightsCollector& collector, const Path& index) {
       const auto listed = unmatched.find(entry.key);
       if (listed == unmatched.end() || listed->second != shard) {
         refuse(ErrorCode::Corruption, index, "does not place {} in {}, which holds it",
-               cite(entry.key), cite(shard));
+               quote(entry.key), quote(shard));
       }
       unmatched.erase(listed);
     }
@@ -91,7 +91,7 @@ void add_shards(WeightsCollector& collector, const Path& index) {
   }
   if (!unmatched.empty()) {
     refuse(ErrorCode::Corruption, index, "places {} in {}, which does not hold it",
-           cite(unmatched.begin()->first), cite(unmatched.begin()->second));
+           quote(unmatched.begin()->first), quote(unmatched.begin()->second));
   }
   collector.add(index, {});
 }
@@ -107,12 +107,12 @@ ShardByKey read_index(const Path& index) {
   try {
     nlohmann::json::parse(StreamFile::open(index).read_text(size)).at("weight_map").get_to(shards);
   } catch (const nlohmann::json::exception& error) {
-    refuse(ErrorCode::Corruption, index, "is not an index of shards: {}", cite(error.what()));
+    refuse(ErrorCode::Corruption, index, "is not an index of shards: {}", quote(error.what()));
   }
   for (const auto& entry : shards) {
     if (!is_plain_file_name(entry.second)) {
       refuse(ErrorCode::Corruption, index, "names a shard outside its folder: {}",
-             cite(entry.second));
+             quote(entry.second));
     }
   }
   return shards;
@@ -144,7 +144,7 @@ Path find_weights(const Path& folder) {
     refuse(
         ErrorCode::InvalidArgument, folder,
         "has no single model.safetensors or index of shards; name the file to import, such as {}",
-        cite(candidates.begin()->filename().native()));
+        quote(candidates.begin()->filename().native()));
   }
   return *candidates.begin();
 }

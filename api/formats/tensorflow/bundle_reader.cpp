@@ -88,7 +88,7 @@ class BundleReader {
         if (error.code() == ErrorCode::Storage) {
           throw;
         }
-        throw Error(error.code(), fmt::format("the tensor {}: {}", cite(key), error.what()));
+        throw Error(error.code(), fmt::format("the tensor {}: {}", quote(key), error.what()));
       }
     }
     return bundle;
@@ -138,7 +138,7 @@ class BundleReader {
     data.stream([&](std::span<const std::byte> piece) { crc.add(piece); });
     if (crc.masked() != entry.checksum) {
       malformed("it fails its checksum in {}",
-                cite(shard_of(prefix_, entry.shard, shard_count_).filename().native()));
+                quote(shard_of(prefix_, entry.shard, shard_count_).filename().native()));
     }
     return data;
   }

@@ -15,7 +15,7 @@ std::vector<OutputFile> plan_bundle(const Snapshot& snapshot, const Bundle& bund
     const auto strings = encode_strings(value);
     const auto* tensor = value.get_if<TensorInfo>();
     if (key.empty() || key[0] == '\0' || (!strings && tensor == nullptr)) {
-      unsupported("{} is no tensor, or no key, that TensorFlow can hold", cite(key));
+      unsupported("{} is no tensor, or no key, that TensorFlow can hold", quote(key));
     }
     strings ? data.add(strings->data) : data.add(*tensor);
     Entry& entry = entries[key] =

@@ -74,7 +74,7 @@ class GraphMaker {
       unsupported(
           "{} is a value other than a tensor, which this format cannot hold; choose tensors with "
           "root or include",
-          cite(child_name(root_, name)));
+          quote(child_name(root_, name)));
     }
     for (const Child& child : children_in(*value)) {
       if (!add_special(id, child) && !child.value->is<None>()) {
@@ -123,7 +123,7 @@ class GraphMaker {
       const std::string its_name = child_name(child_name(name, kSlotsKey), variable.part);
       if (!by_path_.contains(variable.key)) {
         unsupported("{} are the slots of a variable that is not in the export",
-                    cite(child_name(root_, its_name)));
+                    quote(child_name(root_, its_name)));
       }
       for (const Child& slot : children_in(*variable.value)) {
         const std::size_t node =
@@ -136,7 +136,7 @@ class GraphMaker {
 
   void add(const std::string& key, const Value& value) {
     if (!bundle_.emplace(key, content_of(value)).second) {
-      unsupported("two tensors would have the key {}", cite(key));
+      unsupported("two tensors would have the key {}", quote(key));
     }
   }
 

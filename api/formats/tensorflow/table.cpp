@@ -101,7 +101,7 @@ void decode_block(std::string block, Table& table) {
     }
     key = key.substr(0, shared) + in.text(added);
     if (!table.empty() && key <= table.rbegin()->first) {
-      malformed("its keys are out of order at {}", cite(key));
+      malformed("its keys are out of order at {}", quote(key));
     }
     table.emplace_hint(table.end(), key, in.text(size));
   }

@@ -11,7 +11,7 @@ std::string name_below(const std::string& parent, const std::string& key) {
   std::string name = child_name(parent, key_names({{key, None()}})[0]);
   if (name.size() > limits::kNameBytes ||
       static_cast<std::uint64_t>(std::ranges::count(name, '/')) >= limits::kTreeDepth) {
-    unsupported("its object graph is too deep, or has too long a name, at {}", cite(name));
+    unsupported("its object graph is too deep, or has too long a name, at {}", quote(name));
   }
   return name;
 }
@@ -69,7 +69,7 @@ class TreeMaker {
       const std::string slots = name_below(homes_[order[slotted]]->name, kSlotsKey);
       for (const Node::Slot& slot : graph_[order[slotted]].slots) {
         if (!homes_[slot.variable]) {
-          malformed("the slot {} belongs to a variable that nothing leads to", cite(slot.name));
+          malformed("the slot {} belongs to a variable that nothing leads to", quote(slot.name));
         }
         const std::string name =
             name_below(name_below(slots, homes_[slot.variable]->path), slot.name);
@@ -101,7 +101,7 @@ class TreeMaker {
     for (const Node::Edge& edge : node.children) {
       if (edge.name == kAttributesKey || edge.name == kSlotsKey || edge.name == kSaverKey ||
           edge.name == kUnlistedKey) {
-        unsupported("an object in it has a child named {}", cite(edge.name));
+        unsupported("an object in it has a child named {}", quote(edge.name));
       }
       entries.emplace_back(edge.name, value_at(&edge, edge.node));
     }
@@ -128,7 +128,7 @@ class TreeMaker {
   Value value_of(const Node::Attribute& attribute) {
     const auto claim = [&](const std::string& key) {
       if (!used_.insert(key).second) {
-        malformed("two of its objects claim {}", cite(key));
+        malformed("two of its objects claim {}", quote(key));
       }
     };
     auto found = bundle_.lower_bound(attribute.key);
@@ -148,7 +148,7 @@ class TreeMaker {
       by_suffix.emplace_back(found->first.substr(attribute.key.size()), found->second);
     }
     if (by_suffix.empty()) {
-      malformed("its object graph names {}, which it does not hold", cite(attribute.key));
+      malformed("its object graph names {}, which it does not hold", quote(attribute.key));
     }
     return by_suffix;
   }

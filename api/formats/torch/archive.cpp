@@ -58,7 +58,7 @@ struct Archive::Open {
   [[noreturn]] void fail(const zip_stat_t& entry) {
     const std::string cause = file ? zip_file_strerror(file.get()) : zip_strerror(zip.get());
     file.reset();
-    malformed("its entry {} is damaged or cut short ({})", cite(entry.name), cause);
+    malformed("its entry {} is damaged or cut short ({})", quote(entry.name), cause);
   }
 
   std::uint64_t size_on_disk = 0;

@@ -82,7 +82,7 @@ Value read_zip(const Path& path) {
   for (const auto& [key, id] : storages_in(pickle)) {
     const auto entry = archive.find("data/" + key);
     if (!entry || entry->size < id.bytes) {
-      malformed("its storage {} is missing, or shorter than {} bytes", cite(key), id.bytes);
+      malformed("its storage {} is missing, or shorter than {} bytes", quote(key), id.bytes);
     }
     storages.emplace(key, *entry);
   }
@@ -107,13 +107,13 @@ Value read_legacy(const Path& path) {
     const std::string key = keys.text_of(*listed);
     const auto id = unread.extract(key);
     if (!id || byte_size(id.mapped().dtype, {in.fixed<std::uint64_t>()}) != id.mapped().bytes) {
-      malformed("its storage {} is not as its tensors say", cite(key));
+      malformed("its storage {} is not as its tensors say", quote(key));
     }
     storages.emplace(key, in.blob().part(in.position(), id.mapped().bytes));
     in.skip(id.mapped().bytes);
   }
   if (!unread.empty()) {
-    malformed("its storage {} is missing", cite(unread.begin()->first));
+    malformed("its storage {} is missing", quote(unread.begin()->first));
   }
   in.expect_end();
   return state_of(pickle, storages, in.blob().size);

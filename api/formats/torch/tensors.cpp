@@ -126,7 +126,7 @@ Value TensorMaker::rebuild(const std::string& function, const Object& arguments,
                            std::optional<Role> role, int depth) {
   constexpr int kDeepest = 4;
   if (depth > kDeepest || !is_rebuilder(function)) {
-    malformed("a tensor is made of {}", cite(function));
+    malformed("a tensor is made of {}", quote(function));
   }
   if (function == kFromType) {
     return rebuild(arguments.at(0).name(), arguments.at(2), role, depth + 1);

@@ -58,7 +58,7 @@ Checkpoint read_file(const Path& file) {
       }
       const std::string second = as_tensor.what();
       throw Error(ErrorCode::Corruption, fmt::format("{}; and it{}", as_state_dict.what(),
-                                                     second.substr(cite(file.native()).size())));
+                                                     second.substr(quote(file.native()).size())));
     }
   }
 }

@@ -78,7 +78,7 @@ OptimizerFile::OptimizerFile(Cursor& in) {
   const std::string name = read_string(in);
   const auto layout = std::ranges::find(optimizer_layouts(), name, &OptimizerLayout::name);
   if (layout == optimizer_layouts().end()) {
-    unsupported("the optimizer {} is unknown", cite(name));
+    unsupported("the optimizer {} is unknown", quote(name));
   }
   class_ = layout->torch_name;
   const std::uint64_t groups = in.varint();

@@ -29,7 +29,7 @@ std::string item_of(const TensorInfo& tensor, double value) {
     append_fixed(item, value);
   } else {
     unsupported("{} has never been stepped, and its state cannot be made up in {}",
-                cite(tensor.name), dtype_name(tensor.dtype));
+                quote(tensor.name), dtype_name(tensor.dtype));
   }
   return item;
 }
@@ -41,7 +41,7 @@ void write_group(const OptimizerLayout& layout, const Record& group, OutputFile&
         option == std::string_view("maximize") ? has_maximize : layout.name == "AdamW";
     if (!is_kept && group.is_set(option)) {
       unsupported("{} is set, and TorchSharp's {} has no such option",
-                  cite(child_name(group.name, option)), layout.name);
+                  quote(child_name(group.name, option)), layout.name);
     }
   }
   write_number(out, group.number(group.find("initial_lr") != nullptr ? "initial_lr" : "lr"));
@@ -109,7 +109,7 @@ void write_optimizer(const Snapshot& snapshot, const StoredOptimizer& optimizer,
   const auto layout =
       std::ranges::find(optimizer_layouts(), optimizer.class_name, &OptimizerLayout::torch_name);
   if (layout == optimizer_layouts().end()) {
-    unsupported("the optimizer is {}, which TorchSharp cannot load", cite(optimizer.class_name));
+    unsupported("the optimizer is {}, which TorchSharp cannot load", quote(optimizer.class_name));
   }
   write_string(out, layout->name);
   write_count(out, optimizer.groups.size());

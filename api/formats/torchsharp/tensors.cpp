@@ -53,7 +53,7 @@ Dict read_state_dict(Cursor& in) {
   for (std::uint64_t left = read_count(in, limits::kTensors, "tensors"); left > 0; --left) {
     const std::string name = read_string(in);
     if (!names.insert(name).second) {
-      malformed("it lists {} twice", cite(name));
+      malformed("it lists {} twice", quote(name));
     }
     tensors.emplace_back(name, read_tensor(in));
   }

@@ -91,7 +91,7 @@ def damage_in(work: Callable[[], object]) -> str | None:
 
 
 def list_some(names: list[str], shown: int = 5) -> str:
-    """Names as a message cites them."""
+    """Names as a message quotes them."""
     listed = ", ".join(map(repr, names[:shown]))
     return f"{listed} and {len(names) - shown} more" if len(names) > shown else listed
 

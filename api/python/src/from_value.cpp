@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "gaps.hpp"
 #include "threads.hpp"
 
@@ -133,7 +133,7 @@ class Builder {
     const auto target = built_.find(link.target);
     if (target == built_.end()) {
       throw Error(ErrorCode::Unsupported,
-                  cite(name) + " closes a cycle, and only a dict or a list can contain itself");
+                  quote(name) + " closes a cycle, and only a dict or a list can contain itself");
     }
     return target->second;
   }

@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 namespace ckptdb::python {
 namespace {
@@ -55,7 +55,7 @@ void refuse_unfilled_gaps(nb::handle object, const std::string& name) {
   for (const std::size_t at : found->second.positions) {
     if (at < nb::len(object) && object[at].is_none()) {
       throw Error(ErrorCode::Unsupported,
-                  "cannot save " + cite(child_name(name, std::to_string(at))) +
+                  "cannot save " + quote(child_name(name, std::to_string(at))) +
                       ": include= left it out, and None only stands in for it; fill it, or to "
                       "save the None, copy its container");
     }

@@ -3,7 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 namespace ckptdb::python {
 namespace {
@@ -122,7 +122,7 @@ nb::dict from_properties(const Properties& properties) {
 DType to_dtype(std::string_view name) {
   const auto known = find_dtype(name);
   if (!known) {
-    throw Error(ErrorCode::Unsupported, "the dtype " + cite(name) + " cannot be stored");
+    throw Error(ErrorCode::Unsupported, "the dtype " + quote(name) + " cannot be stored");
   }
   return *known;
 }

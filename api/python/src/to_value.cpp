@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "gaps.hpp"
 #include "threads.hpp"
 
@@ -125,7 +125,7 @@ struct Place {
     return {can_link ? child_name(name, part) : name, depth + 1, can_link};
   }
   [[nodiscard]] Place nameless() const { return {name, depth + 1, false}; }
-  [[nodiscard]] std::string cited() const { return name.empty() ? "the state" : cite(name); }
+  [[nodiscard]] std::string cited() const { return name.empty() ? "the state" : quote(name); }
 };
 
 class Converter {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "ckptdb/error.hpp"
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 namespace ckptdb::cli {
 

@@ -4,8 +4,8 @@
 #include <fstream>
 
 #include "ckptdb/ckptdb.hpp"
-#include "ckptdb/internal/cite.hpp"
 #include "ckptdb/internal/local_path.hpp"
+#include "ckptdb/internal/quote.hpp"
 #include "commands.hpp"
 #include "json.hpp"
 #include "report/page.hpp"

@@ -10,10 +10,10 @@ namespace ckptdb {
 /// `text` with its control characters escaped, so that a terminal shows it and obeys none of it.
 [[nodiscard]] std::string printable(std::string_view text);
 
-/// `text` as messages cite it: printable, in single quotes, and cut short if it is very long.
-[[nodiscard]] std::string cite(std::string_view text);
+/// `text` as messages quote it: printable, in single quotes, and cut short if it is very long.
+[[nodiscard]] std::string quote(std::string_view text);
 
-/// Cites the first few, and counts the rest.
-[[nodiscard]] std::string cite_some(std::span<const std::string> names);
+/// Quotes the first few, and counts the rest.
+[[nodiscard]] std::string quote_some(std::span<const std::string> names);
 
 }  // namespace ckptdb

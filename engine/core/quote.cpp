@@ -1,4 +1,4 @@
-#include "ckptdb/internal/cite.hpp"
+#include "ckptdb/internal/quote.hpp"
 
 #include <fmt/format.h>
 
@@ -34,17 +34,17 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
-std::string cite(std::string_view text) {
+std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 1000;
   return fmt::format("'{}{}'", printable(text.substr(0, kLongest)),
                      text.size() > kLongest ? "..." : "");
 }
 
-std::string cite_some(std::span<const std::string> names) {
+std::string quote_some(std::span<const std::string> names) {
   constexpr std::size_t kShown = 5;
   std::string text;
   for (std::size_t at = 0; at < std::min(names.size(), kShown); ++at) {
-    text += (at == 0 ? "" : ", ") + cite(names[at]);
+    text += (at == 0 ? "" : ", ") + quote(names[at]);
   }
   return names.size() > kShown ? fmt::format("{} and {} more", text, names.size() - kShown) : text;
 }
