@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "async/change_queue.hpp"
-#include "index/open.hpp"
+#include "history/open.hpp"
 #include "io/folder.hpp"
+#include "write/change_queue.hpp"
 
 namespace ckptdb {
 

@@ -1,9 +1,8 @@
 #include "ckptdb/joint_commit.hpp"
 
-#include "async/change_queue.hpp"
 #include "core/fail.hpp"
-#include "joint/joint_save.hpp"
-#include "joint/part.hpp"
+#include "write/change_queue.hpp"
+#include "write/joint_commit.hpp"
 
 namespace ckptdb {
 

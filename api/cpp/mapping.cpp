@@ -1,6 +1,6 @@
 #include "ckptdb/mapping.hpp"
 
-#include "read/mapped_tensor.hpp"
+#include "read/mapping.hpp"
 
 namespace ckptdb {
 

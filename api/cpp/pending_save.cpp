@@ -1,6 +1,6 @@
 #include "ckptdb/pending_save.hpp"
 
-#include "async/outcome.hpp"
+#include "write/outcome.hpp"
 
 namespace ckptdb {
 

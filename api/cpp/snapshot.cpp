@@ -5,12 +5,11 @@
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/select.hpp"
-#include "maintenance/linked_store.hpp"
+#include "maintain/linked_store.hpp"
 #include "read/diff.hpp"
 #include "read/load_into.hpp"
-#include "read/mapped_tensor.hpp"
+#include "read/mapping.hpp"
 #include "read/read_plan.hpp"
-#include "read/stream.hpp"
 
 namespace ckptdb {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "async/change_queue.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/tree.hpp"
 #include "edit/edit.hpp"
-#include "edit/write_slice.hpp"
+#include "edit/edited_state.hpp"
 #include "format/properties.hpp"
-#include "maintenance/clean_up.hpp"
+#include "history/clean_up.hpp"
+#include "write/change_queue.hpp"
 
 namespace ckptdb {
 

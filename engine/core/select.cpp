@@ -5,18 +5,94 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
 
 #include "core/fail.hpp"
+#include "core/name_suggester.hpp"
 #include "core/names.hpp"
-#include "core/nearest.hpp"
-#include "core/relink.hpp"
 #include "core/tree.hpp"
 
 namespace ckptdb::engine {
 namespace {
 
+/// A container of the original tree, and the name of what stands for it in the part.
+struct Replaced {
+  const Value* original;
+  std::string name;
+};
+
+/// Makes a tree of its own from `part`, whose links still lead into the original tree. Each
+/// container then stands where it is first reached, and is a link after.
+[[nodiscard]] Value relink(const Value& part, const LinkTargets& targets,
+                           std::span<const Replaced> replaced = {});
+
+class Relinker {
+ public:
+  Relinker(const LinkTargets& targets, std::span<const Replaced> replaced) : targets_(targets) {
+    for (const auto& [original, name] : replaced) {
+      placed_.emplace(identity(*original), name);
+    }
+  }
+
+  Value place(const Value& link_or_node, const std::string& name, std::uint64_t depth) {
+    const Value& node = targets_.resolve(link_or_node);
+    if (const void* container = identity(node)) {
+      const auto [first, is_first] = placed_.try_emplace(container, name);
+      if (!is_first) {
+        return Link{first->second};
+      }
+    }
+    return rebuild(node, name, depth);
+  }
+
+ private:
+  static const void* identity(const Value& node) {
+    if (const auto* tagged = node.get_if<Tagged>()) {
+      return tagged;
+    }
+    if (const auto* dict = node.get_if<Dict>()) {
+      return dict;
+    }
+    return items_of(node);
+  }
+
+  Value rebuild(const Value& node, const std::string& name, std::uint64_t depth) {
+    if (identity(node) == nullptr) {
+      return node;
+    }
+    check_depth(depth);
+    if (const auto* tagged = node.get_if<Tagged>()) {
+      return Tagged{tagged->tag, rebuild(tagged->content, name, depth + 1), tagged->extra};
+    }
+    if (const auto* dict = node.get_if<Dict>()) {
+      const auto parts = key_names(*dict);
+      Dict entries = *dict;
+      for (std::size_t at = 0; at < entries.size(); ++at) {
+        entries[at].second = place((*dict)[at].second, child_name(name, parts[at]), depth + 1);
+      }
+      return entries;
+    }
+    List items;
+    for (const Value& item : *items_of(node)) {
+      items.push_back(place(item, child_name(name, std::to_string(items.size())), depth + 1));
+    }
+    return node.is<Tuple>() ? Value(Tuple{std::move(items)}) : Value(std::move(items));
+  }
+
+  const LinkTargets& targets_;
+  std::unordered_map<const void*, std::string> placed_;
+};
+
+Value relink(const Value& part, const LinkTargets& targets, std::span<const Replaced> replaced) {
+  return targets.empty() ? part : Relinker(targets, replaced).place(part, "", 0);
+}
+
 std::string nearest_node(const Value& tree, std::string_view mistyped) {
-  Nearest nearest(mistyped);
+  NameSuggester nearest(mistyped);
   walk(tree, [&](const std::string& name, const Value& /*node*/) { nearest.consider(name); });
   return nearest.suggestion();
 }
@@ -85,6 +161,82 @@ Value select(const Value& tree, const Selection& selection) {
          nearest_node(tree, selection.include.front()));
   }
   return relink(*kept, targets);
+}
+
+namespace {
+
+class Dropper {
+ public:
+  Dropper(const Value& tree, std::span<const std::string> globs)
+      : tree_(tree), targets_(tree), globs_(globs) {}
+
+  std::optional<Value> run() {
+    const Value rest = apply(tree_, "", false).value_or(Dict());
+    return dropped_ == 0 ? std::nullopt : std::optional(relink(rest, targets_, replaced_));
+  }
+
+ private:
+  std::optional<Value> apply(const Value& node, const std::string& name, bool through_link) {
+    if (!name.empty() && matches_any(globs_, name)) {
+      ++dropped_;
+      return std::nullopt;
+    }
+    const std::uint64_t before = dropped_;
+    auto rest = node.is<Link>() ? apply_to_link(node, name, through_link)
+                                : apply_to_children(node, name, through_link);
+    if (dropped_ == before) {
+      return node;
+    }
+    // A cycle must lead back to what is left, or it would bring all of the original along.
+    if (rest && cycles_.contains(name)) {
+      replaced_.push_back({&node, name});
+    }
+    return rest;
+  }
+
+  /// The same paths have names here as in list_tensors().
+  std::optional<Value> apply_to_link(const Value& node, const std::string& name,
+                                     bool through_link) {
+    const std::string& target = node.get_if<Link>()->target;
+    if (relative_name(name, target)) {
+      cycles_.insert(target);
+      return node;
+    }
+    return through_link ? node : apply(targets_.resolve(node), name, true);
+  }
+
+  std::optional<Value> apply_to_children(const Value& node, const std::string& name,
+                                         bool through_link) {
+    const bool is_list = items_of(untagged(node)) != nullptr;
+    auto rest = keep_children(node, name, [&](const Value& child, const std::string& its_name) {
+      // A gap must not match again when the same globs come back.
+      return is_list && child.is<None>() ? std::nullopt : apply(child, its_name, through_link);
+    });
+    // A part of any other tagged value might not load. A state_dict needs its tag's detail.
+    const auto* tagged = node.get_if<Tagged>();
+    if (rest && tagged != nullptr && tagged->tag == "python.OrderedDict") {
+      return Tagged{tagged->tag, std::move(*rest), tagged->extra};
+    }
+    return rest;
+  }
+
+  const Value& tree_;
+  LinkTargets targets_;
+  std::span<const std::string> globs_;
+  std::uint64_t dropped_ = 0;
+  std::set<std::string> cycles_;
+  std::vector<Replaced> replaced_;
+};
+
+}  // namespace
+
+std::optional<Value> without_matches(const Value& tree, std::span<const std::string> globs) {
+  // A container that takes the place of a link has new names below it, which may match too.
+  std::optional<Value> kept;
+  while (auto rest = Dropper(kept ? *kept : tree, globs).run()) {
+    kept = std::move(rest);
+  }
+  return kept;
 }
 
 }  // namespace ckptdb::engine

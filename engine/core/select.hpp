@@ -1,5 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <span>
+#include <string>
+
 #include "ckptdb/options.hpp"
 #include "ckptdb/value.hpp"
 
@@ -8,5 +12,11 @@ namespace ckptdb::engine {
 /// The selected part of `tree` as a tree of its own: each link in it leads to a container or
 /// tagged value that comes earlier. Throws NotFound for an unknown root, or if no glob matches.
 [[nodiscard]] Value select(const Value& tree, const Selection& selection);
+
+/// `tree` without the nodes whose names match, and without the containers that this empties. What
+/// is left around them is as select() leaves it, but that an OrderedDict stays one. Nothing if no
+/// name matches.
+[[nodiscard]] std::optional<Value> without_matches(const Value& tree,
+                                                   std::span<const std::string> globs);
 
 }  // namespace ckptdb::engine

@@ -2,9 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "ckptdb/tensor.hpp"
+#include "codec/bytes.hpp"
 
 namespace ckptdb::engine {
 
@@ -37,5 +40,13 @@ class StridedCopy {
   std::uint64_t swapped_word_;  ///< 1 if bytes keep their order.
   bool is_plain_ = false;
 };
+
+// A caller's tensor as the row-major, little-endian bytes that a store keeps.
+
+/// Its own memory, if that is how it lies.
+[[nodiscard]] std::optional<ByteView> plain_bytes(const Tensor& tensor);
+
+/// Fills `out` with its bytes from `offset` on. Both are whole items.
+void gather(const Tensor& tensor, std::uint64_t offset, std::span<std::byte> out);
 
 }  // namespace ckptdb::engine

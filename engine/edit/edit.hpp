@@ -5,11 +5,26 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 
-#include "edit/branch_claim.hpp"
 #include "edit/edited_state.hpp"
+#include "history/history.hpp"
+#include "history/store_folder.hpp"
 
 namespace ckptdb::engine {
+
+/// Where an edit starts, and the branch that it expects to find unmoved when it commits.
+struct EditBranch {
+  std::string branch;
+  std::optional<SnapshotId> start;
+  std::optional<SnapshotId> head;  ///< `start`, or nothing for a branch that is not there yet.
+
+  /// Throws NotFound, or Conflict if the options would edit anything but a head in place.
+  [[nodiscard]] static EditBranch choose(const History& history, const EditOptions& options);
+
+  /// Throws Conflict if the branch has moved.
+  void check(const History& history) const;
+};
 
 /// A line of commits on one branch, each made from what was changed in place since the last.
 /// Safe for many threads.
@@ -17,7 +32,7 @@ class Edit {
  public:
   /// What an edit holds for as long as it is open.
   struct Open {
-    BranchClaim claim;
+    EditBranch claim;
     Pin base;  ///< The last commit, or where it started. Null if that was nowhere.
     EditedState state;
     Properties properties;

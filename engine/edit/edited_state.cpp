@@ -6,10 +6,11 @@
 
 #include "core/fail.hpp"
 #include "core/shape.hpp"
+#include "core/strided_copy.hpp"
 #include "core/tree.hpp"
 #include "format/properties.hpp"
 #include "format/state_tree.hpp"
-#include "write/gather.hpp"
+#include "read/read_plan.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -22,7 +23,7 @@ EditedState::EditedState(const Pin& snapshot)
     : tree_(snapshot ? snapshot->manifest().read_tree() : Dict()) {
   for_each_tensor(tree(), [&](const std::string& /*name*/, const Value& node) {
     const TensorInfo& info = info_in(node);
-    slots_.try_emplace(info.tied_to, Slot{snapshot->holder_of(info.name).boxes});
+    slots_.try_emplace(info.tied_to, TensorData{snapshot->holder_of(info.name).boxes});
   });
 }
 
@@ -36,7 +37,7 @@ Value& EditedState::tensor_node(std::string_view name) {
 
 MappedTensor EditedState::open(const Pin& base, std::string_view name) {
   TensorInfo info = info_in(tensor_node(name));
-  Slot& slot = slot_of(info);
+  TensorData& slot = slot_of(info);
   const TensorInfo node = info;
   info.name = name;
   info.tied_to = name;
@@ -107,7 +108,7 @@ void EditedState::set_attributes(std::string_view name, const Properties& attrib
   node = replace_leaves(node, [&](const Value& /*leaf*/) { return info; });
 }
 
-void EditedState::settle(const Value& tree) {
+void EditedState::drop_unused(const Value& tree) {
   std::set<std::string_view> used;
   for_each_tensor(tree, [&](const std::string& /*name*/, const Value& node) {
     used.insert(info_in(node).tied_to);
@@ -117,7 +118,7 @@ void EditedState::settle(const Value& tree) {
   is_restructured_ = false;
 }
 
-std::string EditedState::add_slot(Slot slot) {
+std::string EditedState::add_slot(TensorData slot) {
   // No name, and so no stored tensor's key, has a bare percent sign.
   return slots_.emplace(fmt::format("% {}", ++slots_added_), std::move(slot)).first->first;
 }
@@ -128,6 +129,17 @@ const std::string* EditedState::key_of_mapping(const Tensor& tensor) const {
   const bool is_same = found != handed_out_.end() && found->second.dtype == tensor.dtype &&
                        found->second.shape == tensor.shape && plain_bytes(tensor).has_value();
   return is_same ? &found->second.tied_to : nullptr;
+}
+
+void write_slice(const MappedTensor& tensor, const Slice& slice, ByteView bytes) {
+  const DType dtype = tensor.info->dtype;
+  const Shape& shape = tensor.info->shape;
+  const Slice complete = complete_slice(slice, shape);
+  const Shape given = Tensor::view(dtype, shape_of(complete), bytes).shape;
+  if (const auto part = BoxSlice::intersect(dtype, {Shape(shape.size()), shape, {}}, complete)) {
+    const StridedCopy copy(dtype, given, row_major_strides(dtype, given), part->strides(), false);
+    copy.run(0, part->item_count(), bytes.data(), 0, &tensor.bytes[part->offset_of(0)], 0);
+  }
 }
 
 }  // namespace ckptdb::engine

@@ -6,14 +6,15 @@
 #include <string_view>
 #include <vector>
 
+#include "codec/bytes.hpp"
 #include "edit/edited_tensor.hpp"
 #include "edit/edited_tree.hpp"
-#include "read/mapped_tensor.hpp"
+#include "read/mapping.hpp"
 
 namespace ckptdb::engine {
 
 /// The data of a tensor in an edit, which all the names that are tied to it share.
-struct Slot {
+struct TensorData {
   std::vector<Box> stored{};               ///< As last committed. None for a new or empty tensor.
   std::shared_ptr<EditedTensor> memory{};  ///< Null until it is opened.
   /// Its memory was filled by the caller's value and has not been handed out. A commit treats it
@@ -37,24 +38,28 @@ class EditedState {
   void set_attributes(std::string_view name, const Properties& attributes);
 
   [[nodiscard]] Value tree() const { return tree_.build(); }
-  [[nodiscard]] Slot& slot_of(const TensorInfo& node) { return slots_.at(node.tied_to); }
+  [[nodiscard]] TensorData& slot_of(const TensorInfo& node) { return slots_.at(node.tied_to); }
 
   /// Whether anything but the contents of open tensors has changed since the last commit.
   [[nodiscard]] bool is_restructured() const { return is_restructured_; }
 
   /// Forgets the slots that `tree`, which has just been committed, does not use.
-  void settle(const Value& tree);
+  void drop_unused(const Value& tree);
 
  private:
   [[nodiscard]] Value& tensor_node(std::string_view name);
-  [[nodiscard]] std::string add_slot(Slot slot);
+  [[nodiscard]] std::string add_slot(TensorData slot);
   [[nodiscard]] const std::string* key_of_mapping(const Tensor& tensor) const;
 
   EditedTree tree_;
-  std::map<std::string, Slot> slots_;
+  std::map<std::string, TensorData> slots_;
   std::map<const std::byte*, TensorInfo> handed_out_;
   std::uint64_t slots_added_ = 0;
   bool is_restructured_ = false;
 };
+
+/// Copies row-major `bytes` into a slice. Throws OutOfRange, or InvalidArgument unless they fill
+/// it.
+void write_slice(const MappedTensor& tensor, const Slice& slice, ByteView bytes);
 
 }  // namespace ckptdb::engine

@@ -7,7 +7,7 @@
 #include "ckptdb/limits.hpp"
 #include "core/fail.hpp"
 #include "core/shape.hpp"
-#include "read/stitcher.hpp"
+#include "read/mapping.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -42,27 +42,27 @@ EditedTensor::EditedTensor(DType dtype, const Shape& shape) : box_(new_box(dtype
 EditedTensor::EditedTensor(const Pin& snapshot, const TensorRecord& holder)
     : box_(box_for(holder)) {
   allocate();
-  Stitcher stitcher(*snapshot);
+  PageMapper mapper(*snapshot);
   std::vector<bool> is_mapped(pages_.size());
-  if (patchwork_ && holder.boxes.size() == 1) {
+  if (composite_ && holder.boxes.size() == 1) {
     std::vector<PlacedPage> stored;
     with_context([&] { return snapshot->describe(holder.info.name); },
-                 [&] { stored = stitcher.pages_of(holder.boxes[0]); });
+                 [&] { stored = mapper.pages_of(holder.boxes[0]); });
     // Even single pages are mapped, because an edit is shorter of private memory than of time.
-    is_mapped = stitcher.stitch(holder.info.name, *patchwork_, stored, 0);
+    is_mapped = mapper.map_runs(holder.info.name, *composite_, stored, 0);
     for (std::uint64_t page = 0; page < pages_.size(); ++page) {
       pages_[page] = {.committed = stored[page].page.hash, .pin = snapshot};
     }
-    stitcher.finish({});
+    mapper.finish({});
   } else {
-    stitcher.copy(holder, bytes_);
-    stitcher.finish({});
+    mapper.copy(holder, bytes_);
+    mapper.finish({});
     for (std::uint64_t page = 0; page < pages_.size(); ++page) {
       const auto [offset, size] = range_of(page);
       pages_[page].committed = hash_of(bytes_.subspan(offset, size));
     }
   }
-  if (patchwork_ && !std::ranges::all_of(is_mapped, std::identity())) {
+  if (composite_ && !std::ranges::all_of(is_mapped, std::identity())) {
     note_copies(is_mapped, snapshot->store().layout.catalog());
   }
 }
@@ -82,9 +82,9 @@ void EditedTensor::note_copies(const std::vector<bool>& is_mapped, const Path& s
 
 void EditedTensor::allocate() {
   const Paging& paging = box_.paging;
-  patchwork_ = paging.page_count() > 1 ? Patchwork::try_reserve(paging.bytes) : nullptr;
-  if (patchwork_) {
-    bytes_ = patchwork_->bytes();
+  composite_ = paging.page_count() > 1 ? CompositeRegion::try_reserve(paging.bytes) : nullptr;
+  if (composite_) {
+    bytes_ = composite_->bytes();
   } else {
     copy_ = allocate_tensor(paging.bytes);
     bytes_ = {copy_.get(), paging.bytes};
@@ -116,10 +116,10 @@ EditedTensor::Copies EditedTensor::measure(std::uint64_t page,
   return {bytes, bytes > 0 ? hash_of(record.bytes()) : Hash()};
 }
 
-void EditedTensor::survey(std::uint64_t table, const PageMap* page_map) {
+void EditedTensor::find_changes(std::uint64_t table, const PageMap* page_map) {
   const Paging& paging = box_.paging;
   const ByteRange range = paging.table_range(table);
-  const auto copies = page_map != nullptr && patchwork_
+  const auto copies = page_map != nullptr && composite_
                           ? page_map->copies_in(bytes_.subspan(range.offset, range.size))
                           : std::nullopt;
   const std::uint64_t first = table * paging.pages_per_table;
@@ -143,7 +143,7 @@ bool EditedTensor::has_changes() const {
 
 std::uint64_t EditedTensor::private_bytes(std::uint64_t first, std::uint64_t last) const {
   std::uint64_t bytes = 0;
-  for (std::uint64_t page = first; page < last && patchwork_; ++page) {
+  for (std::uint64_t page = first; page < last && composite_; ++page) {
     bytes += pages_[page].copies.bytes;
   }
   return bytes;
@@ -153,24 +153,24 @@ void EditedTensor::flatten(std::uint64_t first, std::uint64_t last) {
   std::ranges::fill(std::span(changes_).subspan(first, last - first), PageChange::Flatten);
 }
 
-void EditedTensor::settle(const Pin& parent, const Box* origin, const Pin& snapshot,
+void EditedTensor::rebase(const Pin& parent, const Box* origin, const Pin& snapshot,
                           const Box& stored) {
   for (std::uint64_t page = 0; page < pages_.size(); ++page) {
     pages_[page].committed = hashes_[page];
     pages_[page].committed_copies = pages_[page].copies;
   }
-  SegmentFiles files(*snapshot, SegmentFiles::Pattern::Scattered);
+  OpenSegments files(*snapshot, OpenSegments::Pattern::Scattered);
   try {
-    for (std::uint64_t table = 0; table < stored.tables.size() && patchwork_; ++table) {
-      settle_table(table, origin, stored, files, parent, snapshot);
+    for (std::uint64_t table = 0; table < stored.tables.size() && composite_; ++table) {
+      rebase_table(table, origin, stored, files, parent, snapshot);
     }
   } catch (const Error&) {
     return;
   }
 }
 
-void EditedTensor::settle_table(std::uint64_t table, const Box* origin, const Box& stored,
-                                SegmentFiles& files, const Pin& parent, const Pin& snapshot) {
+void EditedTensor::rebase_table(std::uint64_t table, const Box* origin, const Box& stored,
+                                OpenSegments& files, const Pin& parent, const Pin& snapshot) {
   const auto states =
       std::span(pages_).subspan(table * box_.paging.pages_per_table, box_.paging.pages_in(table));
   std::vector<PlacedPage> now;
@@ -195,15 +195,15 @@ void EditedTensor::settle_table(std::uint64_t table, const Box* origin, const Bo
   remap(plain, files, snapshot);
 }
 
-void EditedTensor::remap(Run pages, SegmentFiles& files, const Pin& snapshot) {
+void EditedTensor::remap(Run pages, OpenSegments& files, const Pin& snapshot) {
   while (!pages.empty()) {
     const Run run = first_run(pages);
     pages = pages.subspan(run.size());
     const ByteRange range = run[0].range;
     const auto base = raw_base(run);
-    if (base ? !patchwork_->try_show(range.offset, *files.open(base->segment), base->offset,
-                                     base->size)
-             : !run[0].page.is_zero() || !patchwork_->try_clear(range.offset, range.size)) {
+    if (base ? !composite_->try_map(range.offset, *files.open(base->segment), base->offset,
+                                    base->size)
+             : !run[0].page.is_zero() || !composite_->try_clear(range.offset, range.size)) {
       continue;
     }
     for (const PlacedPage& each : run) {

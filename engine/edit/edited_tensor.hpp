@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
+#include "history/pinned_snapshot.hpp"
+#include "io/composite_region.hpp"
 #include "io/page_map.hpp"
-#include "io/patchwork.hpp"
-#include "read/page_runs.hpp"
-#include "read/pinned_snapshot.hpp"
+#include "read/mapping.hpp"
 #include "write/box_writer.hpp"
 
 namespace ckptdb::engine {
@@ -31,7 +31,7 @@ class EditedTensor {
 
   /// Finds the changes in one table's pages: from the kernel, or without `page_map` by hashing
   /// them all. Threads may survey different tables at once.
-  void survey(std::uint64_t table, const PageMap* page_map);
+  void find_changes(std::uint64_t table, const PageMap* page_map);
 
   // As of the last survey.
   [[nodiscard]] BoxEdit edit_of(const Box* origin) const {
@@ -46,7 +46,7 @@ class EditedTensor {
   /// Takes the last survey as committed, as `stored` in `snapshot`, where `origin` (or null) stood
   /// in `parent`. It maps afresh the pages that are now raw. A part that it cannot is left as it
   /// is, which costs memory and keeps an older snapshot pinned, but is no error.
-  void settle(const Pin& parent, const Box* origin, const Pin& snapshot, const Box& stored);
+  void rebase(const Pin& parent, const Box* origin, const Pin& snapshot, const Box& stored);
 
  private:
   /// The parts of a page that are private memory.
@@ -68,12 +68,12 @@ class EditedTensor {
   void note_copies(const std::vector<bool>& is_mapped, const Path& sample);
   [[nodiscard]] ByteRange range_of(std::uint64_t page) const;
   [[nodiscard]] Copies measure(std::uint64_t page, std::span<const ByteView> copies) const;
-  void settle_table(std::uint64_t table, const Box* origin, const Box& stored, SegmentFiles& files,
+  void rebase_table(std::uint64_t table, const Box* origin, const Box& stored, OpenSegments& files,
                     const Pin& parent, const Pin& snapshot);
-  void remap(Run pages, SegmentFiles& files, const Pin& snapshot);
+  void remap(Run pages, OpenSegments& files, const Pin& snapshot);
 
   Box box_;
-  std::shared_ptr<Patchwork> patchwork_;  ///< Null for a plain copy.
+  std::shared_ptr<CompositeRegion> composite_;  ///< Null for a plain copy.
   std::shared_ptr<std::byte> copy_;
   std::span<std::byte> bytes_;
   std::vector<PageState> pages_;

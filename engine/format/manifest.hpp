@@ -7,10 +7,18 @@
 
 #include "ckptdb/snapshot_info.hpp"
 #include "ckptdb/value.hpp"
+#include "codec/bytes.hpp"
 #include "format/envelope.hpp"
 #include "format/tensor_table.hpp"
 
 namespace ckptdb::engine {
+
+// All of a SnapshotInfo but its id, which is chosen after the manifest is written.
+
+/// The size does not depend on `bytes_written`.
+void encode_summary(ByteWriter& out, const SnapshotInfo& info);
+
+[[nodiscard]] SnapshotInfo decode_summary(ByteReader& in);
 
 struct SegmentUse {
   std::uint64_t size = 0;  ///< Of the whole file.

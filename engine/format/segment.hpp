@@ -1,15 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
 #include "format/envelope.hpp"
 #include "format/layout.hpp"
+#include "format/page.hpp"
+
+namespace ckptdb::engine {
 
 // Reads follow page tables straight to their bytes. The header and footer let a segment be checked
 // and understood on its own, with no manifest at hand.
-namespace ckptdb::engine {
 
 /// What a footer calls a page table. Layers go by the number of their codec.
 inline constexpr std::uint8_t kPageTableContent = 0;
@@ -26,5 +29,22 @@ struct FooterEntry {
 
 /// Checks that `file` is the segment `id`, and returns what it lists, in order of offset.
 [[nodiscard]] std::vector<FooterEntry> read_segment_footer(const File& file, SegmentId id);
+
+/// The extents that something needs. Those that touch are kept as one, so it stays small.
+class ExtentSet {
+ public:
+  /// Returns whether it is new.
+  bool add(const Extent& extent);
+  [[nodiscard]] bool contains(const Extent& extent) const;
+  [[nodiscard]] bool has_any_of(SegmentId segment) const { return runs_.contains(segment); }
+  /// The size of the extents that a segment's footer lists and this lacks.
+  [[nodiscard]] std::uint64_t bytes_lacking(SegmentId segment,
+                                            std::span<const FooterEntry> footer) const;
+
+ private:
+  using Runs = std::map<std::uint64_t, std::uint64_t>;  ///< From where each starts to its end.
+
+  std::map<SegmentId, Runs> runs_;
+};
 
 }  // namespace ckptdb::engine

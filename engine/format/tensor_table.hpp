@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -20,7 +21,7 @@ struct TensorRecord {
 };
 
 /// One of a tensor's page tables.
-struct TableOf {
+struct TableRef {
   const TensorRecord* record;
   const Box* box;
   std::uint64_t table;
@@ -35,7 +36,7 @@ struct TableOf {
   [[nodiscard]] bool is_whole_box() const { return box->paging.page_count() == 1; }
 };
 
-[[nodiscard]] std::vector<TableOf> tables_of(std::span<const TensorRecord* const> records);
+[[nodiscard]] std::vector<TableRef> tables_of(std::span<const TensorRecord* const> records);
 
 /// Appends the records, which are sorted by name, in blocks. Returns the directory of the blocks.
 [[nodiscard]] Section append_tensor_table(ByteWriter& body, std::span<const TensorRecord> records);
@@ -75,6 +76,30 @@ class TensorTable {
   std::uint64_t header_size_;
   Section section_;
   Lazy<Directory> directory_;
+};
+
+/// A tensor table in the making. Its records are in the order of the tree, which is the order that
+/// they are most likely to be read in, until their boxes have been written.
+class TensorTableBuilder {
+ public:
+  /// Has room for `count` records, and up to that many stay where they are until sorted().
+  explicit TensorTableBuilder(std::size_t count);
+
+  /// `node` is the Tensor or TensorInfo that stands for it in the tree.
+  /// Throws InvalidArgument for attributes that are past their limit.
+  TensorRecord& add(const void* node, TensorInfo info);
+
+  [[nodiscard]] Bytes encode_tree_of(const Value& tree) const;
+
+  /// In order of name.
+  [[nodiscard]] std::span<const TensorRecord> sorted();
+
+ private:
+  /// Where each record would be in order of name.
+  [[nodiscard]] std::vector<std::size_t> positions_by_name() const;
+
+  std::vector<const void*> nodes_;
+  std::vector<TensorRecord> records_;
 };
 
 }  // namespace ckptdb::engine

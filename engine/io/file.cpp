@@ -9,9 +9,7 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "io/buffer.hpp"
-#include "io/kernel.hpp"
-#include "io/look_up.hpp"
-#include "io/retry.hpp"
+#include "io/file_system.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -22,7 +20,7 @@ int open_descriptor(const Path& path, File::Access access) {
   const int flags = access == File::Access::Read     ? O_RDONLY
                     : access == File::Access::Update ? O_RDWR
                                                      : O_RDWR | O_CREAT | O_EXCL;
-  return look_up(path, [&] { return kernel().open(path.c_str(), flags); });
+  return look_up(path, [&] { return file_system().open(path.c_str(), flags); });
 }
 
 [[noreturn]] void fail_to_open(const Path& path, File::Access access) {
@@ -49,7 +47,7 @@ struct flock one_byte(std::uint64_t offset, int type) {
 
 int set_lock(int descriptor, std::uint64_t offset, int type) {
   struct flock range = one_byte(offset, type);
-  return uninterrupted([&] { return kernel().lock(descriptor, F_OFD_SETLK, range); });
+  return uninterrupted([&] { return file_system().lock(descriptor, F_OFD_SETLK, range); });
 }
 
 [[noreturn]] void fail_cut_short(const Path& path) {
@@ -94,7 +92,7 @@ File::~File() { close(); }
 void File::close() noexcept {
   // What matters was synced first, so an error from close has nothing to add.
   if (descriptor_ >= 0) {
-    kernel().close(std::exchange(descriptor_, -1));
+    file_system().close(std::exchange(descriptor_, -1));
   }
 }
 
@@ -111,7 +109,7 @@ std::uint64_t File::change_time() const {
 bool File::still_has_its_name() const {
   const struct stat opened = status_of(*this);
   struct stat named {};
-  return look_up(path_, [&] { return kernel().examine(path_.c_str(), named); }) == 0 &&
+  return look_up(path_, [&] { return file_system().examine(path_.c_str(), named); }) == 0 &&
          named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
 }
 
@@ -145,8 +143,8 @@ std::size_t File::read_as_given(std::uint64_t offset, std::span<std::byte> out) 
   std::size_t done = 0;
   while (done < out.size()) {
     const ssize_t count = uninterrupted([&] {
-      return kernel().read(descriptor_, out.data() + done, out.size() - done,
-                           static_cast<off_t>(offset + done));
+      return file_system().read(descriptor_, out.data() + done, out.size() - done,
+                                static_cast<off_t>(offset + done));
     });
     // A direct read must start on a block, which one after the file's last byte does not. Some
     // disks have larger blocks, and some file systems refuse only now.
@@ -190,8 +188,8 @@ void File::check_holds(std::uint64_t offset, std::uint64_t size) const {
 void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
   for (std::size_t done = 0; done < bytes.size();) {
     const ssize_t count = uninterrupted([&] {
-      return kernel().write(descriptor_, bytes.data() + done, bytes.size() - done,
-                            static_cast<off_t>(offset + done));
+      return file_system().write(descriptor_, bytes.data() + done, bytes.size() - done,
+                                 static_cast<off_t>(offset + done));
     });
     if (count <= 0) {
       throw Error("write", path_, count < 0 ? errno : EIO);
@@ -205,7 +203,7 @@ bool File::try_write_uncached(std::uint64_t offset, std::span<const std::byte> b
     return false;
   }
   const ssize_t count = uninterrupted([&] {
-    return kernel().write(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    return file_system().write(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
   });
   const int cause = errno;
   ::fcntl(descriptor_, F_SETFL, 0);
@@ -216,7 +214,7 @@ bool File::try_write_uncached(std::uint64_t offset, std::span<const std::byte> b
 }
 
 void File::sync() const {
-  if (uninterrupted([&] { return kernel().sync_file(descriptor_); }) != 0) {
+  if (uninterrupted([&] { return file_system().sync_file(descriptor_); }) != 0) {
     throw Error("sync", path_, errno);
   }
 }
@@ -248,7 +246,7 @@ bool File::try_lock(std::uint64_t offset, LockMode mode) const {
 
 bool File::is_locked_by_another(std::uint64_t offset) const {
   struct flock range = one_byte(offset, F_WRLCK);
-  if (uninterrupted([&] { return kernel().lock(descriptor_, F_OFD_GETLK, range); }) != 0) {
+  if (uninterrupted([&] { return file_system().lock(descriptor_, F_OFD_GETLK, range); }) != 0) {
     throw Error("test the lock of", path_, errno);
   }
   return range.l_type != F_UNLCK;

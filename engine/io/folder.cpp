@@ -6,15 +6,13 @@
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
-#include "io/kernel.hpp"
-#include "io/look_up.hpp"
-#include "io/retry.hpp"
+#include "io/file_system.hpp"
 
 namespace ckptdb::engine {
 namespace {
 
 int rename_with(const Path& from, const Path& to, unsigned flags) {
-  return uninterrupted([&] { return kernel().rename(from.c_str(), to.c_str(), flags); });
+  return uninterrupted([&] { return file_system().rename(from.c_str(), to.c_str(), flags); });
 }
 
 }  // namespace
@@ -58,7 +56,7 @@ bool make_folder(const Path& folder, const Permissions& permissions) {
   if (size_if_present(folder)) {
     return false;
   }
-  if (uninterrupted([&] { return kernel().make_folder(folder.c_str()); }) != 0) {
+  if (uninterrupted([&] { return file_system().make_folder(folder.c_str()); }) != 0) {
     if (errno != EEXIST) {
       throw Error("create", folder, errno);
     }
@@ -79,7 +77,7 @@ void make_folders(const Path& folder, const Permissions& permissions) {
 void sync_folder(const Path& folder) {
   const File opened = File::open(folder, File::Access::Read);
   // EINVAL: the file system has no such call, as SMB has not, and commits each name as it goes.
-  if (uninterrupted([&] { return kernel().sync_folder(opened.descriptor()); }) != 0 &&
+  if (uninterrupted([&] { return file_system().sync_folder(opened.descriptor()); }) != 0 &&
       errno != EINVAL) {
     throw Error("sync", folder, errno);
   }
@@ -142,7 +140,7 @@ bool try_exchange(const Path& first, const Path& second) {
 
 void link_or_copy(const File& file, const Path& to, const Permissions& permissions) {
   const Path from = file.still_has_its_name() ? file.path() : file.present_path();
-  if (uninterrupted([&] { return kernel().link(from.c_str(), to.c_str()); }) == 0) {
+  if (uninterrupted([&] { return file_system().link(from.c_str(), to.c_str()); }) == 0) {
     return;
   }
   // File systems refuse links with many errors. One that also stops a copy is reported by the copy.
@@ -164,7 +162,7 @@ void remove_file(const Path& path) {
 }
 
 bool try_remove_file(const Path& path) noexcept {
-  return uninterrupted([&] { return kernel().unlink(path.c_str()); }) == 0 || errno == ENOENT;
+  return uninterrupted([&] { return file_system().unlink(path.c_str()); }) == 0 || errno == ENOENT;
 }
 
 }  // namespace ckptdb::engine

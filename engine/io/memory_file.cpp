@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "ckptdb/error.hpp"
-#include "io/retry.hpp"
+#include "io/file_system.hpp"
 
 namespace ckptdb::engine {
 namespace {

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/look_up.hpp"
+#include "io/file_system.hpp"
 
 namespace ckptdb::engine {
 

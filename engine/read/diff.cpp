@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "read/stream.hpp"
+#include "read/read_plan.hpp"
 
 namespace ckptdb::engine {
 namespace {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "ckptdb/options.hpp"
-#include "read/pinned_snapshot.hpp"
+#include "history/pinned_snapshot.hpp"
 
 namespace ckptdb::engine {
 

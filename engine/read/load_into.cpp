@@ -7,7 +7,7 @@
 #include "core/names.hpp"
 #include "core/select.hpp"
 #include "core/tree.hpp"
-#include "index/lookup.hpp"
+#include "history/lookup.hpp"
 #include "read/diff.hpp"
 #include "read/read_plan.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "ckptdb/options.hpp"
 #include "ckptdb/value.hpp"
-#include "read/pinned_snapshot.hpp"
+#include "history/pinned_snapshot.hpp"
 
 namespace ckptdb::engine {
 

@@ -4,12 +4,86 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <functional>
+#include <utility>
+#include <vector>
 
 #include "codec/patch.hpp"
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
+#include "io/folder.hpp"
 
 namespace ckptdb::engine {
+
+std::shared_ptr<const File> OpenSegments::open(SegmentId id) {
+  constexpr std::size_t kMostOpen = 128;
+  const std::scoped_lock lock(mutex_);
+  auto known = open_.find(id);
+  if (known == open_.end()) {
+    if (open_.size() == kMostOpen) {
+      open_.erase(std::ranges::min_element(open_, {},
+                                           [](const auto& each) { return each.second.last_use; }));
+    }
+    File file = open_file(id);
+    if (pattern_ == Pattern::Sequential) {
+      file.expect_sequential_reads();
+    } else if (pattern_ == Pattern::FromTheDisk) {
+      file.read_from_the_disk();
+    }
+    known = open_.emplace(id, Open{std::make_shared<const File>(std::move(file))}).first;
+  }
+  known->second.last_use = ++uses_;
+  return known->second.file;
+}
+
+File OpenSegments::open_file(SegmentId id) {
+  if (auto file =
+          layout_ ? File::try_open(layout_->segment(id), File::Access::Read) : std::nullopt) {
+    return std::move(*file);
+  }
+  layout_ = located().layout;
+  return open_listed_file(layout_->segment(id));
+}
+
+void OpenSegments::record_damage(std::span<const Extent> extents) {
+  // A store that has lost all its pages must not be filled with notes.
+  constexpr std::uint64_t kMostNotes = 4096;
+  engine::record_damage(located(), extents,
+                        damaged_extents_.fetch_add(extents.size()) < kMostNotes);
+}
+
+void PatchWindows::open_on(const std::vector<Extent>& runs) {
+  windows_.clear();
+  for (const Extent& run : runs) {
+    windows_.push_back({run});
+  }
+}
+
+std::optional<ByteView> PatchWindows::try_read(const Extent& patch) {
+  constexpr std::uint64_t kBytesForAll = 512 * kKiB;
+  const auto window = std::ranges::partition_point(windows_, [&](const Window& each) {
+    return std::pair(each.run.segment, each.run.end()) <= std::pair(patch.segment, patch.offset);
+  });
+  if (window == windows_.end() || !window->run.contains(patch) ||
+      patch.size > kBytesForAll / windows_.size()) {
+    return std::nullopt;
+  }
+  const std::uint64_t share = kBytesForAll / windows_.size();
+  const auto number = static_cast<std::uint64_t>(window - windows_.begin());
+  const auto memory = memory_.take(kBytesForAll).subspan(number * share, share);
+  if (!window->shown.contains(patch)) {
+    window->shown = {};
+    const auto wanted = memory.first(std::min(share, window->run.end() - patch.offset));
+    // A file that is cut short may still hold this patch.
+    const std::uint64_t found = files_.open(patch.segment)->read_up_to(patch.offset, wanted);
+    window->shown = {patch.segment, patch.offset, found};
+  }
+  if (!window->shown.contains(patch)) {
+    return std::nullopt;
+  }
+  return memory.subspan(patch.offset - window->shown.offset, patch.size);
+}
+
 namespace {
 
 /// In order, with those that are no further apart than `widest_gap` made one.
@@ -150,6 +224,33 @@ void PageReader::check(const Page& page, const Hash& found) {
     fail(ErrorCode::Corruption, "{} is damaged: the page at byte {} fails its checksum",
          quote(files_.open(extent.segment)->path().native()), extent.offset);
   }
+}
+
+void DiskChecker::expect(std::span<const Page* const> pages) {
+  std::vector<Layer> patches;
+  for (const Page* page : pages) {
+    patches.insert(patches.end(), page->patches().begin(), page->patches().end());
+  }
+  if (!patches.empty()) {
+    reader_.read_ahead(patches);
+    at_hand_ = {};
+  }
+}
+
+void DiskChecker::check(const Page& page, std::uint64_t size) {
+  // Each read goes to the disk, and small tensors lie side by side.
+  constexpr std::uint64_t kSmallPage = 64 * kKiB;
+  constexpr std::uint64_t kRunBytes = 4 * kMiB;
+  if (page.layers.size() == 1 && size <= kSmallPage && !at_hand_.contains(page.layers[0].extent)) {
+    at_hand_ = {page.layers[0].extent.segment, page.layers[0].extent.offset, kRunBytes};
+    reader_.expect_reads_in(at_hand_);
+  }
+  (void)reader_.view(page, size);
+}
+
+bool has_damaged_layer(const std::set<Extent>& damaged, const Page& page) {
+  return std::ranges::any_of(page.layers,
+                             [&](const Layer& layer) { return damaged.contains(layer.extent); });
 }
 
 }  // namespace ckptdb::engine

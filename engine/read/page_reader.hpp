@@ -1,27 +1,100 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
+#include "format/page.hpp"
 #include "format/tensor_table.hpp"
+#include "history/pinned_snapshot.hpp"
 #include "io/buffer.hpp"
-#include "read/patch_windows.hpp"
-#include "read/segment_files.hpp"
 
 namespace ckptdb::engine {
+
+/// The segments that one call has open, which its threads share. Their number is bounded, and none
+/// stays open between calls: the pin keeps their names valid.
+class OpenSegments {
+ public:
+  enum class Pattern : std::uint8_t {
+    Scattered,
+    Sequential,
+    FromTheDisk,  ///< Past the page cache. For one thread.
+  };
+
+  OpenSegments(const StoreFolder& store, Pattern pattern) : store_(store), pattern_(pattern) {}
+  /// It follows the snapshot's store if that is moved, even in the middle of the call.
+  OpenSegments(const PinnedSnapshot& snapshot, Pattern pattern)
+      : store_(snapshot.store()), snapshot_(&snapshot), pattern_(pattern) {}
+
+  /// Throws Corruption if it is missing.
+  [[nodiscard]] std::shared_ptr<const File> open(SegmentId id);
+
+  [[nodiscard]] bool uses_the_cache() const { return pattern_ != Pattern::FromTheDisk; }
+
+  /// As record_damage().
+  void record_damage(std::span<const Extent> extents);
+
+ private:
+  struct Open {
+    std::shared_ptr<const File> file;
+    std::uint64_t last_use = 0;
+  };
+
+  [[nodiscard]] StoreFolder located() const {
+    return snapshot_ != nullptr ? snapshot_->located_store() : store_;
+  }
+  [[nodiscard]] File open_file(SegmentId id);
+
+  const StoreFolder& store_;
+  const PinnedSnapshot* snapshot_ = nullptr;
+  Pattern pattern_;
+  std::atomic<std::uint64_t> damaged_extents_ = 0;
+  std::mutex mutex_;
+  std::optional<Layout> layout_;  ///< Where the store was last found.
+  std::map<SegmentId, Open> open_;
+  std::uint64_t uses_ = 0;
+};
+
+/// The patches that one commit made to neighbouring pages lie side by side, and each is small. This
+/// keeps a window on each such run, so that a chain of them costs a few reads and not one each.
+class PatchWindows {
+ public:
+  explicit PatchWindows(OpenSegments& files) : files_(files) {}
+
+  /// `runs` are in order, and are about to be read from start to end.
+  void open_on(const std::vector<Extent>& runs);
+
+  /// Nothing if it is in none of the runs, or too long. Valid until the next call.
+  [[nodiscard]] std::optional<ByteView> try_read(const Extent& patch);
+
+ private:
+  struct Window {
+    Extent run;
+    Extent shown{};
+  };
+
+  OpenSegments& files_;
+  std::vector<Window> windows_;
+  Buffer memory_;
+};
 
 /// Reads pages and page tables for one thread, and throws Corruption for any that is not what was
 /// written, after recording the damage. It uses pread, so that a failing disk or network gives an
 /// error and not SIGBUS.
 class PageReader {
  public:
-  explicit PageReader(SegmentFiles& files) : files_(files), patches_(files) {}
+  explicit PageReader(OpenSegments& files) : files_(files), patches_(files) {}
 
   /// The pages that one of a box's tables lists.
   [[nodiscard]] std::vector<Page> pages_of(const Box& box, std::uint64_t table);
-  [[nodiscard]] std::vector<Page> pages_of(const TableOf& of) {
+  [[nodiscard]] std::vector<Page> pages_of(const TableRef& of) {
     return pages_of(*of.box, of.table);
   }
 
@@ -56,10 +129,35 @@ class PageReader {
   void assemble(const Page& page, std::span<std::byte> out);
   void check(const Page& page, const Hash& found);
 
-  SegmentFiles& files_;
+  OpenSegments& files_;
   PatchWindows patches_;
   Buffer page_;
   Buffer layer_;
 };
+
+/// Checks pages against the disk. The page cache can hold the right bytes of a sector that has gone
+/// bad, until they are evicted or the machine restarts. For one thread.
+///
+/// Each check throws Corruption, or Storage for a sector that cannot be read, and records that.
+class DiskChecker {
+ public:
+  /// `source` is a store or a snapshot, as for OpenSegments.
+  template <typename Source>
+  explicit DiskChecker(const Source& source) : files_(source, OpenSegments::Pattern::FromTheDisk) {}
+
+  /// Says which pages come next, so that their patches are read together.
+  void expect(std::span<const Page* const> pages);
+
+  void check(const Page& page, std::uint64_t size);
+  void check_table(const Box& box, std::uint64_t table) { (void)reader_.pages_of(box, table); }
+
+ private:
+  OpenSegments files_;
+  PageReader reader_{files_};
+  Extent at_hand_;
+};
+
+/// Whether any of its layers is among `damaged`.
+[[nodiscard]] bool has_damaged_layer(const std::set<Extent>& damaged, const Page& page);
 
 }  // namespace ckptdb::engine

@@ -10,11 +10,94 @@
 #include "core/fail.hpp"
 #include "core/shape.hpp"
 #include "core/workers.hpp"
+#include "io/buffer.hpp"
 #include "io/region.hpp"
 #include "read/diff.hpp"
-#include "read/disk_checker.hpp"
+#include "read/page_reader.hpp"
 
 namespace ckptdb::engine {
+namespace {
+
+/// How many of a range's indices are below `limit`.
+std::uint64_t count_below(const Range& range, std::uint64_t limit) {
+  const std::uint64_t stop = std::min(range.stop, limit);
+  return stop <= range.start ? 0 : divide_up(stop - range.start, range.step);
+}
+
+}  // namespace
+
+Slice complete_slice(const Slice& slice, const Shape& shape) {
+  if (slice.size() > shape.size()) {
+    fail(ErrorCode::OutOfRange, "{} ranges are too many for {} dimensions", slice.size(),
+         shape.size());
+  }
+  Slice complete = slice;
+  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+    if (dim >= slice.size()) {
+      complete.push_back({0, shape[dim]});
+    }
+    const Range& range = complete[dim];
+    if (range.step == 0 || range.start > range.stop || range.stop > shape[dim]) {
+      fail(ErrorCode::OutOfRange, "{}:{}:{} is out of range for dimension {}, of length {}",
+           range.start, range.stop, range.step, dim, shape[dim]);
+    }
+  }
+  return complete;
+}
+
+Shape shape_of(const Slice& slice) {
+  Shape shape;
+  for (const Range& range : slice) {
+    shape.push_back(count_below(range, range.stop));
+  }
+  return shape;
+}
+
+std::optional<BoxSlice> BoxSlice::intersect(DType dtype, const Box& box, const Slice& slice) {
+  BoxSlice part;
+  part.strides_ = row_major_strides(dtype, box.shape);
+  for (std::size_t dim = 0; dim < slice.size(); ++dim) {
+    const Range& range = slice[dim];
+    const std::uint64_t skipped = count_below(range, box.offset[dim]);
+    const std::uint64_t count = count_below(range, box.offset[dim] + box.shape[dim]) - skipped;
+    if (count == 0) {
+      return std::nullopt;
+    }
+    const std::uint64_t first = range.start + skipped * range.step - box.offset[dim];
+    part.origin_ += first * static_cast<std::uint64_t>(part.strides_[dim]);
+    // A step that is never taken may be large enough to overflow.
+    part.strides_[dim] *= static_cast<std::int64_t>(count > 1 ? range.step : 1);
+    part.shape_.push_back(count);
+    part.position_.push_back(skipped);
+    part.item_count_ *= count;
+  }
+  return part;
+}
+
+std::uint64_t BoxSlice::offset_of(std::uint64_t item) const {
+  std::uint64_t offset = origin_;
+  for (std::size_t dim = shape_.size(); dim-- > 0; item /= shape_[dim]) {
+    offset += item % shape_[dim] * static_cast<std::uint64_t>(strides_[dim]);
+  }
+  return offset;
+}
+
+std::uint64_t BoxSlice::items_before(std::uint64_t offset) const {
+  if (offset <= origin_) {
+    return 0;
+  }
+  // Finds the last such item, one dimension at a time.
+  std::uint64_t reach = offset - 1 - origin_;
+  std::uint64_t last = 0;
+  for (std::size_t dim = 0; dim < shape_.size(); ++dim) {
+    const auto stride = static_cast<std::uint64_t>(strides_[dim]);
+    const std::uint64_t index = std::min(reach / stride, shape_[dim] - 1);
+    reach -= index * stride;
+    last = last * shape_[dim] + index;
+  }
+  return last + 1;
+}
+
 namespace {
 
 /// Past this, what is read will not stay in the processor's caches anyway.
@@ -114,7 +197,7 @@ void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const M
 
 void ReadPlan::check_recorded_damage() const {
   const std::set<Extent> damaged = snapshot_.recorded_damage();
-  SegmentFiles files(snapshot_, SegmentFiles::Pattern::Scattered);
+  OpenSegments files(snapshot_, OpenSegments::Pattern::Scattered);
   PageReader reader(files);
   for (const Job& job : damaged.empty() ? std::span<const Job>() : std::span(jobs_)) {
     const Part& part = parts_[job.part];
@@ -132,8 +215,8 @@ void ReadPlan::check_recorded_damage() const {
 
 void ReadPlan::run(const Progress& progress) const {
   const bool is_large = std::reduce(job_bytes_.begin(), job_bytes_.end()) > kLargeRead;
-  SegmentFiles files(
-      snapshot_, is_large ? SegmentFiles::Pattern::Sequential : SegmentFiles::Pattern::Scattered);
+  OpenSegments files(
+      snapshot_, is_large ? OpenSegments::Pattern::Sequential : OpenSegments::Pattern::Scattered);
   Workers workers(snapshot_.store().options.threads, progress, kFewestReaders);
   std::mutex mutex;
   std::map<std::size_t, Error> damaged_jobs;
@@ -233,6 +316,36 @@ void ReadPlan::read(const Part& part, const Piece& piece, PageReader& reader, bo
     reader.stream(page, piece.whole);
   } else {
     reader.read(page, piece.whole);
+  }
+}
+
+void stream_tensor(const PinnedSnapshot& snapshot, const TensorRecord& holder,
+                   const std::function<void(ByteView)>& sink) {
+  constexpr std::uint64_t kPieceBytes = 32 * kMiB;
+  const DType dtype = holder.info.dtype;
+  const Shape& shape = holder.info.shape;
+  const Strides strides = row_major_strides(dtype, shape);
+  const std::uint64_t total = byte_size(dtype, shape);
+  Buffer buffer;
+  for (std::uint64_t done = 0; done < total;) {
+    // One index of each outer dimension, then as many as fit of the first whose rows are short.
+    Slice slice;
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) {
+      const auto stride = static_cast<std::uint64_t>(strides[dim]);
+      const std::uint64_t start = done / stride % shape[dim];
+      const std::uint64_t count = std::max<std::uint64_t>(1, kPieceBytes / stride);
+      slice.push_back({start, std::min(shape[dim], start + count)});
+      if (stride <= kPieceBytes) {
+        break;
+      }
+    }
+    const Shape piece_shape = shape_of(complete_slice(slice, shape));
+    const auto piece = buffer.take(byte_size(dtype, piece_shape));
+    ReadPlan plan(snapshot);
+    plan.add(holder, slice, Tensor::view(dtype, piece_shape, piece));
+    plan.run({});
+    sink(piece);
+    done += piece.size();
   }
 }
 

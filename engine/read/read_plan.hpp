@@ -2,15 +2,52 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "ckptdb/options.hpp"
+#include "ckptdb/tensor.hpp"
 #include "core/strided_copy.hpp"
-#include "read/box_slice.hpp"
+#include "format/box.hpp"
+#include "history/pinned_snapshot.hpp"
 #include "read/page_reader.hpp"
-#include "read/pinned_snapshot.hpp"
 
 namespace ckptdb::engine {
+
+/// `slice` with a range for every dimension. Throws OutOfRange.
+[[nodiscard]] Slice complete_slice(const Slice& slice, const Shape& shape);
+
+/// The length of each range.
+[[nodiscard]] Shape shape_of(const Slice& slice);
+
+/// The items of a slice that lie in one box. Numbered in row-major order, they also rise in the
+/// box's bytes, so every page holds one consecutive run of them.
+class BoxSlice {
+ public:
+  /// Nothing if the slice misses the box. `slice` is complete.
+  [[nodiscard]] static std::optional<BoxSlice> intersect(DType dtype, const Box& box,
+                                                         const Slice& slice);
+
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] std::uint64_t item_count() const { return item_count_; }
+  /// The index of the first item in the result of the whole slice.
+  [[nodiscard]] const Shape& position() const { return position_; }
+  /// Between the items, in the box's bytes.
+  [[nodiscard]] const Strides& strides() const { return strides_; }
+
+  /// Where in the box's bytes an item starts.
+  [[nodiscard]] std::uint64_t offset_of(std::uint64_t item) const;
+  /// How many items start before this offset in the box's bytes.
+  [[nodiscard]] std::uint64_t items_before(std::uint64_t offset) const;
+
+ private:
+  Shape shape_;
+  Shape position_;
+  Strides strides_;
+  std::uint64_t origin_ = 0;
+  std::uint64_t item_count_ = 1;
+};
 
 /// Checked reads of any number of slices. Adding them checks the requests and touches no data, so
 /// one that is wrong leaves every destination as it was. Running reads only the pages they need.
@@ -76,5 +113,9 @@ class ReadPlan {
   std::vector<Job> jobs_;
   std::vector<std::uint64_t> job_bytes_;
 };
+
+/// Gives `sink` the checked, row-major bytes of a tensor of any size, piece by piece and in order.
+void stream_tensor(const PinnedSnapshot& snapshot, const TensorRecord& holder,
+                   const std::function<void(ByteView)>& sink);
 
 }  // namespace ckptdb::engine

@@ -10,7 +10,7 @@
 
 namespace ckptdb::engine {
 
-std::set<SegmentId> Base::lost_segments(const PinnedSnapshot& parent, ScrubTurns turns) {
+std::set<SegmentId> ParentPages::lost_segments(const PinnedSnapshot& parent, ScrubTurns turns) {
   const Scrubber scrubber(parent.store(), turns);
   std::set<SegmentId> lost;
   succeeds_undamaged([&] {
@@ -24,9 +24,9 @@ std::set<SegmentId> Base::lost_segments(const PinnedSnapshot& parent, ScrubTurns
   return lost;
 }
 
-Base::Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost,
-           const std::set<SegmentId>* to_vacate)
-    : Base(encoding) {
+ParentPages::ParentPages(const PinnedSnapshot& parent, Encoding encoding,
+                         const std::set<SegmentId>& lost, const std::set<SegmentId>* to_vacate)
+    : ParentPages(encoding) {
   damaged_ = read_recorded_damage(parent.store());
   // Whatever was learned before any damage is still sound.
   succeeds_undamaged([&] { learn(parent, lost); });
@@ -40,7 +40,7 @@ Base::Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<Segme
 
 /// A segment goes only when none of it is needed, so a few pages could keep it for ever. Refusing
 /// to share from it makes this commit write them afresh.
-void Base::vacate_sparse_segments() {
+void ParentPages::vacate_sparse_segments() {
   constexpr double kSparse = 0.6;
   // More than the header and the padding before a first page, which a new segment has as well.
   constexpr std::uint64_t kWorthwhileBytes = 96 * kKiB;
@@ -64,13 +64,13 @@ void Base::vacate_sparse_segments() {
   }
 }
 
-void Base::vacate(SegmentId segment) {
+void ParentPages::vacate(SegmentId segment) {
   if (segments_.erase(segment) > 0) {
     vacated_.insert(segment);
   }
 }
 
-void Base::learn(const PinnedSnapshot& parent, const std::set<SegmentId>& lost) {
+void ParentPages::learn(const PinnedSnapshot& parent, const std::set<SegmentId>& lost) {
   const Manifest& manifest = parent.manifest();
   for (const auto& [segment, use] : manifest.read_segments()) {
     if (!lost.contains(segment)) {
@@ -93,12 +93,12 @@ void Base::learn(const PinnedSnapshot& parent, const std::set<SegmentId>& lost) 
   }
 }
 
-const Base::TableIn* Base::find_table(const Content& content) const {
+const ParentPages::TableIn* ParentPages::find_table(const Content& content) const {
   const auto found = tables_.find(content);
   return found == tables_.end() ? nullptr : &found->second;
 }
 
-const Box* Base::find_box(std::string_view name, const Box& box) const {
+const Box* ParentPages::find_box(std::string_view name, const Box& box) const {
   for (auto [holder, end] = holders_.equal_range(name); holder != end; ++holder) {
     for (const Box& earlier : holder->second->boxes) {
       if (start_alike(earlier, box)) {
@@ -109,17 +109,17 @@ const Box* Base::find_box(std::string_view name, const Box& box) const {
   return nullptr;
 }
 
-bool Base::can_share(const Extent& extent) const {
+bool ParentPages::can_share(const Extent& extent) const {
   return segments_.contains(extent.segment) && !damaged_.contains(extent);
 }
 
-bool Base::can_share(const Page& page) const {
+bool ParentPages::can_share(const Page& page) const {
   return can_keep(page) && std::ranges::all_of(page.patches(), [&](const Layer& patch) {
            return can_share(patch.extent);
          });
 }
 
-bool Base::can_keep(const Page& page) const {
+bool ParentPages::can_keep(const Page& page) const {
   const auto can_stay = [&](const Layer& layer) { return can_share(layer.extent); };
   const auto can_stay_or_move = [&](const Layer& patch) {
     return can_stay(patch) ||

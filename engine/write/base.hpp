@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "format/manifest.hpp"
-#include "read/pinned_snapshot.hpp"
+#include "history/pinned_snapshot.hpp"
 #include "write/scrub.hpp"
 
 namespace ckptdb::engine {
@@ -26,7 +26,7 @@ struct Content {
 
 /// What a commit may share with its parent. Damage to the parent makes less of it shareable, and
 /// never fails the commit. Safe for many threads.
-class Base {
+class ParentPages {
  public:
   struct TableIn {
     const Box* box;
@@ -34,14 +34,14 @@ class Base {
   };
 
   /// Shares nothing.
-  explicit Base(Encoding encoding) : encoding_(encoding) {}
+  explicit ParentPages(Encoding encoding) : encoding_(encoding) {}
   /// `parent` must outlive this.
-  Base(const PinnedSnapshot& parent, Encoding encoding)
-      : Base(parent, encoding, lost_segments(parent)) {}
+  ParentPages(const PinnedSnapshot& parent, Encoding encoding)
+      : ParentPages(parent, encoding, lost_segments(parent)) {}
   /// For a caller who has been told those, and so need not look at each file. It vacates
   /// `to_vacate`, or by default the sparsest segments.
-  Base(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost,
-       const std::set<SegmentId>* to_vacate = nullptr);
+  ParentPages(const PinnedSnapshot& parent, Encoding encoding, const std::set<SegmentId>& lost,
+              const std::set<SegmentId>* to_vacate = nullptr);
 
   /// Those that it needs and that are missing, are not as long as they were, or have their turn and
   /// a damaged header or footer.

@@ -18,7 +18,7 @@ WrittenBoxes write_boxes(std::span<const BoxToWrite> boxes, Lease& lease,
   }
   Ledger ledger(jobs.size());
   Lanes lanes(lease);
-  SegmentFiles files(settings.store, SegmentFiles::Pattern::Scattered);
+  OpenSegments files(settings.store, OpenSegments::Pattern::Scattered);
   Workers workers(settings.store.options.threads, settings.progress);
   workers.run(job_bytes, [&](Batch batch) {
     PageWriter pages(settings.base, lanes, files);

@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include "format/manifest.hpp"
-#include "index/store_folder.hpp"
+#include "history/lease.hpp"
+#include "history/store_folder.hpp"
 #include "write/base.hpp"
-#include "write/lease.hpp"
 #include "write/ledger.hpp"
 #include "write/staged_table.hpp"
 
@@ -38,7 +38,7 @@ struct BoxToWrite {
 
 struct WriteSettings {
   const StoreFolder& store;
-  const Base& base;
+  const ParentPages& base;
   bool share_equal_tables;
   const Progress& progress;
   ScrubTurns scrub_turns{};

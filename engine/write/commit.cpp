@@ -5,7 +5,7 @@
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "format/properties.hpp"
-#include "index/update.hpp"
+#include "history/publish.hpp"
 #include "io/folder.hpp"
 #include "io/random.hpp"
 
@@ -60,7 +60,7 @@ SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
   const Path path = store.layout.new_manifest(lease.id());
   write_file(path, {header(), draft.manifest.bytes}, store.layout.permissions());
 
-  Update update(store);
+  LockedHistory update(store);
   lease.check_in_place();
   std::optional<SnapshotId> head;
   update.query([&](const History& history) {
@@ -80,7 +80,7 @@ SnapshotInfo commit(const StoreFolder& store, Lease& lease, const Draft& draft,
   }
   lease.keep_segments();
   update.publish(path, info);
-  lease.settle();
+  lease.mark_published();
   return info;
 }
 

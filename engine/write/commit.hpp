@@ -7,10 +7,10 @@
 
 #include "ckptdb/options.hpp"
 #include "format/manifest.hpp"
-#include "index/history.hpp"
-#include "index/store_folder.hpp"
-#include "read/pinned_snapshot.hpp"
-#include "write/lease.hpp"
+#include "history/history.hpp"
+#include "history/lease.hpp"
+#include "history/pinned_snapshot.hpp"
+#include "history/store_folder.hpp"
 
 namespace ckptdb::engine {
 

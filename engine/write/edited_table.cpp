@@ -74,7 +74,7 @@ class EditedTable {
 
   const TableJob& job_;
   const TableWriter& out_;
-  const Base& base_;
+  const ParentPages& base_;
   const BoxEdit& edit_;
 };
 

@@ -28,7 +28,7 @@ void Ledger::add(const BytesUsed& used) {
   }
 }
 
-WrittenBoxes Ledger::finish(const SegmentSizes& written, const Base& base) {
+WrittenBoxes Ledger::finish(const SegmentSizes& written, const ParentPages& base) {
   for (const auto& [from, to] : copies_) {
     *to = *from;
   }

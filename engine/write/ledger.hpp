@@ -33,7 +33,7 @@ class Ledger {
   void add(const BytesUsed& used);
 
   /// Once every worker has finished.
-  [[nodiscard]] WrittenBoxes finish(const SegmentSizes& written, const Base& base);
+  [[nodiscard]] WrittenBoxes finish(const SegmentSizes& written, const ParentPages& base);
 
  private:
   std::mutex mutex_;

@@ -25,7 +25,7 @@ struct NewPage {
 /// It throws Conflict for a page whose bytes no longer have the hash that they had.
 class PageWriter {
  public:
-  PageWriter(const Base& base, Lanes& lanes, SegmentFiles& files)
+  PageWriter(const ParentPages& base, Lanes& lanes, OpenSegments& files)
       : base_(base), lanes_(lanes), reader_(files) {}
 
   [[nodiscard]] PageReader& reader() { return reader_; }
@@ -39,13 +39,14 @@ class PageWriter {
   /// The same, or packed if that is the encoding and makes it smaller.
   [[nodiscard]] Page write_plain(const NewPage& fresh, Caching caching);
 
-  /// As a patch on `earlier`, which Base::can_keep(), if that takes at most `most_bytes`.
+  /// As a patch on `earlier`, which ParentPages::can_keep(), if that takes at most `most_bytes`.
   /// `before` is a checked copy of `earlier`, which this may change.
   [[nodiscard]] std::optional<Page> try_patch(const NewPage& fresh, const Page& earlier,
                                               std::span<std::byte> before,
                                               std::uint64_t most_bytes);
 
-  /// A page that Base::can_keep(), with its patches moved out of any segment that is being vacated.
+  /// A page that ParentPages::can_keep(), with its patches moved out of any segment that is being
+  /// vacated.
   [[nodiscard]] Page keep(Page page);
 
   /// Makes `result` the parent's `table`, which lists `pages`, if all of it can be shared as it is.
@@ -69,7 +70,7 @@ class PageWriter {
   void count(const Extent& extent);
   void count(std::span<const Page> pages);
 
-  const Base& base_;
+  const ParentPages& base_;
   Lanes& lanes_;
   Lanes::Borrowed lane_{nullptr, {}};
   PageReader reader_;

@@ -9,11 +9,11 @@
 #include "core/names.hpp"
 #include "core/shape.hpp"
 #include "core/tree.hpp"
-#include "index/lookup.hpp"
+#include "format/tensor_table.hpp"
+#include "history/lookup.hpp"
 #include "read/read_plan.hpp"
 #include "write/box_writer.hpp"
 #include "write/commit.hpp"
-#include "write/new_table.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -76,9 +76,9 @@ std::vector<NamedTensor> list_attachments(const Attachments& attachments) {
 }
 
 /// Adds the boxes that have to be written to `boxes`.
-NewTable table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrite>& boxes,
-                  WrittenElsewhere& elsewhere) {
-  NewTable table(tensors.size());
+TensorTableBuilder table_of(const std::vector<NamedTensor>& tensors, std::vector<BoxToWrite>& boxes,
+                            WrittenElsewhere& elsewhere) {
+  TensorTableBuilder table(tensors.size());
   for (const auto& [name, tensor, holder] : tensors) {
     TensorRecord& record = table.add(tensor, {name, tensors[holder].name, tensor->dtype,
                                               tensor->shape, tensor->kind, tensor->attributes});
@@ -135,11 +135,12 @@ Parent Parent::pin(const StoreFolder& store, const SaveOptions& options) {
   return parent;
 }
 
-Base Parent::base_for(const SaveOptions& options, ScrubTurns turns,
-                      const std::set<SegmentId>* to_vacate) const {
+ParentPages Parent::base_for(const SaveOptions& options, ScrubTurns turns,
+                             const std::set<SegmentId>* to_vacate) const {
   return snapshot && !options.full
-             ? Base(*snapshot, options.encoding, Base::lost_segments(*snapshot, turns), to_vacate)
-             : Base(options.encoding);
+             ? ParentPages(*snapshot, options.encoding,
+                           ParentPages::lost_segments(*snapshot, turns), to_vacate)
+             : ParentPages(options.encoding);
 }
 
 Save::Save(Value state, SaveOptions options, WrittenElsewhere elsewhere)
@@ -166,12 +167,12 @@ SnapshotInfo Save::commit(const StoreFolder& store, const Parent& parent, Lease&
   std::vector<BoxToWrite> boxes = boxes_;
   const Attachments carried =
       parent.snapshot ? attachments_to_carry(*parent.snapshot, options_) : Attachments();
-  NewTable carried_table = table_of(list_attachments(carried), boxes, elsewhere_);
+  TensorTableBuilder carried_table = table_of(list_attachments(carried), boxes, elsewhere_);
   const ScrubTurns turns{parent.scrub_turn, 1};
   const std::set<SegmentId>* to_vacate = captured != nullptr ? &captured->to_vacate : nullptr;
   const TakeStaged take_staged = captured != nullptr ? captured->take_staged : nullptr;
-  const Base base =
-      boxes.empty() ? Base(options_.encoding) : parent.base_for(options_, turns, to_vacate);
+  const ParentPages base =
+      boxes.empty() ? ParentPages(options_.encoding) : parent.base_for(options_, turns, to_vacate);
   WrittenBoxes written = write_boxes(
       boxes, lease, {store, base, !options_.full, options_.progress, turns, take_staged});
   written.add(elsewhere_.written);

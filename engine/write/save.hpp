@@ -9,10 +9,10 @@
 
 #include "ckptdb/options.hpp"
 #include "ckptdb/value.hpp"
-#include "index/store_folder.hpp"
-#include "read/pinned_snapshot.hpp"
+#include "format/tensor_table.hpp"
+#include "history/pinned_snapshot.hpp"
+#include "history/store_folder.hpp"
 #include "write/box_writer.hpp"
-#include "write/new_table.hpp"
 
 namespace ckptdb::engine {
 
@@ -25,8 +25,8 @@ struct Parent {
   [[nodiscard]] static Parent pin(const StoreFolder& store, const SaveOptions& options);
 
   /// What such a save may share. This must outlive it.
-  [[nodiscard]] Base base_for(const SaveOptions& options, ScrubTurns turns,
-                              const std::set<SegmentId>* to_vacate = nullptr) const;
+  [[nodiscard]] ParentPages base_for(const SaveOptions& options, ScrubTurns turns,
+                                     const std::set<SegmentId>* to_vacate = nullptr) const;
 };
 
 /// What the caller of an asynchronous save has left for its writer.
@@ -72,9 +72,9 @@ class Save {
   SaveOptions options_;
   WrittenElsewhere elsewhere_;
   std::vector<BoxToWrite> boxes_;
-  NewTable tensors_;
+  TensorTableBuilder tensors_;
   Bytes tree_;
-  NewTable attachments_{0};  ///< Those that were given.
+  TensorTableBuilder attachments_{0};  ///< Those that were given.
 };
 
 }  // namespace ckptdb::engine

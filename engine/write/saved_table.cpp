@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "write/gather.hpp"
+#include "core/strided_copy.hpp"
 #include "write/table_writer.hpp"
 
 namespace ckptdb::engine {
@@ -26,7 +26,7 @@ class SavedTable {
     if (out_.settings.share_equal_tables && !out_.ledger.claim(content, job_.result())) {
       return;
     }
-    if (const Base::TableIn* equal = base_.find_table(content)) {
+    if (const ParentPages::TableIn* equal = base_.find_table(content)) {
       if (read_earlier(*equal->box, equal->table) &&
           out_.scrubber.passes(*equal->box, equal->table) &&
           out_.pages.try_share_table(equal->box->tables[equal->table], earlier_, job_.result())) {
@@ -171,7 +171,7 @@ class SavedTable {
 
   const TableJob& job_;
   const TableWriter& out_;
-  const Base& base_;
+  const ParentPages& base_;
   std::shared_ptr<const StagedTable> staged_;
   std::vector<NewPage> fresh_;
   /// The parent's pages that are most likely to equal these, one for one.

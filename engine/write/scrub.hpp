@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "read/disk_checker.hpp"
+#include "read/page_reader.hpp"
 
 // A save shares pages without reading them, so one that rots would spoil every later snapshot.
 // Instead each save checks a hundredth of what it shares against the disk, and writes afresh

@@ -7,8 +7,8 @@
 
 #include "format/page.hpp"
 #include "format/segment.hpp"
+#include "history/lease.hpp"
 #include "io/buffer.hpp"
-#include "write/lease.hpp"
 
 namespace ckptdb::engine {
 

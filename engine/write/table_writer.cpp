@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "write/chains.hpp"
+#include "write/page_encoder.hpp"
 
 namespace ckptdb::engine {
 
@@ -31,7 +31,7 @@ NewPage TableJob::describe(ByteView bytes, const Hash& hash) const {
           {.hash = hash, .sample = sample_of(bytes, words.size)}};
 }
 
-std::uint64_t TableJob::room_for_patch(const Base& base, const Page& earlier,
+std::uint64_t TableJob::room_for_patch(const ParentPages& base, const Page& earlier,
                                        std::uint64_t page) const {
   if (!base.allows_patches() || !base.can_keep(earlier)) {
     return 0;

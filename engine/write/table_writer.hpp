@@ -26,7 +26,7 @@ struct TableJob {
   /// `bytes` are one of its pages.
   [[nodiscard]] NewPage describe(ByteView bytes, const Hash& hash) const;
   /// As room_for_patch(), and none if `base` allows no patch on `earlier`.
-  [[nodiscard]] std::uint64_t room_for_patch(const Base& base, const Page& earlier,
+  [[nodiscard]] std::uint64_t room_for_patch(const ParentPages& base, const Page& earlier,
                                              std::uint64_t page) const;
 };
 

@@ -9,7 +9,7 @@
 #include "support/catch.hpp"
 #include "support/child.hpp"
 #include "support/inside.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 #include "support/scenario.hpp"
 
 namespace ckptdb::test {
@@ -22,7 +22,7 @@ class HeldWriters {
 
  private:
   std::atomic<bool> is_held_ = true;
-  InterceptingKernel kernel_{[this](Call call) {
+  InterceptingFileSystem intercepted_{[this](Call call) {
     while (call == Call::SyncFile && is_held_) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
@@ -111,7 +111,7 @@ TEST_CASE("a failure at any call is reported once, and the next save works") {
     std::optional<Error> error;
     {
       calls = 0;
-      const InterceptingKernel kernel([&](Call /*call*/) { return ++calls == nth ? EIO : 0; });
+      const InterceptingFileSystem kernel([&](Call /*call*/) { return ++calls == nth ? EIO : 0; });
       error = error_of([&] {
         store.save_async(state_of(blobs_at(2)));
         store.flush();
@@ -188,7 +188,7 @@ TEST_CASE("no change overtakes an earlier save") {
   save_step(store, 2);
   const Transaction edit = store.edit();
   const std::thread::id caller = std::this_thread::get_id();
-  const InterceptingKernel slow([&](Call call) {
+  const InterceptingFileSystem slow([&](Call call) {
     if (call == Call::SyncFile && std::this_thread::get_id() != caller) {
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }

@@ -4,28 +4,28 @@
 #include <cstring>
 #include <random>
 
-#include "io/map_slots.hpp"
+#include "io/composite_region.hpp"
 #include "io/page_map.hpp"
 #include "support/catch.hpp"
 #include "support/child.hpp"
 #include "support/inside.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 #include "support/scenario.hpp"
 
 namespace ckptdb::test {
 namespace {
 
 /// A sandbox has no such file, or one that tells nothing.
-class PageMapStandIn : public engine::Kernel {
+class PageMapStandIn : public engine::FileSystem {
  public:
   explicit PageMapStandIn(const char* path) : path_(path) {}
   int open(const char* path, int flags) override {
-    return Kernel::open(path == std::string_view("/proc/self/pagemap") ? path_ : path, flags);
+    return FileSystem::open(path == std::string_view("/proc/self/pagemap") ? path_ : path, flags);
   }
 
  private:
   const char* path_;
-  engine::ScopedKernel installed_{*this};
+  engine::ScopedFileSystem installed_{*this};
 };
 
 #define ON_EACH_PATH() \
@@ -83,14 +83,14 @@ TEST_CASE("a commit touches no page that was not written") {
   bytes[0] ^= std::byte{1};
   const auto rest = bytes.subspan(kPage);
   REQUIRE(::mprotect(rest.data(), rest.size(), PROT_NONE) == 0);
-  struct Counter : engine::Kernel {
+  struct Counter : engine::FileSystem {
     std::atomic<int> pages = 0;
     ssize_t read(int descriptor, void* data, std::size_t size, off_t offset) override {
       pages += size >= kPage ? 1 : 0;
-      return Kernel::read(descriptor, data, size, offset);
+      return FileSystem::read(descriptor, data, size, offset);
     }
   } counter;
-  const engine::ScopedKernel installed(counter);
+  const engine::ScopedFileSystem installed(counter);
   edit.commit();
   CHECK(counter.pages == 1);
 }
@@ -223,7 +223,7 @@ TEST_CASE("after a commit that fails at any call, the same edit commits whole") 
     bytes[nth] = blobs["w"][nth] ^= std::byte{1};
     {
       calls = 0;
-      const InterceptingKernel kernel([&](Call /*call*/) { return ++calls == nth ? EIO : 0; });
+      const InterceptingFileSystem kernel([&](Call /*call*/) { return ++calls == nth ? EIO : 0; });
       (void)error_of([&] { edit.commit(); });
     }
     (void)edit.commit_if_changed();

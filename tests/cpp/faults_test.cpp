@@ -1,7 +1,7 @@
 // The Nth call of every operation that writes goes wrong, for every N.
 
 #include "support/catch.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 #include "support/scenario.hpp"
 
 namespace ckptdb::test {
@@ -13,7 +13,7 @@ struct Fault {
   bool persists;
 
   [[nodiscard]] bool applies_to(Call call) const {
-    if (answer == InterceptingKernel::kCutShort) {
+    if (answer == InterceptingFileSystem::kCutShort) {
       return call == Call::Read || call == Call::Write;
     }
     return answer != ENOSPC ||
@@ -23,7 +23,8 @@ struct Fault {
 };
 
 std::vector<Fault> faults() {
-  std::vector<Fault> all{{"EIO once", EIO, false}, {"short", InterceptingKernel::kCutShort, true}};
+  std::vector<Fault> all{{"EIO once", EIO, false},
+                         {"short", InterceptingFileSystem::kCutShort, true}};
   // Those two strike every call. The rest would take minutes more under a sanitizer.
   if (!kIsSanitized || is_long_run()) {
     all.insert(all.end(), {{"EIO", EIO, true},
@@ -41,7 +42,7 @@ struct Outcome {
 
 Outcome run_with_fault(const Step& step, const fs::path& store, const Fault& fault, int nth) {
   int calls = 0;
-  const InterceptingKernel kernel([&](Call call) {
+  const InterceptingFileSystem kernel([&](Call call) {
     if (!fault.applies_to(call)) {
       return 0;
     }
@@ -100,7 +101,7 @@ TEST_CASE("without locks, reading works and writing says why it does not") {
   save_step(writer, 1);
   const std::string before = observe(scratch.path());
   const int cause = GENERATE(ENOSYS, ENOLCK);
-  const InterceptingKernel kernel([&](Call call) { return call == Call::Lock ? cause : 0; });
+  const InterceptingFileSystem kernel([&](Call call) { return call == Call::Lock ? cause : 0; });
   CHECK(
       fails(ErrorCode::Storage, "mount with flock", [&] { (void)open_to_append(scratch.path()); }));
   CHECK(fails(ErrorCode::Storage, "without file locks", [&] { save_step(writer, 2); }));
@@ -110,7 +111,7 @@ TEST_CASE("without locks, reading works and writing says why it does not") {
 
 TEST_CASE("a cold load asks for whole pages, one after another") {
   /// On storage with high latency, what counts is the number of requests and of jumps.
-  struct Recorder : engine::Kernel {
+  struct Recorder : engine::FileSystem {
     int requests = 0;
     int jumps = 0;
     off_t next = 0;
@@ -118,14 +119,14 @@ TEST_CASE("a cold load asks for whole pages, one after another") {
       ++requests;
       jumps += offset == next ? 0 : 1;
       next = offset + static_cast<off_t>(size);
-      return Kernel::read(descriptor, data, size, offset);
+      return FileSystem::read(descriptor, data, size, offset);
     }
   } recorder;
   const Scratch scratch;
   const Store store = open_to_append(scratch.path(), 1);
   const Blobs blobs{{"w", random_bytes(128 * kPage, 1)}};
   store.save(state_of(blobs));
-  const engine::ScopedKernel installed(recorder);
+  const engine::ScopedFileSystem installed(recorder);
   CHECK(holds(store.snapshot(), blobs));
   CHECK(recorder.requests < 128 + 15);
   CHECK(recorder.jumps < 20);

@@ -105,7 +105,7 @@ Snapshot commit_boxes(const fs::path& path, const Corners& corners) {
         for (std::size_t at = 0; at < boxes.size(); ++at) {
           work.push_back({"w", &boxes[at], &sources[at]});
         }
-        return write_boxes(work, lease, {store, Base(Encoding::Auto), true, {}}).segments;
+        return write_boxes(work, lease, {store, ParentPages(Encoding::Auto), true, {}}).segments;
       });
 }
 

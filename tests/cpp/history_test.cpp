@@ -3,12 +3,12 @@
 #include <cerrno>
 #include <thread>
 
-#include "index/lookup.hpp"
-#include "index/open.hpp"
-#include "index/store_lock.hpp"
+#include "history/lookup.hpp"
+#include "history/open.hpp"
+#include "history/store_lock.hpp"
 #include "support/catch.hpp"
 #include "support/helpers.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 
 namespace ckptdb::test {
 namespace {
@@ -163,7 +163,7 @@ TEST_CASE("a stale index stays until its replacement is whole, so a kill cannot 
   overwrite_file(index, stale);
   bool was_ever_gone = false;
   {
-    const InterceptingKernel kernel([&](Call) {
+    const InterceptingFileSystem kernel([&](Call) {
       was_ever_gone = was_ever_gone || !fs::exists(index);
       return 0;
     });

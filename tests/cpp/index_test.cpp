@@ -5,10 +5,10 @@
 
 #include <random>
 
-#include "index/index_file.hpp"
+#include "history/index_file.hpp"
 #include "support/catch.hpp"
 #include "support/child.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 #include "support/read_counter.hpp"
 #include "support/scenario.hpp"
 
@@ -99,7 +99,8 @@ TEST_CASE("a lookup reads a small part of a large index") {
 
 /// Reads in every way, and stops at its `nth` call.
 void read_and_stop(const fs::path& path, int nth) {
-  const InterceptingKernel kernel([&](Call /*call*/) { return --nth == 0 ? raise(SIGSTOP) : 0; });
+  const InterceptingFileSystem kernel(
+      [&](Call /*call*/) { return --nth == 0 ? raise(SIGSTOP) : 0; });
   const Store reader = open_to_append(path, 1);
   const Snapshot head = reader.snapshot();
   ensure(holds(head, blobs_at(head.info().step.value_or(0))), "the head is wrong");

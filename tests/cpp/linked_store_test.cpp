@@ -4,7 +4,7 @@
 
 #include "support/catch.hpp"
 #include "support/child.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 #include "support/scenario.hpp"
 
 namespace ckptdb::test {
@@ -40,7 +40,8 @@ TEST_CASE("a linked store shares its files, or copies them, and outlives its sou
   const Attachments files{{"a/note", tensor_over(note)}, {"catalog", tensor_over(note)}};
   save_step(store, 1, {.attachments = files});
   {
-    const InterceptingKernel kernel([&](Call call) { return call == Call::Link ? refusal : 0; });
+    const InterceptingFileSystem kernel(
+        [&](Call call) { return call == Call::Link ? refusal : 0; });
     save_and_link(store, 2, scratch / "two");
   }
   for (const char* part : {"two/segments", "two/snapshots"}) {
@@ -126,7 +127,7 @@ TEST_CASE("a link that fails or is killed at any call leaves the old store or th
     REQUIRE(names_in(scratch.path()) == std::vector<fs::path>{"last", "run"});
     *calls = 0;
     Child child([&] {
-      const InterceptingKernel kernel([&](Call) {
+      const InterceptingFileSystem kernel([&](Call) {
         if (++*calls == nth && is_killed) {
           ::_exit(2);
         }

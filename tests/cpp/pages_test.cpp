@@ -4,7 +4,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "io/kernel.hpp"
+#include "io/file_system.hpp"
 #include "support/catch.hpp"
 #include "support/helpers.hpp"
 #include "support/read_counter.hpp"
@@ -223,16 +223,16 @@ TEST_CASE("a save that is stopped leaves nothing behind") {
 
 TEST_CASE("a tensor that changes during its save is not committed") {
   /// Changes the end of the tensor once it has been hashed and its start is being written.
-  struct Meddler : engine::Kernel {
+  struct Meddler : engine::FileSystem {
     Bytes content = random_bytes(30 * kPage, 1);
     ssize_t write(int descriptor, const void* data, std::size_t size, off_t offset) override {
       content.back() = std::byte{0};
-      return Kernel::write(descriptor, data, size, offset);
+      return FileSystem::write(descriptor, data, size, offset);
     }
   } meddler;
   const Scratch scratch;
   const Store store = open_to_append(scratch.path());
-  const engine::ScopedKernel installed(meddler);
+  const engine::ScopedFileSystem installed(meddler);
   CHECK(fails(ErrorCode::Conflict, "'w' changed", [&] {
     store.save(Dict{{"w", tensor_over(meddler.content)}});
   }));

@@ -137,11 +137,11 @@ TEST_CASE("a save in which everything changed reads no page of its parent") {
 }
 
 TEST_CASE("a file system that refuses direct writes gets ordinary ones") {
-  struct Refuser : engine::Kernel {
+  struct Refuser : engine::FileSystem {
     int refusals = 0;
     ssize_t write(int descriptor, const void* data, std::size_t size, off_t offset) override {
       if ((::fcntl(descriptor, F_GETFL) & O_DIRECT) == 0) {
-        return Kernel::write(descriptor, data, size, offset);
+        return FileSystem::write(descriptor, data, size, offset);
       }
       ++refusals;
       errno = EINVAL;
@@ -152,7 +152,7 @@ TEST_CASE("a file system that refuses direct writes gets ordinary ones") {
   const Store store = open_to_append(scratch.path(), 1);
   store.save(state_of({{"w", random_bytes(30 * kPage, 1)}}));
   const Blobs next{{"w", random_bytes(30 * kPage, 2)}};
-  const engine::ScopedKernel installed(refuser);
+  const engine::ScopedFileSystem installed(refuser);
   CHECK(holds(store.snapshot(store.save(state_of(next))), next));
   CHECK(refuser.refusals <= 1);
 }
@@ -190,15 +190,15 @@ TEST_CASE("a page that changes between its hash and its patch fails the save") {
   Blobs blobs{{"w", random_bytes(kPage, 1)}};
   store.save(state_of(blobs));
   blobs["w"][5] ^= std::byte{1};
-  struct Meddler : engine::Kernel {
+  struct Meddler : engine::FileSystem {
     std::byte* target = nullptr;
     ssize_t read(int descriptor, void* data, std::size_t size, off_t offset) override {
       *target ^= size == kPage ? std::byte{1} : std::byte{0};
-      return Kernel::read(descriptor, data, size, offset);
+      return FileSystem::read(descriptor, data, size, offset);
     }
   } meddler;
   meddler.target = &blobs["w"][77];
-  const engine::ScopedKernel installed(meddler);
+  const engine::ScopedFileSystem installed(meddler);
   CHECK(fails(ErrorCode::Conflict, "changed while", [&] { store.save(state_of(blobs)); }));
 }
 

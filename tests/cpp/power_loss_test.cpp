@@ -6,9 +6,9 @@
 
 #include "codec/bytes.hpp"
 #include "codec/hash.hpp"
-#include "index/index_file.hpp"
-#include "index/open.hpp"
-#include "maintenance/verify.hpp"
+#include "history/index_file.hpp"
+#include "history/open.hpp"
+#include "maintain/verify.hpp"
 #include "support/catch.hpp"
 #include "support/fragile_disk.hpp"
 #include "support/scenario.hpp"
@@ -156,8 +156,8 @@ class PowerCuts {
   }
 
   static std::string without_the_model(const std::function<std::string()>& work) {
-    engine::Kernel real;
-    const engine::ScopedKernel installed(real);
+    engine::FileSystem real;
+    const engine::ScopedFileSystem installed(real);
     return work();
   }
 

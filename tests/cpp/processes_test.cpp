@@ -10,9 +10,9 @@
 #include <set>
 #include <thread>
 
-#include "index/file_history.hpp"
-#include "index/open.hpp"
-#include "index/store_lock.hpp"
+#include "history/file_history.hpp"
+#include "history/open.hpp"
+#include "history/store_lock.hpp"
 #include "support/catch.hpp"
 #include "support/child.hpp"
 #include "support/scenario.hpp"

@@ -3,7 +3,7 @@
 #include "support/catch.hpp"
 #include "support/folder_bucket.hpp"
 #include "support/fragile_disk.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 #include "support/scenario.hpp"
 
 namespace ckptdb::test {
@@ -298,7 +298,7 @@ TEST_CASE_METHOD(Mirrors, "a pull whose Nth call fails leaves the old or the new
     {
       const Store store = open_to_append(trial, 1);
       int calls = 0;
-      const InterceptingKernel kernel([&](Call) { return ++calls == nth ? EIO : 0; });
+      const InterceptingFileSystem kernel([&](Call) { return ++calls == nth ? EIO : 0; });
       (void)error_of([&] { store.pull(bucket()); });
       has_struck = calls >= nth;
     }

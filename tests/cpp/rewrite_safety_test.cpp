@@ -1,6 +1,6 @@
 // Compaction and copying among damage, lying disks and changes that come at the worst moment.
 
-#include "io/kernel.hpp"
+#include "io/file_system.hpp"
 #include "support/catch.hpp"
 #include "support/drift.hpp"
 #include "support/inside.hpp"
@@ -70,7 +70,7 @@ TEST_CASE("a change to the history at any moment of a compaction loses nothing")
 }
 
 TEST_CASE("the old bytes stay if the new ones do not read back") {
-  struct LyingDisk : engine::Kernel {
+  struct LyingDisk : engine::FileSystem {
     ssize_t write(int descriptor, const void* data, std::size_t size, off_t offset) override {
       const auto* first = static_cast<const std::byte*>(data);
       Bytes changed(first, first + size);
@@ -78,7 +78,7 @@ TEST_CASE("the old bytes stay if the new ones do not read back") {
       if (file.parent_path().filename() == folder && size > smallest) {
         changed[size / 2] ^= std::byte{1};
       }
-      return Kernel::write(descriptor, changed.data(), size, offset);
+      return FileSystem::write(descriptor, changed.data(), size, offset);
     }
     std::string folder;
     std::size_t smallest = 0;
@@ -89,7 +89,7 @@ TEST_CASE("the old bytes stay if the new ones do not read back") {
   const Store store = open_to_append(scratch.path());
   const Saved saved = save_drifting(store, 3);
   {
-    const engine::ScopedKernel installed(disk);
+    const engine::ScopedFileSystem installed(disk);
     CHECK(fails(ErrorCode::Corruption, "does not read back", [&] { store.compact(); }));
   }
   CHECK(holds_all(store, saved));

@@ -5,7 +5,7 @@
 
 #include "support/catch.hpp"
 #include "support/inside.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 #include "support/read_counter.hpp"
 #include "support/scenario.hpp"
 
@@ -177,9 +177,9 @@ TEST_CASE("a branch that is moved back after each save still has its whole round
 
 TEST_CASE("scrubbing reads the disk, where the page cache may still be right") {
   /// Only direct reads see its rot, or its bad sector.
-  struct RottenDisk : engine::Kernel {
+  struct RottenDisk : engine::FileSystem {
     ssize_t read(int descriptor, void* data, std::size_t size, off_t offset) override {
-      const ssize_t count = Kernel::read(descriptor, data, size, offset);
+      const ssize_t count = FileSystem::read(descriptor, data, size, offset);
       const auto at = static_cast<off_t>(rotten.offset) - offset;
       if ((::fcntl(descriptor, F_GETFL) & O_DIRECT) == 0 || at < 0 || at >= count ||
           fs::read_symlink("/proc/self/fd/" + std::to_string(descriptor)) != file) {
@@ -205,7 +205,7 @@ TEST_CASE("scrubbing reads the disk, where the page cache may still be right") {
     SUCCEED("the temporary folder has no direct reads");
     return;
   }
-  const engine::ScopedKernel installed(disk);
+  const engine::ScopedFileSystem installed(disk);
   for (int save = 0; save < kRound; ++save) {
     store.save(state_of(blobs));
   }
@@ -298,7 +298,7 @@ TEST_CASE("a reader that may not write remembers damage for itself") {
   const Scratch scratch;
   open_to_append(scratch.path()).save(state_of(mostly_frozen()));
   damage(scratch.path(), pages_in(scratch.path(), 1)[0].layers[0].extent);
-  const InterceptingKernel read_only(
+  const InterceptingFileSystem read_only(
       [](Call call) { return call == Call::Create || call == Call::MakeFolder ? EROFS : 0; });
   const Store store = Store::open(scratch.path());
   CHECK(fails(ErrorCode::Corruption, "checksum", [&] { store.snapshot().check(); }));

@@ -6,7 +6,7 @@
 #include "codec/bytes.hpp"
 #include "core/machine.hpp"
 #include "support/catch.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 #include "support/scenario.hpp"
 
 namespace ckptdb::test {
@@ -14,31 +14,31 @@ namespace {
 
 /// One machine's NFS client. A name that it has missed stays missing until it opens the folder, or
 /// makes the name itself.
-class NfsClient : public engine::Kernel {
+class NfsClient : public engine::FileSystem {
  public:
   int open(const char* path, int flags) override {
     const bool creates = (flags & O_CREAT) != 0;
-    const int descriptor = look_up(path, creates, [&] { return Kernel::open(path, flags); });
+    const int descriptor = look_up(path, creates, [&] { return FileSystem::open(path, flags); });
     if (descriptor >= 0) {
       std::erase_if(missed_, [&](const fs::path& name) { return name.parent_path() == path; });
     }
     return descriptor;
   }
   int examine(const char* path, struct stat& status) override {
-    return look_up(path, false, [&] { return Kernel::examine(path, status); });
+    return look_up(path, false, [&] { return FileSystem::examine(path, status); });
   }
   int rename(const char* from, const char* to, unsigned flags) override {
     errno = EINVAL;  // NFS has no flags.
-    return flags != 0 ? -1 : look_up(to, true, [&] { return Kernel::rename(from, to, flags); });
+    return flags != 0 ? -1 : look_up(to, true, [&] { return FileSystem::rename(from, to, flags); });
   }
   int make_folder(const char* path) override {
-    return look_up(path, true, [&] { return Kernel::make_folder(path); });
+    return look_up(path, true, [&] { return FileSystem::make_folder(path); });
   }
 
   /// Runs `work` on this machine.
   template <typename Work>
   auto run(const Work& work) {
-    const engine::ScopedKernel installed(*this);
+    const engine::ScopedFileSystem installed(*this);
     return work();
   }
 
@@ -170,7 +170,7 @@ TEST_CASE("an open snapshot follows its store, even in the middle of a read") {
   fs::path place = scratch / "first";
   {
     int moves = 0;
-    const InterceptingKernel kernel([&](Call call) {
+    const InterceptingFileSystem kernel([&](Call call) {
       if (call == Call::Read) {
         const fs::path next = scratch / std::to_string(++moves);
         fs::rename(std::exchange(place, next), next);

@@ -8,14 +8,13 @@
 #include "format/manifest.hpp"
 #include "format/segment.hpp"
 #include "format/state_tree.hpp"
-#include "format/summary.hpp"
-#include "index/lmdb.hpp"
-#include "index/open.hpp"
-#include "joint/messages.hpp"
-#include "read/mapped_tensor.hpp"
-#include "read/stream.hpp"
+#include "history/lmdb.hpp"
+#include "history/open.hpp"
+#include "read/mapping.hpp"
+#include "read/read_plan.hpp"
 #include "support/helpers.hpp"
 #include "targets.hpp"
+#include "write/joint_commit.hpp"
 
 namespace ckptdb::test {
 namespace {

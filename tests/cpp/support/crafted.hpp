@@ -5,7 +5,7 @@
 
 #include "format/manifest.hpp"
 #include "format/state_tree.hpp"
-#include "index/open.hpp"
+#include "history/open.hpp"
 #include "support/helpers.hpp"
 #include "write/commit.hpp"
 

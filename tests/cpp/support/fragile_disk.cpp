@@ -78,7 +78,7 @@ Bytes FragileDisk::content_of(const Inode& inode, const std::function<Fate()>& f
 }
 
 int FragileDisk::open(const char* path, int flags) {
-  const int descriptor = Kernel::open(path, flags);
+  const int descriptor = FileSystem::open(path, flags);
   opened_[descriptor] = relative(path);
   return (flags & O_CREAT) == 0
              ? descriptor
@@ -86,7 +86,7 @@ int FragileDisk::open(const char* path, int flags) {
 }
 
 ssize_t FragileDisk::write(int descriptor, const void* data, std::size_t size, off_t offset) {
-  const ssize_t count = Kernel::write(descriptor, data, size, offset);
+  const ssize_t count = FileSystem::write(descriptor, data, size, offset);
   const auto* bytes = static_cast<const std::byte*>(data);
   names_.at(opened_.at(descriptor))->writes.emplace_back(offset, Bytes(bytes, bytes + count));
   on_change();
@@ -118,19 +118,19 @@ int FragileDisk::sync_folder(int descriptor) {
 }
 
 int FragileDisk::rename(const char* from, const char* to, unsigned flags) {
-  const int status = Kernel::rename(from, to, flags);
+  const int status = FileSystem::rename(from, to, flags);
   const auto known = names_.find(relative(from));
   return known == names_.end() ? status
                                : record(status, {known->first, relative(to), known->second});
 }
 
 int FragileDisk::unlink(const char* path) {
-  const int status = Kernel::unlink(path);
+  const int status = FileSystem::unlink(path);
   return names_.contains(relative(path)) ? record(status, {relative(path), {}, nullptr}) : status;
 }
 
 int FragileDisk::make_folder(const char* path) {
-  return record(Kernel::make_folder(path),
+  return record(FileSystem::make_folder(path),
                 {{}, relative(path), std::make_shared<Inode>(Inode{.is_folder = true})});
 }
 

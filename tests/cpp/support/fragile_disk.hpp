@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "io/kernel.hpp"
+#include "io/file_system.hpp"
 #include "support/helpers.hpp"
 
 namespace ckptdb::test {
@@ -21,7 +21,7 @@ void write_image(const DiskImage& image, const fs::path& folder);
 /// empty. It promises no more than POSIX does: a file's bytes last once the file is synced, and a
 /// name once its folder is. Until then each write or change of name may land, in any combination,
 /// and a write may tear. Only one thread may use the engine meanwhile.
-class FragileDisk : public engine::Kernel {
+class FragileDisk : public engine::FileSystem {
  public:
   explicit FragileDisk(fs::path folder);
 
@@ -75,7 +75,7 @@ class FragileDisk : public engine::Kernel {
   Names names_;
   Names synced_names_;
   std::vector<NameChange> changes_;
-  engine::ScopedKernel installed_{*this};
+  engine::ScopedFileSystem installed_{*this};
 };
 
 }  // namespace ckptdb::test

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "index/open.hpp"
+#include "history/open.hpp"
+#include "history/pinned_snapshot.hpp"
 #include "io/region.hpp"
 #include "read/page_reader.hpp"
-#include "read/pinned_snapshot.hpp"
 #include "support/helpers.hpp"
 
 // What the public API does not show.
@@ -16,7 +16,7 @@ namespace ckptdb::test {
 /// Those of every tensor of a snapshot, in order of name.
 inline std::vector<engine::Page> pages_in(const fs::path& store, SnapshotId id) {
   const auto snapshot = engine::PinnedSnapshot::open(engine::open_store(store, {}), id);
-  engine::SegmentFiles files(*snapshot, engine::SegmentFiles::Pattern::Scattered);
+  engine::OpenSegments files(*snapshot, engine::OpenSegments::Pattern::Scattered);
   engine::PageReader reader(files);
   std::vector<engine::Page> pages;
   for (const engine::TensorRecord* record : snapshot->manifest().tensors().all()) {

@@ -3,15 +3,15 @@
 #include <atomic>
 #include <cstdint>
 
-#include "io/kernel.hpp"
+#include "io/file_system.hpp"
 
 namespace ckptdb::test {
 
 /// Counts the bytes that the engine reads, for as long as it lives.
-class ReadCounter : public engine::Kernel {
+class ReadCounter : public engine::FileSystem {
  public:
   ssize_t read(int descriptor, void* data, std::size_t size, off_t offset) override {
-    const ssize_t count = Kernel::read(descriptor, data, size, offset);
+    const ssize_t count = FileSystem::read(descriptor, data, size, offset);
     bytes_ += static_cast<std::uint64_t>(count);
     return count;
   }
@@ -20,7 +20,7 @@ class ReadCounter : public engine::Kernel {
 
  private:
   std::atomic<std::uint64_t> bytes_ = 0;
-  engine::ScopedKernel installed_{*this};
+  engine::ScopedFileSystem installed_{*this};
 };
 
 }  // namespace ckptdb::test

@@ -7,10 +7,10 @@
 #include <set>
 
 #include "format/manifest.hpp"
-#include "index/file_history.hpp"
-#include "index/open.hpp"
+#include "history/file_history.hpp"
+#include "history/open.hpp"
 #include "io/folder.hpp"
-#include "support/intercepting_kernel.hpp"
+#include "support/intercepting_file_system.hpp"
 
 namespace ckptdb::test {
 namespace {
@@ -23,7 +23,7 @@ constexpr SnapshotId kLost = 11;
 void interrupt_after_rename(bool dies, const std::function<void()>& work) {
   bool has_renamed = false;
   bool has_failed = false;
-  const InterceptingKernel kernel([&](Call call) {
+  const InterceptingFileSystem kernel([&](Call call) {
     has_renamed = has_renamed || call == Call::Rename;
     const bool fails_now = has_failed ? dies : has_renamed && call == Call::SyncFolder;
     has_failed = has_failed || fails_now;
@@ -77,8 +77,8 @@ Step resumable(std::string name, std::function<void(const fs::path&)> run) {
 /// Its head is snapshot 7, which is one more than the next id of the store that takes it.
 fs::path other_store() {
   static const Scratch kScratch(Scratch::kInMemory);
-  engine::Kernel real;
-  const engine::ScopedKernel installed(real);
+  engine::FileSystem real;
+  const engine::ScopedFileSystem installed(real);
   const Store store = open_to_append(kScratch.path());
   for (std::int64_t step = 1; step <= 7; ++step) {
     save_step(store, step, {.branch = "copied"});

@@ -1,0 +1,223 @@
+#include "compact/compact.hpp"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "compact/contents.hpp"
+#include "compact/estimate.hpp"
+#include "compact/policies.hpp"
+#include "compact/rewrite.hpp"
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "history/clean_up.hpp"
+#include "history/store_lock.hpp"
+#include "maintain/page_checker.hpp"
+#include "maintain/usage.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+using Pinned = std::shared_ptr<const PinnedSnapshot>;
+
+class Compactor {
+ public:
+  Compactor(const StoreFolder& store, const CompactOptions& options)
+      : store_(store), options_(options) {}
+
+  CompactReport run() {
+    report_.bytes_before = measure_files(store_).all;
+    reclaim();
+    if (!options_.drop.empty()) {
+      check_refs();
+      for_each_snapshot([&](Pinned snapshot) { drop_from(std::move(snapshot)); });
+    }
+    // A round can leave waste that it could not foresee: among pages, and after that among tables.
+    constexpr int kMostRounds = 5;
+    for (int round = 0; round < kMostRounds; ++round) {
+      const StoreStatistics statistics(store_, plan_, meter_);
+      if (round > 0 && statistics.wasteful().empty() && plan_.are_all_compacted()) {
+        break;
+      }
+      meter_.expect(statistics.logical_bytes());
+      KnownPages known(store_);
+      for_each_snapshot([&](Pinned snapshot) { rewrite(std::move(snapshot), statistics, known); });
+    }
+    reclaim();
+    return finish();
+  }
+
+ private:
+  /// One that is damaged stays as it is, and must not stand in the way of the others.
+  void for_each_snapshot(const std::function<void(Pinned)>& work) {
+    for (const SnapshotId id : plan_.order()) {
+      const bool is_sound = damage_.attempt(id, [&] {
+        if (Pinned snapshot = plan_.pin(id)) {
+          work(std::move(snapshot));
+        }
+      });
+      if (!is_sound) {
+        plan_.remove(id);
+      }
+      meter_.advance();
+    }
+  }
+
+  /// If what keeps everything is damaged, a drop might remove the last sound state to resume from.
+  void check_refs() {
+    for (const SnapshotId id : plan_.order()) {
+      if (const Pinned snapshot = plan_.has_ref(id) ? plan_.pin(id) : nullptr) {
+        const auto tables = tables_of(snapshot->manifest().tensors().all());
+        for (const auto& finding : checker_.check(store_, tables, meter_.part(0))) {
+          with_context(
+              [&] {
+                return "nothing was dropped, because " +
+                       snapshot->describe(finding.first->info.name);
+              },
+              [&] { throw finding.second; });
+        }
+      }
+    }
+  }
+
+  void drop_from(Pinned snapshot) {
+    const Manifest& manifest = snapshot->manifest();
+    const auto rest = plan_.has_ref(snapshot->info().id)
+                          ? std::nullopt
+                          : ManifestContents::without(manifest, options_.drop);
+    if (!rest) {
+      return;
+    }
+    const std::uint64_t dropped = rest->count_missing(manifest);
+    std::optional<Lease> lease;
+    if (publish(snapshot, *rest, lease, {.of = {}, .needs_no_ref = true})) {
+      report_.tensors_dropped += dropped;
+      reclaim_if_due(0);
+    }
+  }
+
+  void rewrite(Pinned snapshot, const StoreStatistics& statistics, KnownPages& known) {
+    const SnapshotId id = snapshot->info().id;
+    const std::uint64_t step_bytes = options_.step_bytes.value_or(
+        std::max(1024 * kMiB, logical_bytes(snapshot->manifest()) / 64));
+    ManifestContents contents = ManifestContents::of(snapshot->manifest());
+    snapshot = plan_.pin(id);  // Afresh, to be rid of its own copy of the records.
+    if (!snapshot) {
+      return;
+    }
+    const Pinned reference = plan_.pin_reference_of(id);
+    const RawPolicy flat(statistics.wasteful());
+    const DeltaPolicy small(statistics, plan_.is_compacted(id), plan_.was_ever_compacted(id));
+    Rewrite rewrite(contents,
+                    {store_, store_, plan_.stays_raw(id) ? static_cast<const Policy&>(flat) : small,
+                     known, reference ? &reference->manifest() : nullptr, meter_, 2, step_bytes});
+    known.begin_snapshot(id);
+    do {
+      std::optional<Lease> lease;
+      const RewriteStep step = rewrite.step(lease);
+      check(step);
+      if (!publish_step(snapshot, contents, lease, step, rewrite.is_done())) {
+        return;
+      }
+      lease.reset();
+      known.release();
+      std::ranges::for_each(step.tables, [&](const TableRef& table) { known.add(table); });
+      if (!step.changed.empty()) {
+        reclaim_if_due(step.bytes_stored);
+      }
+    } while (!rewrite.is_done());
+  }
+
+  /// Reads, as any reader will, every page that the step has given other layers.
+  void check(const RewriteStep& step) {
+    const Progress other_half = meter_.part(divide_up(step.bytes_in_all, 2));
+    const auto findings = checker_.check(store_, step.changed, other_half);
+    for (const auto& finding : findings) {
+      with_context([&] { return quote_node(finding.first->info.name) + " does not read back"; },
+                   [&] { throw finding.second; });
+    }
+  }
+
+  bool publish_step(Pinned& snapshot, const ManifestContents& contents, std::optional<Lease>& lease,
+                    const RewriteStep& step, bool is_last) {
+    const SnapshotId id = snapshot->info().id;
+    Replacement replacement{.of = plan_.manifest_of(id),
+                            .needs_no_ref = !options_.archive && !plan_.stays_raw(id)};
+    if (is_last && !plan_.is_compacted(id)) {
+      replacement.compacted_form = plan_.form_for(id);
+    }
+    if (!step.changed.empty()) {
+      return publish(snapshot, contents, lease, std::move(replacement));
+    }
+    return !replacement.compacted_form || list(replacement);
+  }
+
+  /// Moves the pin to the new manifest. Returns false if the snapshot has left the plan.
+  bool publish(Pinned& snapshot, const ManifestContents& contents, std::optional<Lease>& lease,
+               Replacement replacement) {
+    const SnapshotId id = snapshot->info().id;
+    const Manifest& old = snapshot->manifest();
+    const ManifestBody body = contents.encode(store_);
+    replacement.of = plan_.manifest_of(id);
+    replacement.manifest.emplace(NextGeneration{
+        lease ? *lease : lease.emplace(store_),
+        encode_manifest_header(store_.uuid, old.summary(), body.sections, old.effects()),
+        body.bytes});
+    if (!list(replacement)) {
+      return false;
+    }
+    rewritten_.insert(id);
+    snapshot = plan_.pin(id);
+    return snapshot != nullptr;
+  }
+
+  bool list(const Replacement& replacement) {
+    const auto listed = replace_listing(store_, replacement);
+    listed ? plan_.update(replacement.of.snapshot, *listed) : plan_.remove(replacement.of.snapshot);
+    return listed.has_value();
+  }
+
+  /// A clean-up reads every manifest, so in a long history it waits for several small steps.
+  void reclaim_if_due(std::uint64_t bytes) {
+    constexpr std::uint64_t kBytesForEachManifest = 64 * kKiB;
+    unreclaimed_ += std::max(bytes, kMiB);
+    if (unreclaimed_ >= plan_.size() * kBytesForEachManifest) {
+      reclaim();
+    }
+  }
+
+  void reclaim() {
+    clean_up(store_);
+    unreclaimed_ = 0;
+  }
+
+  CompactReport finish() {
+    damage_.fail_if_any(
+        "the others are compacted. It may lie in another snapshot's copy of a page, so run ckptdb "
+        "verify to see where, and then compact again");
+    const FileBytes after = measure_files(store_);
+    report_.bytes_after = after.all;
+    report_.bytes_held = after.unlisted;
+    report_.rewritten.assign(rewritten_.begin(), rewritten_.end());
+    return std::move(report_);
+  }
+
+  const StoreFolder& store_;
+  const CompactOptions& options_;
+  StoreLock turn_ = StoreLock::for_rewriting(store_);
+  CompactionPlan plan_{store_, options_.archive};
+  ProgressMeter meter_{options_.progress};
+  PageChecker checker_{150'000};
+  std::uint64_t unreclaimed_ = 0;
+  std::set<SnapshotId> rewritten_;
+  DamagedSnapshots damage_;
+  CompactReport report_;
+};
+
+}  // namespace
+
+CompactReport compact(const StoreFolder& store, const CompactOptions& options) {
+  return options.dry_run ? estimate_compaction(store, options) : Compactor(store, options).run();
+}
+
+}  // namespace ckptdb::engine

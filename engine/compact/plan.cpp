@@ -1,0 +1,193 @@
+#include "compact/plan.hpp"
+
+#include <algorithm>
+
+#include "compact/contents.hpp"
+#include "compact/policies.hpp"
+#include "core/fail.hpp"
+#include "history/file_history.hpp"
+#include "io/folder.hpp"
+
+namespace ckptdb::engine {
+
+CompactionPlan::CompactionPlan(const StoreFolder& store, bool archive)
+    : store_(store), archive_(archive) {
+  const FileHistory history(store, replay_catalog(store));
+  for (const auto& [id, listed] : history.catalog().snapshots) {
+    members_[id] = {listed, history.describe(id, listed).info.branch};
+  }
+  for (const auto& ref : history.catalog().refs) {
+    members_.at(ref.second.snapshot).has_ref = true;
+  }
+}
+
+std::vector<SnapshotId> CompactionPlan::order() const {
+  std::vector<SnapshotId> ids;
+  for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
+    ids.push_back(member->first);
+  }
+  std::stable_partition(ids.begin(), ids.end(), [&](SnapshotId id) { return stays_raw(id); });
+  return ids;
+}
+
+std::optional<SnapshotId> CompactionPlan::reference_of(SnapshotId id) const {
+  if (stays_raw(id)) {
+    return std::nullopt;
+  }
+  const auto newer = members_.upper_bound(id);
+  if (newer != members_.end()) {
+    const std::string& branch = members_.at(id).branch;
+    const auto next = std::find_if(newer, members_.end(),
+                                   [&](const auto& each) { return each.second.branch == branch; });
+    return (next != members_.end() ? next : newer)->first;
+  }
+  const auto flat = std::find_if(members_.rbegin(), members_.rend(),
+                                 [&](const auto& each) { return stays_raw(each.first); });
+  return flat != members_.rend() ? std::optional(flat->first) : std::nullopt;
+}
+
+std::uint64_t CompactionPlan::form_for(SnapshotId id) const {
+  return stays_raw(id) ? 1 : 2 + reference_of(id).value_or(0);
+}
+
+bool CompactionPlan::are_all_compacted() const {
+  return std::ranges::all_of(members_, [&](const auto& each) { return is_compacted(each.first); });
+}
+
+std::shared_ptr<const PinnedSnapshot> CompactionPlan::pin(SnapshotId id) {
+  auto snapshot = members_.contains(id)
+                      ? PinnedSnapshot::open_unless_removed(store_, manifest_of(id))
+                      : nullptr;
+  if (!snapshot) {
+    remove(id);
+  }
+  return snapshot;
+}
+
+std::shared_ptr<const PinnedSnapshot> CompactionPlan::pin_reference_of(SnapshotId id) {
+  while (const auto reference = reference_of(id)) {
+    if (auto snapshot = pin(*reference)) {
+      return snapshot;
+    }
+  }
+  return nullptr;
+}
+
+struct StoreStatistics::Tally {
+  /// Every lower layer is some other page's top one, or else is about to be replaced.
+  void expect_to_stay(const TableRef& table, std::span<const Page> pages) {
+    if (table.stored() != nullptr) {
+      staying.add(table.stored()->extent);
+    }
+    for (const Page& page : pages) {
+      if (!page.is_zero()) {
+        staying.add(page.layers.back().extent);
+      }
+    }
+  }
+
+  /// Of a new head or tag, what lies flat already.
+  void count_raw(std::span<const TableRef> tables) {
+    const std::set<SegmentId> none;
+    const RawPolicy flat(none);
+    while (!tables.empty()) {
+      std::vector<OpenTable> job;
+      for (const TableRef& of : first_job(tables, flat.tables_in_a_job())) {
+        OpenTable& table = job.emplace_back(OpenTable{of, reader.pages_of(of)});
+        for (std::size_t at = 0; at < table.pages.size(); ++at) {
+          if (!table.pages[at].is_zero()) {
+            table.own.push_back(at);
+          }
+        }
+      }
+      tables = tables.subspan(job.size());
+      for (const OpenTable& table : flat.has_work(job) ? std::span<OpenTable>() : job) {
+        expect_to_stay(table.of, table.pages);
+      }
+    }
+  }
+
+  /// One whose footer is damaged is as well left behind.
+  [[nodiscard]] bool is_wasteful(const Layout& layout, SegmentId segment) const {
+    constexpr std::uint64_t kToleratedShare = 32;
+    const auto file = File::try_open(layout.segment(segment), File::Access::Read);
+    std::uint64_t waste = 0;
+    return file && (!succeeds_undamaged([&] {
+             waste = staying.bytes_lacking(segment, read_segment_footer(*file, segment));
+           }) || waste > file->size() / kToleratedShare);
+  }
+
+  OpenSegments files;
+  PageReader reader{files};
+  ExtentSet staying{};
+  RecentSet<Hash, Hash::Hasher> compacted_tables{250'000};
+};
+
+StoreStatistics::StoreStatistics(const StoreFolder& store, CompactionPlan& plan,
+                                 ProgressMeter& meter) {
+  Tally tally{{store, OpenSegments::Pattern::Scattered}};
+  for (const SnapshotId id : plan.order()) {
+    succeeds_undamaged([&] {
+      const auto snapshot = plan.pin(id);
+      if (!snapshot) {
+        return;
+      }
+      logical_bytes_ += engine::logical_bytes(snapshot->manifest());
+      const auto tables = tables_of(snapshot->manifest().records());
+      const bool is_compacted = plan.is_compacted(id);
+      if (plan.stays_raw(id) && !is_compacted) {
+        tally.count_raw(tables);
+      } else if (plan.was_ever_compacted(id)) {
+        for (const TableRef& table : tables) {
+          count_compacted(table, is_compacted, tally);
+        }
+      }
+    });
+    meter.advance();
+  }
+  for (const std::string& name : list_folder(store.layout.segments())) {
+    const auto segment = parse_segment_name(name);
+    if (segment && tally.staying.has_any_of(*segment) &&
+        tally.is_wasteful(store.layout, *segment)) {
+      wasteful_.insert(*segment);
+    }
+  }
+}
+
+void StoreStatistics::count_compacted(const TableRef& table, bool is_compacted, Tally& tally) {
+  const StoredTable* stored = table.stored();
+  if (is_compacted && stored != nullptr &&
+      !tally.compacted_tables.add(hash_of(std::as_bytes(std::span(stored, 1))))) {
+    return;
+  }
+  const std::vector<Page> pages = tally.reader.pages_of(table);
+  if (is_compacted) {
+    tally.expect_to_stay(table, pages);
+  }
+  for (std::size_t at = 0; at < pages.size(); ++at) {
+    if (pages[at].layers.size() > 1) {
+      note_chain(pages[at], table.size_of(at));
+    }
+  }
+}
+
+void StoreStatistics::note_chain(const Page& page, std::uint64_t page_size) {
+  constexpr std::size_t kMostAreas = 200'000;
+  std::uint64_t& longest = longest_chains_[area_of(page)];
+  longest = std::max(longest, chain_cost(page, page_size));
+  for (; longest_chains_.size() > kMostAreas && area_size_ < 1024 * kMiB; area_size_ *= 2) {
+    for (const auto& [area, cost] : std::exchange(longest_chains_, {})) {
+      std::uint64_t& merged = longest_chains_[{area.first, area.second / 2}];
+      merged = std::max(merged, cost);
+    }
+  }
+}
+
+std::uint64_t StoreStatistics::load_on(const Page& page, std::uint64_t page_size) const {
+  const auto longest = longest_chains_.find(area_of(page));
+  return longest == longest_chains_.end()
+             ? 0
+             : longest->second - std::min(longest->second, chain_cost(page, page_size));
+}
+
+}  // namespace ckptdb::engine

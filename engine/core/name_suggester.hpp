@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace ckptdb::engine {
+
+/// Finds the name that was most likely meant: one that is a few slips away, or that ends in all of
+/// what was typed.
+class NameSuggester {
+ public:
+  /// `mistyped` must outlive this.
+  explicit NameSuggester(std::string_view mistyped);
+
+  void consider(std::string_view name);
+  /// The end of a message, "; did you mean 'name'?", or nothing if no name is near.
+  [[nodiscard]] std::string suggestion() const;
+
+ private:
+  std::string_view mistyped_;
+  std::size_t fewest_slips_;  ///< That a name must beat.
+  std::string best_;
+};
+
+}  // namespace ckptdb::engine

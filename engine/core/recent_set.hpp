@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <unordered_set>
+#include <utility>
+
+namespace ckptdb::engine {
+
+/// A set in bounded memory. It has the last `capacity` keys that were added, and up to as many
+/// more.
+template <typename Key, typename Hasher = std::hash<Key>>
+class RecentSet {
+ public:
+  explicit RecentSet(std::size_t capacity) : capacity_(capacity) {}
+
+  [[nodiscard]] bool contains(const Key& key) const {
+    return newer_.contains(key) || older_.contains(key);
+  }
+  /// Returns whether it is new.
+  bool add(const Key& key) {
+    const bool is_new = !contains(key);
+    if (newer_.size() == capacity_) {
+      older_ = std::exchange(newer_, {});
+    }
+    newer_.insert(key);
+    return is_new;
+  }
+
+ private:
+  std::size_t capacity_;
+  std::unordered_set<Key, Hasher> newer_;
+  std::unordered_set<Key, Hasher> older_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "format/manifest.hpp"
+#include "history/history.hpp"
+#include "history/store_folder.hpp"
+
+namespace ckptdb::engine {
+
+/// Brings `catalog` past one commit: the snapshot exists, and the refs that it set point to it.
+void apply_commit(Catalog& catalog, ManifestId id, const Manifest& manifest);
+
+/// The catalog with every later commit and note of damage applied. It needs no lock. Throws
+/// Corruption if the manifest of such a commit is damaged, or is missing though a later one exists
+/// or `known_next_id` says so.
+[[nodiscard]] Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id = 0);
+
+/// The history that a catalog and its manifests tell. Manifests are read as they are asked for.
+class FileHistory final : public History {
+ public:
+  /// With `index`, which is current and outlives this, a snapshot whose manifest cannot be read is
+  /// described as the index has it.
+  FileHistory(const StoreFolder& store, Catalog catalog, const History* index = nullptr);
+
+  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+  [[nodiscard]] std::vector<std::string> tags_of(SnapshotId id) const;
+
+  [[nodiscard]] SnapshotId next_id() const override { return catalog_.next_id; }
+  [[nodiscard]] std::optional<RefTarget> find_ref(std::string_view name) const override;
+  [[nodiscard]] std::optional<HistoryEntry> find_snapshot(SnapshotId id) const override;
+  [[nodiscard]] Refs refs() const override { return catalog_.refs; }
+  [[nodiscard]] std::vector<HistoryEntry> snapshots() const override;
+
+  [[nodiscard]] HistoryEntry describe(SnapshotId id, const CatalogEntry& listed) const;
+
+ private:
+  [[nodiscard]] std::optional<HistoryEntry> find_in_index(ManifestId id) const;
+
+  const StoreFolder& store_;
+  Catalog catalog_;
+  const History* index_;
+  std::map<SnapshotId, std::vector<std::string>> tags_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <vector>
+
+#include "format/layout.hpp"
+#include "history/lmdb.hpp"
+
+// index.mdb holds keys and values: a header, the pages of an LMDB tree with a checksum after each,
+// and then a journal of the transactions since that tree was built. A writer only appends to the
+// file, or replaces it by a rename, so a reader needs no lock. A journal ends at its first record
+// that fails its checksum, which leaves the index as it was after some earlier transaction.
+namespace ckptdb::engine {
+
+/// The index is missing, damaged or cannot be written. It never leaves the engine, because the
+/// files can answer whatever the index can.
+class IndexUnusable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// One transaction. A key with no value is erased.
+using IndexChanges = std::map<Bytes, std::optional<Bytes>, KeyOrder>;
+
+/// The index as it was when it was opened. For one thread. Failures throw IndexUnusable.
+class IndexFile {
+ public:
+  explicit IndexFile(const Layout& layout);
+  IndexFile(const IndexFile&) = delete;
+  IndexFile& operator=(const IndexFile&) = delete;
+
+  /// Whether there is a file to call damaged if it cannot be used. One that is all LMDB's, as
+  /// release 0.1 wrote it, has no checksums and is never read.
+  [[nodiscard]] static bool is_present(const Layout& layout);
+
+  /// Valid for as long as this is.
+  [[nodiscard]] std::optional<ByteView> get(ByteView key) const;
+  [[nodiscard]] IndexRecords starting_with(ByteView prefix) const;
+
+  // For these the caller holds the store's lock.
+
+  /// This object goes on showing the index as it was. A power cut may undo the transaction.
+  void commit(const IndexChanges& changes) const;
+  /// Writes a new index without opening the old.
+  static void replace(const Layout& layout, const IndexRecords& records);
+
+ private:
+  struct Change {
+    ByteView key;
+    std::optional<ByteView> value;
+  };
+
+  void read_journal();
+  [[nodiscard]] Bytes read_page(std::uint64_t number) const;
+  [[nodiscard]] LmdbReader& tree() const;
+  [[nodiscard]] bool try_append(const IndexChanges& changes) const;
+
+  const Layout& layout_;
+  std::optional<File> file_;
+  std::uint64_t salt_ = 0;
+  std::uint64_t page_size_ = 0;
+  std::uint64_t last_page_ = 0;
+  std::uint64_t tree_start_ = 0;
+  std::uint64_t journal_start_ = 0;
+  Bytes journal_;
+  bool ends_cleanly_ = false;
+  std::vector<Change> changes_;               ///< In `journal_`, oldest first.
+  mutable std::unique_ptr<LmdbReader> tree_;  ///< Opened when the journal first lacks a key.
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+
+#include "history/file_history.hpp"
+#include "history/history.hpp"
+#include "history/index_file.hpp"
+
+// The records in the index. Everything here throws IndexUnusable if they cannot be trusted.
+namespace ckptdb::engine {
+
+/// The state of the files that an index is a copy of.
+struct IndexStamp {
+  Hash catalog;
+  /// If only this differs, the files have been copied, perhaps over those of a later history.
+  std::uint64_t catalog_change_time = 0;
+  SnapshotId next_id = 0;
+};
+
+class IndexHistory final : public History {
+ public:
+  explicit IndexHistory(const Layout& layout);
+
+  /// Null if the index cannot be used, or if the catalog has been replaced or a commit made since
+  /// it was written.
+  [[nodiscard]] static std::unique_ptr<IndexHistory> open_if_current(const StoreFolder& store);
+
+  [[nodiscard]] const IndexStamp& stamp() const { return stamp_; }
+  void check_pages() const { (void)file_.starting_with({}); }
+
+  [[nodiscard]] SnapshotId next_id() const override { return stamp_.next_id; }
+  [[nodiscard]] std::optional<RefTarget> find_ref(std::string_view name) const override;
+  [[nodiscard]] std::optional<HistoryEntry> find_snapshot(SnapshotId id) const override;
+  [[nodiscard]] Refs refs() const override;
+  [[nodiscard]] std::vector<HistoryEntry> snapshots() const override;
+
+  // For these the caller holds the store's lock, and `catalog` is the one now in place. After one
+  // of the first two, this object is behind the index.
+
+  void record_commit(const SnapshotInfo& info, bool moves_branch, const CatalogFile& catalog) const;
+  /// It reads only the manifests of the snapshots that differ.
+  void record_difference(const FileHistory& before, const FileHistory& after,
+                         const CatalogFile& catalog) const;
+  /// Writes a new index without opening the old.
+  static void rebuild(const StoreFolder& store, const FileHistory& history,
+                      const CatalogFile& catalog);
+
+ private:
+  IndexFile file_;
+  IndexStamp stamp_;
+};
+
+}  // namespace ckptdb::engine

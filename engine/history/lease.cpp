@@ -1,0 +1,83 @@
+#include "history/lease.hpp"
+
+#include <utility>
+
+#include "core/fail.hpp"
+#include "history/store_lock.hpp"
+#include "io/folder.hpp"
+#include "io/random.hpp"
+
+namespace ckptdb::engine {
+
+namespace {
+
+/// Clean-up looks at this one.
+constexpr std::uint64_t kWritersByte = 0;
+constexpr std::uint64_t kOwnerByte = 1;
+
+}  // namespace
+
+// The owner of a lease for many never knows all of its segments, so only a commit settles it.
+Lease::Lease(const StoreFolder& store, Writers writers)
+    : layout_(store.layout),
+      file_(acquire(store, writers)),
+      is_in_doubt_(writers == Writers::Many) {}
+
+Lease::Lease(const Layout& layout, LeaseId joined)
+    : layout_(layout), id_(joined), file_(join()), is_own_(false) {}
+
+Lease::~Lease() {
+  if (!file_.is_open()) {
+    return;  // A forked child: the files are its parent's.
+  }
+  bool is_tidy = is_own_ && try_remove_file(layout_.new_manifest(id_));
+  for (const SegmentId& segment : segments_) {
+    is_tidy = try_remove_file(layout_.segment(segment)) && is_tidy;
+  }
+  if (is_tidy && !is_in_doubt_) {
+    try_remove_file(file_->path());
+  }
+}
+
+SegmentId Lease::name_segment() {
+  const std::scoped_lock lock(mutex_);
+  return segments_.emplace_back(SegmentId{id_, random_number()});
+}
+
+void Lease::check_in_place() const {
+  if (!file_->still_has_its_name()) {
+    fail(ErrorCode::Conflict, "{} was moved or replaced during the save, so nothing was committed",
+         quote(layout_.root().native()));
+  }
+}
+
+UninheritedFile Lease::acquire(const StoreFolder& store, Writers writers) {
+  // Under the store's lock, which clean-up holds when it looks: a lease that it saw between being
+  // created and being locked would pass for a dead writer's.
+  const auto lock = StoreLock::exclusive(store);
+  const Permissions permissions = layout_.permissions();
+  while (true) {
+    id_ = random_number();
+    auto file = UninheritedFile::try_open(layout_.lease(id_), File::Access::Create);
+    if (file && (*file)->try_lock(kWritersByte, LockMode::Shared) &&
+        (writers == Writers::One || (*file)->try_lock(kOwnerByte, LockMode::Exclusive))) {
+      permissions.give_to(**file);
+      return std::move(*file);
+    }
+  }
+}
+
+/// If the owner is still there once this has its lock, the lease has never looked dead.
+UninheritedFile Lease::join() {
+  auto file = UninheritedFile::try_open(layout_.lease(id_), File::Access::Read);
+  if (!file || !(*file)->try_lock(kWritersByte, LockMode::Shared) ||
+      !(*file)->is_locked_by_another(kOwnerByte)) {
+    fail(ErrorCode::Conflict,
+         "the commit that this part belongs to has ended, or the file system of {} does not share "
+         "locks between machines",
+         quote(layout_.root().native()));
+  }
+  return std::move(*file);
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "history/store_folder.hpp"
+#include "io/fork.hpp"
+
+namespace ckptdb::engine {
+
+/// A commit in progress: a locked file that tells clean-up to leave alone every file named after
+/// it. Unless keep_segments() is called, those files are removed when the lease ends.
+class Lease {
+ public:
+  enum class Writers : std::uint8_t { One, Many };
+
+  explicit Lease(const StoreFolder& store, Writers writers = Writers::One);
+  /// A share in another's lease for many writers, which lasts until the last share has ended.
+  /// Throws Conflict if its owner has let go.
+  Lease(const Layout& layout, LeaseId joined);
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease();
+
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] LeaseId id() const { return id_; }
+
+  /// A name for a new segment. Safe for many threads.
+  [[nodiscard]] SegmentId name_segment();
+
+  /// Throws Conflict if the store's path now leads to another folder, such as a copy, which lacks
+  /// the segments that have been written.
+  void check_in_place() const;
+
+  /// To be called before the manifest gets its name, after which it may be on disk whatever fails.
+  /// Unless mark_published() follows, the lease stays behind, and clean-up decides about them.
+  void keep_segments() {
+    segments_.clear();
+    is_in_doubt_ = true;
+  }
+  void mark_published() { is_in_doubt_ = false; }
+
+ private:
+  UninheritedFile acquire(const StoreFolder& store, Writers writers);
+  UninheritedFile join();
+
+  const Layout& layout_;
+  LeaseId id_ = 0;
+  UninheritedFile file_;
+  std::mutex mutex_;
+  std::vector<SegmentId> segments_;
+  bool is_in_doubt_ = false;
+  bool is_own_ = true;
+};
+
+}  // namespace ckptdb::engine

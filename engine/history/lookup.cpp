@@ -1,0 +1,123 @@
+#include "history/lookup.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "history/file_history.hpp"
+#include "history/store_lock.hpp"
+
+namespace ckptdb::engine {
+
+std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store) {
+  constexpr std::chrono::seconds kPatience{2};
+  constexpr std::chrono::microseconds kPause{200};
+  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  for (bool was_locked = true; std::chrono::steady_clock::now() < deadline;) {
+    if (auto index = IndexHistory::open_if_current(store)) {
+      return index;
+    }
+    // A writer may have finished between the two looks, so an open lock earns one more.
+    const bool is_locked = StoreLock::is_held(store);
+    if (!std::exchange(was_locked, is_locked) && !is_locked) {
+      break;
+    }
+    if (is_locked) {
+      if (store.options.while_waiting) {
+        store.options.while_waiting();
+      }
+      std::this_thread::sleep_for(kPause);
+    }
+  }
+  return nullptr;
+}
+
+bool try_query(const IndexHistory* index, const HistoryQuery& query) {
+  try {
+    if (index != nullptr) {
+      query(*index);
+    }
+    return index != nullptr;
+  } catch (const IndexUnusable&) {
+    return false;
+  }
+}
+
+void query_history(const StoreFolder& store, const HistoryQuery& query) {
+  if (!try_query(await_current_index(store).get(), query)) {
+    query(FileHistory(store, replay_catalog(store)));
+  }
+}
+
+std::vector<SnapshotInfo> list_snapshots(const StoreFolder& store,
+                                         std::optional<std::string_view> branch) {
+  std::vector<SnapshotInfo> infos;
+  query_history(store, [&](const History& history) { infos = history.described(branch); });
+  return infos;
+}
+
+std::map<std::string, SnapshotId> list_branches(const StoreFolder& store) {
+  Refs refs;
+  query_history(store, [&](const History& history) { refs = history.refs(); });
+  std::map<std::string, SnapshotId> heads;
+  for (const auto& [name, target] : refs) {
+    if (target.kind == RefKind::Branch) {
+      heads.emplace(name, target.snapshot);
+    }
+  }
+  return heads;
+}
+
+namespace {
+
+/// Whether a branch whose head is older than the snapshot `known` has been moved back from it. One
+/// that has been removed since can no longer say where it was saved.
+bool was_rolled_back(const History& history, const std::string& branch, SnapshotId head,
+                     SnapshotId known) {
+  if (head == 0 || head >= known || known >= history.next_id()) {
+    return false;
+  }
+  const auto entry = history.find_snapshot(known);
+  return !entry || entry->info.branch == branch ||
+         entry->info.branch == history.resolve(head).info.branch;
+}
+
+}  // namespace
+
+std::optional<SnapshotInfo> wait_for_head(const StoreFolder& store, const Ref& after,
+                                          const WaitOptions& options) {
+  using Seconds = std::chrono::duration<double>;
+  constexpr Seconds kShortestPause{0.001};
+  constexpr Seconds kLongestPause{0.05};
+  check_ref_name(options.branch);
+  const auto start = std::chrono::steady_clock::now();
+  SnapshotId known = 0;
+  query_history(store, [&](const History& history) { known = history.id_of(after); });
+
+  SnapshotId highest_head = 0;
+  for (Seconds pause = kShortestPause;; pause = std::min(2 * pause, kLongestPause)) {
+    std::optional<SnapshotInfo> moved;
+    query_history(store, [&](const History& history) {
+      const SnapshotId head = history.target_of(options.branch, RefKind::Branch).value_or(0);
+      const bool has_moved = head > known || (head != 0 && head != known && head < highest_head) ||
+                             was_rolled_back(history, options.branch, head, known);
+      moved = has_moved ? std::optional(history.resolve(head).info) : std::nullopt;
+      highest_head = std::max(highest_head, head);
+    });
+    const Seconds left = options.timeout
+                             ? *options.timeout - Seconds(std::chrono::steady_clock::now() - start)
+                             : pause;
+    if (moved || !(left > Seconds::zero())) {
+      return moved;
+    }
+    if (store.options.while_waiting) {
+      store.options.while_waiting();
+    }
+    std::this_thread::sleep_for(std::min(pause, left));
+  }
+}
+
+}  // namespace ckptdb::engine

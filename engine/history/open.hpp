@@ -1,0 +1,19 @@
+#pragma once
+
+#include "history/store_folder.hpp"
+
+namespace ckptdb::engine {
+
+/// As local_path(), so that a store stays put when the process changes its folder.
+[[nodiscard]] Layout layout_at(const Path& path);
+
+/// Finds the store at `path`, however damaged, and reads none of it. Throws if there is none.
+[[nodiscard]] StoreFolder locate_store(const Path& path, OpenOptions options);
+
+/// Returns whether any was missing.
+bool make_subfolders(const Layout& layout);
+
+/// Opens the store at `path`, and in Append mode creates it or brings its index up to date.
+[[nodiscard]] StoreFolder open_store(const Path& path, const OpenOptions& options);
+
+}  // namespace ckptdb::engine

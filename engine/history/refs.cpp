@@ -1,0 +1,44 @@
+#include "history/refs.hpp"
+
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "format/properties.hpp"
+#include "history/publish.hpp"
+
+namespace ckptdb::engine {
+
+void set_ref(const StoreFolder& store, RefKind kind, const std::string& name, const Ref& target,
+             bool may_move) {
+  check_ref_name(name);
+  LockedHistory(store).amend([&](const FileHistory& before, Catalog& after) {
+    const SnapshotId id = before.resolve(target).info.id;
+    if (const auto present = before.target_of(name, kind); present && !may_move) {
+      fail(ErrorCode::Conflict, "the {} {} exists, at snapshot {}; use force to move it",
+           noun_for(kind), quote(name), *present);
+    }
+    after.refs[name] = {kind, id};
+  });
+}
+
+void remove_ref(const StoreFolder& store, RefKind kind, const std::string& name) {
+  LockedHistory(store).amend([&](const FileHistory& before, Catalog& after) {
+    if (const auto present = before.find_ref(name); !present || present->kind != kind) {
+      fail(ErrorCode::NotFound, "the store has no {} named {}{}", noun_for(kind), quote(name),
+           before.suggest_ref(name, kind));
+    }
+    after.refs.erase(name);
+  });
+}
+
+void annotate(const StoreFolder& store, const Ref& ref, const Properties& properties) {
+  LockedHistory(store).amend([&](const FileHistory& before, Catalog& after) {
+    SnapshotInfo info = before.resolve(ref).info;
+    for (const auto& [name, value] : properties) {
+      after.snapshots.at(info.id).late_properties[name] = value;
+      info.properties[name] = value;
+    }
+    check_properties(info.properties);
+  });
+}
+
+}  // namespace ckptdb::engine

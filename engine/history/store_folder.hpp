@@ -1,0 +1,76 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+
+#include "ckptdb/options.hpp"
+#include "format/catalog.hpp"
+#include "format/layout.hpp"
+
+namespace ckptdb::engine {
+
+// The extents that have had a part in a failed check. No save shares one, and nothing maps one
+// without checking it, so an entry that is wrong or stale costs time and nothing else.
+//
+// Whoever meets damage leaves a note, which is an empty file and needs no lock. The next change to
+// the catalog moves the notes into it.
+
+struct StoreFolder;
+
+/// What one open store has met and could not leave a note of. Guarded by hold_off_forks().
+struct UnwrittenDamage {
+  std::set<Extent> extents;
+};
+
+/// It cannot fail. Without `as_notes`, or if notes cannot be written, only this open store knows.
+void record_damage(const StoreFolder& store, std::span<const Extent> extents, bool as_notes);
+
+/// From the catalog, the notes and this open store's memory.
+[[nodiscard]] std::set<Extent> read_recorded_damage(const StoreFolder& store);
+
+/// Read these before the catalog, or one that is being moved there could be missed.
+[[nodiscard]] std::set<Extent> read_damage_notes(const Layout& layout);
+void remove_damage_notes(const Layout& layout, const std::set<Extent>& extents);
+
+/// Whether any of `damaged` lies in the segment.
+[[nodiscard]] bool has_damage_in(const std::set<Extent>& damaged, SegmentId segment);
+
+/// An open store. It holds no descriptor and no lock between calls, which is why a store can be
+/// opened twice, shared by threads, or carried across a fork.
+struct StoreFolder {
+  Layout layout;
+  std::shared_ptr<UnwrittenDamage> unwritten_damage = std::make_shared<UnwrittenDamage>();
+  Uuid uuid{};
+  OpenOptions options{};
+  std::chrono::system_clock::time_point opened = std::chrono::system_clock::now();
+
+  /// Throws Corruption if it is missing, and Conflict if another store has taken the folder.
+  [[nodiscard]] CatalogFile open_catalog() const;
+
+  /// Replaces the catalog, atomically and durably. The caller holds the exclusive lock.
+  void write_catalog(const Catalog& catalog) const;
+
+  /// Throws InvalidArgument if the store was opened for reading.
+  void check_writable() const;
+
+  /// The end of a message about damage that repair cures.
+  [[nodiscard]] std::string advise_repair() const;
+
+  /// Runs `work`, and adds that advice to any damage that it meets.
+  template <typename Work>
+  auto advising_repair(const Work& work) const {
+    try {
+      return work();
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Corruption) {
+        throw;
+      }
+      throw Error(error.code(), error.what() + ("; " + advise_repair()));
+    }
+  }
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,103 @@
+#include "maintain/page_checker.hpp"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "core/workers.hpp"
+
+namespace ckptdb::engine {
+
+Hash identity_of(const TableRef& table) {
+  const StoredTable* stored = table.stored();
+  return stored != nullptr ? hash_of(std::as_bytes(std::span(stored, 1)))
+                           : hash_of(encode_page_table({&std::get<Page>(table.listed()), 1}));
+}
+
+PageChecker::Findings PageChecker::check(const StoreFolder& store, std::span<const TableRef> tables,
+                                         const Progress& progress) {
+  std::vector<std::uint64_t> job_bytes(tables.size());
+  std::ranges::transform(tables, job_bytes.begin(), &TableRef::size);
+  Findings findings;
+  OpenSegments files(store, OpenSegments::Pattern::Sequential);
+  Workers workers(store.options.threads, progress, kFewestReaders);
+  workers.run(job_bytes, [&](Batch batch) {
+    PageReader reader(files);
+    DiskChecker disk(store);
+    for (std::size_t at = batch.first; at < batch.last; ++at) {
+      if (auto damage = check_table(reader, disk, tables[at])) {
+        const std::scoped_lock lock(mutex_);
+        findings.emplace(tables[at].record, std::move(*damage));
+      }
+      workers.finished(job_bytes[at]);
+    }
+  });
+  return findings;
+}
+
+std::optional<Error> PageChecker::check_table(PageReader& reader, DiskChecker& disk,
+                                              const TableRef& table) {
+  const StoredTable* stored = table.stored();
+  const Hash key = stored != nullptr ? identity_of(table) : Hash();
+  if (stored != nullptr && is_among(sound_tables_, key)) {
+    return std::nullopt;
+  }
+  std::vector<Page> pages;
+  auto damage = damage_in([&] {
+    pages = reader.pages_of(table);
+    if (stored != nullptr && recorded_.contains(stored->extent)) {
+      disk.check_table(*table.box, table.table);
+    }
+  });
+  if (damage && stored != nullptr) {
+    const std::scoped_lock lock(mutex_);
+    damaged_.insert(stored->extent);
+  }
+  // It goes on past the first bad page, because the next save must avoid them all.
+  for (std::size_t at = 0; at < pages.size(); ++at) {
+    auto found = check_page(reader, disk, pages[at], table.size_of(at));
+    if (!damage) {
+      damage = std::move(found);
+    }
+  }
+  if (!damage && stored != nullptr) {
+    remember(sound_tables_, key);
+  }
+  return damage;
+}
+
+std::optional<Error> PageChecker::check_page(PageReader& reader, DiskChecker& disk,
+                                             const Page& page, std::uint64_t size) {
+  const Hash key = hash_of(encode_page_table({&page, 1}));
+  if (page.is_zero() || is_among(sound_pages_, key)) {
+    return std::nullopt;
+  }
+  auto damage = damage_in([&] {
+    (void)reader.view(page, size);
+    if (has_damaged_layer(recorded_, page)) {
+      disk.check(page, size);
+    }
+  });
+  if (!damage) {
+    remember(sound_pages_, key);
+    return std::nullopt;
+  }
+  const std::scoped_lock lock(mutex_);
+  for (const Layer& layer : page.layers) {
+    damaged_.insert(layer.extent);
+  }
+  return damage;
+}
+
+bool PageChecker::is_among(const Sound& sound, const Hash& key) {
+  const std::scoped_lock lock(mutex_);
+  return sound.contains(key);
+}
+
+void PageChecker::remember(Sound& sound, const Hash& key) {
+  const std::scoped_lock lock(mutex_);
+  sound.add(key);
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <span>
+
+#include "core/recent_set.hpp"
+#include "history/store_folder.hpp"
+#include "read/page_reader.hpp"
+
+namespace ckptdb::engine {
+
+/// Equal for two tables that list the same stored pages.
+[[nodiscard]] Hash identity_of(const TableRef& table);
+
+/// Checks the pages of one snapshot after another, on all cores. It remembers what was sound, so
+/// that what snapshots share is read once.
+class PageChecker {
+ public:
+  /// For each tensor that is damaged, the first thing found wrong.
+  using Findings = std::map<const TensorRecord*, Error>;
+
+  /// It remembers this many pages, and as many tables. Past that, some are read more than once.
+  /// Pages that have `recorded` damage are also read past the page cache.
+  explicit PageChecker(std::size_t memory, std::set<Extent> recorded = {})
+      : sound_tables_(memory), sound_pages_(memory), recorded_(std::move(recorded)) {}
+
+  /// The caller keeps the tables' segments from being removed.
+  [[nodiscard]] Findings check(const StoreFolder& store, std::span<const TableRef> tables,
+                               const Progress& progress);
+
+  /// Every page table and layer that has had a part in a failure.
+  [[nodiscard]] const std::set<Extent>& damaged() const { return damaged_; }
+
+ private:
+  using Sound = RecentSet<Hash, Hash::Hasher>;
+
+  std::optional<Error> check_table(PageReader& reader, DiskChecker& disk, const TableRef& table);
+  std::optional<Error> check_page(PageReader& reader, DiskChecker& disk, const Page& page,
+                                  std::uint64_t size);
+  bool is_among(const Sound& sound, const Hash& key);
+  void remember(Sound& sound, const Hash& key);
+
+  std::mutex mutex_;
+  Sound sound_tables_;
+  Sound sound_pages_;
+  std::set<Extent> recorded_;
+  std::set<Extent> damaged_;
+};
+
+}  // namespace ckptdb::engine

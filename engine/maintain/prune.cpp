@@ -1,0 +1,145 @@
+#include "maintain/prune.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.hpp"
+#include "history/clean_up.hpp"
+#include "history/publish.hpp"
+#include "io/folder.hpp"
+#include "maintain/linked_store.hpp"
+#include "maintain/retention.hpp"
+#include "maintain/snapshot_damage.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+using Choose = std::function<std::vector<SnapshotId>(const FileHistory&)>;
+
+/// For each branch whose head has been removed.
+void move_branches_back(const History& before, Catalog& after) {
+  for (const auto& [name, target] : before.refs()) {
+    if (!after.snapshots.contains(target.snapshot) && before.find_snapshot(target.snapshot)) {
+      after.refs.erase(name);
+      for (const SnapshotInfo& info : before.described(name)) {
+        if (after.snapshots.contains(info.id)) {
+          after.refs[name] = {RefKind::Branch, info.id};
+        }
+      }
+    }
+  }
+}
+
+/// Damage in a segment that is gone matters only while a snapshot still needs that segment.
+void forget_reclaimed_damage(const Layout& layout, Catalog& catalog) {
+  std::set<SegmentId> gone;
+  for (auto next = catalog.damaged.begin(); next != catalog.damaged.end();
+       next = catalog.damaged.upper_bound({next->segment, UINT64_MAX})) {
+    if (!size_if_present(layout.segment(next->segment))) {
+      gone.insert(next->segment);
+    }
+  }
+  for (auto next = catalog.snapshots.begin(); next != catalog.snapshots.end() && !gone.empty();
+       ++next) {
+    succeeds_undamaged([&] {
+      const Path path = layout.manifest({next->first, next->second.generation});
+      for (const auto& use : Manifest(open_listed_file(path)).read_segments()) {
+        gone.erase(use.first);
+      }
+    });
+  }
+  std::erase_if(catalog.damaged,
+                [&](const Extent& extent) { return gone.contains(extent.segment); });
+}
+
+std::vector<Retention> apply_retention(const History& history, const PruneOptions& options,
+                                       SnapshotDamage& damage) {
+  return apply_retention(history, options,
+                         [&](SnapshotId id) { return damage.is_damaged(history, id); });
+}
+
+/// Reads what each branch will be left to rely on, until that proves sound. It takes no lock.
+void look_for_damage(const StoreFolder& store, const PruneOptions& options,
+                     SnapshotDamage& damage) {
+  for (bool has_found = true; has_found;) {
+    std::vector<std::pair<ManifestId, std::optional<ManifestId>>> to_read;
+    query_history(store, [&](const History& history) {
+      to_read.clear();
+      for (const auto& [removed, relied_on] : apply_retention(history, options, damage)) {
+        if (relied_on && !removed.empty()) {
+          to_read.emplace_back(history.resolve(*relied_on).manifest(),
+                               removed.size() == 1
+                                   ? std::optional(history.resolve(removed[0]).manifest())
+                                   : std::nullopt);
+        }
+      }
+    });
+    has_found = false;
+    for (const auto& [kept, removed] : to_read) {
+      has_found = damage.look(kept, removed) || has_found;
+    }
+  }
+}
+
+std::vector<SnapshotId> remove_chosen(const StoreFolder& store, const Choose& choose) {
+  std::vector<SnapshotId> ids;
+  LockedHistory(store).amend([&](const FileHistory& before, Catalog& after) {
+    ids = choose(before);
+    for (const SnapshotId id : ids) {
+      after.snapshots.erase(id);
+    }
+    move_branches_back(before, after);
+    if (!ids.empty()) {
+      forget_reclaimed_damage(store.layout, after);
+      request_clean_up(store.layout);
+    }
+  });
+  with_context([] { return "the removal is done, but its space has not come back"; },
+               [&] { clean_up(store); });
+  return ids;
+}
+
+}  // namespace
+
+std::vector<SnapshotId> prune(const StoreFolder& store, const PruneOptions& options) {
+  check_rules(options);
+  if (!options.dry_run) {
+    store.check_writable();
+  }
+  SnapshotDamage damage(store);
+  if (options.check_kept) {
+    look_for_damage(store, options, damage);
+  }
+  const Choose choose = [&](const FileHistory& history) {
+    std::vector<SnapshotId> ids;
+    for (const Retention& retention : apply_retention(history, options, damage)) {
+      ids.insert(ids.end(), retention.removed.begin(), retention.removed.end());
+    }
+    std::ranges::sort(ids);
+    std::erase_if(ids, [&](SnapshotId id) {
+      return options.keep_linked &&
+             is_linked_or_open(store, {id, history.catalog().snapshots.at(id).generation});
+    });
+    return ids;
+  };
+  if (!options.dry_run) {
+    return remove_chosen(store, choose);
+  }
+  return choose(
+      FileHistory(store, replay_catalog(store), IndexHistory::open_if_current(store).get()));
+}
+
+void remove_snapshot(const StoreFolder& store, const Ref& ref) {
+  remove_chosen(store, [&](const History& history) {
+    const SnapshotId id = history.resolve(ref).info.id;
+    for (const auto& [name, target] : history.refs()) {
+      if (target.snapshot == id) {
+        fail(ErrorCode::Conflict, "the {} {} points to snapshot {}; move or remove it first",
+             noun_for(target.kind), quote(name), id);
+      }
+    }
+    return std::vector{id};
+  });
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,126 @@
+#include "maintain/retention.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+using Line = std::vector<SnapshotInfo>;
+
+/// Wide enough to order any two 64-bit integers.
+std::optional<long double> metric_of(const SnapshotInfo& info, const std::string& property) {
+  const auto found = info.properties.find(property);
+  if (found == info.properties.end()) {
+    return std::nullopt;
+  }
+  if (const auto* integer = std::get_if<std::int64_t>(&found->second)) {
+    return *integer;
+  }
+  const auto* real = std::get_if<double>(&found->second);
+  return real != nullptr ? std::optional<long double>(*real) : std::nullopt;
+}
+
+std::vector<SnapshotId> best_first(const Line& line, const KeepBest& rule) {
+  std::vector<std::pair<long double, SnapshotId>> ranked;
+  for (const SnapshotInfo& info : line) {
+    if (const auto metric = metric_of(info, rule.property); metric && !std::isnan(*metric)) {
+      ranked.emplace_back(rule.goal == Goal::Min ? *metric : -*metric, info.id);
+    }
+  }
+  std::ranges::sort(ranked);
+  std::vector<SnapshotId> ids(ranked.size());
+  std::ranges::transform(ranked, ids.begin(), [](const auto& entry) { return entry.second; });
+  return ids;
+}
+
+void apply_rules(const Line& line, const PruneOptions& options, const IsDamaged& is_damaged,
+                 std::set<SnapshotId>& kept) {
+  const auto keep_first = [&](std::uint64_t places, const std::vector<SnapshotId>& ids) {
+    for (auto id = ids.begin(); id != ids.end() && places > 0; ++id) {
+      kept.insert(*id);
+      places -= is_damaged(*id) ? 0U : 1U;
+    }
+  };
+  std::vector<SnapshotId> newest_first;
+  for (auto info = line.rbegin(); info != line.rend(); ++info) {
+    newest_first.push_back(info->id);
+    // Not by position, which shifts with each prune and would lose what the last one kept.
+    const std::int64_t step = info->step.value_or(static_cast<std::int64_t>(info->id));
+    if (options.keep_every && step % *options.keep_every == 0) {
+      kept.insert(info->id);
+    }
+  }
+  keep_first(options.keep_last.value_or(0), newest_first);
+  if (options.keep_best) {
+    keep_first(options.keep_best->count, best_first(line, *options.keep_best));
+  }
+}
+
+Retention divide(const Line& line, const std::set<SnapshotId>& kept, const IsDamaged& is_damaged) {
+  Retention retention;
+  std::vector<SnapshotId> staying;
+  for (const SnapshotInfo& info : line) {
+    (kept.contains(info.id) ? staying : retention.removed).push_back(info.id);
+  }
+  // A branch of which nothing stays has been given up.
+  if (retention.removed.empty() || staying.empty()) {
+    return retention;
+  }
+  for (const auto* ids : {&staying, &retention.removed}) {
+    if (const auto sound = std::find_if_not(ids->rbegin(), ids->rend(), is_damaged);
+        sound != ids->rend()) {
+      retention.relied_on = *sound;
+      std::erase(retention.removed, *retention.relied_on);
+      break;
+    }
+  }
+  return retention;
+}
+
+}  // namespace
+
+void check_rules(const PruneOptions& options) {
+  if (!options.keep_last && !options.keep_every && !options.keep_best && !options.keep_linked) {
+    fail(ErrorCode::InvalidArgument, "prune needs a rule: keep_last, keep_every or keep_best");
+  }
+  if (options.keep_every.value_or(1) < 1 || (options.keep_best && options.keep_best->count < 1)) {
+    fail(ErrorCode::InvalidArgument, "keep_every and the count of keep_best must be at least 1");
+  }
+}
+
+std::vector<Retention> apply_retention(const History& history, const PruneOptions& options,
+                                       const IsDamaged& is_damaged) {
+  std::map<std::string, Line> lines;
+  bool has_metric = false;
+  for (SnapshotInfo& info : history.described(options.branch)) {
+    has_metric = has_metric || (options.keep_best && metric_of(info, options.keep_best->property));
+    lines[info.branch].push_back(std::move(info));
+  }
+  std::set<SnapshotId> kept(options.keep.begin(), options.keep.end());
+  for (const auto& [name, target] : history.refs()) {
+    if (!options.prune_head || name != options.branch) {
+      kept.insert(target.snapshot);
+    }
+  }
+  std::vector<Retention> retentions;
+  bool removes_any = false;
+  for (const auto& line : lines) {
+    apply_rules(line.second, options, is_damaged, kept);
+    removes_any = !retentions.emplace_back(divide(line.second, kept, is_damaged)).removed.empty() ||
+                  removes_any;
+  }
+  // Most likely a slip of the hand, which would cost the very snapshots that it meant to keep.
+  if (options.keep_best && !has_metric && removes_any) {
+    fail(ErrorCode::NotFound, "no snapshot has a number named {} to be ranked by",
+         quote(options.keep_best->property));
+  }
+  return retentions;
+}
+
+}  // namespace ckptdb::engine

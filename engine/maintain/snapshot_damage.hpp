@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "format/manifest.hpp"
+#include "history/history.hpp"
+#include "history/store_folder.hpp"
+
+namespace ckptdb::engine {
+
+/// Whether the snapshot needs a page that is among `recorded`, and fails its check again.
+[[nodiscard]] bool has_recorded_damage(const StoreFolder& store, const Manifest& manifest,
+                                       const std::set<Extent>& recorded);
+
+/// What one prune knows of which snapshots are damaged.
+class SnapshotDamage {
+ public:
+  explicit SnapshotDamage(const StoreFolder& store)
+      : store_(store), recorded_(read_recorded_damage(store)) {}
+
+  /// Whether look() has found damage, its manifest cannot be read, or a page that damage is
+  /// recorded for fails again. It reads no other page.
+  [[nodiscard]] bool is_damaged(const History& history, SnapshotId id);
+
+  /// Reads a snapshot that is to stay, but for the pages that it shares with `removed`, since
+  /// damage there spoils both. Returns whether that has found damage.
+  bool look(ManifestId id, std::optional<ManifestId> removed);
+
+ private:
+  const StoreFolder& store_;
+  std::set<Extent> recorded_;
+  std::map<SnapshotId, bool> verdicts_;
+  std::set<SnapshotId> looked_at_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,319 @@
+#include "read/mapping.hpp"
+
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "core/fail.hpp"
+#include "core/machine.hpp"
+#include "core/workers.hpp"
+#include "io/composite_region.hpp"
+#include "io/region.hpp"
+#include "read/page_reader.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+const Extent* raw_base_of(const PlacedPage& placed) {
+  const Page& page = placed.page;
+  return page.has_raw_base() && page.layers[0].extent.size == placed.range.size
+             ? &page.layers[0].extent
+             : nullptr;
+}
+
+}  // namespace
+
+void place_pages(PageReader& reader, const Box& box, std::uint64_t table,
+                 std::vector<PlacedPage>& placed) {
+  std::uint64_t number = 0;
+  for (Page& page : reader.pages_of(box, table)) {
+    placed.push_back({box.paging.page_range(table, number), std::move(page), number == 0});
+    ++number;
+  }
+}
+
+Run first_run(Run pages) {
+  const auto last = std::ranges::adjacent_find(pages, [](const auto& page, const auto& next) {
+    const Extent* here = raw_base_of(page);
+    const Extent* there = raw_base_of(next);
+    return here == nullptr || there == nullptr || here->segment != there->segment ||
+           here->offset + here->size != there->offset || page.range.end() != next.range.offset;
+  });
+  return last == pages.end() ? pages : Run(pages.begin(), last + 1);
+}
+
+std::optional<Extent> raw_base(Run run) {
+  const Extent* first = raw_base_of(run.front());
+  if (first == nullptr) {
+    return std::nullopt;
+  }
+  return Extent{first->segment, first->offset, run.back().range.end() - run.front().range.offset};
+}
+
+std::shared_ptr<std::byte> allocate_tensor(std::uint64_t size) {
+  constexpr std::align_val_t kAligned{kVectorAlignment};
+  return {static_cast<std::byte*>(::operator new(size, kAligned)),
+          [](std::byte* memory) { ::operator delete(memory, kAligned); }};
+}
+
+PageMapper::PageMapper(const PinnedSnapshot& snapshot)
+    : snapshot_(snapshot),
+      files_(snapshot, OpenSegments::Pattern::Scattered),
+      reader_(files_),
+      whole_reads_(snapshot),
+      damaged_(snapshot.recorded_damage()),
+      limit_(snapshot.store().options.private_memory_limit.value_or(usable_memory() / 2)) {}
+
+std::vector<PlacedPage> PageMapper::pages_of(const Box& box) {
+  std::vector<PlacedPage> placed;
+  placed.reserve(std::min(box.paging.page_count(), kMiB));
+  for (std::uint64_t table = 0; table < box.tables.size(); ++table) {
+    place_pages(reader_, box, table, placed);
+  }
+  for (const PlacedPage& each : damaged_.empty() ? Run() : Run(placed)) {
+    if (has_damaged_layer(damaged_, each.page)) {
+      (void)reader_.view(each.page, each.range.size);
+      DiskChecker(snapshot_).check(each.page, each.range.size);
+    }
+  }
+  return placed;
+}
+
+std::vector<bool> PageMapper::map_runs(std::string_view name, CompositeRegion& memory, Run pages,
+                                       std::uint64_t shortest_run) {
+  std::vector<bool> is_done;
+  // Zeros, and tables that snapshots share, leave short runs that even compaction cannot join.
+  const auto is_fixed_boundary = [&](std::size_t at) {
+    return at == pages.size() || pages[at].starts_table || pages[at].page.is_zero() ||
+           pages[at - 1].page.is_zero();
+  };
+  while (is_done.size() < pages.size()) {
+    const std::size_t first = is_done.size();
+    const Run run = first_run(pages.subspan(first));
+    const auto base = raw_base(run);
+    const bool is_worth_mapping =
+        base && (base->size >= shortest_run ||
+                 (is_fixed_boundary(first) && is_fixed_boundary(first + run.size())));
+    const bool has_base =
+        run[0].page.is_patched_zero() ||
+        (is_worth_mapping && memory.try_map(run[0].range.offset, *files_.open(base->segment),
+                                            base->offset, base->size));
+    if (has_base) {
+      patch(name, memory.bytes(), run);
+    }
+    for (const auto& [range, page, starts_table] : run) {
+      is_done.push_back(page.is_zero() || (has_base && page.is_raw()));
+      if (!has_base && !page.is_zero()) {
+        spend(name, range.size);
+        fills_.push_back({name, page, memory.bytes().subspan(range.offset, range.size), false});
+      }
+    }
+  }
+  return is_done;
+}
+
+void PageMapper::patch(std::string_view name, std::span<std::byte> memory, Run pages) {
+  for (const auto& [range, page, starts_table] : pages) {
+    if (!page.patches().empty()) {
+      fills_.push_back({name, page, memory.subspan(range.offset, range.size), true});
+    }
+  }
+}
+
+void PageMapper::copy(const TensorRecord& holder, std::span<std::byte> memory) {
+  spend(holder.info.name, memory.size());
+  whole_reads_.add(holder, {}, Tensor::view(holder.info.dtype, holder.info.shape, memory));
+}
+
+void PageMapper::finish(const Progress& progress) {
+  constexpr std::size_t kPagesAtOnce = 32;
+  std::vector<std::uint64_t> job_bytes;
+  for (const Fill& each : fills_) {
+    job_bytes.push_back(each.memory.size());
+  }
+  Workers workers(snapshot_.store().options.threads, progress);
+  workers.run(job_bytes, [&](Batch batch) {
+    PageReader reader(files_);
+    for (std::size_t at = batch.first; at < batch.last; at += kPagesAtOnce) {
+      const auto some = std::span(fills_).subspan(at, std::min(kPagesAtOnce, batch.last - at));
+      fill(some, reader);
+      for (const Fill& each : some) {
+        workers.finished(each.memory.size());
+      }
+    }
+  });
+  whole_reads_.run(progress);
+}
+
+void PageMapper::fill(std::span<const Fill> fills, PageReader& reader) {
+  std::vector<Layer> layers;
+  for (const Fill& each : fills) {
+    const auto wanted = each.has_base ? each.page.patches() : std::span(each.page.layers);
+    layers.insert(layers.end(), wanted.begin(), wanted.end());
+  }
+  reader.read_ahead(layers);
+  for (const Fill& each : fills) {
+    std::uint64_t patched = 0;
+    with_context([&] { return snapshot_.describe(each.name); },
+                 [&] {
+                   if (each.has_base) {
+                     patched = reader.apply(each.page.patches(), each.memory);
+                   } else {
+                     reader.read(each.page, each.memory);
+                   }
+                 });
+    spend(each.name, patched);
+  }
+}
+
+void PageMapper::spend(std::string_view name, std::uint64_t bytes) {
+  if ((spent_ += bytes) > limit_) {
+    fail(ErrorCode::InvalidArgument,
+         "mapping {} passes the private_memory_limit of {} bytes, because patched, packed and "
+         "scattered pages have to be copied; compact the store with this snapshot as a head or "
+         "tag, save with the raw encoding, or raise the limit",
+         snapshot_.describe(name), limit_);
+  }
+}
+
+namespace {
+
+/// Below this, a copy costs less than a mapping of its own.
+constexpr std::uint64_t kShortestOwnMapping = 64 * kKiB;
+/// Memory that is stitched from shorter runs is several times slower to touch.
+constexpr std::uint64_t kShortestMappedRun = kMiB;
+
+/// Lays out tensors one by one, and then maps and copies for all of them together.
+class TensorMapper {
+ public:
+  explicit TensorMapper(const PinnedSnapshot& snapshot) : snapshot_(snapshot), pages_(snapshot) {}
+
+  void add(MappedTensor& tensor, const TensorRecord& holder, bool verify) {
+    if (verify) {
+      pages_.check(holder);
+    }
+    if (holder.boxes.size() != 1) {
+      copy(tensor, holder);
+      return;
+    }
+    std::vector<PlacedPage> pages;
+    about(tensor, [&] { pages = pages_.pages_of(holder.boxes[0]); });
+    const Run run = first_run(pages);
+    const auto base = raw_base(run);
+    if (base && run.size() == pages.size() && base->offset % kVectorAlignment == 0) {
+      std::erase_if(pages, [](const PlacedPage& each) { return each.page.is_raw(); });
+      contiguous_.push_back({*base, &tensor, &holder, {pages.begin(), pages.end()}});
+    } else if (!try_map_runs(tensor, pages)) {
+      copy(tensor, holder);
+    }
+  }
+
+  void finish(const Progress& progress) {
+    map_contiguous();
+    pages_.finish(progress);
+  }
+
+ private:
+  /// A tensor whose raw bases lie whole in one segment.
+  struct Contiguous {
+    Extent extent;
+    MappedTensor* tensor;
+    const TensorRecord* holder;
+    std::vector<PlacedPage> patched;
+  };
+
+  struct SegmentMapping {
+    MapSlots slots;
+    Region region;
+  };
+
+  template <typename Work>
+  void about(const MappedTensor& tensor, const Work& work) const {
+    with_context([&] { return snapshot_.describe(tensor.info->name); }, work);
+  }
+
+  void copy(MappedTensor& tensor, const TensorRecord& holder) {
+    const std::uint64_t size = byte_size(holder.info.dtype, holder.info.shape);
+    const auto memory = allocate_tensor(size);
+    tensor.memory = memory;
+    tensor.bytes = {memory.get(), size};
+    pages_.copy(holder, tensor.bytes);
+  }
+
+  /// One mapping of a segment serves all the tensors that lie whole in it. Tensors that share
+  /// their bytes on disk must not in memory, so each but the first is dealt with alone.
+  void map_contiguous() {
+    std::ranges::sort(contiguous_, {}, &Contiguous::extent);
+    std::vector<Contiguous> together;
+    for (Contiguous& next : contiguous_) {
+      if (!together.empty() && together.back().extent.segment != next.extent.segment) {
+        map_together(std::exchange(together, {}));
+      }
+      if (together.empty() || together.back().extent.end() <= next.extent.offset) {
+        together.push_back(std::move(next));
+      } else if (next.extent.size >= kShortestOwnMapping) {
+        map_together({&next, 1});
+      } else {
+        copy(*next.tensor, *next.holder);
+      }
+    }
+    if (!together.empty()) {
+      map_together(together);
+    }
+  }
+
+  void map_together(std::span<const Contiguous> tensors) {
+    const Extent& first = tensors.front().extent;
+    const auto mapping = std::make_shared<SegmentMapping>();
+    const bool has_slot = mapping->slots.try_hold(1);
+    if (has_slot) {
+      about(*tensors.back().tensor, [&] {
+        mapping->region = Region(*pages_.files().open(first.segment), first.offset,
+                                 tensors.back().extent.end() - first.offset);
+      });
+    }
+    for (const auto& [extent, tensor, holder, patched] : tensors) {
+      if (has_slot) {
+        tensor->memory = mapping;
+        tensor->bytes = mapping->region.bytes().subspan(extent.offset - first.offset, extent.size);
+        pages_.patch(tensor->info->name, tensor->bytes, patched);
+      } else {
+        copy(*tensor, *holder);
+      }
+    }
+  }
+
+  bool try_map_runs(MappedTensor& tensor, Run pages) {
+    const std::uint64_t size = pages.back().range.end();
+    const auto memory = size >= kShortestOwnMapping ? CompositeRegion::try_reserve(size) : nullptr;
+    if (memory) {
+      tensor.memory = memory;
+      tensor.bytes = memory->bytes();
+      pages_.map_runs(tensor.info->name, *memory, pages, kShortestMappedRun);
+    }
+    return memory != nullptr;
+  }
+
+  const PinnedSnapshot& snapshot_;
+  PageMapper pages_;
+  std::vector<Contiguous> contiguous_;
+};
+
+}  // namespace
+
+std::vector<std::shared_ptr<MappedTensor>> map_tensors(
+    const std::shared_ptr<const PinnedSnapshot>& snapshot, std::span<const std::string> names,
+    const MapOptions& options) {
+  TensorMapper mapper(*snapshot);
+  std::vector<std::shared_ptr<MappedTensor>> tensors;
+  for (const std::string& name : names) {
+    const TensorRecord& record = snapshot->tensor(name);
+    tensors.push_back(std::make_shared<MappedTensor>(MappedTensor{{snapshot, &record.info}}));
+    mapper.add(*tensors.back(), snapshot->manifest().tensors().holder_of(record), options.verify);
+  }
+  mapper.finish(options.progress);
+  return tensors;
+}
+
+}  // namespace ckptdb::engine

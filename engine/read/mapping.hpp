@@ -1,0 +1,108 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ckptdb/options.hpp"
+#include "format/box.hpp"
+#include "history/pinned_snapshot.hpp"
+#include "io/composite_region.hpp"
+#include "read/page_reader.hpp"
+#include "read/read_plan.hpp"
+
+namespace ckptdb::engine {
+
+struct PlacedPage {
+  ByteRange range;  ///< In its box.
+  Page page;
+  bool starts_table = false;
+};
+
+/// Pages of a box, in order.
+using Run = std::span<const PlacedPage>;
+
+/// Adds the pages of one of a box's tables to `placed`.
+void place_pages(PageReader& reader, const Box& box, std::uint64_t table,
+                 std::vector<PlacedPage>& placed);
+
+/// The longest start of `pages` that follow one another both in the box and, as raw bases, in a
+/// segment; or else the first.
+[[nodiscard]] Run first_run(Run pages);
+
+/// Where the bases of a run from first_run() lie, if they are raw.
+[[nodiscard]] std::optional<Extent> raw_base(Run run);
+
+/// Memory for a tensor that cannot be mapped: aligned as a mapping is, and not yet filled.
+[[nodiscard]] std::shared_ptr<std::byte> allocate_tensor(std::uint64_t size);
+
+/// Maps the raw bases of pages, and then writes in, for all tensors together, what mappings cannot
+/// show: patches, and pages that have no base to map. That takes private memory, and past the
+/// store's limit any call here throws InvalidArgument. Names and records must outlive it.
+class PageMapper {
+ public:
+  explicit PageMapper(const PinnedSnapshot& snapshot);
+
+  [[nodiscard]] OpenSegments& files() { return files_; }
+
+  /// Any that damage has been recorded for is checked now, since a mapping would show it unchecked.
+  [[nodiscard]] std::vector<PlacedPage> pages_of(const Box& box);
+
+  /// Maps the runs that have at least `shortest_run` bytes, or could be no longer. Returns, for
+  /// each page, whether that is all that it needs.
+  std::vector<bool> map_runs(std::string_view name, CompositeRegion& memory, Run pages,
+                             std::uint64_t shortest_run);
+
+  /// For a tensor whose `memory` shows the base of every page already.
+  void patch(std::string_view name, std::span<std::byte> memory, Run pages);
+
+  /// Fills `memory` with a checked copy of the whole tensor.
+  void copy(const TensorRecord& holder, std::span<std::byte> memory);
+
+  /// Also reads and checks every page of `holder`.
+  void check(const TensorRecord& holder) { whole_reads_.add_check(holder); }
+
+  void finish(const Progress& progress);
+
+ private:
+  struct Fill {
+    std::string_view name;
+    Page page;
+    std::span<std::byte> memory;
+    bool has_base;
+  };
+
+  void spend(std::string_view name, std::uint64_t bytes);
+  void fill(std::span<const Fill> fills, PageReader& reader);
+
+  const PinnedSnapshot& snapshot_;
+  OpenSegments files_;
+  PageReader reader_;
+  ReadPlan whole_reads_;
+  std::set<Extent> damaged_;
+  std::vector<Fill> fills_;
+  std::uint64_t limit_;
+  std::atomic<std::uint64_t> spent_ = 0;
+};
+
+/// A tensor's row-major bytes as private, writable memory. What it owns keeps their files pinned.
+struct MappedTensor {
+  std::shared_ptr<const TensorInfo> info;
+  /// Owns `bytes`, and perhaps those of other tensors beside them.
+  std::shared_ptr<void> memory{};
+  std::span<std::byte> bytes{};
+};
+
+/// Maps long runs of raw pages, applies their patches, and copies in the rest. No two results
+/// overlap.
+[[nodiscard]] std::vector<std::shared_ptr<MappedTensor>> map_tensors(
+    const std::shared_ptr<const PinnedSnapshot>& snapshot, std::span<const std::string> names,
+    const MapOptions& options);
+
+}  // namespace ckptdb::engine

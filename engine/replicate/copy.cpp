@@ -1,0 +1,217 @@
+#include "replicate/copy.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "compact/contents.hpp"
+#include "compact/rewrite.hpp"
+#include "core/fail.hpp"
+#include "core/names.hpp"
+#include "history/clean_up.hpp"
+#include "history/publish.hpp"
+#include "io/folder.hpp"
+#include "replicate/copy_plan.hpp"
+#include "replicate/copy_policy.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+class Copier {
+ public:
+  Copier(const StoreFolder& from, const StoreFolder& to, const CopyOptions& options)
+      : from_(from), to_(to), options_(options) {}
+
+  std::vector<CopiedSnapshot> run() {
+    clean_up_if_due(to_);
+    prepare();
+    std::vector<CopiedSnapshot> copied;
+    DamagedSnapshots damage;
+    std::optional<CopyMark> mark;
+    bool is_unbroken = options_.refs.empty();
+    for (const HistoryEntry& entry : source_.chosen()) {
+      is_unbroken =
+          damage.attempt(entry.info.id, [&] { bring_over(entry, copied); }) && is_unbroken;
+      mark = is_unbroken ? CopyMark{entry.info.id, entry.info.uuid} : mark;
+      source_.release(entry);
+    }
+    LockedHistory(to_).amend([&](const FileHistory& before, Catalog& after) {
+      refs_.bring_up_to_date(before, after, plan_.ids);
+      if (mark && from_.uuid != to_.uuid) {
+        after.copied[from_.uuid] = *mark;
+      }
+    });
+    clean_up_if_due(to_);
+    damage.fail_if_any("the others are copied");
+    return copied;
+  }
+
+ private:
+  [[nodiscard]] bool takes_work(const HistoryEntry& entry) const {
+    const CopyNeed need = plan_.needs.at(entry.info.id);
+    return need == CopyNeed::Copy || need == CopyNeed::Mend;
+  }
+
+  void prepare() {
+    query_history(to_, [&](const History& history) {
+      for (const HistoryEntry& entry : source_.chosen()) {
+        refs_.check(history, entry.info);
+      }
+    });
+    for (const HistoryEntry& entry : source_.chosen()) {
+      if (takes_work(entry)) {
+        last_missing_ = entry.info.id;
+        succeeds_undamaged([&] {
+          const auto snapshot = source_.open(entry);
+          meter_.expect(snapshot ? logical_bytes(snapshot->manifest()) : 0);
+        });
+        meter_.advance();
+      }
+    }
+    if (last_missing_ != 0) {
+      std::ranges::for_each(plan_.present, [&](const HistoryEntry& entry) { learn(entry); });
+    }
+  }
+
+  void bring_over(const HistoryEntry& entry, std::vector<CopiedSnapshot>& copied) {
+    if (!takes_work(entry)) {
+      copied.push_back({entry.info.id, copy_of(entry.info.id).value_or(0)});
+    } else if (const auto snapshot = source_.open(entry)) {
+      copied.push_back(copy(entry.info, snapshot->manifest()));
+    } else if (!options_.refs.empty()) {
+      fail(ErrorCode::NotFound, "snapshot {} was removed before its turn came", entry.info.id);
+    }
+  }
+
+  /// Nothing is shared with a snapshot that has lost a segment, or the end of one.
+  void learn(const HistoryEntry& entry) {
+    succeeds_undamaged([&] {
+      const auto snapshot = PinnedSnapshot::open_unless_removed(to_, entry.manifest());
+      if (snapshot && has_all_segments(to_.layout, snapshot->manifest())) {
+        known_.begin_snapshot(entry.info.id);
+        for (const TableRef& table : tables_of(snapshot->manifest().records())) {
+          known_.add(table);
+          meter_.advance();
+        }
+        sound_.insert(entry.info.id);
+      }
+    });
+  }
+
+  CopiedSnapshot copy(const SnapshotInfo& info, const Manifest& manifest) {
+    ManifestContents contents = ManifestContents::of(manifest);
+    const auto reference = pin_reference_for(info);
+    const CopyPolicy policy(source_footers_, destination_footers_, info.id != last_missing_);
+    Rewrite rewrite(
+        contents, {from_, to_, policy, known_, reference ? &reference->manifest() : nullptr, meter_,
+                   1, UINT64_MAX});
+    std::optional<Lease> lease(to_);
+    std::uint64_t bytes = 0;
+    known_.begin_snapshot();
+    while (!rewrite.is_done()) {
+      const RewriteStep step = rewrite.step(lease);
+      std::ranges::for_each(step.tables, [&](const TableRef& table) { known_.add(table); });
+      bytes += step.bytes_written;
+    }
+    const ManifestBody body = contents.encode(to_);
+    const SnapshotInfo copy = plan_.needs.at(info.id) == CopyNeed::Mend
+                                  ? mend(plan_.ids.at(info.uuid), manifest, body, bytes, *lease)
+                                  : commit(info, manifest, body, bytes, *lease);
+    known_.set_snapshot_id(copy.id);
+    known_.release();
+    plan_.ids[copy.uuid] = last_on_branch_[info.branch] = copy.id;
+    sound_.insert(copy.id);
+    return {info.id, copy.id, copy.bytes_written};
+  }
+
+  [[nodiscard]] std::optional<SnapshotId> copy_of(std::optional<SnapshotId> id) const {
+    const auto uuid = source_.uuid_of(id);
+    return uuid && plan_.ids.contains(*uuid) ? std::optional(plan_.ids.at(*uuid)) : std::nullopt;
+  }
+
+  std::shared_ptr<const PinnedSnapshot> pin_reference_for(const SnapshotInfo& info) {
+    auto heads = list_branches(to_);
+    for (const SnapshotId id : {copy_of(info.parent).value_or(0), last_on_branch_[info.branch],
+                                heads[refs_.branch_for(info)], heads[std::string(kMainBranch)]}) {
+      if (auto snapshot =
+              sound_.contains(id) ? PinnedSnapshot::open_unless_removed(to_, id) : nullptr) {
+        return snapshot;
+      }
+    }
+    return nullptr;
+  }
+
+  /// Gives a snapshot of the destination another manifest.
+  SnapshotInfo mend(SnapshotId id, const Manifest& original, const ManifestBody& body,
+                    std::uint64_t bytes, Lease& lease) {
+    const HistoryEntry& old =
+        *std::ranges::find(plan_.present, id, [](const auto& each) { return each.info.id; });
+    SnapshotInfo copy = old.info;
+    const Bytes header = encode_manifest_header(to_.uuid, copy, body.sections,
+                                                {true, original.effects().scrub_turn});
+    if (!replace_listing(to_, {old.manifest(), NextGeneration{lease, header, body.bytes}, 0})) {
+      fail(ErrorCode::Conflict, "snapshot {} was removed from the destination meanwhile", id);
+    }
+    copy.bytes_written = bytes + header.size() + body.bytes.size();
+    return copy;
+  }
+
+  SnapshotInfo commit(const SnapshotInfo& info, const Manifest& original, const ManifestBody& body,
+                      std::uint64_t bytes, Lease& lease) {
+    SnapshotInfo copy = info;
+    copy.parent = copy_of(info.parent);
+    copy.branch = refs_.branch_for(info);
+    LockedHistory update(to_);
+    bool advances = false;
+    SnapshotId next_id = 0;
+    update.query([&](const History& history) {
+      refs_.check(history, info);
+      copy.tags = refs_.tags_for(history, info);
+      advances = refs_.advances(history, info);
+      next_id = history.next_id();
+    });
+    const auto header = [&] {
+      return encode_manifest_header(to_.uuid, copy, body.sections,
+                                    {advances, original.effects().scrub_turn});
+    };
+    copy.bytes_written = bytes + header().size() + body.bytes.size();
+    const Path path = to_.layout.new_manifest(lease.id());
+    write_checked_file(path, {header(), body.bytes}, to_.layout.permissions());
+    // It keeps its id if it can, so that a backup answers to the same numbers.
+    if (next_id < info.id) {
+      update.amend([&](const FileHistory& /*before*/, Catalog& after) { after.next_id = info.id; });
+    }
+    lease.keep_segments();
+    update.publish(path, copy, advances);
+    lease.mark_published();
+    return copy;
+  }
+
+  const StoreFolder& from_;
+  const StoreFolder& to_;
+  const CopyOptions& options_;
+  StoreLock turn_ = StoreLock::for_rewriting(to_);
+  CopySource source_{from_, options_.refs};
+  CopyRefs refs_{source_, options_.branch};
+  CopyPlan plan_{source_, from_.uuid, to_, options_.refs.empty()};
+  ProgressMeter meter_{options_.progress};
+  KnownPages known_{to_};
+  Footers source_footers_{from_.layout};
+  Footers destination_footers_{to_.layout};
+  SnapshotId last_missing_ = 0;  ///< In the source.
+  // These hold ids in the destination.
+  std::map<std::string, SnapshotId> last_on_branch_;
+  std::set<SnapshotId> sound_;
+};
+
+}  // namespace
+
+std::vector<CopiedSnapshot> copy_snapshots(const StoreFolder& source,
+                                           const StoreFolder& destination,
+                                           const CopyOptions& options) {
+  if (options.branch) {
+    check_ref_name(*options.branch);
+  }
+  return Copier(source, destination, options).run();
+}
+
+}  // namespace ckptdb::engine

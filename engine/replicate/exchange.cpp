@@ -1,0 +1,148 @@
+#include "replicate/exchange.hpp"
+
+#include <algorithm>
+#include <iterator>
+
+#include "core/fail.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+Agreement last_agreement(const Catalog& one, const Catalog& other) {
+  const auto record_of = [](const Catalog& side, const Catalog& peer) {
+    const auto found = side.agreed.find(peer.store);
+    return found != side.agreed.end() ? found->second : Agreement();
+  };
+  return std::ranges::max(record_of(one, other), record_of(other, one), {}, &Agreement::turn);
+}
+
+[[noreturn]] void fail_diverged(const std::string& evidence) {
+  fail(ErrorCode::Conflict,
+       "the two histories have diverged: {}; push or pull to a new place, and join them with: "
+       "ckptdb copy",
+       evidence);
+}
+
+}  // namespace
+
+Exchange::Exchange(const FileHistory& source, const FileHistory& destination,
+                   std::span<const Ref> refs)
+    : source_(source),
+      destination_(destination),
+      agreed_(last_agreement(source.catalog(), destination.catalog())) {
+  for (const Ref& ref : refs) {
+    const SnapshotId id = source.id_of(ref);
+    chosen_.insert(source.catalog().snapshots.contains(id) ? id : source.resolve(ref).info.id);
+  }
+  for (const auto& listed : source.catalog().snapshots) {
+    if (refs.empty()) {
+      chosen_.insert(listed.first);
+    }
+  }
+}
+
+/// Also the newest that should agree, in case one side has been put back from a backup.
+std::vector<SnapshotId> Exchange::ids_to_compare() const {
+  std::vector<SnapshotId> ids;
+  for (const auto& listed : source_.catalog().snapshots) {
+    if (destination_.catalog().snapshots.contains(listed.first)) {
+      ids.resize(listed.first <= agreed_.through ? 0 : ids.size());
+      ids.push_back(listed.first);
+    }
+  }
+  return ids;
+}
+
+void Exchange::check() const {
+  for (const SnapshotId id : ids_to_compare()) {
+    const HistoryEntry ours = source_.resolve(id);
+    const HistoryEntry theirs = destination_.resolve(id);
+    if (ours.is_described && theirs.is_described && ours.info.uuid != theirs.info.uuid) {
+      fail_diverged(fmt::format("each has a snapshot {} of its own", id));
+    }
+  }
+  for (const auto& [name, target] : source_.catalog().refs) {
+    if (chosen_.contains(target.snapshot)) {
+      check_ref(name, target);
+    }
+  }
+}
+
+void Exchange::check_ref(const std::string& name, const RefTarget& ours) const {
+  const auto theirs = destination_.target_of(name, ours.kind);
+  const bool is_rolled_back = ours.snapshot < last_agreed(name).value_or(0);
+  if (theirs && ours.kind == RefKind::Branch && !has_seen(source_.catalog(), *theirs) &&
+      (is_rolled_back || !has_seen(destination_.catalog(), ours.snapshot))) {
+    fail_diverged(fmt::format(
+        "the branch {} has moved to snapshot {} in the source, and to {} in the destination",
+        quote(name), ours.snapshot, *theirs));
+  }
+}
+
+std::vector<SnapshotId> Exchange::missing() const {
+  std::vector<SnapshotId> ids;
+  std::ranges::copy_if(chosen_, std::back_inserter(ids), [&](SnapshotId id) {
+    return !destination_.catalog().snapshots.contains(id);
+  });
+  return ids;
+}
+
+std::optional<SnapshotId> Exchange::last_agreed(const std::string& name) const {
+  const auto found = agreed_.refs.find(name);
+  return found != agreed_.refs.end() ? std::optional(found->second.snapshot) : std::nullopt;
+}
+
+bool Exchange::should_move(const std::string& name, const RefTarget& ours,
+                           SnapshotId theirs) const {
+  const bool is_branch = ours.kind == RefKind::Branch;
+  // With no record, a source that has had the destination's head has left it on purpose.
+  const SnapshotId was = last_agreed(name).value_or(is_branch ? theirs : 0);
+  return (!is_branch || has_seen(source_.catalog(), theirs)) && ours.snapshot != was &&
+         (theirs == was || theirs < ours.snapshot);
+}
+
+void Exchange::update(Catalog& catalog) const {
+  const Catalog& source = source_.catalog();
+  const auto has_arrived = [&](SnapshotId id) {
+    return chosen_.contains(id) && catalog.snapshots.contains(id);
+  };
+  Agreement agreed = agreed_;
+  for (const auto& [name, target] : source.refs) {
+    if (has_arrived(target.snapshot)) {
+      SnapshotId& theirs = catalog.refs.try_emplace(name, target).first->second.snapshot;
+      theirs = should_move(name, target, theirs) ? target.snapshot : theirs;
+      agreed.refs[name] = target;
+    }
+  }
+  // A store is of little use without a head, so a branch that it lacks gets the newest that came.
+  for (auto id = chosen_.rbegin(); id != chosen_.rend(); ++id) {
+    if (has_arrived(*id) && !destination_.catalog().snapshots.contains(*id)) {
+      const std::string branch = source_.resolve(*id).info.branch;
+      if (const auto ours = source_.find_ref(branch); ours && ours->kind == RefKind::Branch) {
+        catalog.refs.try_emplace(branch, RefTarget{RefKind::Branch, *id});
+      }
+    }
+  }
+  bool is_unbroken = true;
+  for (auto& [id, entry] : catalog.snapshots) {
+    for (const auto& [name, value] :
+         has_arrived(id) ? source.snapshots.at(id).late_properties : Properties()) {
+      entry.late_properties[name] = value;
+    }
+    is_unbroken = is_unbroken && has_seen(source, id);
+    agreed.through = is_unbroken ? std::max(agreed.through, id) : agreed.through;
+  }
+  if (agreed != agreed_) {
+    ++agreed.turn;
+    catalog.agreed[source.store] = std::move(agreed);
+  }
+}
+
+void Exchange::carry_damage(const SegmentUses& moved, Catalog& catalog) const {
+  const auto has_moved = [&](const Extent& extent) { return moved.contains(extent.segment); };
+  std::erase_if(catalog.damaged, has_moved);
+  std::ranges::copy_if(source_.catalog().damaged,
+                       std::inserter(catalog.damaged, catalog.damaged.end()), has_moved);
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,210 @@
+#include "replicate/pull.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "history/lease.hpp"
+#include "history/publish.hpp"
+#include "io/folder.hpp"
+#include "replicate/bucket_history.hpp"
+#include "replicate/exchange.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+/// Files wait in a folder that clean-up does not look at, so that they outlast an interruption.
+class Puller {
+ public:
+  Puller(const StoreFolder& store, Bucket& bucket, std::span<const Ref> refs)
+      : store_(store), bucket_(bucket), refs_(refs) {}
+
+  std::vector<SnapshotId> run() {
+    // A prune may take a segment that was counted on, and a commit may change what is missing.
+    for (;;) {
+      const FileHistory ours(store_, replay_catalog(store_));
+      const Exchange exchange(theirs_, ours, refs_);
+      fetch_manifests(exchange.ids_to_compare());
+      exchange.check();
+      std::vector<SnapshotId> missing = exchange.missing();
+      const SegmentUses needed = stage_manifests(missing);
+      SegmentUses absent = needed;
+      std::erase_if(absent, [&](const auto& entry) { return is_here(entry.first, entry.second); });
+      SegmentUses staged = stage_segments(absent);
+      for (const auto& entry : replacements_for(ours.catalog())) {
+        // The bucket's may be no better, and that must not keep the rest from coming.
+        succeeds_undamaged([&] { staged.merge(stage_segments({entry})); });
+      }
+      if (try_publish(ours.catalog(), exchange, needed, staged)) {
+        std::error_code left_for_the_next_pull;
+        std::filesystem::remove_all(incoming_.root(), left_for_the_next_pull);
+        return missing;
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] Catalog fetch_catalog() {
+    remote_.refuse_a_store();
+    auto catalog = remote_.fetch_catalog(Mode::Read);
+    if (!catalog) {
+      fail(ErrorCode::NotFound, "nothing has been pushed to {}", quote(bucket_.name()));
+    }
+    return std::move(*catalog);
+  }
+
+  [[nodiscard]] ManifestId their_manifest(SnapshotId id) const {
+    return {id, theirs_.catalog().snapshots.at(id).generation};
+  }
+
+  void fetch_manifests(const std::vector<SnapshotId>& ids) {
+    std::vector<ManifestId> manifests(ids.size());
+    std::ranges::transform(ids, manifests.begin(),
+                           [&](SnapshotId id) { return their_manifest(id); });
+    remote_.fetch_manifests(manifests);
+  }
+
+  SegmentUses stage_manifests(const std::vector<SnapshotId>& ids) {
+    make_folders(incoming_.snapshots(), permissions_);
+    fetch_manifests(ids);
+    SegmentUses needed;
+    for (const SnapshotId id : ids) {
+      const Manifest manifest = remote_.manifest(their_manifest(id));
+      needed.merge(remote_.naming_bucket([&] { return check_manifest(manifest); }));
+      write_file(incoming_.manifest({id, 0}), {manifest.encode_for(store_.uuid)}, permissions_);
+    }
+    return needed;
+  }
+
+  [[nodiscard]] bool is_here(SegmentId segment, const SegmentUse& use) const {
+    return size_if_present(store_.layout.segment(segment)) == use.size;
+  }
+
+  /// Those in use that verify has found damaged here, and that the bucket has with no known damage.
+  [[nodiscard]] SegmentUses replacements_for(const Catalog& ours) {
+    if (ours.damaged.empty()) {
+      return {};
+    }
+    SegmentUses used;
+    for (const auto& listed : ours.snapshots) {
+      const Path path = store_.layout.manifest({listed.first, listed.second.generation});
+      succeeds_undamaged([&] { used.merge(Manifest(open_listed_file(path)).read_segments()); });
+    }
+    const SegmentUses there = remote_.list_segments();
+    SegmentUses found;
+    for (const Extent& extent : ours.damaged) {
+      if (used.contains(extent.segment) && there.contains(extent.segment)) {
+        found.insert(*used.find(extent.segment));
+      }
+    }
+    for (const Extent& extent : theirs_.catalog().damaged) {
+      found.erase(extent.segment);
+    }
+    return found;
+  }
+
+  SegmentUses stage_segments(const SegmentUses& wanted) {
+    make_folder(incoming_.segments(), permissions_);
+    const auto check = [&](const SegmentUses& segments) {
+      return check_segments(incoming_, segments, theirs_.catalog().damaged, store_.options);
+    };
+    SegmentUses fresh = wanted;
+    std::erase_if(fresh, [&](const auto& entry) { return staged_.contains(entry.first); });
+    SegmentUses fetched;
+    std::vector<Bucket::Move> moves;
+    for (const auto& unsound : check(fresh)) {
+      const SegmentUse& use = fetched[unsound.first] = wanted.at(unsound.first);
+      moves.push_back(remote_.move_of(unsound.first, incoming_, use.size));
+    }
+    bucket_.get(moves);
+    if (const auto problems = check(fetched); !problems.empty()) {
+      remote_.naming_bucket([&] { throw Error(ErrorCode::Corruption, problems.begin()->second); });
+    }
+    for (const auto& entry : fresh) {
+      sync_or_remove(incoming_.segment(entry.first));
+      staged_.insert(entry.first);
+    }
+    return wanted;
+  }
+
+  /// After a failed sync it could still read back well, and a second sync succeed.
+  void sync_or_remove(const Path& path) const {
+    try {
+      const File file = File::open(path, File::Access::Update);
+      permissions_.give_to(file);
+      file.sync();
+    } catch (const Error&) {
+      try_remove_file(path);
+      throw;
+    }
+  }
+
+  bool try_publish(const Catalog& planned_for, const Exchange& exchange, const SegmentUses& needed,
+                   const SegmentUses& staged) {
+    const std::vector<SnapshotId> ids = exchange.missing();
+    const auto no_clean_up = StoreLock::for_garbage(store_, LockMode::Exclusive);
+    Lease lease(store_);
+    LockedHistory update(store_);
+    if (update.read_catalog() != planned_for ||
+        !std::ranges::all_of(needed, [&](const auto& entry) {
+          return staged.contains(entry.first) || is_here(entry.first, entry.second);
+        })) {
+      return false;
+    }
+    // First, or a manifest from the next id on would be a commit by itself, and a crash could leave
+    // a segment here without the record of its damage.
+    update.amend([&](const FileHistory& /*before*/, Catalog& after) {
+      after.next_id = std::max(after.next_id, theirs_.next_id());
+      exchange.carry_damage(staged, after);
+      after.damaged.insert(planned_for.damaged.begin(), planned_for.damaged.end());
+    });
+    lease.keep_segments();
+    for (const auto& entry : staged) {
+      rename_over(incoming_.segment(entry.first), store_.layout.segment(entry.first));
+    }
+    sync_folder(store_.layout.segments());
+    update.amend([&](const FileHistory& /*before*/, Catalog& after) {
+      auto generations = next_generations();
+      for (const SnapshotId id : ids) {
+        rename_without_replacing(incoming_.manifest({id, 0}),
+                                 store_.layout.manifest({id, generations[id]}));
+        after.snapshots[id] = {.generation = generations[id]};
+      }
+      sync_folder(store_.layout.snapshots());
+      exchange.update(after);
+      exchange.carry_damage(staged, after);
+    });
+    lease.mark_published();
+    return true;
+  }
+
+  /// A snapshot that was pruned here may still have a manifest, which a reader has pinned. The new
+  /// one is of a later generation, so that clean-up treats that as replaced.
+  [[nodiscard]] std::map<SnapshotId, std::uint64_t> next_generations() const {
+    std::map<SnapshotId, std::uint64_t> next;
+    for (const std::string& name : list_folder(store_.layout.snapshots())) {
+      const auto live = parse_manifest_name(name);
+      if (const auto found = live ? live : parse_dead_manifest_name(name)) {
+        next[found->snapshot] = std::max(next[found->snapshot], found->generation + 1);
+      }
+    }
+    return next;
+  }
+
+  const StoreFolder& store_;
+  Bucket& bucket_;
+  std::span<const Ref> refs_;
+  StoreLock turn_ = StoreLock::for_rewriting(store_);
+  Permissions permissions_ = store_.layout.permissions();
+  Layout incoming_{store_.layout.incoming()};
+  BucketHistory remote_{bucket_};
+  FileHistory theirs_{remote_.folder(), fetch_catalog()};
+  std::set<SegmentId> staged_;
+};
+
+}  // namespace
+
+std::vector<SnapshotId> pull(const StoreFolder& store, Bucket& bucket, std::span<const Ref> refs) {
+  return Puller(store, bucket, refs).run();
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "history/store_folder.hpp"
+#include "write/outcome.hpp"
+#include "write/staging_pool.hpp"
+
+// The order of the changes that are made through one open store. Each takes a place when it is
+// called, and has its turn when all the earlier places have been left. A change runs on its
+// caller's thread, or in the background on one of its own.
+//
+// A change that is called from within another, such as from its progress callback, takes a place
+// inside that one's. It waits only for what the outer change waits for, so it cannot deadlock.
+namespace ckptdb::engine {
+
+/// Safe for many threads. In the child of a fork it starts empty.
+class ChangeQueue {
+  struct State;
+
+ public:
+  /// One change's place. It is left when this is destroyed.
+  class Place {
+   public:
+    /// `held` is on the mutex of `state`.
+    Place(std::shared_ptr<State> state, std::unique_lock<std::mutex> held, bool is_in_background);
+    Place(const Place&) = delete;
+    Place& operator=(const Place&) = delete;
+    ~Place();
+
+    /// `while_waiting` is as in OpenOptions.
+    void wait_for_turn(const std::function<void()>& while_waiting = {}) const;
+    /// How many changes before it are unfinished.
+    [[nodiscard]] std::uint64_t count_earlier() const;
+    [[nodiscard]] const std::shared_ptr<StagingPool>& staging_pool() const;
+
+   private:
+    friend class ChangeQueue;
+
+    std::shared_ptr<State> state_;
+    /// The serials of the places that enclose it, and then its own. Places sort by this.
+    std::vector<std::uint64_t> path_;
+  };
+
+  /// While it lives, the changes that this thread calls are inside `place`. An empty path is
+  /// inside no place, and marks a callback.
+  class Inside {
+   public:
+    explicit Inside(const Place& place) : Inside(*place.state_, place.path_) {}
+    Inside(const State& state, std::vector<std::uint64_t> path);
+    Inside(const Inside&) = delete;
+    Inside& operator=(const Inside&) = delete;
+    ~Inside();
+
+    /// The innermost one of this thread for that queue, or null.
+    [[nodiscard]] static const Inside* find(const State& state);
+    [[nodiscard]] const std::vector<std::uint64_t>& path() const { return path_; }
+
+   private:
+    const State& state_;
+    std::vector<std::uint64_t> path_;
+    const Inside* outer_;
+  };
+
+  /// The turn of a change that runs on this thread. It throws the first failure in the
+  /// background that has not been seen, unless it is called from a change or a callback, whose own
+  /// caller might never look.
+  class Turn {
+   public:
+    explicit Turn(ChangeQueue& queue);
+
+   private:
+    Turn(const ChangeQueue& queue, const std::shared_ptr<State>& state);
+
+    bool is_outermost_;
+    Place place_;
+    Inside inside_{place_};
+  };
+
+  struct Background {
+    /// It runs at once, inside its place, and waits for its turn when it needs to.
+    std::function<SnapshotInfo(const Place&)> work;
+    /// Runs after the place has been left, on the same thread. It must not throw.
+    std::function<void(const std::shared_ptr<Outcome>&)> once_done{};
+    bool is_seen = false;     ///< So that its failure is reported nowhere but in its outcome.
+    bool is_awaited = false;  ///< By the queue's destructor.
+  };
+
+  explicit ChangeQueue(std::shared_ptr<const StoreFolder> store);
+  ChangeQueue(const ChangeQueue&) = delete;
+  ChangeQueue& operator=(const ChangeQueue&) = delete;
+  ~ChangeQueue();
+
+  /// A place for start(). It waits while OpenOptions::saves_in_flight are unfinished, and throws
+  /// as Turn does for those that have ended.
+  [[nodiscard]] std::shared_ptr<const Place> reserve();
+  static std::shared_ptr<Outcome> start(std::shared_ptr<const Place> place, Background change);
+
+  /// Waits for every change so far, and with `callbacks` for their `once_done` too, unless it is
+  /// called from within one. Then throws as Turn does.
+  void flush(bool callbacks = false);
+
+  /// For a thread that is about to run exit handlers. From now on its changes throw no earlier
+  /// failure, which would cost the last save and be dropped. Outcome reports that at the end.
+  static void leave_failures_to_exit();
+
+ private:
+  [[nodiscard]] std::shared_ptr<State> state();
+
+  std::shared_ptr<const StoreFolder> store_;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace ckptdb::engine

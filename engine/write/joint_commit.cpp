@@ -1,0 +1,289 @@
+#include "write/joint_commit.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "ckptdb/limits.hpp"
+#include "core/fail.hpp"
+#include "core/shape.hpp"
+#include "core/strided_copy.hpp"
+#include "core/tree.hpp"
+#include "format/envelope.hpp"
+#include "io/folder.hpp"
+#include "write/box_writer.hpp"
+#include "write/commit.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+Bytes sealed(ByteView message) {
+  ByteWriter out;
+  out.fixed(kFormatVersion);
+  out.fixed(hash_of(message));
+  out.raw(message);
+  return out.take();
+}
+
+template <typename Decode>
+auto unsealed(std::string_view noun, ByteView bytes, const Decode& decode) {
+  try {
+    ByteReader in(bytes);
+    expect(in.fixed<std::uint32_t>() == kFormatVersion, "is of another version");
+    const auto checksum = in.fixed<Hash>();
+    expect(checksum == hash_of(bytes.subspan(sizeof kFormatVersion + sizeof checksum)),
+           "fails its checksum");
+    auto decoded = decode(in);
+    in.expect_end();
+    return decoded;
+  } catch (const Error& error) {
+    fail(ErrorCode::InvalidArgument, "this is no sound {}: {}", noun, error.what());
+  }
+}
+
+}  // namespace
+
+Bytes Ticket::encode() const {
+  ByteWriter out;
+  out.fixed(store);
+  out.fixed(lease);
+  out.fixed(parent.value_or(ManifestId()));
+  out.list(lost, [&](const SegmentId& segment) { out.fixed(segment); });
+  out.varint(static_cast<std::uint64_t>(encoding));
+  out.varint(full ? 1 : 0);
+  out.varint(scrub_turn);
+  return sealed(out.bytes());
+}
+
+Ticket Ticket::decode(ByteView bytes) {
+  return unsealed("ticket", bytes, [](ByteReader& in) {
+    Ticket ticket{in.fixed<Uuid>(), in.fixed<LeaseId>()};
+    if (const auto manifest = in.fixed<ManifestId>(); manifest.snapshot != 0) {
+      ticket.parent = manifest;
+    }
+    in.each([&] { ticket.lost.insert(in.fixed<SegmentId>()); });
+    ticket.encoding =
+        static_cast<Encoding>(in.varint_up_to(static_cast<std::uint64_t>(Encoding::Packed)));
+    ticket.full = in.flag();
+    ticket.scrub_turn = in.varint();
+    return ticket;
+  });
+}
+
+Bytes Receipt::encode() const {
+  ExtentWriter out;
+  out.fixed(lease);
+  out.list(parts, [&](const Part& part) {
+    out.text(part.name);
+    out.fixed(part.dtype);
+    out.varint(part.box.shape.size());
+    encode_box(out, part.box);
+  });
+  encode_segment_uses(out, written.segments);
+  out.varint(written.bytes);
+  return sealed(out.finish());
+}
+
+Receipt Receipt::decode(ByteView bytes) {
+  return unsealed("receipt", bytes, [](ByteReader& in) {
+    ExtentReader extents(in);
+    Receipt receipt{in.fixed<LeaseId>()};
+    receipt.parts = in.list([&] {
+      // Its writer does not know the shape of the whole.
+      TensorInfo bounds{.name = in.text(), .dtype = in.fixed<DType>()};
+      bounds.shape.assign(in.varint_up_to(limits::kRank), limits::kTensorBytes);
+      return Part{bounds.name, bounds.dtype, decode_box(in, extents, bounds)};
+    });
+    receipt.written = {decode_segment_uses(in), in.varint()};
+    return receipt;
+  });
+}
+
+namespace {
+
+SaveOptions checked(SaveOptions options) {
+  check_options(options);
+  return options;
+}
+
+/// Gives each TensorInfo of a state the boxes that were written under its name.
+class Assembly {
+ public:
+  void add(Receipt receipt) {
+    elsewhere_.written.add(receipt.written);
+    for (Receipt::Part& part : receipt.parts) {
+      unplaced_[part.name].push_back(std::move(part));
+    }
+  }
+
+  Value fill(const Value& state) {
+    Value filled = replace_leaves(state, [&](const Value& leaf) {
+      const auto* info = leaf.get_if<TensorInfo>();
+      return info != nullptr ? tensor_for(*info) : leaf;
+    });
+    if (!unplaced_.empty()) {
+      fail(ErrorCode::InvalidArgument, "a part of {} was written, and the state has no such tensor",
+           quote(unplaced_.begin()->first));
+    }
+    return filled;
+  }
+
+  /// Checks that this process sees every segment that the boxes need.
+  WrittenElsewhere take(const Layout& layout) {
+    for (const auto& [segment, use] : elsewhere_.written.segments) {
+      if (size_if_present(layout.segment(segment)) != use.size) {
+        fail(ErrorCode::Corruption,
+             "{}, which a part needs, is missing or has another size; nothing was published",
+             quote(layout.segment(segment).native()));
+      }
+    }
+    return std::move(elsewhere_);
+  }
+
+ private:
+  /// One node in two places is a tie. Its source is never read.
+  Value tensor_for(const TensorInfo& info) {
+    const auto [known, is_new] = tensors_.try_emplace(info.name);
+    if (is_new) {
+      const ByteSource nothing = [](std::uint64_t /*offset*/, std::span<std::byte> /*out*/) {};
+      known->second = Tensor{info.dtype, info.shape, nothing, info.kind, info.attributes};
+      elsewhere_.boxes[known->second.get_if<Tensor>()] = boxes_of(info);
+    }
+    if (const auto* first = known->second.get_if<Tensor>();
+        first->dtype != info.dtype || first->shape != info.shape) {
+      fail(ErrorCode::InvalidArgument, "the state has two different tensors named {}",
+           quote(info.name));
+    }
+    return known->second;
+  }
+
+  std::vector<Box> boxes_of(const TensorInfo& info) {
+    (void)byte_size(info.dtype, info.shape);
+    std::vector<Box> boxes;
+    for (Receipt::Part& part : unplaced_[info.name]) {
+      if (part.dtype != info.dtype) {
+        fail(ErrorCode::InvalidArgument, "{} is {}, and a part of it is {}", quote(info.name),
+             dtype_name(info.dtype), dtype_name(part.dtype));
+      }
+      boxes.push_back(std::move(part.box));
+    }
+    unplaced_.erase(info.name);
+    std::ranges::sort(boxes, {}, &Box::offset);
+    if (!boxes_tile(boxes, info.shape)) {
+      fail(ErrorCode::InvalidArgument,
+           "the {} parts of {} leave a gap in its {}, overlap, or reach outside it", boxes.size(),
+           quote(info.name), describe_type(info.dtype, info.shape));
+    }
+    return boxes;
+  }
+
+  std::unordered_map<std::string, std::vector<Receipt::Part>> unplaced_;
+  std::unordered_map<std::string, Value> tensors_;
+  WrittenElsewhere elsewhere_;
+};
+
+}  // namespace
+
+JointSave::JointSave(StoreFolder store, SaveOptions options)
+    : store_(std::move(store)),
+      options_(checked(std::move(options))),
+      parent_(Parent::pin(store_, options_)),
+      lease_(store_, Lease::Writers::Many) {
+  Ticket ticket{.store = store_.uuid,
+                .lease = lease_.id(),
+                .encoding = options_.encoding,
+                .full = options_.full,
+                .scrub_turn = parent_.scrub_turn};
+  if (parent_.snapshot && !options_.full) {
+    ticket.parent =
+        parse_manifest_name(parent_.snapshot->manifest().file().path().filename().native());
+    ticket.lost = ParentPages::lost_segments(*parent_.snapshot, {parent_.scrub_turn, 1});
+  }
+  ticket_ = ticket.encode();
+}
+
+SnapshotInfo JointSave::publish(const Value& state, std::span<const Bytes> receipts) {
+  Assembly assembly;
+  for (const Bytes& encoded : receipts) {
+    Receipt receipt = Receipt::decode(encoded);
+    if (receipt.lease != lease_.id()) {
+      fail(ErrorCode::InvalidArgument, "a receipt belongs to another commit");
+    }
+    assembly.add(std::move(receipt));
+  }
+  Value filled = assembly.fill(state);
+  return Save(std::move(filled), options_, assembly.take(store_.layout))
+      .commit(store_, parent_, lease_);
+}
+
+namespace {
+
+/// The commit's owner has it pinned, so a prune or a compaction can at most have renamed it.
+std::optional<PinnedSnapshot> open_parent(const StoreFolder& store, const Ticket& ticket) {
+  if (!ticket.parent) {
+    return std::nullopt;
+  }
+  for (const Path& path :
+       {store.layout.manifest(*ticket.parent), store.layout.dead_manifest(*ticket.parent)}) {
+    if (auto file = File::try_open(path, File::Access::Read)) {
+      return std::make_optional<PinnedSnapshot>(store, SnapshotInfo{.id = ticket.parent->snapshot},
+                                                std::move(*file));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Bytes write_part(const StoreFolder& store, ByteView encoded_ticket,
+                 std::span<const TensorPart> parts, const Progress& progress) {
+  const Ticket ticket = Ticket::decode(encoded_ticket);
+  if (ticket.store != store.uuid) {
+    fail(ErrorCode::InvalidArgument,
+         "the commit was begun in another store than {}; all of its writers need the same folder",
+         quote(store.layout.root().native()));
+  }
+  Receipt receipt{ticket.lease};
+  receipt.parts.reserve(parts.size());
+  std::vector<BoxToWrite> boxes;
+  for (const auto& [name, offset, data] : parts) {
+    (void)list_tensors(Dict{{name, data}});  // Refuses one that is malformed.
+    if (offset.size() != data.shape.size()) {
+      fail(ErrorCode::InvalidArgument, "a part of {} has {} dimensions, and its offset has {}",
+           quote(name), data.shape.size(), offset.size());
+    }
+    if (byte_size(data.dtype, data.shape) > 0) {
+      receipt.parts.push_back({name, data.dtype, make_box(data.dtype, offset, data.shape)});
+      boxes.push_back({name, &receipt.parts.back().box, &data});
+    }
+  }
+  Lease lease(store.layout, ticket.lease);
+  const auto parent = open_parent(store, ticket);
+  const ParentPages base =
+      parent ? ParentPages(*parent, ticket.encoding, ticket.lost) : ParentPages(ticket.encoding);
+  receipt.written =
+      write_boxes(boxes, lease, {store, base, !ticket.full, progress, {ticket.scrub_turn, 1}});
+  lease.keep_segments();
+  return receipt.encode();
+}
+
+Bytes digest_of_bytes(const Tensor& tensor) {
+  constexpr std::uint64_t kPieceItems = 65536;
+  const std::uint64_t size = byte_size(tensor.dtype, tensor.shape);
+  const std::uint64_t piece_size = std::min(size, kPieceItems * item_size(tensor.dtype));
+  const std::optional<ByteView> plain = plain_bytes(tensor);
+  Bytes gathered(plain ? 0 : piece_size);
+  ByteWriter hashes;
+  for (std::uint64_t offset = 0; offset < size; offset += piece_size) {
+    const std::uint64_t length = std::min(piece_size, size - offset);
+    if (!plain) {
+      gather(tensor, offset, std::span(gathered).first(length));
+    }
+    hashes.fixed(
+        hash_of(plain ? plain->subspan(offset, length) : ByteView(gathered).first(length)));
+  }
+  ByteWriter digest;
+  digest.fixed(hash_of(hashes.bytes()));
+  return digest.take();
+}
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ckptdb/options.hpp"
+#include "ckptdb/part.hpp"
+#include "codec/bytes.hpp"
+#include "format/box.hpp"
+#include "history/store_folder.hpp"
+#include "write/ledger.hpp"
+#include "write/save.hpp"
+
+namespace ckptdb::engine {
+
+// What travels between the writers of one commit. Neither is ever stored, so they are no part of
+// the format. Decoding throws InvalidArgument.
+
+struct Ticket {
+  Uuid store{};
+  LeaseId lease = 0;
+  std::optional<ManifestId> parent{};  ///< If there is one to share pages with.
+  std::set<SegmentId> lost{};          ///< Of the parent's.
+  Encoding encoding = Encoding::Auto;
+  bool full = false;
+  std::uint64_t scrub_turn = 0;
+
+  [[nodiscard]] Bytes encode() const;
+  [[nodiscard]] static Ticket decode(ByteView bytes);
+};
+
+struct Receipt {
+  struct Part {
+    std::string name;
+    DType dtype;
+    Box box;
+  };
+
+  LeaseId lease = 0;
+  std::vector<Part> parts{};
+  WrittenBoxes written{};
+
+  [[nodiscard]] Bytes encode() const;
+  [[nodiscard]] static Receipt decode(ByteView bytes);
+};
+
+/// The owner's side of a commit in parts. Its pin and its lease protect every writer's pages.
+class JointSave {
+ public:
+  JointSave(StoreFolder store, SaveOptions options);
+
+  [[nodiscard]] const Bytes& ticket() const { return ticket_; }
+
+  /// As JointCommit::publish(). Once only.
+  SnapshotInfo publish(const Value& state, std::span<const Bytes> receipts);
+
+ private:
+  StoreFolder store_;
+  SaveOptions options_;
+  Parent parent_;
+  Lease lease_;
+  Bytes ticket_;
+};
+
+/// As Store::write_part(). It takes no lock on the store, so any number may run at once.
+[[nodiscard]] Bytes write_part(const StoreFolder& store, ByteView ticket,
+                               std::span<const TensorPart> parts, const Progress& progress);
+
+/// As ckptdb::digest_of().
+[[nodiscard]] Bytes digest_of_bytes(const Tensor& tensor);
+
+}  // namespace ckptdb::engine
