@@ -25,10 +25,11 @@ from torch.distributed.tensor import Shard, distribute_tensor
 import ckptdb
 from ckptdb import _core
 from ckptdb._adapter import Adapter
-from ckptdb._arguments import SaveOptions
 from ckptdb._layout import TensorInfo
-from ckptdb._outline import Part, tree_of
-from ckptdb.dcp._joint import finished
+from ckptdb._save_options import SaveOptions
+from ckptdb.dcp._storage import finished
+from ckptdb.distributed._commit import Part
+from ckptdb.distributed._outline import tree_of
 
 RANKS = 2
 
@@ -169,7 +170,7 @@ def _wide_save(folder: Path, ranks: int, tensors: int, shard_bytes: int) -> str:
     def write_part(commit: _core.JointCommit, rank: int) -> tuple[bytes, float]:
         torch.manual_seed(rank)
         adapter, shards = (
-            Adapter(to_fill=False),
+            Adapter(),
             torch.randint(256, (tensors, 1, shard_bytes), dtype=torch.uint8),
         )
         parts: list[Part] = [
@@ -178,11 +179,11 @@ def _wide_save(folder: Path, ranks: int, tensors: int, shard_bytes: int) -> str:
         ]
         return _timed(lambda: _core.write_part(store._open(), commit.ticket(), parts))
 
-    commit = _core.begin_commit(store._open(), SaveOptions().native)
+    commit = _core.begin_commit(store._open(), SaveOptions().to_native())
     receipts = [write_part(commit, rank)[0] for rank in range(ranks)]
     _, publishing = _timed(lambda: commit.publish(tree_of(outline), receipts))
     (manifest,) = (folder / "snapshots").iterdir()
-    commit, beginning = _timed(lambda: _core.begin_commit(store._open(), SaveOptions().native))
+    commit, beginning = _timed(lambda: _core.begin_commit(store._open(), SaveOptions().to_native()))
     _, sharing = write_part(commit, 0)
     times = " | ".join(f"{seconds * 1e3:.0f}" for seconds in (beginning, publishing, sharing))
     sizes = f"{len(receipts[0]):,} | {manifest.stat().st_size:,}"

@@ -13,9 +13,9 @@ from helpers import run_command
 import ckptdb
 from ckptdb import _core
 from ckptdb._adapter import Adapter
-from ckptdb._arguments import SaveOptions
 from ckptdb._layout import TensorInfo
-from ckptdb._outline import tree_of
+from ckptdb._save_options import SaveOptions
+from ckptdb.distributed._outline import tree_of
 
 PAGE = 256 * 1024
 CONFIG = {"config.json": b'{"width": 64}', "tokenizer/vocabulary.txt": "é\n".encode() * 3000}
@@ -96,8 +96,8 @@ def history():
 def _save_in_parts(store, state, branch):
     ((name, whole),) = state.items()
     commit, adapter = (
-        _core.begin_commit(store._open(), SaveOptions(branch=branch).native),
-        Adapter(to_fill=False),
+        _core.begin_commit(store._open(), SaveOptions(branch=branch).to_native()),
+        Adapter(),
     )
     boxes = {(0, 0): whole[:2], (2, 0): whole[2:, :3], (2, 3): whole[2:, 3:]}
     receipts = [

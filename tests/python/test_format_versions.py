@@ -176,7 +176,7 @@ def as_stored(value):
         return type(value)(map(as_stored, value))
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
-    if isinstance(adapted := Adapter(to_fill=False)(value, ""), tuple):
+    if isinstance(adapted := Adapter()(value, ""), tuple):
         return Tagged(*map(as_stored, adapted))
     _, _, dtype, _, shape, kind, attributes = adapted.info("")
     return format_reader.Tensor(dtype, shape, bits(value), kind, attributes)

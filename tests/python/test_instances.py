@@ -13,7 +13,7 @@ import pytest
 from helpers import assert_same, run_python
 
 import ckptdb
-from ckptdb._outline import Tagged
+from ckptdb.distributed._outline import Tagged
 
 
 class Stage(enum.Enum):

@@ -12,6 +12,7 @@ from ckptdb import _checkpoint_state
 
 PACKAGES = ["dcp", "lightning", "remote", "torch", "transformers"]
 MODULES = ["ckptdb", *(f"ckptdb.{name}" for name in PACKAGES)]
+INTERNAL = ["ckptdb.arrays", "ckptdb.distributed"]
 MADE_BY_USERS = {"Checkpointer", "RandomState", "Reader", "Trainer", "Writer"}
 PROTOCOLS = "bool contains delitem enter exit getitem iter len setitem array"
 ONLY_RETURNED = [
@@ -57,7 +58,7 @@ def describe_python():
         ):
             if inspect.isclass(value):
                 yield from describe_class(path, value)
-            elif path not in MODULES:
+            elif path not in MODULES + INTERNAL:
                 yield path + (signature_of(value) if callable(value) else "")
     for kind in ONLY_RETURNED:
         yield from describe_class(kind.__name__, kind)

@@ -80,7 +80,7 @@ __all__ = [
     "repair",
 ]
 
-_public.claim_exports(globals())
+_public.set_public_module(globals())
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -1,30 +1,29 @@
-"""What the extension asks about each object of a state that is not a plain Python value."""
+"""Tells the extension how to store each object of a state that is not a plain Python value."""
 
-import sys
+import weakref
 from collections.abc import Container
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from . import _core, _instances, _nominal, _numpy, _tags
+from . import _core, _instances, _tags, arrays
 from ._errors import UnsupportedError
+from .arrays import Adapted, Describer, Library
 
-if TYPE_CHECKING:
-    from . import _torch
-
-Adapted = _core.Tensor | tuple[str, Any, Any]
+placeholders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""By id, the empty arrays that were loaded for the parameters of a nominal ONNX Runtime checkpoint.
+In a new snapshot nothing would tell one from a parameter with no items, so a save refuses them."""
 
 
 class Adapter:
-    """Serves one call, and keeps alive every piece of memory that it has pointed the engine at."""
+    """Serves one call, and keeps alive every piece of memory that it has pointed the engine at.
 
-    def __init__(self, *, to_fill: bool, late: Container[int] | None = None) -> None:
-        """With `late`, the ids of tensors that will be read after the call, any other is copied."""
+    Its arguments and its last four methods are those of `Describer`, for all libraries at once.
+    """
+
+    def __init__(self, *, to_fill: bool = False, read_later: Container[int] | None = None) -> None:
         self._to_fill = to_fill
-        self._late = late
-        self._arrays: list[Any] = []
-        self._array_copies: dict[tuple[Any, ...], Any] = {}
-        self._torch: _torch.Describer | None = None
+        self._read_later = read_later
+        self._describers: dict[Library, Describer] = {}
+        self._by_type: dict[type, Describer | None] = {}
 
     def __call__(self, value: Any, name: str) -> Adapted:
         try:
@@ -39,56 +38,44 @@ class Adapter:
             raise UnsupportedError(f"{name!r} is not a plain tensor")
         return adapted
 
-    def finish_filling(self) -> None:
-        if self._torch is not None:
-            self._torch.finish_filling()
-
-    def wait_for_copies(self) -> None:
-        if self._torch is not None:
-            self._torch.copies.wait()
-
-    def check_unchanged(self) -> None:
-        """Raise ConflictError if a late tensor is found to have changed since it was described."""
-        if self._torch is not None:
-            self._torch.check_unchanged()
-
-    def release_originals(self) -> None:
-        """Once they have been captured. The copies stay."""
-        self._arrays.clear()
-        if self._torch is not None:
-            self._torch.release_originals()
-
     def _adapt(self, value: Any, name: str) -> Adapted:
-        if not self._to_fill:
-            _nominal.refuse(value)
+        if not self._to_fill and placeholders and id(value) in placeholders:
+            raise UnsupportedError(
+                "it only stands in for a parameter that a nominal checkpoint has no values for; "
+                "replace it with those"
+            )
         if (tagged := _tags.encode(value)) is not None:
             return tagged
-        if type(value) in _numpy.ARRAY_TYPES:
-            self._arrays.append(value)
-            return _numpy.describe(value if self._late is None else self._copy_of(value))
-        if isinstance(value, np.generic):
-            return _numpy.encode_scalar(value)
-        # No value can be PyTorch's unless the program has imported it.
-        if sys.modules.get("torch") and (adapted := self._adapt_torch(value, name)) is not None:
+        describer = self._by_type.get(type(value)) or self._describer_for(value)
+        if describer is not None and (adapted := describer.adapt(value, name)) is not None:
             return adapted
-        if (held := _instances.record_of(value)) is not None:
-            return _instances.encode(held)
-        cure = "pass its state_dict()" if hasattr(type(value), "state_dict") else "convert it"
+        if (record := _instances.record_of(value)) is not None:
+            return _instances.encode(record)
+        advice = "pass its state_dict()" if hasattr(type(value), "state_dict") else "convert it"
         raise UnsupportedError(
             f"its type, {_instances.full_name(type(value))}, is not supported; "
-            f"{cure} or use ckptdb.register_type"
+            f"{advice} or use ckptdb.register_type"
         )
 
-    def _copy_of(self, array: Any) -> Any:
-        """Arrays that are tied get one copy, and so stay tied."""
-        view = (array.ctypes.data, array.dtype, array.shape, array.strides)
-        if view not in self._array_copies:
-            self._array_copies[view] = array.copy("K")
-        return self._array_copies[view]
+    def _describer_for(self, value: Any) -> Describer | None:
+        if (library := arrays.owner_of(value)) is None:
+            return None
+        if library not in self._describers:
+            self._describers[library] = library.describer(self._to_fill, self._read_later)
+        return self._by_type.setdefault(type(value), self._describers[library])
 
-    def _adapt_torch(self, value: Any, name: str) -> Adapted | None:
-        if self._torch is None:
-            from . import _torch
+    def finish_filling(self) -> None:
+        for describer in self._describers.values():
+            describer.finish_filling()
 
-            self._torch = _torch.Describer(to_fill=self._to_fill, late=self._late)
-        return self._torch.adapt(value, name)
+    def wait_for_copies(self) -> None:
+        for describer in self._describers.values():
+            describer.wait_for_copies()
+
+    def check_unchanged(self) -> None:
+        for describer in self._describers.values():
+            describer.check_unchanged()
+
+    def release_originals(self) -> None:
+        for describer in self._describers.values():
+            describer.release_originals()

@@ -5,18 +5,12 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from . import _core
-from ._errors import InvalidArgumentError, UnsupportedError, storage_error
+from ._errors import InvalidArgumentError, UnsupportedError
 from ._records import Property, Ref, SnapshotInfo
 
 PathArgument: TypeAlias = str | os.PathLike[str]
-Attachment: TypeAlias = bytes | bytearray | memoryview | str | os.PathLike[str]
-Encoding: TypeAlias = Literal["auto", "raw", "packed"]
 Globs: TypeAlias = str | Iterable[str] | None
 
 MAIN = "main"
@@ -131,72 +125,11 @@ def _property(name: str, value: Any) -> Property:
     return [float(item) for item in items]
 
 
-def _items(what: str, mapping: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
+def named_items(what: str, mapping: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
     if not isinstance(mapping, Mapping) or not all(isinstance(name, str) for name in mapping):
         raise UnsupportedError(f"{what} must be a dict with string keys")
     return mapping.items()
 
 
 def properties_of(given: Mapping[str, Any]) -> dict[str, Property]:
-    return {name: _property(name, value) for name, value in _items("properties", given)}
-
-
-def _attachment_bytes(name: str, content: Attachment) -> bytes:
-    if isinstance(content, os.PathLike):
-        try:
-            return Path(os.path.expanduser(content)).read_bytes()
-        except OSError as error:
-            message = f"cannot attach {os.fspath(content)!r}: {error.strerror}"
-            raise storage_error(error.errno, message, os.fspath(content)) from None
-    if isinstance(content, str):
-        return content.encode(errors="surrogatepass")
-    if isinstance(content, bytes | bytearray | memoryview):
-        return bytes(content)
-    raise UnsupportedError(
-        f"the attachment {name!r} is a {type(content).__name__}, not bytes, text or a Path"
-    )
-
-
-class SaveOptions:
-    """The extension's options, together with the memory that they point into."""
-
-    def __init__(
-        self,
-        *,
-        step: int | None = None,
-        properties: Mapping[str, Any] | None = None,
-        attachments: Mapping[str, Attachment | None] | None = None,
-        tag: str | None = None,
-        branch: str = MAIN,
-        parent: Ref | None = None,
-        encoding: Encoding = "auto",
-        full: bool = False,
-    ) -> None:
-        given = dict(_items("attachments", {} if attachments is None else attachments))
-        self._files = {
-            os.fsencode(name): np.frombuffer(_attachment_bytes(name, content), np.uint8)
-            for name, content in given.items()
-            if content is not None
-        }
-        files = {
-            name: _core.Tensor("uint8", data.shape, data.ctypes.data, ())
-            for name, data in self._files.items()
-        }
-        self.native = _core.SaveOptions(
-            step=None if step is None else integer("step", step),
-            properties={} if properties is None else properties_of(properties),
-            attachments=files if files or (attachments is not None and not given) else None,
-            drop_attachments=[os.fsencode(name) for name in given if given[name] is None],
-            tag=tag,
-            branch=branch,
-            parent=None if parent is None else ref_text(parent),
-            encoding=encoding,
-            full=bool(full),
-        )
-
-    @classmethod
-    def of(cls, caller: str, options: Mapping[str, Any]) -> "SaveOptions":
-        """From the keywords that `caller` passes on."""
-        if unknown := options.keys() - (cls.__init__.__kwdefaults__ or {}).keys():
-            raise UnsupportedError(f"{caller} has no option {unknown.pop()!r}")
-        return cls(**options)
+    return {name: _property(name, value) for name, value in named_items("properties", given)}

@@ -7,13 +7,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core, _numpy, _store
-from ._adapter import Adapted, Adapter
-from ._arguments import PathArgument, SaveOptions, path_text, properties_of
+from . import _core, _store
+from ._adapter import Adapter
+from ._arguments import PathArgument, path_text, properties_of
 from ._convert import import_file
 from ._errors import InvalidArgumentError, NotFoundError, UnsupportedError
 from ._layout import TensorInfo
+from ._save_options import SaveOptions
 from ._snapshot import Snapshot
+from .arrays import Adapted, _numpy
 
 _Item = TypeVar("_Item")
 
@@ -118,11 +120,11 @@ class Properties(_Named[Any]):
         self._items[name] = checked
 
 
-class _AsTheyWere(Adapter):
+class _StoredKindAdapter(Adapter):
     """Saves each array with the kind and attributes that it was loaded from."""
 
     def __init__(self, infos: dict[str, TensorInfo]) -> None:
-        super().__init__(to_fill=False)
+        super().__init__()
         self._infos = infos
 
     def __call__(self, value: Any, name: str) -> Adapted:
@@ -184,7 +186,7 @@ class CheckpointState:
             attachments={"*": None, **state._attachments},
         )
         with _store.open(path, "a") as store:
-            store._open().save(kept, _AsTheyWere(state._infos), options.native)
+            store._open().save(kept, _StoredKindAdapter(state._infos), options.to_native())
 
     @property
     def parameters(self) -> Parameters:

@@ -5,19 +5,20 @@ Each is a folder that is a whole store of one snapshot, hard-linked to the one s
 
 import contextlib
 import glob
+import os
 import re
 import shutil
 import uuid
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from . import _core, _pointers, _store
 from ._adapter import Adapter
-from ._arguments import SaveOptions
 from ._errors import ConflictError, CorruptionError, Error, NotFoundError, damage_in, list_some
 from ._records import SnapshotInfo
+from ._save_options import SaveOptions
 from ._snapshot import Snapshot
 
 STORE_NAME = "_ckptdb"
@@ -57,20 +58,17 @@ def files_in(folder: Path) -> dict[str, Path]:
     return {n: p for n, p in files.items() if not _PARTS_OF_A_STORE.fullmatch(n.split("/")[0])}
 
 
-def commit(
-    run: Path, folder: Path, state: Any, caller: str, options: Mapping[str, Any]
-) -> Snapshot:
+def commit(run: Path, folder: Path, state: Any, options: SaveOptions) -> Snapshot:
     """Saves to the run's store. While the result is open, no other job's prune removes it."""
-    properties = {**(options.get("properties") or {}), _NAME: str(folder.relative_to(run))}
-    checked = SaveOptions.of(caller, {**options, "properties": properties})
-    adapter = Adapter(to_fill=False)
+    native = options.with_properties({_NAME: str(folder.relative_to(run))}).to_native()
+    adapter = Adapter()
     tree = _core.Tree.of(state, adapter)  # Refuses what is wrong before a store is made.
     _core.make_shared_folder(run / STORE_NAME)
     with _store.open(run / STORE_NAME, "a") as store:
         # Damage that a read has met in a checkpoint is in the store's own files.
         for name in {name_of(info) for info in store.snapshots() if not has_pointers(info)}:
             store._open().adopt_damage(run / name)
-        return Snapshot(store._open().save_and_open(tree, checked.native), None)
+        return Snapshot(store._open().save_and_open(tree, native), None)
 
 
 def link(snap: Snapshot, folder: Path) -> None:
@@ -82,6 +80,12 @@ def link(snap: Snapshot, folder: Path) -> None:
             raise
         remove(folder)
         snap._open().link_to(folder)
+
+
+def set_time(folder: Path, info: SnapshotInfo) -> None:
+    """Dates a checkpoint by its save. Frameworks find the latest, and rotate, by folders' times."""
+    with contextlib.suppress(OSError):  # It is another user's, or has just been removed.
+        os.utime(folder, (info.time, info.time))
 
 
 def _is_an_edited_checkpoint(folder: Path) -> bool:

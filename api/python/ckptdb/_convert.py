@@ -4,9 +4,10 @@ import warnings
 from typing import Any
 
 from . import _core
-from ._arguments import Globs, PathArgument, SaveOptions, globs, path_text
+from ._arguments import Globs, PathArgument, globs, path_text
 from ._errors import UnsupportedError
 from ._records import SnapshotInfo
+from ._save_options import SaveOptions
 from ._snapshot import Snapshot
 from ._store import Store
 
@@ -24,9 +25,9 @@ def import_file(
     the source decides. Whatever is left out gives a warning. `store` is an open store, or the path
     of one to open or create. `save_options` are those of `Store.save`.
     """
-    options = SaveOptions.of("import_file", save_options)
+    options = SaveOptions.of("import_file", save_options).to_native()
     target = store._open() if isinstance(store, Store) else path_text(store)
-    fields, left_out = _core.import_file(path_text(source), target, format, options.native)
+    fields, left_out = _core.import_file(path_text(source), target, format, options)
     for file, reason in left_out:
         warnings.warn(f"left out {str(file)!r}: {reason}", stacklevel=2)
     return SnapshotInfo(*fields)

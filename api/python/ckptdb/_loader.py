@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _core, _nominal
-from ._frameworks import Framework, FrameworkName, choose
+from . import _adapter, _core
 from ._layout import TensorInfo, is_row_major, saved_strides
+from .arrays import Library, LibraryName, for_kind
 
 
 def destination(
@@ -20,27 +20,28 @@ def destination(
     return _core.Tensor(info.dtype, shape, address, in_bytes, writable=True, untouched=True)
 
 
-def _wrap(buffer: Any, tie: list[TensorInfo], framework: FrameworkName) -> dict[Framework, Any]:
+def _wrap(buffer: Any, tie: list[TensorInfo], framework: LibraryName) -> dict[Library, Any]:
     strides = saved_strides(tie[0])
     return {
-        (chosen := choose(framework, info.kind)): chosen.wrap(buffer, info, strides) for info in tie
+        (library := for_kind(framework, info.kind)): library.wrap(buffer, info, strides)
+        for info in tie
     }
 
 
-def _allocate(tie: list[TensorInfo], framework: FrameworkName) -> tuple[dict[Framework, Any], int]:
+def _allocate(tie: list[TensorInfo], framework: LibraryName) -> tuple[dict[Library, Any], int]:
     first = tie[0]
-    chosen = choose(framework, first.kind)
-    if all(choose(framework, info.kind) is chosen for info in tie):
-        tensor, address = chosen.allocate(first, first.shape, saved_strides(first))
-        return {chosen: tensor}, address
+    library = for_kind(framework, first.kind)
+    if all(for_kind(framework, info.kind) is library for info in tie):
+        tensor, address = library.allocate(first, first.shape, saved_strides(first))
+        return {library: tensor}, address
     buffer = np.empty(max(math.prod(first.shape), 1) * first.item_size, np.uint8)
     return _wrap(buffer, tie, framework), buffer.ctypes.data
 
 
-def _name(
-    plain: dict[Framework, Any],
+def _assign_names(
+    plain: dict[Library, Any],
     tie: list[TensorInfo],
-    framework: FrameworkName,
+    framework: LibraryName,
     tensors: dict[str, Any],
 ) -> None:
     """Gives each name its tensor. Names that are alike in every way get the very same object."""
@@ -51,10 +52,11 @@ def _name(
                 tensors[info.name] = tensors[earlier.name]
                 break
         else:
-            chosen = choose(framework, info.kind)
-            tensors[info.name] = chosen.dress(plain[chosen], info)
+            library = for_kind(framework, info.kind)
+            tensors[info.name] = library.with_attributes(plain[library], info)
             unlike.append(info)
-            _nominal.remember(tensors[info.name], info)
+            if "nominal" in info.attributes and 0 in info.shape:
+                _adapter.placeholders[id(tensors[info.name])] = tensors[info.name]
 
 
 def _can_be_mapped(info: TensorInfo) -> bool:
@@ -65,7 +67,7 @@ def _can_be_mapped(info: TensorInfo) -> bool:
 def load_tensors(
     snapshot: _core.Snapshot,
     infos: Iterable[TensorInfo],
-    framework: FrameworkName,
+    framework: LibraryName,
     mmap: bool,
     verify: bool,
     forms_to_map: Sequence[tuple[TensorInfo, list[str]]] = (),
@@ -85,7 +87,7 @@ def load_tensors(
             to_map.append(holder)
         else:
             plain, address = _allocate(tie, framework)
-            _name(plain, tie, framework, tensors)
+            _assign_names(plain, tie, framework, tensors)
             into = destination(first, first.shape, address, saved_strides(first))
             to_read.append((holder, into, []))
     snapshot.read(to_read)
@@ -94,16 +96,20 @@ def load_tensors(
     untied = [name for _, names in forms_to_map for name in names]
     mappings = iter(snapshot.map(to_map + untied, verify))
     for holder in to_map:
-        _name(_wrap(next(mappings), ties[holder], framework), ties[holder], framework, tensors)
+        _assign_names(
+            _wrap(next(mappings), ties[holder], framework), ties[holder], framework, tensors
+        )
     for form, names in forms_to_map:
-        chosen, strides = choose(framework, form.kind), saved_strides(form)
+        library, strides = for_kind(framework, form.kind), saved_strides(form)
         for name in names:
-            tensors[name] = chosen.dress(chosen.wrap(next(mappings), form, strides), form)
+            tensors[name] = library.with_attributes(
+                library.wrap(next(mappings), form, strides), form
+            )
     return tensors
 
 
 def map_tensors(
-    snapshot: _core.Snapshot, tree: _core.Tree, framework: FrameworkName, verify: bool
+    snapshot: _core.Snapshot, tree: _core.Tree, framework: LibraryName, verify: bool
 ) -> dict[str, Any]:
     """As `load_tensors` with `mmap`, for all of a tree.
 

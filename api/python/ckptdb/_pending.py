@@ -21,7 +21,6 @@ from typing import Any
 
 from . import _core
 from ._adapter import Adapter
-from ._arguments import SaveOptions
 from ._errors import ConflictError
 from ._records import SnapshotInfo
 
@@ -89,9 +88,9 @@ class BackgroundSave(abc.ABC):
         _report_if_a_worker_exits()
         _core.start_job(store, self._run, self._deliver)
 
-    def _run(self, is_in_the_call: bool) -> None:
+    def _run(self, is_inline: bool) -> None:
         try:
-            self._outcome = self._commit(is_in_the_call)
+            self._outcome = self._commit(is_inline)
         except BaseException as error:
             self._outcome = error
             if not self._is_raised_by_the_call():
@@ -110,7 +109,7 @@ class BackgroundSave(abc.ABC):
         _futures.discard(weakref.ref(self.future))
 
     @abc.abstractmethod
-    def _commit(self, is_in_the_call: bool) -> SnapshotInfo:
+    def _commit(self, is_inline: bool) -> SnapshotInfo:
         """While the interpreter exits, it runs in `launch` and on the caller's thread."""
 
     @abc.abstractmethod
@@ -127,21 +126,21 @@ class _Save(BackgroundSave):
         self,
         store: _core.Store,
         state: Any,
-        options: SaveOptions,
-        late: Container[int] | None,
-        then: Callable[[], None] | None,
+        options: _core.SaveOptions,
+        read_later: Container[int] | None,
+        then: Callable[[SnapshotInfo], None] | None,
     ) -> None:
         super().__init__()
         self._store = store
-        self._adapter = Adapter(to_fill=False, late=late)
+        self._adapter = Adapter(to_fill=False, read_later=read_later)
         self._tree = _core.Tree.of(state, self._adapter)
         self._options = options
         self._then = then
-        self._holds_up_the_call = late is None
+        self._blocks_the_caller = read_later is None
         self._is_abandoned = False
 
     def start(self) -> SaveFuture:
-        waits = self._holds_up_the_call
+        waits = self._blocks_the_caller
         try:
             self.launch(self._store)
             if waits:
@@ -149,24 +148,25 @@ class _Save(BackgroundSave):
         except BaseException:
             self._is_abandoned = True
             raise
-        if self._holds_up_the_call and isinstance(self._outcome, BaseException):
+        if self._blocks_the_caller and isinstance(self._outcome, BaseException):
             raise self._outcome
         return self.future
 
-    def _commit(self, is_in_the_call: bool) -> SnapshotInfo:
+    def _commit(self, is_inline: bool) -> SnapshotInfo:
         self._adapter.wait_for_copies()
-        if is_in_the_call:
-            self._holds_up_the_call = False
-            fields = self._store.save_and_open(self._tree, self._options.native).info()
+        if is_inline:
+            self._blocks_the_caller = False
+            fields = self._store.save_and_open(self._tree, self._options).info()
         else:
-            pending = self._store.save_async(self._tree, self._options.native, self._check_capture)
-            self._holds_up_the_call = False
+            pending = self._store.save_async(self._tree, self._options, self._check_capture)
+            self._blocks_the_caller = False
             self.future.captured.set()
             self._adapter.release_originals()
             fields = pending.get()
+        info = SnapshotInfo(*fields)
         if self._then is not None:
-            self._then()
-        return SnapshotInfo(*fields)
+            self._then(info)
+        return info
 
     def _check_capture(self) -> None:
         if self._is_abandoned:
@@ -174,7 +174,7 @@ class _Save(BackgroundSave):
         self._adapter.check_unchanged()
 
     def _is_raised_by_the_call(self) -> bool:
-        return self._holds_up_the_call or (self._is_abandoned and not self.future.captured.is_set)
+        return self._blocks_the_caller or (self._is_abandoned and not self.future.captured.is_set)
 
     def _release(self) -> None:
         del self._adapter, self._store
@@ -183,17 +183,17 @@ class _Save(BackgroundSave):
 def start_save(
     store: _core.Store,
     state: Any,
-    options: SaveOptions,
+    options: _core.SaveOptions,
     *,
-    late: Container[int] | None = None,
-    then: Callable[[], None] | None = None,
+    read_later: Container[int] | None = None,
+    then: Callable[[SnapshotInfo], None] | None = None,
 ) -> SaveFuture:
-    """With `late`, as for Adapter, it returns before those tensors are captured.
+    """With `read_later`, as for Adapter, it returns before those tensors are captured.
 
     `then` runs once the snapshot is durable, and before any later change.
     """
     _core.wait_for_room(store)  # First, since tensors on a device are about to be copied.
-    return _Save(store, state, options, late, then).start()
+    return _Save(store, state, options, read_later, then).start()
 
 
 def flush(store: _core.Store) -> None:
@@ -239,7 +239,7 @@ class _ExitHandler:
 
 atexit.register(_ExitHandler())
 with contextlib.suppress(RuntimeError):  # The exit has begun.
-    # fsspec needs it, and an exit handler that pushes would be too late to import it.
+    # fsspec needs it, and an exit handler that pushes would be too read_later to import it.
     import concurrent.futures.thread  # noqa: F401
 
     # Before any exit handler, which may upload the store or destroy the process group.

@@ -3,7 +3,7 @@
 from typing import Any
 
 
-def claim_exports(package: dict[str, Any]) -> None:
+def set_public_module(package: dict[str, Any]) -> None:
     """Tracebacks and pickles then use the public names, which outlast the private modules."""
     for name in package["__all__"]:
         if callable(package[name]):

@@ -37,8 +37,7 @@ def link_checkpoints(store: _store.Store, run: Path) -> None:
         if damage := damage_in(functools.partial(_link, store, info, folder)):
             warnings.warn(f"damage keeps {str(folder)!r} from being made: {damage}", stacklevel=1)
             continue
-        # Frameworks tell the latest checkpoint by this.
-        os.utime(folder, (info.time, info.time))
+        _checkpoints.set_time(folder, info)
     if in_the_way:
         raise ConflictError(
             f"the store's checkpoints cannot replace {list_some(in_the_way)}, which are damaged "

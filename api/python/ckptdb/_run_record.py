@@ -34,7 +34,7 @@ def recorded(snap: Snapshot, key: str) -> Any:
         return None
 
 
-def refuse_unequal(snap: Snapshot, roots: set[str], cure: str) -> None:
+def refuse_unequal(snap: Snapshot, roots: set[str], advice: str) -> None:
     """Raises if anything at or below one of `roots` differed between the ranks."""
     names = [
         name
@@ -44,7 +44,7 @@ def refuse_unequal(snap: Snapshot, roots: set[str], cure: str) -> None:
     if names:
         raise InvalidArgumentError(
             f"{list_some(names)} differed between the ranks that saved snapshot {snap.info.id}, "
-            f"so no one value is right; {cure}"
+            f"so no one value is right; {advice}"
         )
 
 

@@ -5,16 +5,16 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from . import _core, _frameworks, _tags
-from ._adapter import Adapter
+from . import _core, _tags, arrays
 from ._arguments import Globs, globs, ref_text
 from ._errors import InvalidArgumentError, NotFoundError
-from ._frameworks import FrameworkName
 from ._instances import FindClass
 from ._layout import TensorInfo
+from ._load_plan import LoadPlan
 from ._loader import load_tensors, map_tensors
 from ._records import LoadStatus, Ref, SnapshotDiff, SnapshotInfo
 from ._stored_tensor import StoredTensor
+from .arrays import LibraryName
 
 
 class _Attachments(Mapping[str, bytes]):
@@ -47,7 +47,7 @@ class Snapshot:
     Any number of threads may read it at once.
     """
 
-    def __init__(self, native: _core.Snapshot, framework: FrameworkName) -> None:
+    def __init__(self, native: _core.Snapshot, framework: LibraryName) -> None:
         self._native: _core.Snapshot | None = native
         self._framework = framework
         self._info = SnapshotInfo(*native.info())
@@ -68,7 +68,7 @@ class Snapshot:
     def tensor(self, name: str) -> StoredTensor:
         """One tensor, unread. Index it to read a slice."""
         info = TensorInfo._make(self._open().tensor(name))
-        return StoredTensor(self._open, info, _frameworks.choose(self._framework, info.kind))
+        return StoredTensor(self._open, info, arrays.for_kind(self._framework, info.kind))
 
     def load(
         self,
@@ -120,10 +120,7 @@ class Snapshot:
         so with one the tensors are hashed to see what they really hold.
         """
         held = None if since is None else _native_or_ref(since)
-        adapter = Adapter(to_fill=True)
-        status = LoadStatus(*self._open().load_into(state, adapter, root, bool(strict), held))
-        adapter.finish_filling()
-        return status
+        return LoadPlan(self._open()).fill_tree(state, root, bool(strict), held)
 
     def diff(self, other: "Snapshot | Ref") -> SnapshotDiff:
         """Which tensors are new, gone or changed since `other`, found from their checksums."""

@@ -1,19 +1,15 @@
 """A store: opening it, saving to it, and looking after its history."""
 
-import sys
 from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Literal
 
-from . import _core, _pending
+from . import _core, _pending, arrays
 from ._adapter import Adapter
 from ._arguments import (
-    Attachment,
-    Encoding,
     Globs,
     PathArgument,
-    SaveOptions,
     byte_count,
     globs,
     integer,
@@ -25,17 +21,18 @@ from ._arguments import (
     seconds,
 )
 from ._errors import InvalidArgumentError
-from ._frameworks import FrameworkName, torch_if_installed
 from ._records import CompactReport, DamagedTensor, Ref, RepairReport, SnapshotInfo, VerifyReport
+from ._save_options import Attachment, Encoding, SaveOptions
 from ._snapshot import Snapshot
 from ._transaction import Transaction
+from .arrays import LibraryName
 
 
 def open(
     path: PathArgument,
     mode: Literal["r", "a"] = "r",
     *,
-    framework: FrameworkName = None,
+    framework: LibraryName = None,
     threads: int | None = None,
     private_memory_limit: int | None = None,
     staging_budget: int | None = None,
@@ -52,7 +49,7 @@ def open(
     and the memory that its container allows.
     """
     one_of("mode", mode, ("r", "a"))
-    one_of("framework", framework, ("torch", "numpy", None))
+    one_of("framework", framework, (*arrays.NAMES, None))
     count = 0 if threads is None else integer("threads", threads, 1, 4096)
     limit = byte_count("private_memory_limit", private_memory_limit)
     budget = byte_count("staging_budget", staging_budget)
@@ -78,14 +75,12 @@ class Store:
     or a SnapshotInfo; None is the head of main.
     """
 
-    def __init__(self, native: _core.Store, framework: FrameworkName, threads: int | None) -> None:
+    def __init__(self, native: _core.Store, framework: LibraryName, threads: int | None) -> None:
         self._threads = threads
         self._path = native.path()
         self._native: _core.Store | None = native
         self._framework = framework
-        if sys.modules.get("torch"):
-            # Not in the first save, where a signal's handler could find it half imported.
-            torch_if_installed()
+        arrays.import_those_in_use()
 
     @property
     def path(self) -> Path:
@@ -95,14 +90,14 @@ class Store:
         self,
         state: Any,
         *,
-        step: int | None = None,
-        properties: Mapping[str, Any] | None = None,
-        attachments: Mapping[str, Attachment | None] | None = None,
-        tag: str | None = None,
-        branch: str = "main",
-        parent: Ref | None = None,
-        encoding: Encoding = "auto",
-        full: bool = False,
+        step: int | None = SaveOptions.step,
+        properties: Mapping[str, Any] | None = SaveOptions.properties,
+        attachments: Mapping[str, Attachment | None] | None = SaveOptions.attachments,
+        tag: str | None = SaveOptions.tag,
+        branch: str = SaveOptions.branch,
+        parent: Ref | None = SaveOptions.parent,
+        encoding: Encoding = SaveOptions.encoding,
+        full: bool = SaveOptions.full,
     ) -> SnapshotInfo:
         """Commit `state`, writing only what `parent` lacks.
 
@@ -122,7 +117,7 @@ class Store:
             encoding=encoding,
             full=full,
         )
-        return SnapshotInfo(*self._open().save(state, Adapter(to_fill=False), options.native))
+        return SnapshotInfo(*self._open().save(state, Adapter(), options.to_native()))
 
     def save_async(self, state: Any, **options: Any) -> Future[SnapshotInfo]:
         """As `save`, but return once what has changed is copied, and commit in the background.
@@ -131,7 +126,8 @@ class Store:
         future is raised by the next change, or by `close`. At exit pending saves are finished, and
         such a failure makes the status 1.
         """
-        return _pending.start_save(self._open(), state, SaveOptions.of("save_async", options))
+        native = SaveOptions.of("save_async", options).to_native()
+        return _pending.start_save(self._open(), state, native)
 
     def edit(
         self,

@@ -8,9 +8,9 @@ import numpy as np
 
 from . import _core
 from ._errors import InvalidArgumentError, OutOfRangeError, UnsupportedError
-from ._frameworks import Framework
 from ._layout import TensorInfo, dense_strides
 from ._loader import destination
+from .arrays import Library
 
 
 class StoredTensor:
@@ -21,11 +21,11 @@ class StoredTensor:
     """
 
     def __init__(
-        self, snapshot: Callable[[], _core.Snapshot], info: TensorInfo, framework: Framework
+        self, snapshot: Callable[[], _core.Snapshot], info: TensorInfo, library: Library
     ) -> None:
         self._snapshot = snapshot
         self._info = info
-        self._framework = framework
+        self._library = library
 
     @property
     def name(self) -> str:
@@ -34,7 +34,7 @@ class StoredTensor:
     @property
     def dtype(self) -> Any:
         """The `torch.dtype` or `numpy.dtype` of what indexing returns."""
-        return self._framework.dtype_of(self._info)
+        return self._library.dtype_of(self._info)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,7 +55,7 @@ class StoredTensor:
 
     def __getitem__(self, key: Any) -> Any:
         ranges, result_shape = self._parse(key if isinstance(key, tuple) else (key,))
-        result, address = self._framework.allocate(
+        result, address = self._library.allocate(
             self._info, result_shape, dense_strides(result_shape)
         )
         if 0 in result_shape:

@@ -6,9 +6,7 @@ import struct
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import numpy as np
-
-from . import _frameworks, _instances, _numpy
+from . import _instances, arrays
 from ._errors import InvalidArgumentError, UnsupportedError
 from ._instances import FindClass, full_name
 from ._standard_types import CODECS, FIXED
@@ -17,9 +15,8 @@ T = TypeVar("T")
 
 _KEY = "python.key"
 _RECORD_TAGS = (_instances.OBJECT, _instances.ENUM, _instances.NAMED_TUPLE, _instances.SUBCLASS)
-_TORCH_TAGS = ("torch.Size", "torch.dtype", "torch.device", "torch.sparse", "torch.quantized")
-_RESERVED = ("ckptdb.", "numpy.", "python.", "torch.")
-_NATIVE_TYPES = (type(None), bool, int, float, str, bytes, list, tuple, dict, np.ndarray)
+_RESERVED = ("ckptdb.", "python.", *(f"{name}." for name in arrays.NAMES))
+_NATIVE_TYPES = (type(None), bool, int, float, str, bytes, list, tuple, dict)
 _MALFORMED = (
     ArithmeticError,
     AttributeError,
@@ -61,7 +58,7 @@ def register_type(
             "register_type takes a class, a name and two functions; "
             "only a dataclass, an enum or a named tuple can be given alone"
         )
-    if cls in _NATIVE_TYPES or cls in FIXED or full_name(cls) in _TORCH_TAGS:
+    if cls in _NATIVE_TYPES or cls in FIXED or arrays.is_built_in(full_name(cls)):
         raise InvalidArgumentError(f"{cls.__name__} is built in, and cannot be registered")
     if not isinstance(name, str) or not name or name.startswith(_RESERVED):
         raise InvalidArgumentError(
@@ -91,7 +88,7 @@ def encode(value: Any) -> tuple[str, Any, Any] | None:
 
 
 def decode(
-    framework: _frameworks.FrameworkName,
+    framework: arrays.LibraryName,
     tag: str,
     content: Any,
     detail: Any,
@@ -102,9 +99,7 @@ def decode(
         return _decoders[tag](content)
     if tag == _KEY:
         return detail
-    if tag.startswith(_numpy.SCALAR_TAG):
-        return _numpy.decode_scalar(tag, content)
-    if tag not in _STANDARD and tag not in _RECORD_TAGS and tag not in _TORCH_TAGS:
+    if tag not in _STANDARD and tag not in _RECORD_TAGS and arrays.owner_of_tag(tag) is None:
         raise UnsupportedError(
             f"the snapshot holds a value of type {tag!r}; "
             "call ckptdb.register_type for it, or leave it out with root= or include="
@@ -116,18 +111,7 @@ def decode(
             content = _instances.decode(tag, content, detail)
         if tag.startswith("python."):
             return _instances.rebuilt(content, find_live)
-        return _decode_for_torch(framework, tag, content, find_live)
+        library = arrays.for_tag(framework, tag)
+        return content if library is None else library.decode(tag, content, find_live)
     except _MALFORMED as error:
         raise UnsupportedError(f"the stored {tag} cannot be rebuilt: {error}") from error
-
-
-def _decode_for_torch(
-    framework: _frameworks.FrameworkName, tag: str, content: Any, find_live: FindClass | None
-) -> Any:
-    if framework == "numpy" or _frameworks.torch_if_installed() is None:
-        return content
-    from . import _torch_values
-
-    if tag == _instances.SUBCLASS:
-        return _torch_values.decode_subclass(content, find_live)
-    return _torch_values.DECODERS[tag](content)

@@ -10,4 +10,4 @@ from ._writer import Writer
 
 __all__ = ["Reader", "Writer"]
 
-_public.claim_exports(globals())
+_public.set_public_module(globals())

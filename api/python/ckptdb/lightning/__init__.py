@@ -11,5 +11,5 @@ from ._random_state import RandomState
 
 __all__ = ["CheckpointIO", "RandomState", "load_from_checkpoint", "snapshot_of"]
 
-_public.claim_exports(globals())
-_cli.teach_to_read_checkpoints()
+_public.set_public_module(globals())
+_cli.patch_checkpoint_parsing()

@@ -17,6 +17,7 @@ from .._arguments import PathArgument, is_url
 from .._errors import UnsupportedError
 from .._instances import FindClass
 from .._records import SnapshotInfo
+from .._save_options import SaveOptions
 from .._snapshot import Snapshot
 from . import _hyperparameters
 
@@ -136,18 +137,19 @@ class CheckpointIO(TorchCheckpointIO):
         """`storage_options` are those of `Store.save`."""
         folder = _local(path)
         run = _run_of(folder, checkpoint)
-        options = {"step": checkpoint.get("global_step"), **(storage_options or {})}
+        keywords = {"step": checkpoint.get("global_step"), **(storage_options or {})}
+        options = SaveOptions.of("save_checkpoint", keywords)
         state = _hyperparameters.stored(checkpoint)
         # Under the name that export and load_module look for.
         has_module = "state_dict" in state and "model" not in state
         state = _renamed(state, "state_dict", "model") if has_module else state
-        options["properties"] = {**options.get("properties", {}), _HAS_MODULE: has_module}
+        added: dict[str, Any] = {_HAS_MODULE: has_module}
         if "optimizer_states" in checkpoint:
-            options["properties"][_FIT] = self._fit = self._fit or uuid.uuid4().hex[:16]
+            added[_FIT] = self._fit = self._fit or uuid.uuid4().hex[:16]
         for last in _paths_of_savers(checkpoint, "last_model_path"):
             if last.parent == run:
-                options["properties"][_checkpoints.LAST] = last.name
-        with _checkpoints.commit(run, folder, state, "save_checkpoint", options) as snap:
+                added[_checkpoints.LAST] = last.name
+        with _checkpoints.commit(run, folder, state, options.with_properties(added)) as snap:
             _checkpoints.link(snap, folder)
         _checkpoints.prune(run, snap.info.branch)
 

@@ -23,7 +23,7 @@ from ._hyperparameters import loaded, names_left_in
 _KEY = "hyper_parameters"
 
 
-def teach_to_read_checkpoints() -> None:
+def patch_checkpoint_parsing() -> None:
     usual = LightningCLI._parse_ckpt_path
 
     @functools.wraps(usual)

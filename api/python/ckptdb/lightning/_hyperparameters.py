@@ -95,7 +95,7 @@ def _storable(value: Any) -> Any:
     if _is_a_config(value):
         return Record(_CONFIG, {"content": _storable(_content_of(value))})
     try:
-        _core.Tree.of(value, Adapter(to_fill=False))
+        _core.Tree.of(value, Adapter())
     except UnsupportedError:
         return _in_parts(value)
     return value
@@ -136,7 +136,7 @@ def _as_pickle_has(value: Any) -> Record:
     parts = {"state": state, "items": list(items or ()) or None, "pairs": dict(pairs or ()) or None}
     held.fields = {name: part for name, part in parts.items() if part is not None}
     try:
-        _core.Tree.of(held, Adapter(to_fill=False))
+        _core.Tree.of(held, Adapter())
     except Error:
         return only_the_name_of(value)
     return held

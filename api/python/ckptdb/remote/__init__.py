@@ -9,4 +9,4 @@ from ._transfer import Transfer, pull, push
 
 __all__ = ["Transfer", "pull", "push"]
 
-_public.claim_exports(globals())
+_public.set_public_module(globals())

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from .._arguments import is_url
 from .._errors import ConflictError, Error, InvalidArgumentError, UnsupportedError, storage_error
 
 try:
@@ -28,7 +29,7 @@ _Move: TypeAlias = tuple[str, Path, int]
 _ERRNOS: dict[type, int] = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
 
 
-class _Meter(fsspec.Callback):  # type: ignore[misc]
+class _ProgressCallback(fsspec.Callback):  # type: ignore[misc]
     def __init__(self, size: int, stopped: threading.Event) -> None:
         super().__init__(size)
         self.expected = size
@@ -39,7 +40,7 @@ class _Meter(fsspec.Callback):  # type: ignore[misc]
             raise InterruptedError
 
 
-class _InTheCall(concurrent.futures.Executor):
+class _InlineExecutor(concurrent.futures.Executor):
     def submit(
         self, function: Callable[..., Any], /, *arguments: Any, **options: Any
     ) -> concurrent.futures.Future[Any]:
@@ -63,8 +64,8 @@ class Bucket:
         self.files = self.bytes = 0
         self._threads = threads
         self._progress = progress
-        # fsspec would take it for a folder. A Path makes one of a URL.
-        if re.match(r"[^/]+:/(?!/)", url):
+        # fsspec would take a URL with one slash for a folder.
+        if is_url(url) and "://" not in url:
             raise InvalidArgumentError(f"a URL needs two slashes, and {self.name!r} has one")
         try:
             self._system, self._root = fsspec.core.url_to_fs(url, **options)
@@ -79,7 +80,7 @@ class Bucket:
     def sizes_in(self, folder: str) -> dict[str, int]:
         self._system.invalidate_cache()
         path = self._path(folder)
-        with self._doing("list", folder), contextlib.suppress(FileNotFoundError):
+        with self._translating_errors("list", folder), contextlib.suppress(FileNotFoundError):
             entries = self._system.ls(path, detail=True)
             # Some tools mark a folder with an empty object of its own name.
             return {
@@ -90,19 +91,19 @@ class Bucket:
         return {}
 
     def get(self, moves: list[_Move]) -> None:
-        def get_one(name: str, local: Path, meter: _Meter) -> None:
-            with self._doing("fetch", name):
-                self._system.get_file(self._path(name), str(local), callback=meter)
+        def get_one(name: str, local: Path, callback: _ProgressCallback) -> None:
+            with self._translating_errors("fetch", name):
+                self._system.get_file(self._path(name), str(local), callback=callback)
 
         self._move_all(moves, get_one)
 
     def put(self, moves: list[_Move]) -> None:
-        def put_one(name: str, local: Path, meter: _Meter) -> None:
-            with self._doing("write", name):
+        def put_one(name: str, local: Path, callback: _ProgressCallback) -> None:
+            with self._translating_errors("write", name):
                 # Object stores have no folders, and would make a bucket of a mistyped name.
                 if not self._system.async_impl:
                     self._make_folder(posixpath.dirname(self._path(name)))
-                self._system.put_file(str(local), self._path(name), callback=meter)
+                self._system.put_file(str(local), self._path(name), callback=callback)
 
         self._move_all(moves, put_one)
 
@@ -146,7 +147,7 @@ class Bucket:
     def _try_rename(self, draft: str, name: str) -> bool:
         """False if another push has removed the draft."""
         try:
-            with self._doing("write", name):
+            with self._translating_errors("write", name):
                 # A store of objects has no rename, and `mv` would expand globs in the path.
                 copies = self._system.async_impl or isinstance(self._system, MemoryFileSystem)
                 move = self._system.cp_file if copies else self._system.mv
@@ -158,14 +159,14 @@ class Bucket:
         return True
 
     def _remove(self, name: str) -> None:
-        with self._doing("remove", name), contextlib.suppress(FileNotFoundError):
+        with self._translating_errors("remove", name), contextlib.suppress(FileNotFoundError):
             self._system.rm_file(self._path(name))
 
     def _path(self, name: str) -> str:
         return f"{self._root.rstrip('/')}/{name}".rstrip("/")
 
     @contextlib.contextmanager
-    def _doing(self, action: str, name: str) -> Iterator[None]:
+    def _translating_errors(self, action: str, name: str) -> Iterator[None]:
         """Each of fsspec's backends has errors of its own."""
         try:
             yield
@@ -176,21 +177,23 @@ class Bucket:
             number = _ERRNOS.get(type(error)) or getattr(error, "errno", None) or errno.EIO
             raise storage_error(number, f"cannot {action} {where!r}: {error}", where) from error
 
-    def _move_all(self, moves: list[_Move], move: Callable[[str, Path, _Meter], None]) -> None:
+    def _move_all(
+        self, moves: list[_Move], move: Callable[[str, Path, _ProgressCallback], None]
+    ) -> None:
         stopped = threading.Event()
         total = self.bytes + sum(size for _, _, size in moves)
         # A pool takes no work once exit handlers run.
         is_exiting = not threading.main_thread().is_alive()
         with (
-            _InTheCall()
+            _InlineExecutor()
             if is_exiting
             else concurrent.futures.ThreadPoolExecutor(self._threads) as pool
         ):
             try:
                 running = {}
                 for name, local, size in sorted(moves, key=lambda each: -each[2]):
-                    meter = _Meter(size, stopped)
-                    running[pool.submit(move, name, local, meter)] = meter
+                    callback = _ProgressCallback(size, stopped)
+                    running[pool.submit(move, name, local, callback)] = callback
                 while running:
                     for ended in concurrent.futures.wait(running, 0.05, "FIRST_EXCEPTION").done:
                         ended.result()

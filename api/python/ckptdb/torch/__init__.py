@@ -6,4 +6,4 @@ from ._load_module import load_module
 
 __all__ = ["Checkpointer", "RestoreStatus", "load_module"]
 
-_public.claim_exports(globals())
+_public.set_public_module(globals())

@@ -1,35 +1,75 @@
-"""Saves and restores the objects of a training run."""
+"""The Checkpointer, which saves and restores the objects of a training run.
+
+It never saves objects that a restore has left half filled, or to a branch that another job claims.
+"""
 
 import functools
+import os
 import warnings
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, MutableMapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Literal
 
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
 from .. import _core, _pending, _store
-from .._arguments import PathArgument, SaveOptions, integer, keep_best_rule, path_text
+from .._arguments import PathArgument, integer, keep_best_rule, path_text
 from .._errors import ConflictError, Error, InvalidArgumentError, UnsupportedError
 from .._pending import SaveFuture
 from .._records import Ref, SnapshotInfo
-from .._snapshot import Snapshot
-from ._choice import SnapshotChoice
-from ._claims import claim
-from ._deferred import Deferred
-from ._graph import Graph
-from ._layout import TrainingState
-from ._overlap import hold_steps_for
-from ._ranks import Ranks
-from ._restore import DamagedSnapshot, Restoration
+from .._save_options import SaveOptions
+from ..distributed._assignment import RankState
+from ..distributed._commit import CommitInParts
+from ..distributed._group import Group
+from ..distributed._save import DistributedSave
+from ._graph import ObjectGraph
+from ._group import GroupSource
+from ._restore import DamagedSnapshotError, DeferredRestore, Restore, SnapshotChoice
+from ._training_state import TrainingState
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
+_claims: weakref.WeakValueDictionary[tuple[int, int, int, str], _core.BranchLock] = (
+    weakref.WeakValueDictionary()
+)
+"""The Checkpointers of one process belong to one job, and share its claim on a branch."""
+_uncaptured: list[SaveFuture] = []
+"""The saves with `overlap`, which every optimizer's step waits for. One that is not being saved may
+share parameters with one that is."""
+
+
+def _claim_branch(store: _core.Store, branch: str) -> _core.BranchLock:
+    """A claim lasts while anything refers to it. Raises ConflictError if another process has it."""
+    # The lock keeps its file open, so no other store can get this inode meanwhile.
+    file = os.stat(store.path() / "lock")
+    key = os.getpid(), file.st_dev, file.st_ino, branch
+    if (lock := _claims.get(key)) is None:
+        lock = _claims[key] = store.lock_branch(branch)
+    return lock
+
+
+def _block_steps_until_captured(future: SaveFuture) -> None:
+    _hook_optimizers()
+    _uncaptured.append(future)
+    future.add_done_callback(_uncaptured.remove)  # type: ignore[arg-type]
+
+
+@functools.cache
+def _hook_optimizers() -> None:
+    def wait(*step: object) -> None:
+        for future in list(_uncaptured):
+            future.captured.wait()
+
+    register_optimizer_step_pre_hook(wait)
+    os.register_at_fork(after_in_child=_uncaptured.clear)
+
 
 class UnfinishedRestoreError(ConflictError):
-    pass
+    """A save was asked for while the objects may be half filled."""
 
 
 class RestoreStatus:
@@ -37,13 +77,13 @@ class RestoreStatus:
 
     def __init__(
         self,
-        restoration: Restoration | None = None,
-        deferred: Deferred | None = None,
+        restore: Restore | None = None,
+        deferred: DeferredRestore | None = None,
         skipped: Iterable[int] = (),
     ) -> None:
-        self._restoration = restoration
+        self._restore = restore
         self._deferred = deferred
-        self.info = None if restoration is None else restoration.stored.snap.info
+        self.info = None if restore is None else restore.stored.snap.info
         """Of the snapshot. None if there was none."""
         self.step = None if self.info is None else self.info.step
         self.skipped = list(skipped)
@@ -64,10 +104,10 @@ class RestoreStatus:
         names = f"missing={self.missing} unexpected={self.unexpected}"
         return f"<RestoreStatus step={self.step} {names}{skipped}>"
 
-    def _now(self) -> Restoration | None:
+    def _now(self) -> Restore | None:
         if self._deferred is not None:
-            self._deferred.catch_up()
-        return self._restoration
+            self._deferred.apply_deferred()
+        return self._restore
 
 
 class Checkpointer:
@@ -101,8 +141,8 @@ class Checkpointer:
         overlap: bool = False,
         distributed: "bool | ProcessGroup" = True,
     ) -> None:
-        Graph(objects)  # Refuses what is wrong before a store is made.
-        self._ranks = Ranks(distributed)
+        ObjectGraph(objects)  # Refuses what is wrong before a store is made.
+        self._groups = GroupSource(distributed)
         self._keep_last = None if keep_last is None else integer("keep_last", keep_last, 1)
         self._keep_best = None if keep_best is None else keep_best_rule(keep_best)
         self._owns_store = not isinstance(path, _store.Store)
@@ -118,7 +158,7 @@ class Checkpointer:
         self._saves = 0
         self._source: SnapshotInfo | None = None
         self._is_at_source = False
-        self._deferred: Deferred | None = None
+        self._deferred: DeferredRestore | None = None
         self._pre_save_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
         self._claims: dict[str, _core.BranchLock] = {}
         self._finish_capture: Callable[[], None] | None = None
@@ -134,9 +174,9 @@ class Checkpointer:
 
     def __setitem__(self, name: str, value: Any) -> None:
         """Add an object. If a deferred value waits for it, it gets that now."""
-        Graph({name: value})
+        ObjectGraph({name: value})
         self._objects[name] = value
-        self._catch_up()
+        self._apply_deferred()
 
     __iter__ = None
 
@@ -152,34 +192,39 @@ class Checkpointer:
         `deferred`, a value that has no object yet waits for one, until the next restore or `close`.
         """
         self._check_open()
-        # A refusal by ckptdb changes nothing. A signal or a hook can raise at any point.
-        before, self._is_half_restored = self._is_half_restored, True
+        # The flag is set first, since a signal's handler or a hook can save or raise at any point.
+        was_half_restored, self._is_half_restored = self._is_half_restored, True
+        attempts: list[Restore] = []
         try:
-            status = self._restore_newest_sound(ref, bool(strict), bool(deferred))
+            status = self._restore_newest_sound(ref, bool(strict), bool(deferred), attempts)
         except Error as error:
-            self._is_half_restored = before or isinstance(error, UnfinishedRestoreError)
+            is_half_done = any(each.is_half_done for each in attempts)
+            if not is_half_done and not isinstance(error, UnfinishedRestoreError):
+                self._is_half_restored = was_half_restored
             raise
-        self._is_half_restored = False
+        self._is_half_restored = was_half_restored and status.info is None
         return status
 
     def rollback(self, ref: Ref) -> RestoreStatus:
         """Restore a snapshot, and move the branch there."""
         self._check_open()
-        self._ranks.on_all(self.wait)
-        self._ranks.on_all(lambda: self._claim(self._branch))
+        group = self._groups.current()
+        group.on_all(self.wait)
+        group.on_all(lambda: self._claim(group, self._branch))
         status = self.restore(self._branch if ref is None else ref)
 
         def move_branch() -> None:
-            if self._ranks.rank == 0:
+            if group.rank == 0:
                 self._store.branch(self._branch, status.info, force=True)
 
-        self._ranks.on_all(move_branch)
+        group.on_all(move_branch)
         return status
 
     def save(self, step: int | None = None, **save_options: Any) -> Future[SnapshotInfo]:
         """Start to save the objects as they are now, with the options of `Store.save`.
 
-        Without `step`, that is the number of saves so far, counting those before the restore.
+        Without `step`, the step is the number of saves so far, counting those before the restore.
+        The result is a future that gives the `SnapshotInfo` once the snapshot is durable.
         """
         self._check_open()
         if self._is_half_restored:
@@ -187,23 +232,22 @@ class Checkpointer:
                 "a restore has not finished, so a save would make half-filled objects the run's "
                 "latest snapshot; restore again, or make a new Checkpointer"
             )
-        branch = save_options.get("branch", self._branch)
-        prune = functools.partial(self._prune, self._store._open(), branch)
-        if self._ranks.is_in_a_job:
+        group, native = self._groups.current(), self._store._open()
+        prepare = functools.partial(self._prepare, group, step, save_options)
+        prune = functools.partial(self._prune, native)
+        if group.is_in_a_job:
             try:
                 self._flush()
             except Exception:
                 # The other ranks may have seen that failure already, and be saving now.
-                self._save_jointly(step, save_options, prune)
+                self._save_on_ranks(group, prepare, prune)
                 raise
-            return self._save_jointly(step, save_options, prune)
-        state, options = self._prepare(step, save_options)
-        late = state.steady if self._overlap else None
-        future = _pending.start_save(
-            self._store._open(), state.tree, options, late=late, then=prune
-        )
+            return self._save_on_ranks(group, prepare, prune)
+        state, options = prepare()
+        read_later = state.learned_ids if self._overlap else None
+        future = _pending.start_save(native, state.tree, options, read_later=read_later, then=prune)
         if self._overlap:
-            hold_steps_for(future)
+            _block_steps_until_captured(future)
         return self._counted(future)
 
     def register_pre_save_hook(self, fn: Callable[[], object]) -> RemovableHandle:
@@ -218,7 +262,7 @@ class Checkpointer:
         """Wait for every save, and raise the first failure that nobody has seen."""
         self._check_open()
         self._flush()
-        self._catch_up()
+        self._apply_deferred()
 
     def close(self) -> None:
         """Wait, and then refuse further calls."""
@@ -230,7 +274,7 @@ class Checkpointer:
             self._is_closed = True
             self._claims.clear()
             self._stop_deferring()
-            self._ranks.close()
+            self._groups.close()
             if self._owns_store:
                 self._store.close()
 
@@ -240,36 +284,32 @@ class Checkpointer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _restore_newest_sound(self, ref: Ref | None, strict: bool, deferred: bool) -> RestoreStatus:
-        choice = SnapshotChoice(self._store, self._ranks, self._branch, ref, self.wait)
-        restoration = None
-        while restoration is None:
+    def _restore_newest_sound(
+        self, ref: Ref | None, strict: bool, deferred: bool, attempts: list[Restore]
+    ) -> RestoreStatus:
+        """Adds to `attempts` a restore for each snapshot that it tries."""
+        choice = SnapshotChoice(self._store, self._groups.current(), self._branch, ref, self.wait)
+        while True:
             try:
-                if (snap := choice.open_next()) is None:
-                    break
-                restoration = self._restore(snap, strict, deferred)
-            except DamagedSnapshot as damage:
-                choice.pass_over(damage)
-        choice.tell_of_damage(has_restored=restoration is not None)
-        if restoration is None:
-            return RestoreStatus()
-        snap = restoration.stored.snap
-        self._saves = restoration.stored.saves
-        self._source, self._is_at_source = snap.info, True
-        if deferred and restoration.unexpected:
-            self._deferred = Deferred(restoration, self._objects)
+                if (stored := choice.open_next()) is None:
+                    choice.report_damage(has_restored=False)
+                    return RestoreStatus()
+                restore = Restore(stored, rng=self._rng, grads=self._grads, deferred=deferred)
+                attempts.append(restore)
+                self._stop_deferring()
+                restore.apply(ObjectGraph(self._objects), strict=strict)
+                break
+            except DamagedSnapshotError as damage:
+                choice.skip(damage)
+                attempts.clear()
+        choice.report_damage(has_restored=True)
+        self._saves = stored.saves
+        self._source, self._is_at_source = stored.snap.info, True
+        if deferred and restore.unexpected:
+            self._deferred = DeferredRestore(restore, self._objects)
         else:
-            snap.close()
-        return RestoreStatus(restoration, self._deferred, choice.skipped)
-
-    def _restore(self, snap: Snapshot, strict: bool, deferred: bool) -> Restoration:
-        snap._framework = None  # Tensors come back as they were, however the store was opened.
-        restoration = Restoration(
-            snap, self._ranks, rng=self._rng, grads=self._grads, deferred=deferred
-        )
-        self._stop_deferring()
-        restoration.apply(Graph(self._objects), strict=strict)
-        return restoration
+            stored.snap.close()
+        return RestoreStatus(restore, self._deferred, choice.skipped)
 
     def _flush(self) -> None:
         # A signal's handler may have interrupted the call that the save is waiting for.
@@ -277,14 +317,14 @@ class Checkpointer:
             finish_capture()
         _pending.flush(self._store._open())
 
-    def _claim(self, branch: str) -> None:
-        if self._ranks.rank == 0:
-            self._claims[branch] = claim(self._store._open(), branch)
+    def _claim(self, group: Group, branch: str) -> None:
+        if group.rank == 0:
+            self._claims[branch] = _claim_branch(self._store._open(), branch)
 
     def _prepare(
-        self, step: int | None, save_options: dict[str, Any]
-    ) -> tuple[TrainingState, SaveOptions]:
-        self._catch_up()
+        self, group: Group, step: int | None, keywords: dict[str, Any]
+    ) -> tuple[TrainingState, _core.SaveOptions]:
+        self._apply_deferred()
         for hook in list(self._pre_save_hooks.values()):
             hook()
         saves = self._saves + 1
@@ -293,27 +333,31 @@ class Checkpointer:
             "branch": self._branch,
             "parent": self._source if self._is_at_source else None,
         }
-        options = SaveOptions.of("save", defaults | save_options)
-        self._claim(save_options.get("branch", self._branch))
-        graph, count = Graph(self._objects), self._ranks.count
-        return TrainingState(
+        options = SaveOptions.of("save", defaults | keywords)
+        native = options.to_native()
+        self._claim(group, options.branch)
+        graph, count = ObjectGraph(self._objects), group.count
+        state = TrainingState(
             graph, saves=saves, rng=self._rng, grads=self._grads, world_size=count
-        ), options
+        )
+        return state, native
 
-    def _save_jointly(
-        self, step: int | None, save_options: dict[str, Any], prune: Callable[[], None]
+    def _save_on_ranks(
+        self,
+        group: Group,
+        prepare: Callable[[], tuple[TrainingState, _core.SaveOptions]],
+        prune: Callable[[SnapshotInfo], None],
     ) -> SaveFuture:
         """All ranks take their turn whatever fails, and learn of it from the future. Only a rank
         with a value that cannot be held is told at once.
         """
-        from ._joint_save import JointSave
-        from ._share import Share
 
-        def prepare() -> tuple[Share, SaveOptions]:
-            state, options = self._prepare(step, save_options)
-            return Share(state, self._ranks.rank, self._ranks.count), options
+        def prepare_rank() -> tuple[RankState, _core.SaveOptions]:
+            state, options = prepare()
+            return state.on_rank(group), options
 
-        save = JointSave(self._store.path, self._store._threads, self._ranks, prepare, prune)
+        commit = CommitInParts(str(self._store.path), self._store._threads)
+        save = DistributedSave(group, commit, prepare_rank, prune)
         try:
             self._finish_capture = save.capture
             save.launch(self._store._open())
@@ -333,21 +377,21 @@ class Checkpointer:
         if self._is_closed:
             raise InvalidArgumentError("the Checkpointer is closed")
 
-    def _catch_up(self) -> None:
+    def _apply_deferred(self) -> None:
         if self._deferred is not None:
-            self._deferred.catch_up()
+            self._deferred.apply_deferred()
 
     def _stop_deferring(self) -> None:
         if self._deferred is not None:
             self._deferred.stop()
         self._deferred = None
 
-    def _prune(self, native: _core.Store, branch: str) -> None:
+    def _prune(self, native: _core.Store, saved: SnapshotInfo) -> None:
         if self._keep_last is None and self._keep_best is None:
             return
         keep = [] if self._source is None else [self._source.id]
         try:
-            native.prune(self._keep_last, None, self._keep_best, branch, False, keep)
+            native.prune(self._keep_last, None, self._keep_best, saved.branch, False, keep)
         except Error as error:
             # The snapshot is durable, so its save has not failed.
             warnings.warn(f"old snapshots were not pruned: {error}", stacklevel=1)

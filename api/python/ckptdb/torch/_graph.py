@@ -15,10 +15,10 @@ from .. import _core, _instances, _tags
 from .._adapter import Adapter
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._run_record import GRADIENTS, RANDOM_STATE, RECORD
-from ._access import generator_access, has_state_dict
-from ._modules import Contents
+from ._modules import ModuleContents
 from ._optimizers import has_own_state_dict
 from ._refill import is_frozen
+from ._stateful import generator_accessor, has_state_dict
 
 
 class Kind(str, enum.Enum):
@@ -50,7 +50,7 @@ class Node:
     """Where the same object was reached first."""
     aliases: list[str] = field(default_factory=list)
     """The names of its other paths."""
-    contents: Contents | None = None
+    contents: ModuleContents | None = None
 
     @property
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
@@ -85,7 +85,7 @@ def like_tuple(model: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
 
 
 def child_names(parent: str, keys: list[Any]) -> list[str]:
-    return _core.Tree.of(dict.fromkeys(keys), Adapter(to_fill=False)).children(parent)
+    return _core.Tree.of(dict.fromkeys(keys), Adapter()).children(parent)
 
 
 def parameter_name(owner: str, name: str) -> str:
@@ -101,7 +101,7 @@ def _own_kind(value: Any) -> Kind | None:
         return Kind.TENSOR if value.layout == torch.strided and not value.is_quantized else None
     if isinstance(value, np.ndarray):
         return Kind.TENSOR
-    if generator_access(value) is not None:
+    if generator_accessor(value) is not None:
         return Kind.GENERATOR
     return Kind.STATEFUL if has_state_dict(value) else None
 
@@ -141,7 +141,7 @@ def _is_trained(tensor: Any) -> bool:
     return isinstance(tensor, torch.Tensor) and tensor.requires_grad and tensor.is_leaf
 
 
-class Graph:
+class ObjectGraph:
     """A walk of `objects`, breadth first, as they are now."""
 
     def __init__(self, objects: Mapping[Any, Any]) -> None:
@@ -174,7 +174,7 @@ class Graph:
                 if node.kind is Kind.CONTAINER:
                     unvisited.append(node)
                 elif node.kind is Kind.MODULE:
-                    node.contents = Contents(value)
+                    node.contents = ModuleContents(value)
 
     def parameters(self, renamed: Mapping[str, str] | None = None) -> dict[str, torch.Tensor]:
         """Each once, by the name that its optimizer state and gradient have."""

@@ -12,17 +12,15 @@ from torch import nn
 
 from .._errors import InvalidArgumentError, NotFoundError, UnsupportedError, list_some
 from .._layout import TensorInfo
+from .._load_plan import LoadPlan
 from .._loader import load_tensors
 from .._records import LoadStatus
 from .._run_record import RANKS, RECORD, refuse_unequal
 from .._snapshot import Snapshot
-from . import _deepspeed
-from ._modules import Contents
-from ._stored import read_into
+from ._modules import ModuleBackup, ModuleContents, refuse_if_in_deepspeed
 from ._stored_module import StoredModule
-from ._trial import Backup
 
-_CURE = "put only the parameters on meta, as accelerate.init_empty_weights() does"
+_ADVICE = "put only the parameters on meta, as accelerate.init_empty_weights() does"
 
 
 @dataclass
@@ -59,8 +57,8 @@ def load_module(
     """
     if not isinstance(module, nn.Module) or not isinstance(snap, Snapshot):
         raise UnsupportedError("load_module takes a torch.nn.Module and store.snapshot(...)")
-    contents = Contents(module)
-    _deepspeed.refuse_if_in_an_engine("the module", contents.parameters.values())
+    contents = ModuleContents(module)
+    refuse_if_in_deepspeed("the module", contents.parameters.values())
     refuse_unequal(snap, {root}, f"load one rank's from the root '{RECORD}/{RANKS}/RANK/{root}'")
     match = StoredModule(snap, root, contents, root)
     without_values = [
@@ -68,15 +66,15 @@ def load_module(
         for name, entry in contents.entries.items()
         if not entry.is_persistent and entry.value.is_meta and name not in match.direct
     ]
-    is_a_trial = match.needs_a_trial
-    if without_values or (match.missing and not is_a_trial):
+    is_tentative = match.needs_tentative_load
+    if without_values or (match.missing and not is_tentative):
         raise _lacking(snap, root, contents, match.missing + without_values, match.unexpected)
     _refuse_meta(module, _plain_attributes)
 
     with contextlib.ExitStack() as undo:
-        if is_a_trial:
-            undo.callback(Backup(module).put_back)
-        missing, unexpected = _load(contents, match, snap, bool(mmap), bool(verify), is_a_trial)
+        if is_tentative:
+            undo.callback(ModuleBackup(module).undo)
+        missing, unexpected = _load(contents, match, snap, bool(mmap), bool(verify), is_tentative)
         if missing:
             raise _lacking(snap, root, contents, missing, unexpected)
         undo.pop_all()
@@ -87,19 +85,19 @@ def load_module(
 
 
 def _load(
-    contents: Contents,
+    contents: ModuleContents,
     match: StoredModule,
     snap: Snapshot,
     mmap: bool,
     verify: bool,
-    is_a_trial: bool,
+    is_tentative: bool,
 ) -> tuple[list[str], list[str]]:
     """Returns the names that are missing and unexpected."""
     targets: dict[int, _Target] = {}
     for name, info in match.direct.items():
         tensor = contents.entries[name].value
         targets.setdefault(id(tensor), _Target(tensor)).stored[name] = info
-    spare = {name: name for name in match.unexpected if is_a_trial}
+    spare = {name: name for name in match.unexpected if is_tentative}
     values = match.load(match.indirect | spare, mmap=mmap, verify=verify)
     through_loader = [
         entry.value
@@ -125,7 +123,7 @@ def _load(
         elif isinstance(old, nn.Parameter) and type(new) is type(old):
             vars(new).update(vars(old))
         contents.replace(old, new)
-    return missing, unexpected if is_a_trial else match.unexpected + unexpected
+    return missing, unexpected if is_tentative else match.unexpected + unexpected
 
 
 def _plain_attributes(owner: nn.Module) -> dict[str, Any]:
@@ -143,18 +141,20 @@ def _refuse_meta(module: nn.Module, members: Callable[[nn.Module], dict[str, Any
     ]
     if left:
         raise NotFoundError(
-            f"{list_some(left)} would be left on the meta device, being in no state_dict; {_CURE}"
+            f"{list_some(left)} would be left on the meta device, being in no state_dict; {_ADVICE}"
         )
 
 
 def _lacking(
-    snap: Snapshot, root: str, contents: Contents, missing: list[str], unexpected: list[str]
+    snap: Snapshot, root: str, contents: ModuleContents, missing: list[str], unexpected: list[str]
 ) -> NotFoundError:
     message = f"snapshot {snap.info.id} lacks {list_some(missing)} under {root!r}"
     if any(getattr(contents.entries[name].value, "is_meta", False) for name in missing):
         message += ", which would be left on the meta device"
     if not any(contents.entries[name].is_persistent for name in missing):
-        return NotFoundError(f"{message}; no state_dict holds a non-persistent buffer, so {_CURE}")
+        return NotFoundError(
+            f"{message}; no state_dict holds a non-persistent buffer, so {_ADVICE}"
+        )
     return NotFoundError(message + (f"; it has {list_some(unexpected)}" if unexpected else ""))
 
 
@@ -163,37 +163,27 @@ def _check_mappable(name: str, tensor: torch.Tensor) -> None:
         raise InvalidArgumentError(f"{name!r} is on {tensor.device}, and mappings are on the CPU")
 
 
-def _check_replaceable(target: _Target, mmap: bool) -> None:
-    tensor, name = target.tensor, next(iter(target.stored))
-    if mmap:
-        _check_mappable(name, tensor)
-    for info in target.stored.values():
-        if not nn.parameter.is_lazy(tensor) and info.shape != tensor.shape:
-            raise InvalidArgumentError(
-                f"{info.name!r} has shape {list(info.shape)}, "
-                f"but the module's {name!r} has {list(tensor.shape)}"
-            )
-
-
 def _load_tensors(
-    contents: Contents, targets: list[_Target], snap: Snapshot, mmap: bool, verify: bool
+    contents: ModuleContents, targets: list[_Target], snap: Snapshot, mmap: bool, verify: bool
 ) -> None:
     ties: defaultdict[str, list[_Target]] = defaultdict(list)
     for target in targets:
-        _check_replaceable(target, mmap)
-        first, *rest = target.stored.values()
-        for info in rest:
-            if not snap._open().hold_the_same(first.name, info.name):
-                raise InvalidArgumentError(
-                    f"{first.name!r} and {info.name!r} differ, but are tied in the module"
-                )
-        ties[first.tied_to].append(target)
+        ties[target.source.tied_to].append(target)
+        if mmap:
+            _check_mappable(next(iter(target.stored)), target.tensor)
     # Of each tie, the tensor that the others become. One that can be filled in place is best.
     heads = [min(tie, key=lambda target: target.tensor.is_meta) for tie in ties.values()]
-    replaced = [h for h in heads if mmap or h.tensor.is_meta or nn.parameter.is_lazy(h.tensor)]
-    plain = [head.source._replace(kind="torch.Tensor") for head in replaced]
-    loaded = load_tensors(snap._open(), plain, "torch", mmap, verify)
-    read_into(snap, [(h.source.name, h.tensor) for h in heads if h.source.name not in loaded])
+    plan, replaced = LoadPlan(snap._open(), "module"), []
+    for head, tie in zip(heads, ties.values(), strict=True):
+        is_replaced = mmap or head.tensor.is_meta or nn.parameter.is_lazy(head.tensor)
+        if is_replaced:
+            replaced.append(head.source._replace(kind="torch.Tensor"))
+        for target in tie:
+            add = plan.check_replacement if is_replaced or target is not head else plan.add
+            for info in target.stored.values():
+                add(info, target.tensor)
+    loaded = load_tensors(snap._open(), replaced, "torch", mmap, verify)
+    plan.fill()
 
     for head, tie in zip(heads, ties.values(), strict=True):
         tensor = loaded.get(head.source.name, head.tensor)

@@ -1,24 +1,25 @@
 """What a module holds and how it loads, under names that its wrappers leave no mark on."""
 
 import copy
+import gc
 import inspect
 import itertools
+import json
 import re
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from .._errors import InvalidArgumentError
-from .._host_copies import view_of
-from .._torch_values import is_wrapper
-from . import _bitsandbytes
+from .._errors import InvalidArgumentError, UnsupportedError
+from ..arrays._torch import is_sharded, view_of
+from ..arrays._torch_values import is_wrapper
 
 _CHECKPOINTED = "_checkpoint_wrapped_module"
-_MARKS = re.compile(rf"(?<![^.:])(_orig_mod|{_CHECKPOINTED})\.")
+_WRAPPER_PARTS = re.compile(rf"(?<![^.:])(_orig_mod|{_CHECKPOINTED})\.")
 _WRAPPERS_HOOKS = (
     "torch.distributed.algorithms._checkpoint",
     "torch.distributed.fsdp._fully_shard",
@@ -46,9 +47,9 @@ class _Owner(NamedTuple):
     is_wrapper: bool
 
 
-def without_marks(name: str) -> str:
+def without_wrappers(name: str) -> str:
     """For a stored name. DDP's part cannot be told from a child's own name, and so stays."""
-    return _MARKS.sub("", name)
+    return _WRAPPER_PARTS.sub("", name)
 
 
 def _wrapped_child(module: nn.Module) -> str | None:
@@ -116,7 +117,32 @@ def _state_dict_of(module: nn.Module) -> dict[str, Any]:
     return state
 
 
-class Contents:
+def _fill_4bit_offsets(parameters: Mapping[str, torch.Tensor], values: Mapping[str, Any]) -> None:
+    """A 4-bit weight of bitsandbytes saves its scales' mean in JSON, and has no loader for it."""
+    for name, value in values.items():
+        weight, is_json, _ = name.partition(".quant_state.bitsandbytes__")
+        state = getattr(parameters.get(weight), "quant_state", None)
+        if is_json and state is not None and state.nested:
+            state.offset.fill_(json.loads(value.numpy().tobytes())["nested_offset"])
+
+
+def refuse_if_in_deepspeed(name: str, parameters: Iterable[torch.Tensor]) -> None:
+    """A DeepSpeed engine keeps master weights of its own, and copies them over its module's."""
+    engine = getattr(sys.modules.get("deepspeed.runtime.engine"), "DeepSpeedEngine", None)
+    if engine is None:
+        return
+    # A module has no reference to its engine. One that is garbage takes no more steps.
+    gc.collect()
+    engines = [each for each in gc.get_objects() if issubclass(type(each), engine)]
+    managed = {id(parameter) for each in engines for parameter in each.parameters()}
+    if any(id(parameter) in managed for parameter in parameters):
+        raise UnsupportedError(
+            f"{name} belongs to a DeepSpeed engine, whose next step would undo what is loaded; "
+            "load it before deepspeed.initialize, or use the engine's own checkpoints"
+        )
+
+
+class ModuleContents:
     """A module's state_dict, and its other buffers."""
 
     def __init__(self, module: nn.Module) -> None:
@@ -127,7 +153,7 @@ class Contents:
         self.unset_buffers: list[str] = []
         """The persistent ones that are None."""
         self._owners = list(_owners(module))
-        self._homes: dict[int, list[tuple[nn.Module, str]]] = {}
+        self._attributes: dict[int, list[tuple[nn.Module, str]]] = {}
         self._buffers: dict[str, tuple[nn.Module, str]] = {}
         self.has_own_loader = _overrides(module, "load_state_dict")
         self._hooked: set[str] = {""} if self.has_own_loader else set()
@@ -139,12 +165,12 @@ class Contents:
                 self._hooked.add(plain)
             for attribute, tensor in owner._parameters.items():
                 if tensor is not None:
-                    self._homes.setdefault(id(tensor), []).append((owner, attribute))
+                    self._attributes.setdefault(id(tensor), []).append((owner, attribute))
                     self.parameters[plain + attribute] = tensor
             for attribute, buffer in owner._buffers.items():
                 self._buffers[plain + attribute] = owner, attribute
                 if buffer is not None:
-                    self._homes.setdefault(id(buffer), []).append((owner, attribute))
+                    self._attributes.setdefault(id(buffer), []).append((owner, attribute))
                 if attribute not in owner._non_persistent_buffers_set:
                     self.unset_buffers += [plain + attribute] if buffer is None else []
                 elif buffer is not None:
@@ -190,7 +216,7 @@ class Contents:
     def is_own(self, value: object) -> bool:
         """Whether it is a dense parameter or buffer, which can be filled or replaced directly."""
         return (
-            id(value) in self._homes
+            id(value) in self._attributes
             and isinstance(value, torch.Tensor)
             and value.layout == torch.strided
             and not value.is_quantized
@@ -199,11 +225,11 @@ class Contents:
 
     def held_at(self, old: torch.Tensor) -> list[torch.Tensor]:
         """What the module now has in each place where it had `old`."""
-        return [getattr(owner, attribute) for owner, attribute in self._homes[id(old)]]
+        return [getattr(owner, attribute) for owner, attribute in self._attributes[id(old)]]
 
     def replace(self, old: torch.Tensor, new: torch.Tensor) -> None:
         """Wherever the module had `old`."""
-        for owner, attribute in self._homes[id(old)]:
+        for owner, attribute in self._attributes[id(old)]:
             setattr(owner, attribute, new)
 
     def set_buffers(self, values: dict[str, torch.Tensor]) -> None:
@@ -227,7 +253,7 @@ class Contents:
 
         An entry that is neither in `values` nor `absent` is given itself, which copies nothing.
         """
-        entries = Contents(self.module).entries
+        entries = ModuleContents(self.module).entries
         given = {n: e.value for n, e in entries.items() if e.is_persistent and n not in absent}
         key_prefixes = {owner.plain: owner.key for owner in self._owners}
         state: Any = OrderedDict(
@@ -274,7 +300,7 @@ class Contents:
         """
 
         def alike() -> Iterator[tuple[str, torch.Tensor, torch.Tensor]]:
-            entries = Contents(self.module).entries
+            entries = ModuleContents(self.module).entries
             for name, value in values.items():
                 pair = entries[name].value, value
                 if all(isinstance(each, torch.Tensor) for each in pair) and (
@@ -282,10 +308,48 @@ class Contents:
                 ):
                     yield name, *pair
 
-        _bitsandbytes.fill_offsets(self.parameters, values)
+        _fill_4bit_offsets(self.parameters, values)
         for _, live, value in alike():
             live.detach().copy_(value)
         return {name for name, live, value in alike() if torch.equal(live.cpu(), value)}
 
     def plain_name(self, key: str) -> str:
         return _translated(key.replace(f"{_CHECKPOINTED}.", ""), self._plain_prefixes)
+
+
+class ModuleBackup:
+    """A module's parameters, buffers and extra state, to be put back if a load is refused."""
+
+    def __init__(self, module: nn.Module) -> None:
+        owners = list(module.modules())
+        self._members = [
+            (members, dict(members))
+            for owner in owners
+            for members in (owner._parameters, owner._buffers)
+        ]
+        self._extra_states = [
+            (owner, copy.deepcopy(owner.get_extra_state()))
+            for owner in owners
+            if type(owner).get_extra_state is not nn.Module.get_extra_state
+            and type(owner).set_extra_state is not nn.Module.set_extra_state
+        ]
+        self._copies = [
+            (
+                each,
+                each.detach().clone() if is_sharded(each) else each.detach().to("cpu", copy=True),
+            )
+            for each in (*module.parameters(), *module.buffers())
+            if not nn.parameter.is_lazy(each) and not each.is_meta
+        ]
+
+    def undo(self) -> None:
+        for members, held in self._members:
+            members.clear()
+            members.update(held)  # type: ignore[arg-type]
+        for tensor, values in self._copies:
+            if (tensor.dtype, tensor.shape) == (values.dtype, values.shape):
+                tensor.detach().copy_(values)
+            else:
+                tensor.data = values.to(tensor.device)
+        for owner, state in self._extra_states:
+            owner.set_extra_state(state)

@@ -10,9 +10,8 @@ import torch
 from torch import nn
 
 from .. import _instances, _tags
-from .._host_copies import view_of
-from .._torch import KINDS
-from .._torch_values import is_wrapper
+from ..arrays._torch import KINDS, view_of
+from ..arrays._torch_values import is_wrapper
 
 
 def on_device_of(live: Any, tensor: torch.Tensor) -> torch.Tensor:

@@ -1,48 +1,15 @@
 """Tensors that are spread over ranks."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
 
-from .. import _core, _instances, _tags, _torch
-from .._errors import UnsupportedError
+from .. import _core, _instances, _tags
 from .._layout import TensorInfo
+from ..arrays._torch import LIBRARY, is_sharded
 
-Like: TypeAlias = Callable[[str, TensorInfo], Any]
-
-
-def is_sharded(value: object) -> bool:
-    """Whether it is a DTensor, of which there is none unless the program has imported it."""
-    module = sys.modules.get("torch.distributed.tensor")
-    return isinstance(value, getattr(module, "DTensor", ()))
-
-
-def shards_of(tensor: Any, name: str) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
-    """The offset and the data of each that this rank holds."""
-    from torch.distributed.checkpoint.metadata import MetadataIndex
-
-    if any(placement.is_partial() for placement in tensor.placements):
-        raise UnsupportedError(
-            f"{name!r} is a sum that has not been reduced; redistribute it first"
-        )
-    for chunk in (
-        [] if tensor.device_mesh.get_coordinate() is None else tensor.__create_chunk_list__()
-    ):
-        if 0 not in chunk.sizes:
-            with torch.no_grad():
-                local = tensor.__get_tensor_shard__(MetadataIndex(name, chunk.offsets))
-            yield chunk.offsets, local.detach()
-
-
-def holders_of(tensor: Any) -> tuple[int, ...]:
-    """The global ranks that hold one whole copy between them: this rank's copy, if it has any."""
-    mesh = tensor.device_mesh
-    here = mesh.get_coordinate() or [0] * mesh.ndim
-    places = zip(tensor.placements, here, strict=True)
-    copy = mesh.mesh[tuple(at if each.is_replicate() else slice(None) for each, at in places)]
-    return tuple(copy.flatten().tolist())
+MakeSharded: TypeAlias = Callable[[str, TensorInfo], Any]
 
 
 def forms_of(tensor: Any) -> list[Any]:
@@ -54,14 +21,14 @@ def sharded_like(model: Any, info: TensorInfo) -> Any:
     """An empty tensor for `info`, spread as `model` is. None unless that is sharded."""
     if not is_sharded(model):
         return None
-    dtype = _torch.dtype_of(info)
+    dtype = LIBRARY.dtype_of(info)
     with torch.no_grad():
         if model.shape == info.shape:
             return torch.empty_like(model, dtype=dtype)
         return model.new_zeros(info.shape, dtype=dtype)
 
 
-def like_those_in(live: dict[str, Any]) -> Like | None:
+def like_those_in(live: dict[str, Any]) -> MakeSharded | None:
     """Shards each tensor as the one of its name is. None if there is nothing to shard."""
     if not any(map(is_sharded, live.values())):
         return None

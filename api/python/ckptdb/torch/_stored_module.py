@@ -11,18 +11,18 @@ from .. import _core, _instances
 from .._errors import UnsupportedError, list_some
 from .._instances import Record
 from .._layout import TensorInfo
-from .._outline import Tagged, outline_of_tree, tree_of
 from .._run_record import NON_PERSISTENT, recorded
 from .._snapshot import Snapshot
-from ._modules import Contents, prefixes_of, without_marks
+from ..distributed._outline import Tagged, outline_of_tree, tree_of
+from ._modules import ModuleContents, prefixes_of, without_wrappers
 from ._shards import like_those_in
-from ._stored import load_tree
+from ._stored_run import load_tree
 
 
 class StoredModule:
     """Names are the module's dotted ones, with no wrapper's part."""
 
-    def __init__(self, snap: Snapshot, root: str, contents: Contents, place: str) -> None:
+    def __init__(self, snap: Snapshot, root: str, contents: ModuleContents, place: str) -> None:
         """`place` is what the caller calls `root`, which differs for one rank's own values."""
         self._snap = snap
         self._contents = contents
@@ -36,10 +36,12 @@ class StoredModule:
         by_key = {entry.key: name for name, entry in contents.entries.items()}
         keys = tree.keys()
         names = [
-            key if key in contents.entries else by_key.get(key) or without_marks(key)
+            key if key in contents.entries else by_key.get(key) or without_wrappers(key)
             for key in keys
         ]
-        self._is_of_ddp = any(n != without_marks(key) for n, key in zip(names, keys, strict=True))
+        self._is_of_ddp = any(
+            n != without_wrappers(key) for n, key in zip(names, keys, strict=True)
+        )
         self._outlines: dict[str, Any] = dict(
             zip(names, outline.values() if keys else (), strict=True)
         )
@@ -111,7 +113,7 @@ class StoredModule:
         return isinstance(self._outlines[name], TensorInfo)
 
     @property
-    def needs_a_trial(self) -> bool:
+    def needs_tentative_load(self) -> bool:
         """Whether only the module's own loader can tell if the two fit."""
         unmatched = self.missing + self.unexpected
         return (
@@ -137,7 +139,7 @@ class StoredModule:
             stored = live if self._contents.has_hooks and self._is_of_a_run else {}
         else:
             stored = load_tree(self._snap, tree_of(self._metadata), [])
-        plain = self._contents.plain_name if self._is_of_ddp else without_marks
+        plain = self._contents.plain_name if self._is_of_ddp else without_wrappers
         # A wrapper comes before its module, which therefore wins.
         paths = {plain(f"{path}.")[:-1]: each for path, each in stored.items()}
         current = {prefix[:-1] for name in loaded for prefix in prefixes_of(name)}

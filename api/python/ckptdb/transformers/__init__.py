@@ -5,4 +5,4 @@ from ._trainer import Trainer, snapshot_of
 
 __all__ = ["Trainer", "snapshot_of"]
 
-_public.claim_exports(globals())
+_public.set_public_module(globals())

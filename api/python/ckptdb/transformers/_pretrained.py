@@ -16,9 +16,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .. import _core
-from .._host_copies import span_of, view_of
-from .._torch import KINDS
-from ..torch._modules import Contents
+from ..arrays._torch import KINDS, span_of, view_of
+from ..torch._modules import ModuleContents
 
 KEY = "pretrained"
 """In the record of a run."""
@@ -46,7 +45,7 @@ class _Sources:
     def __init__(self, model: torch.nn.Module) -> None:
         self._whole: dict[Any, dict[str, str]] = {}
         self._by_storage: dict[Any, list[tuple[str, torch.Tensor]]] = {}
-        contents = Contents(model)
+        contents = ModuleContents(model)
         for key, (_, tensor, _) in contents.entries.items():
             if type(tensor) in KINDS and contents.is_own(tensor) and tensor.data_ptr():
                 name = _core.child_name("model", key)

@@ -1,9 +1,7 @@
 """The Trainer's checkpoints, as folders that are linked to the run's store."""
 
-import contextlib
 import fnmatch
 import math
-import os
 import shutil
 import warnings
 from pathlib import Path
@@ -23,11 +21,13 @@ from .. import _checkpoints, _core, _relink, _store
 from .._arguments import MAIN, PathArgument
 from .._errors import NotFoundError, UnsupportedError, damage_in, list_some
 from .._run_record import NOT_EXPORTED
+from .._save_options import SaveOptions
 from .._snapshot import Snapshot
-from ..torch._graph import Graph
-from ..torch._layout import TrainingState
-from ..torch._ranks import Ranks
-from ..torch._restore import Restoration
+from ..distributed._group import Group
+from ..torch._graph import ObjectGraph
+from ..torch._restore import Restore
+from ..torch._stored_run import StoredRun
+from ..torch._training_state import TrainingState
 from . import _pretrained
 
 _DRAFTS = "_unfinished"
@@ -78,14 +78,6 @@ def _link_keeping_folders(snap: Snapshot, folder: Path) -> None:
             path.mkdir(exist_ok=True)
         else:
             path.symlink_to(target)
-
-
-def _date_by_their_saves(run: Path) -> None:
-    """Rotation goes by the folders' times, which a `verify` or a tag in an old one would renew."""
-    for folder in run.glob(f"{PREFIX_CHECKPOINT_DIR}-*"):
-        if infos := _checkpoints.snapshots_in(folder):
-            with contextlib.suppress(OSError):  # It is another user's, or has just been removed.
-                os.utime(folder, (infos[0].time, infos[0].time))
 
 
 def _matches(name: str, globs: tuple[str, ...]) -> bool:
@@ -219,19 +211,22 @@ class Trainer(transformers.Trainer):
         self.accelerator.wait_for_everyone()
 
     def _publish(self, draft: Path, folder: Path) -> None:
-        graph = Graph(self._objects(with_optimizer=not self.args.save_only_model))
+        graph = ObjectGraph(self._objects(with_optimizer=not self.args.save_only_model))
         state = TrainingState(graph, saves=0, rng=False, grads=False, world_size=1)
         if self._pretrained is not None:
             state.record[_pretrained.KEY], self._pretrained = self._pretrained, None
         own = _checkpoints.files_in(draft)
         files = _others_in(folder) | own
         state.record[NOT_EXPORTED] = [n for n in files if n not in own or _matches(n, _TO_RESUME)]
-        options = {"step": self.state.global_step, "attachments": {"*": None, **files}}
-        with _checkpoints.commit(folder.parent, folder, state.tree, "the Trainer", options) as snap:
+        options = SaveOptions(step=self.state.global_step, attachments={"*": None, **files})
+        with _checkpoints.commit(folder.parent, folder, state.tree, options) as snap:
             _link_keeping_folders(snap, folder)
         shutil.rmtree(draft.parent)
         if self.args.save_total_limit:
-            _date_by_their_saves(folder.parent)
+            # A `verify` or a tag in an old checkpoint renews its folder's time.
+            for each in folder.parent.glob(f"{PREFIX_CHECKPOINT_DIR}-*"):
+                if infos := _checkpoints.snapshots_in(each):
+                    _checkpoints.set_time(each, infos[0])
         rotate_checkpoints(
             output_dir=str(folder.parent),
             save_total_limit=self.args.save_total_limit,
@@ -252,11 +247,11 @@ class Trainer(transformers.Trainer):
         if snap is None:
             return False
         with snap:
-            restoration = Restoration(snap, Ranks(False), rng=False, grads=False, deferred=False)
-            with_optimizer = "optimizer" in only and restoration.stored.has("optimizer")
-            graph = Graph(self._objects(with_optimizer=with_optimizer))
-            restoration.apply(graph, strict=True, only=only)
-        if spare := [name for name in restoration.unexpected if name.startswith("model/")]:
+            restore = Restore(StoredRun(snap, Group()), rng=False, grads=False, deferred=False)
+            with_optimizer = "optimizer" in only and restore.stored.has("optimizer")
+            graph = ObjectGraph(self._objects(with_optimizer=with_optimizer))
+            restore.apply(graph, strict=True, only=only)
+        if spare := [name for name in restore.unexpected if name.startswith("model/")]:
             warnings.warn(f"the model has no place for {list_some(spare)}", stacklevel=1)
         return True
 

@@ -13,14 +13,16 @@ from .. import _core, _instances
 from .._errors import UnsupportedError
 from .._run_record import GRADIENTS, NON_PERSISTENT, RANDOM_STATE, RECORD, SHARDED_LIKE
 from .._standard_types import CODECS
-from .._torch import KINDS
-from .._torch_values import is_wrapper
-from . import _nested, _optimizers
-from ._access import access_to
-from ._graph import SHARED_KINDS, Graph, Kind, Node, like_tuple
-from ._modules import Contents
+from ..arrays._torch import KINDS, is_sharded
+from ..arrays._torch_values import is_wrapper
+from ..distributed._assignment import RankState, SharedObject
+from ..distributed._group import Group
+from . import _optimizers, _stateful
+from ._graph import SHARED_KINDS, Kind, Node, ObjectGraph, like_tuple
+from ._modules import ModuleContents
 from ._random_state import global_state
-from ._shards import forms_of, is_sharded, sharded_in
+from ._shards import forms_of, sharded_in
+from ._stateful import accessor_of
 
 
 def _like_mapping(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
@@ -51,12 +53,12 @@ class TrainingState:
     """It refers to the objects' own tensors, and copies none."""
 
     def __init__(
-        self, graph: Graph, *, saves: int, rng: bool, grads: bool, world_size: int
+        self, graph: ObjectGraph, *, saves: int, rng: bool, grads: bool, world_size: int
     ) -> None:
         parameters = graph.parameters()
         self._names = {id(tensor): name for name, tensor in parameters.items()}
         self._objects = {id(node.value) for node in graph.nodes}
-        self.steady: set[int] = set()
+        self.learned_ids: set[int] = set()
         """The ids of the tensors that only an optimizer's step should change."""
         self.record: dict[str, Any] = {
             "saves": saves,
@@ -72,7 +74,7 @@ class TrainingState:
             node: self._state_of(node) for node in graph.nodes if node.kind is not Kind.CONTAINER
         }
         if sharded := {name: each for name, each in parameters.items() if is_sharded(each)}:
-            self.record[SHARDED_LIKE] = dict(self._shard_models(sharded))
+            self.record[SHARDED_LIKE] = dict(self._shard_templates(sharded))
         self._extras: dict[str, Any] = {}
         if grads:
             self._extras[GRADIENTS] = {
@@ -88,15 +90,20 @@ class TrainingState:
     def tree(self) -> Any:
         return self.tree_with({})
 
-    @property
-    def shared(self) -> dict[Node, Any]:
-        """The states of the objects that ranks may share."""
-        return {node: state for node, state in self._states.items() if node.kind in SHARED_KINDS}
+    def tree_with(self, replacements: dict[str, Any]) -> Any:
+        """The whole state, with other values for the objects that `replacements` names."""
+        states = {node: replacements.get(node.name, state) for node, state in self._states.items()}
+        return _assemble(self._root, states) | self._extras
 
-    def tree_with(self, replacements: dict[Node, Any]) -> Any:
-        return _assemble(self._root, self._states | replacements) | self._extras
+    def on_rank(self, group: Group) -> RankState:
+        shared = {
+            node.name: SharedObject(state, is_optimizer=node.kind is Kind.OPTIMIZER)
+            for node, state in self._states.items()
+            if node.kind in SHARED_KINDS
+        }
+        return RankState(group, shared, self.tree_with, self.learned_ids)
 
-    def _shard_models(self, parameters: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    def _shard_templates(self, parameters: dict[str, Any]) -> Iterator[tuple[str, str]]:
         """For each sharded tensor that is not under a parameter's name, one spread like it."""
         by_form = {form: name for name, each in parameters.items() for form in forms_of(each)}
         for node, state in self._states.items():
@@ -113,11 +120,11 @@ class TrainingState:
             return self._optimizer_state(node)
         if node.kind in (Kind.TENSOR, Kind.DATA):
             return self._leaf(node.value)
-        if (access := access_to(node.value)) is None:
+        if (accessor := accessor_of(node.value)) is None:
             raise UnsupportedError(f"{node.name!r} has a state_dict but no load_state_dict")
-        return _nested.storable(access.get(), self._objects, self._names)
+        return _stateful.storable(accessor.get(), self._objects, self._names)
 
-    def _module_state(self, where: str, contents: Contents) -> Any:
+    def _module_state(self, where: str, contents: ModuleContents) -> Any:
         state: Any = OrderedDict()
         state._metadata = contents.metadata
         for name, (_, value, is_persistent) in contents.entries.items():
@@ -127,7 +134,7 @@ class TrainingState:
             if not is_persistent:
                 self.record[NON_PERSISTENT].append(_core.child_name(where, name))
             elif name in contents.parameters:
-                self.steady.add(id(state[name]))
+                self.learned_ids.add(id(state[name]))
         return state
 
     def _leaf(self, value: Any) -> Any:
@@ -136,7 +143,7 @@ class TrainingState:
         if not (type(value) in KINDS or is_sharded(value) or is_wrapper(value)):
             # Any other subclass is saved as the items in its memory.
             value = value.detach().as_subclass(torch.Tensor).requires_grad_(value.requires_grad)
-        self.steady.add(id(value))
+        self.learned_ids.add(id(value))
         return value
 
     def _optimizer_state(self, node: Node) -> Any:
@@ -144,5 +151,5 @@ class TrainingState:
         for slots in state.get("state", {}).values():
             for slot in slots.values() if isinstance(slots, dict) else ():
                 if isinstance(slot, torch.Tensor) and slot.dim() > 0:
-                    self.steady.add(id(slot))
-        return _nested.storable(state, self._objects, self._names)
+                    self.learned_ids.add(id(slot))
+        return _stateful.storable(state, self._objects, self._names)

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from . import _instances
-from ._errors import UnsupportedError
-from ._instances import Record
+from .. import _instances
+from .._errors import UnsupportedError
+from .._instances import Record
 
 _COMPRESSED_LAYOUTS = {
     "csr": torch.sparse_csr,
@@ -23,7 +23,7 @@ def name_of(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def find_dtype(name: str) -> torch.dtype | None:
+def _find_dtype(name: str) -> torch.dtype | None:
     # Not getattr, which would import a submodule that a file names.
     dtype = vars(torch).get(name)
     return dtype if isinstance(dtype, torch.dtype) else None
@@ -32,7 +32,7 @@ def find_dtype(name: str) -> torch.dtype | None:
 @functools.lru_cache(maxsize=256)
 def plain_dtype(name: str) -> torch.dtype | None:
     """None also for a quantized one, which no tensor can have without its scale."""
-    return None if name.startswith("q") else find_dtype(name)
+    return None if name.startswith("q") else _find_dtype(name)
 
 
 def _encode_sparse(tensor: torch.Tensor) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def _decode_quantized(content: dict[str, Any]) -> torch.Tensor:
 
 
 def _decode_dtype(name: str) -> torch.dtype:
-    dtype = find_dtype(name)
+    dtype = _find_dtype(name)
     if dtype is None:
         raise UnsupportedError(f"this PyTorch has no dtype {name!r}")
     return dtype
@@ -123,7 +123,7 @@ def _encode_subclass(tensor: torch.Tensor) -> tuple[str, Any, Any]:
     )
 
 
-def decode_subclass(held: Record, find_live: _instances.FindClass | None) -> Any:
+def _decode_subclass(held: Record, find_live: _instances.FindClass | None) -> Any:
     """As torch.load does it, which runs none of the class's code. It stays a Record if the class is
     not imported, or if any part of it is a Record.
     """
@@ -168,10 +168,16 @@ def encode(value: Any) -> tuple[str, Any, Any] | None:
     return None
 
 
-DECODERS: dict[str, Callable[[Any], Any]] = {
+_DECODERS: dict[str, Callable[[Any], Any]] = {
     "torch.Size": torch.Size,
     "torch.dtype": _decode_dtype,
     "torch.device": torch.device,
     "torch.sparse": _decode_sparse,
     "torch.quantized": _decode_quantized,
 }
+
+
+def decode(tag: str, content: Any, find_live: _instances.FindClass | None) -> Any:
+    if tag == _instances.SUBCLASS:
+        return _decode_subclass(content, find_live)
+    return _DECODERS[tag](content)

@@ -1,33 +1,28 @@
-"""Which rank writes which tensor of a joint save, and under which name.
+"""Which rank writes which tensor of a distributed save, and under which name.
 
 Ranks compare all the bytes of the tensors that they may have in common. Equal copies are written
 once. Any other is kept under the name of the first rank that has it.
 """
 
-import functools
 import hashlib
 import zlib
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, NamedTuple
 
-import torch
-
-from .. import _core, _torch
+from .. import _core, arrays
 from .._adapter import Adapter
-from .._host_copies import view_of
 from .._layout import TensorInfo
-from .._outline import Part, Tagged, outline_of, tree_of
 from .._run_record import NON_PERSISTENT, OWN, RANKS, RECORD, UNEQUAL, paths_to
-from ._graph import Kind
-from ._layout import TrainingState
-from ._shards import holders_of, is_sharded, shards_of
+from ._commit import Part
+from ._group import Group
+from ._outline import Tagged, outline_of, tree_of
 
 _SHARED = "ckptdb.shared"
 """Marks a module or optimizer in an outline, with its name as the detail. It is never stored."""
 
 
-class Holding(NamedTuple):
+class TensorSummary(NamedTuple):
     """What one rank has of a tensor."""
 
     holders: tuple[int, ...]
@@ -41,7 +36,7 @@ class Holding(NamedTuple):
 
 class Assignment(NamedTuple):
     place: str
-    """Its name in the snapshot."""
+    """The tensor's name in the snapshot."""
     writes: bool
 
 
@@ -50,24 +45,24 @@ def _own_name(rank: int, name: str) -> str:
 
 
 def assign(
-    inventories: Sequence[dict[str, Holding]],
+    summaries: Sequence[dict[str, TensorSummary]],
 ) -> tuple[list[dict[str, Assignment]], list[str]]:
     """What each rank does with each of its tensors, and which learned ones differ."""
     copies: dict[str, dict[tuple[int, ...], list[int]]] = defaultdict(lambda: defaultdict(list))
-    for rank, inventory in enumerate(inventories):
-        for name, holding in inventory.items():
-            copies[name][holding.holders].append(rank)
+    for rank, of_rank in enumerate(summaries):
+        for name, summary in of_rank.items():
+            copies[name][summary.holders].append(rank)
 
-    assignments: list[dict[str, Assignment]] = [{} for _ in inventories]
+    assignments: list[dict[str, Assignment]] = [{} for _ in summaries]
     unequal = []
     for name, by_holders in copies.items():
         alike = defaultdict(list)
         for ranks in by_holders.values():
-            held = [inventories[rank][name] for rank in ranks]
+            held = [summaries[rank][name] for rank in ranks]
             alike[held[0].form, frozenset(d for each in held for d in each.digests)].append(ranks)
         having = [rank for ranks in by_holders.values() for rank in ranks]
-        is_learned = any(inventories[rank][name].is_learned for rank in having)
-        differs = is_learned and (len(alike) > 1 or len(having) < len(inventories))
+        is_learned = any(summaries[rank][name].is_learned for rank in having)
+        differs = is_learned and (len(alike) > 1 or len(having) < len(summaries))
         unequal += [name] if differs else []
         for equal in alike.values():
             first = equal[0][0]
@@ -79,75 +74,93 @@ def assign(
     return assignments, unequal
 
 
-class Share:
+class SharedObject(NamedTuple):
+    """A module or an optimizer. Ranks share one as far as its tensors are equal."""
+
+    state: Any
+    is_optimizer: bool
+
+
+class RankState:
     """One rank's state. Its tensors stay where they are until `capture`."""
 
-    def __init__(self, state: TrainingState, rank: int, count: int) -> None:
-        self.inventory: dict[str, Holding] = {}
-        """The tensors that other ranks may have too."""
-        self._rank, self._count = rank, count
-        self._steady = state.steady
-        self._adapter = Adapter(to_fill=False, late=())
-        self._tensors: dict[str, Any] = {}
+    def __init__(
+        self,
+        group: Group,
+        shared: dict[str, SharedObject],
+        tree_with: Callable[[dict[str, Any]], Any],
+        learned_ids: Container[int],
+    ) -> None:
+        """`tree_with` gives the whole state, with replacements for the shared objects by name."""
+        self.summaries: dict[str, TensorSummary] = {}
+        """Of the tensors that other ranks may have too."""
+        self._rank, self._count = group.rank, group.count
+        self._learned_ids = learned_ids
+        self._learned = {name for name, each in shared.items() if each.is_optimizer}
+        self._adapter = Adapter(read_later=())
+        self._tensors: dict[str, tuple[Any, TensorInfo]] = {}
         self._boxes: dict[str, list[tuple[Sequence[int], _core.Tensor]]] = {}
-        self._seen: dict[Any, TensorInfo] = {}
-        self._learned = {node.name for node in state.shared if node.kind is Kind.OPTIMIZER}
-        # These first, so that what is tied to them has one name on every rank.
-        shared = {
-            node: Tagged(
-                _SHARED,
-                outline_of(value, functools.partial(self._adapt, f"{node.name}/")),
-                node.name,
-            )
-            for node, value in state.shared.items()
+        self._by_view: dict[Hashable, TensorInfo] = {}
+        # These go first, so that what is tied to them has one name on every rank.
+        outlines = {
+            name: Tagged(_SHARED, self._outline_of(each.state, f"{name}/"), name)
+            for name, each in shared.items()
         }
-        self._outline = outline_of(state.tree_with(shared), functools.partial(self._adapt, ""))
+        self._outline = self._outline_of(tree_with(outlines), "")
 
-    def _adapt(self, prefix: str, value: Any, below: str) -> TensorInfo | tuple[str, Any, Any]:
-        """`prefix` is empty outside the objects that ranks may share."""
-        name = prefix + below
+    def _outline_of(self, state: Any, prefix: str) -> Any:
+        """`prefix` is empty outside the shared objects."""
+        return outline_of(
+            state, lambda value, name: self._adapt(value, prefix + name, bool(prefix))
+        )
+
+    def _adapt(self, value: Any, name: str, is_shared: bool) -> TensorInfo | tuple[str, Any, Any]:
         if isinstance(value, TensorInfo | Tagged):
             return value
-        if id(value) in self._steady:
+        if id(value) in self._learned_ids:
             self._learned.add(name)
-        is_dense = type(value) in _torch.KINDS and value.layout == torch.strided
-        if is_sharded(value) or (is_dense and not value.is_quantized and not value.is_nested):
-            key = id(value) if is_sharded(value) else view_of(value)
-            if key not in self._seen:
-                self._seen[key] = self._add(value, _torch.info_of(value, name), bool(prefix))
-            return self._seen[key]
+        library = arrays.owner_of(value)
+        if library is not None and (info := library.info_of(value, name)) is not None:
+            if (view := library.view_of(value)) not in self._by_view:
+                self._by_view[view] = info
+                self._add(value, info, library.holders_of(value), is_shared)
+            return self._by_view[view]
         if not isinstance(adapted := self._adapter(value, name), _core.Tensor):
             return adapted
-        return self._add(adapted, TensorInfo._make(adapted.info(name)), bool(prefix))
+        self._add(adapted, info := TensorInfo._make(adapted.info(name)), None, is_shared)
+        return info
 
-    def _add(self, tensor: Any, info: TensorInfo, is_in_a_shared_object: bool) -> TensorInfo:
+    def _add(
+        self, tensor: Any, info: TensorInfo, holders: tuple[int, ...] | None, is_shared: bool
+    ) -> None:
         name = info.name
-        self._tensors[name] = tensor
+        self._tensors[name] = tensor, info
         # Outside a module, only its name can tell that a tensor is a model's weight.
-        is_of_a_model = not is_in_a_shared_object and "model" in name.split("/")
+        is_of_a_model = not is_shared and "model" in name.split("/")
         is_learned = name in self._learned or (
             bool(info.shape) and (is_of_a_model or not self._learned.isdisjoint(paths_to(name)))
         )
-        if is_in_a_shared_object or is_learned or is_sharded(tensor):
-            holders = holders_of(tensor) if is_sharded(tensor) else (-1 - self._rank,)
+        if is_shared or is_learned or holders is not None:
+            holders = holders or (-1 - self._rank,)
             # An adapter for each, so that a device's tensors are on the host one at a time.
-            adapter = Adapter(to_fill=False)
+            adapter = Adapter()
             boxes = self._boxes_of(name, adapter) if len(holders) < self._count else []
             digests = tuple((tuple(at), _core.digest_of(data)) for at, data in boxes)
-            self.inventory[name] = Holding(holders, (info.dtype, info.shape), digests, is_learned)
-        return info
+            form = info.dtype, info.shape
+            self.summaries[name] = TensorSummary(holders, form, digests, is_learned)
 
     def _boxes_of(self, name: str, adapter: Adapter) -> list[tuple[Sequence[int], _core.Tensor]]:
-        tensor = self._tensors[name]
-        if is_sharded(tensor):
-            return [(at, adapter.describe(data, name)) for at, data in shards_of(tensor, name)]
-        data = tensor if isinstance(tensor, _core.Tensor) else adapter.describe(tensor, name)
-        return [([0] * len(TensorInfo._make(data.info(name)).shape), data)]
+        tensor, info = self._tensors[name]
+        origin = [0] * len(info.shape)
+        if (library := arrays.owner_of(tensor)) is None:  # It has been described already.
+            return [(origin, tensor)]
+        boxes = library.boxes_of(tensor, name)
+        return [(at or origin, adapter.describe(data, name)) for at, data in boxes]
 
-    def capture(self, assignments: dict[str, Assignment] | None) -> None:
-        """Copies what this rank writes, or all that it has if that is not known yet."""
+    def capture(self, assignments: dict[str, Assignment]) -> None:
+        """Copies every tensor but those that are assigned to another writer."""
         for name in self._tensors:
-            if assignments is None or name not in assignments or assignments[name].writes:
+            if self._assigned(name, assignments).writes:
                 self._boxes[name] = self._boxes_of(name, self._adapter)
         self._tensors.clear()
 
@@ -170,12 +183,12 @@ class Share:
         assignments: dict[str, Assignment],
         *,
         without: Container[str],
-        as_at_root: dict[str, bytes],
+        root_digests: dict[str, bytes],
     ) -> tuple[Any, dict[str, bytes]]:
-        """Its outline, and a digest of each module and optimizer that is in it.
+        """This rank's outline, and a digest of each module and optimizer that is in it.
 
         It has None for the tensors that `without` names, and for the modules and optimizers that
-        have the digests in `as_at_root`.
+        have the digests in `root_digests`.
         """
         tree, digests = tree_of(self._outline), {}
         infos: dict[str, TensorInfo | None] = {}
@@ -189,7 +202,7 @@ class Share:
             if tag != _SHARED:
                 return Tagged(tag, content, detail)
             digest = hashlib.sha256(repr(content).encode(errors="surrogatepass")).digest()
-            if as_at_root.get(detail) == digest:
+            if root_digests.get(detail) == digest:
                 return None
             digests[detail] = digest
             return content

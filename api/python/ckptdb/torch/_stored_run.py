@@ -1,44 +1,26 @@
 """What a restore asks of a snapshot, by name."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
-from .. import _core, _numpy, _tags, _torch, _torch_values
-from .._adapter import Adapter
-from .._errors import InvalidArgumentError, UnsupportedError
-from .._frameworks import FrameworkName
+from .. import _core, _tags
+from .._errors import InvalidArgumentError
 from .._instances import FindClass
 from .._layout import TensorInfo
+from .._load_plan import LoadPlan
 from .._loader import load_tensors
-from .._outline import Tagged, tensors_by_place
 from .._run_record import GRADIENTS, OWN, RANDOM_STATE, RANKS, RECORD, SHARDED_LIKE, paths_to
 from .._snapshot import Snapshot
+from ..arrays import LibraryName
+from ..arrays._torch import is_sharded
+from ..distributed._group import Group
+from ..distributed._outline import Tagged, tensors_by_place
 from ._graph import SHARED_KINDS, Kind
-from ._modules import without_marks
-from ._ranks import Ranks
-from ._shards import Like, is_sharded, like_those_in, sharded_like, shards_of
-
-
-def _ranges_of(offset: Sequence[int], data: Any) -> list[tuple[int, int, int]]:
-    return [(at, at + n, 1) for at, n in zip(offset, data.shape, strict=False)]
-
-
-def read_into(snap: Snapshot, targets: Iterable[tuple[str, Any]]) -> None:
-    adapter = Adapter(to_fill=True)
-    requests = []
-    for name, target in targets:
-        whole = target
-        if isinstance(target, torch.Tensor) and not is_sharded(target):
-            whole = target.detach()
-            whole = whole if type(whole) is torch.Tensor else whole.as_subclass(torch.Tensor)
-        for offset, data in shards_of(target, name) if is_sharded(target) else [((), whole)]:
-            requests.append((name, adapter.describe(data, name), _ranges_of(offset, data)))
-    snap._open().read(requests)
-    adapter.finish_filling()
+from ._modules import without_wrappers
+from ._shards import MakeSharded, like_those_in, sharded_like
 
 
 def load_tree(
@@ -46,8 +28,8 @@ def load_tree(
     tree: _core.Tree,
     infos: list[TensorInfo],
     *,
-    like: Like | None = None,
-    framework: FrameworkName = None,
+    like: MakeSharded | None = None,
+    framework: LibraryName = None,
     find_live: FindClass | None = None,
     mmap: bool = False,
     verify: bool = False,
@@ -55,24 +37,31 @@ def load_tree(
     """`infos` are of its tensors. `like` may give one, by its name in the tree, a sharded tensor to
     be read into.
     """
-    places = tensors_by_place(tree) if like else {}
-    targets = {info.name: like and like(place, info) for place, info in places.items()}
-    sharded = {key: target for key, target in targets.items() if target is not None}
-    read_into(snap, sharded.items())
+    sharded: dict[str, Any] = {}
+    if like is not None:
+        plan = LoadPlan(snap._open())
+        targets = {i.name: (i, like(place, i)) for place, i in tensors_by_place(tree).items()}
+        for name, (info, target) in targets.items():
+            if target is not None:
+                sharded[name] = target
+                plan.add(info, target)
+        plan.fill()
     others = (info for info in infos if info.name not in sharded)
     whole = load_tensors(snap._open(), others, framework, mmap, verify)
     decode = functools.partial(_tags.decode, framework, find_live=find_live)
     return tree.build(whole | sharded, decode)
 
 
-class Stored:
+class StoredRun:
     """A snapshot in the training layout. One that has no record of its graph serves too.
 
     Names are as this rank knows them, wherever its own values are kept.
     """
 
-    def __init__(self, snap: Snapshot, ranks: Ranks) -> None:
+    def __init__(self, snap: Snapshot, group: Group) -> None:
+        snap._framework = None  # Tensors come back as they were, however the store was opened.
         self.snap = snap
+        self.group = group
         self._children: dict[str, dict[str, None]] = {}
         self._own = ""
         """Where this rank has a state of its own, if not at the root."""
@@ -80,10 +69,10 @@ class Stored:
         self._dropped: set[str] = set()
         """What compaction has taken from rank 0 is gone for all."""
         self.is_from_a_checkpointer = RECORD in self.children("")
-        self.world_size: int = self._recorded("world_size", ranks.count)
-        self.is_of_another_world = self.world_size != ranks.count
-        own = f"{RECORD}/{RANKS}/{ranks.rank}"
-        if not self.is_of_another_world and self.has(own):
+        self.world_size: int = self._recorded("world_size", group.count)
+        self.has_other_world_size = self.world_size != group.count
+        own = f"{RECORD}/{RANKS}/{group.rank}"
+        if not self.has_other_world_size and self.has(own):
             once_here = (*self._recorded("kinds", {}), GRADIENTS, RANDOM_STATE)
             self._dropped = {name for name in once_here if not self.has(name)}
             self._own, self._children = own, {}
@@ -97,10 +86,13 @@ class Stored:
     def _recorded(self, key: str, default: Any) -> Any:
         return self.load(f"{RECORD}/{key}") if self.has(f"{RECORD}/{key}") else default
 
+    def _tree(self, name: str) -> _core.Tree:
+        return self.snap._open().tree(self.for_this_rank(name), [])
+
     def children(self, name: str) -> dict[str, None]:
         """Their names, in order."""
         if name not in self._children:
-            tree = self.snap._open().tree(self.for_this_rank(name), [])
+            tree = self._tree(name)
             self._children[name] = {c: None for c in tree.children(name) if c not in self._dropped}
         return self._children[name]
 
@@ -118,18 +110,18 @@ class Stored:
     def load(
         self,
         name: str,
-        like: Like | None = None,
-        framework: FrameworkName = None,
+        like: MakeSharded | None = None,
+        framework: LibraryName = None,
         find_live: FindClass | None = None,
     ) -> Any:
         """The arguments are as for `load_tree`."""
-        tree = self.snap._open().tree(self.for_this_rank(name), [])
+        tree = self._tree(name)
         infos = [TensorInfo._make(fields) for fields in tree.tensors()]
         return load_tree(
             self.snap, tree, infos, like=like, framework=framework, find_live=find_live
         )
 
-    def shard_models(self, name: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    def shard_templates(self, name: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """By the name of each tensor below `name` that was sharded, the parameter to follow."""
         return {
             tensor[len(name) + 1 :]: parameters.get(parameter)
@@ -139,13 +131,13 @@ class Stored:
 
     def are_equal(self, name: str, other: str) -> bool:
         """Whether the two have the same values, and the very same tensors."""
-        trees = [self.snap._open().tree(self.for_this_rank(each), []) for each in (name, other)]
+        trees = [self._tree(each) for each in (name, other)]
         infos = [TensorInfo._make(fields) for tree in trees for fields in tree.tensors()]
         ties = {info.name: info.tied_to for info in infos}
         return len({repr(tree.build(ties, Tagged)) for tree in trees}) == 1
 
     def keys(self, name: str) -> list[str]:
-        return self.snap._open().tree(self.for_this_rank(name), []).keys()
+        return self._tree(name).keys()
 
     def tensor(self, name: str) -> TensorInfo:
         return TensorInfo._make(self.snap._open().tensor(self.for_this_rank(name)))
@@ -155,55 +147,20 @@ class Stored:
             return name
         return f"{self._own}/{name}" if name else self._own
 
-    def dtype(self, name: str) -> torch.dtype:
-        return _torch.dtype_of(self.tensor(name))
-
-    def check_fits(self, name: str, tensor: Any) -> None:
-        info = self.tensor(name)
-        if isinstance(tensor, np.ndarray):
-            dtype = _numpy.describe_dtype(tensor.dtype)[0]
-        elif tensor.is_meta:
-            raise UnsupportedError(f"{name!r} is on the meta device; load_module can fill that")
-        else:
-            dtype = _torch_values.name_of(tensor.dtype)
-        if (info.dtype, info.shape) != (dtype, tensor.shape):
-            raise InvalidArgumentError(
-                f"{name!r} was saved as {info.dtype} {list(info.shape)}, "
-                f"and is now {dtype} {list(tensor.shape)}; nothing was restored"
-            )
-
-    def check_equal(self, name: str, other: str) -> None:
-        if not self.snap._open().hold_the_same(*map(self.for_this_rank, (name, other))):
-            raise InvalidArgumentError(f"{name!r} and {other!r} differ, but are now tied")
-
-    def fill(self, targets: Iterable[tuple[str, Any]]) -> None:
-        read_into(self.snap, ((self.for_this_rank(name), target) for name, target in targets))
-
-    def check(
-        self, targets: Iterable[tuple[str, Any]], places: Iterable[tuple[str, Mapping[str, Any]]]
-    ) -> None:
-        """Raises what `fill(targets)` would, or a load of each of `places`, and keeps nothing.
-
-        A place comes with parameters by name. Of a tensor below the child of that name, only the
-        parameter's own shards are checked, if it has that shape.
+    def add_to_page_check(self, plan: LoadPlan, name: str, parameters: Mapping[str, Any]) -> None:
+        """Has the plan check the tensors below `name`. Below a child that is named for a sharded
+        parameter, a tensor of that parameter's shape is checked only where this rank holds it.
         """
-        wanted = [(self.for_this_rank(name), target) for name, target in targets]
-        for place, parameters in places:
-            sharded = {_core.child_name("", n): p for n, p in parameters.items() if is_sharded(p)}
-            tree = self.snap._open().tree(self.for_this_rank(place), [])
-            if not sharded:
-                wanted += [(fields[0], None) for fields in tree.tensors()]
-            for below, info in tensors_by_place(tree).items() if sharded else ():
-                like = sharded.get(below.partition("/")[0])
-                wanted.append(
-                    (info.name, like if getattr(like, "shape", 0) == info.shape else None)
-                )
-        requests = [
-            (name, _ranges_of(offset, data) if offset else [])
-            for name, like in wanted
-            for offset, data in (shards_of(like, name) if is_sharded(like) else [((), None)])
-        ]
-        self.snap._open().check(requests)
+        sharded = {_core.child_name("", n): p for n, p in parameters.items() if is_sharded(p)}
+        if not sharded:
+            for fields in self._tree(name).tensors():
+                plan.add_to_page_check(fields[0])
+            return
+        for below, info in tensors_by_place(self._tree(name)).items():
+            like = sharded.get(below.partition("/")[0])
+            plan.add_to_page_check(
+                info.name, like if getattr(like, "shape", 0) == info.shape else None
+            )
 
     def optimizer(
         self,
@@ -224,7 +181,7 @@ class Stored:
         parts = {key: _core.child_name(name, key) for key in self.keys(name) if key != "state"}
         stored = {
             key: self.load(
-                part, like_those_in(self.shard_models(part, parameters)), None, find_live
+                part, like_those_in(self.shard_templates(part, parameters)), None, find_live
             )
             for key, part in parts.items()
         }
@@ -237,9 +194,9 @@ class Stored:
         if stored.pop("by_position", False):
             key_of = self._by_position(name, stored, live)
         else:
-            key_of = {without_marks(each): each for each in known}
+            key_of = {without_wrappers(each): each for each in known}
             for group in stored["param_groups"]:
-                group["params"] = list(map(without_marks, group["params"]))
+                group["params"] = list(map(without_wrappers, group["params"]))
 
         sharded = {
             _core.child_name("", str(key_of.get(parameter, parameter))): tensor
@@ -253,7 +210,7 @@ class Stored:
 
         def slots(wanted: list[str]) -> dict[str, Any]:
             # Another system's tensors have no kind, and would come back as arrays.
-            framework: FrameworkName = None if self.is_from_a_checkpointer else "torch"
+            framework: LibraryName = None if self.is_from_a_checkpointer else "torch"
             state = (
                 self.load(under, like_its_parameter if sharded else None, framework, find_live)
                 if wanted

@@ -1,4 +1,7 @@
-"""The checks and the steps of one pass of a restore."""
+"""One pass of a restore: matches a graph of objects to a snapshot, and then changes the objects.
+
+Tensors are filled through a LoadPlan. Everything else is a step that runs after that.
+"""
 
 import contextlib
 import functools
@@ -7,34 +10,36 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from .. import _instances
 from .._core import child_name
 from .._errors import InvalidArgumentError, UnsupportedError
+from .._load_plan import LoadPlan
 from .._run_record import GRADIENTS, RANDOM_STATE, RECORD, refuse_unequal
-from .._torch_values import is_wrapper
-from . import _deepspeed, _nested, _optimizers
-from ._access import access_to
-from ._graph import Graph, Kind, Node, child_names, parameter_name
-from ._module_plan import ModulePlan
-from ._modules import without_marks
+from ..arrays._torch_values import is_wrapper
+from . import _optimizers, _stateful
+from ._graph import Kind, Node, ObjectGraph, child_names, parameter_name
+from ._modules import ModuleBackup, ModuleContents, refuse_if_in_deepspeed, without_wrappers
 from ._random_state import set_global_state
 from ._refill import Refill, fill_inner_tensors, inner_tensors_fit
 from ._shards import like_those_in, sharded_in
-from ._trial import Backup
+from ._stateful import accessor_of
+from ._stored_module import StoredModule
+from ._stored_run import StoredRun
 
 if TYPE_CHECKING:
-    from ._restore import Restoration
+    from ._restore import Restore
 
 
-class Plan:
-    """`make` checks all that it can, and `run` then changes the objects."""
+class RestorePass:
+    """`prepare` checks all that it can, and `run` then changes the objects."""
 
     def __init__(
         self,
-        restoration: "Restoration",
-        graph: Graph,
+        restore: "Restore",
+        graph: ObjectGraph,
         only: Container[str] | None,
         undo: contextlib.ExitStack,
     ) -> None:
@@ -42,54 +47,53 @@ class Plan:
         self.missing: list[str] = []
         self.unexpected: list[str] = []
         self.used: set[str] = set()
-        self.left: list[str] = []
-        """What belongs to one rank of a world that is no more."""
+        self.not_restored: list[str] = []
+        """Generators and loaders that were saved with another world size, and are not restored."""
         self.refused: list[str] = []
         """What seemed to fit, and then was not taken."""
-        self._restoration = restoration
-        self._stored = restoration.stored
+        self._restore = restore
+        self._stored = restore.stored
         self._graph = graph
         self._nodes = [node for node in graph.nodes if only is None or node.name in only]
         self._undo = undo
         self._places = {graph.root.name: ""}
         """The name in the snapshot of each node that it has."""
-        self._to_fill: dict[int, tuple[str, Any]] = {}
+        self._load_plan = LoadPlan(self._stored.snap._open(), "objects")
         self._read_later: list[tuple[str, Mapping[str, Any]]] = []
         """The other places that `run` reads, each with the parameters that its children follow."""
-        self._before: list[Callable[[], object]] = []
-        self._after: list[Callable[[], object]] = []
+        self._steps: list[Callable[[], object]] = []
         self._data: dict[int, tuple[str, Any]] = {}
         """By the id of a live value, its place and what has been loaded for it."""
         self._refill = Refill(self._tensors_of_objects)
         self._has_matched = False
         self._matched_modules: set[Node] = set()
 
-    def make(self) -> None:
-        restoration, stored, graph = self._restoration, self._stored, self._graph
+    def prepare(self) -> None:
+        restore, stored, graph = self._restore, self._stored, self._graph
         containers = [node for node in (graph.root, *graph.nodes) if node.kind is Kind.CONTAINER]
         for node in containers:
             self._place_children(node)
-        self._refuse_what_cannot_be_right()
+        self._refuse_unsafe_restores()
         # Modules go first, since their hooks may rename the parameters that an optimizer has.
         for node in sorted(self._nodes, key=lambda node: node.kind is not Kind.MODULE):
             if node.name in self._places:
-                self._plan(node, self._places[node.name])
-        claimed = {*self._places.values(), *restoration.used, GRADIENTS, RANDOM_STATE, RECORD}
+                self._prepare(node, self._places[node.name])
+        claimed = {*self._places.values(), *restore.used, GRADIENTS, RANDOM_STATE, RECORD}
         for node in containers:
             if node.name in self._places:
-                self._plan_spare_children(node, claimed)
+                self._prepare_spare_children(node, claimed)
         modules = {self._places.get(node.name) for node in self._nodes if node.contents}
         self._has_matched = bool(self.used - modules)
-        if restoration.grads:
-            self._plan_gradients()
-        if restoration.rng and not stored.has(RANDOM_STATE) and stored.is_from_a_checkpointer:
+        if restore.grads:
+            self._prepare_gradients()
+        if restore.rng and not stored.has(RANDOM_STATE) and stored.is_from_a_checkpointer:
             self.missing.append(RANDOM_STATE)
-        elif restoration.rng and stored.has(RANDOM_STATE) and stored.is_of_another_world:
-            self.left.append(RANDOM_STATE)
-        elif restoration.rng and stored.has(RANDOM_STATE) and self._take(RANDOM_STATE):
+        elif restore.rng and stored.has(RANDOM_STATE) and stored.has_other_world_size:
+            self.not_restored.append(RANDOM_STATE)
+        elif restore.rng and stored.has(RANDOM_STATE) and self._take(RANDOM_STATE):
             self._read_later.append((RANDOM_STATE, {}))
             # Last, because loading anything else may draw numbers.
-            self._after.append(lambda: set_global_state(stored.load(RANDOM_STATE)))
+            self._steps.append(lambda: set_global_state(stored.load(RANDOM_STATE)))
 
     @property
     def matches_nothing(self) -> bool:
@@ -100,13 +104,11 @@ class Plan:
             return True
         return bool(self.missing) and bool(self._nodes) and not self._has_matched
 
-    def _refuse_what_cannot_be_right(self) -> None:
-        for node in self._nodes if self._restoration.is_first else ():
+    def _refuse_unsafe_restores(self) -> None:
+        for node in self._nodes if self._restore.is_first else ():
             if node.contents is not None:
-                _deepspeed.refuse_if_in_an_engine(
-                    repr(node.name), node.contents.parameters.values()
-                )
-        if self._stored.is_of_another_world:
+                refuse_if_in_deepspeed(repr(node.name), node.contents.parameters.values())
+        if self._stored.has_other_world_size:
             leaves = (node for node in self._nodes if node.kind is not Kind.CONTAINER)
             refuse_unequal(
                 self._stored.snap,
@@ -117,7 +119,7 @@ class Plan:
     @functools.cached_property
     def _parameters(self) -> dict[str, torch.Tensor]:
         """By the names that they were saved under."""
-        renamed = self._restoration.stored_names
+        renamed = self._restore.stored_names
         live = self._graph.parameters(self._places)
         return {renamed.get(name, name): tensor for name, tensor in live.items()}
 
@@ -130,22 +132,22 @@ class Plan:
 
     def check_pages(self) -> None:
         """Reads all that `run` will, so that damage cannot leave the objects half filled."""
-        if self._restoration.deferred and self.unexpected:
+        if self._restore.deferred and self.unexpected:
             self._stored.snap._open().check(None)
         else:
-            self._stored.check(self._to_fill.values(), self._read_later)
+            for place, parameters in self._read_later:
+                self._stored.add_to_page_check(self._load_plan, place, parameters)
+            self._load_plan.check_pages()
 
     def run(self) -> None:
-        for step in self._before:
-            step()
-        self._stored.fill(self._to_fill.values())
-        for step in self._after:
+        self._load_plan.fill()
+        for step in self._steps:
             step()
 
     def _take(self, name: str) -> bool:
         """Whether the value is still to be used."""
         self.used.add(name)
-        return name not in self._restoration.used
+        return name not in self._restore.used
 
     def _place_children(self, parent: Node) -> None:
         if parent.name not in self._places:
@@ -166,57 +168,57 @@ class Plan:
                 return self._places.setdefault(node.name, self._stored.aliases.get(alias, alias))
         return None
 
-    def _plan(self, node: Node, place: str) -> None:
+    def _prepare(self, node: Node, place: str) -> None:
         saved_as = self._stored.kinds.get(place, node.kind)
         if node.kind is Kind.DATA:
-            self._plan_data(node, place)
+            self._prepare_data(node, place)
         elif saved_as != node.kind and not (node.kind is Kind.CONTAINER and saved_as == Kind.DATA):
             raise InvalidArgumentError(
                 f"{node.name!r} is now a {node.kind.value}, but was saved from a {saved_as}"
             )
         elif node.kind is Kind.MODULE:
-            self._plan_module(node, place)
+            self._prepare_module(node, place)
         elif node.kind is Kind.OPTIMIZER:
-            self._plan_optimizer(node, place)
+            self._prepare_optimizer(node, place)
         elif node.kind is Kind.TENSOR and is_wrapper(node.value):
-            self._plan_inner_tensors(node.value, place)
+            self._prepare_inner_tensors(node.value, place)
         elif node.kind is Kind.TENSOR:
-            self._plan_tensor(node.value, place)
-        elif _is_a_position(node) and self._stored.is_of_another_world:
+            self._prepare_tensor(node.value, place)
+        elif _is_a_position(node) and self._stored.has_other_world_size:
             self._take(place)
-            self.left.append(node.name)
+            self.not_restored.append(node.name)
         elif node.kind is not Kind.CONTAINER and self._take(place):
-            self._plan_state(node, place)
+            self._prepare_state(node, place)
 
-    def _plan_state(self, node: Node, place: str) -> None:
-        if (access := access_to(node.value)) is None:
+    def _prepare_state(self, node: Node, place: str) -> None:
+        if (accessor := accessor_of(node.value)) is None:
             raise UnsupportedError(f"{node.name!r} has a state_dict but no load_state_dict")
         # Asking a loader for its state would start its workers.
-        live = functools.cache((lambda: None) if _is_a_position(node) else access.get)
+        live = functools.cache((lambda: None) if _is_a_position(node) else accessor.get)
         sharded = {}
-        if self._restoration.ranks.is_in_a_job:
+        if self._stored.group.is_in_a_job:
             objects = {id(each.value) for each in self._graph.nodes}
-            sharded = self._stored.shard_models(place, self._parameters)
-            sharded |= sharded_in(_nested.storable(live(), objects, self._parameter_names()))
+            sharded = self._stored.shard_templates(place, self._parameters)
+            sharded |= sharded_in(_stateful.storable(live(), objects, self._parameter_names()))
         state = self._stored.load(
             place, like_those_in(sharded), find_live=_instances.classes_in(live)
         )
-        state = self._resolved(node, state, access.get if _has_records(state) else live)
-        self._after.append(lambda: access.set(state))
+        state = self._resolved(node, state, accessor.get if _has_records(state) else live)
+        self._steps.append(lambda: accessor.set(state))
 
     def _resolved(self, node: Node, state: Any, get_live: Callable[[], Any]) -> Any:
         parts = _instances.walk(state)
         if not any(isinstance(part, torch.Tensor | _instances.Record) for part in parts):
             return state
-        resolver = _nested.Resolver(node.name, self._parameters)
+        resolver = _stateful.Resolver(node.name, self._parameters)
         state = resolver.resolve(state, get_live())
-        self._after += resolver.steps
+        self._steps += resolver.steps
         return state
 
     def _parameter_names(self) -> dict[int, str]:
         return {id(tensor): name for name, tensor in self._parameters.items()}
 
-    def _plan_data(self, node: Node, place: str) -> None:
+    def _prepare_data(self, node: Node, place: str) -> None:
         if self._stored.holds_objects(place, tensors_too=self._waits_for_tensors(node)):
             self.unexpected += self._stored.children(place) or [place]
         elif self._take(place):
@@ -227,12 +229,12 @@ class Plan:
                 value = self._stored.load(place, find_live=find_live)
             if not isinstance(node.value, int | float | str | None):
                 self._data[id(node.value)] = place, value
-            self._after.append(lambda: node.assign(self._refill(node.value, value)))
+            self._steps.append(lambda: node.assign(self._refill(node.value, value)))
 
     def _waits_for_tensors(self, node: Node) -> bool:
-        return self._restoration.deferred and isinstance(node.value, Mapping)
+        return self._restore.deferred and isinstance(node.value, Mapping)
 
-    def _plan_spare_children(self, node: Node, claimed: set[str]) -> None:
+    def _prepare_spare_children(self, node: Node, claimed: set[str]) -> None:
         """A list grows to its stored length, if all that it lacks is data."""
         place = self._places[node.name]
         spare = [
@@ -245,22 +247,15 @@ class Plan:
         elif spare := [name for name in spare if self._take(name)]:
             find_live = _instances.classes_in(lambda: node.value)
             items = [self._stored.load(name, find_live=find_live) for name in spare]
-            self._after.append(lambda: node.value.extend(items))
+            self._steps.append(lambda: node.value.extend(items))
 
-    def _plan_tensor(self, tensor: Any, name: str) -> None:
-        if not self._take(name):
-            return
-        if id(tensor) in self._to_fill:
-            self._stored.check_equal(self._to_fill[id(tensor)][0], name)
-            return
-        if nn.parameter.is_lazy(tensor):
-            shape, dtype = self._stored.tensor(name).shape, self._stored.dtype(name)
-            self._before.append(lambda: tensor.materialize(shape, dtype=dtype))
-        else:
-            self._stored.check_fits(name, tensor)
-        self._to_fill[id(tensor)] = name, tensor
+    def _prepare_tensor(self, tensor: Any, name: str) -> None:
+        if self._take(name):
+            info = self._stored.tensor(name)
+            _refuse_meta(name, tensor)
+            self._load_plan.add(info, tensor)
 
-    def _plan_inner_tensors(self, tensor: torch.Tensor, name: str) -> None:
+    def _prepare_inner_tensors(self, tensor: torch.Tensor, name: str) -> None:
         if not self._take(name):
             return
         value = self._stored.load(name, find_live=_instances.classes_in(lambda: tensor))
@@ -269,30 +264,30 @@ class Plan:
                 f"{name!r} is now a {type(tensor).__name__}, and was saved with another class, "
                 "dtype or shape; nothing was restored"
             )
-        self._after.append(lambda: fill_inner_tensors(tensor, value))
+        self._steps.append(lambda: fill_inner_tensors(tensor, value))
 
-    def _plan_module(self, node: Node, place: str) -> None:
+    def _prepare_module(self, node: Node, place: str) -> None:
         assert node.contents is not None
-        used = self._restoration.used
-        plan = ModulePlan(self._stored, node.contents, place, used)
-        for name, tensor in plan.to_fill.items():
-            self._plan_tensor(tensor, name)
-        if self._take(place) and plan.needs_a_trial:
-            self._undo.callback(Backup(node.value).put_back)
-            self._stored.fill(self._to_fill.pop(key) for key in plan.ids & self._to_fill.keys())
-            for live, stored in plan.try_out().items():
+        used = self._restore.used
+        module = _ModuleRestore(self._stored, node.contents, place, used)
+        for name, tensor in module.to_fill.items():
+            self._prepare_tensor(tensor, name)
+        if self._take(place) and module.needs_tentative_load:
+            self._undo.callback(ModuleBackup(node.value).undo)
+            self._load_plan.fill(only=set(map(id, module.to_fill.values())))
+            for live, stored in module.load_tentatively().items():
                 names = parameter_name(place, live), parameter_name(place, stored)
-                self._restoration.stored_names[names[0]] = names[1]
+                self._restore.stored_names[names[0]] = names[1]
         # Later on, the loader could come between a forward pass and its backward pass.
-        elif place not in used or plan.has_values:
-            plan.read()
-            self._after.append(lambda: self.refused.extend(plan.finish()))
-        self.used |= plan.taken
-        self.missing += plan.missing
-        self.unexpected += plan.unexpected
-        self._matched_modules |= {node} if plan.taken else set()
+        elif place not in used or module.has_values:
+            module.read()
+            self._steps.append(lambda: self.refused.extend(module.finish()))
+        self.used |= module.taken
+        self.missing += module.missing
+        self.unexpected += module.unexpected
+        self._matched_modules |= {node} if module.taken else set()
 
-    def _plan_optimizer(self, node: Node, place: str) -> None:
+    def _prepare_optimizer(self, node: Node, place: str) -> None:
         live = _optimizers.names_in(node.value, node.name, self._parameter_names())
         # Compaction may have dropped a part of it.
         parts = (f"{place}/state", f"{place}/param_groups")
@@ -319,24 +314,24 @@ class Plan:
             if saved.intersection(group) and _optimizers.source_of(at, live, stored) is None
         ]
         spare = map(name_of, sorted(saved.difference(listed)))
-        self.unexpected += [name for name in spare if name not in self._restoration.used]
+        self.unexpected += [name for name in spare if name not in self._restore.used]
         wanted = [name for name in listed if name in saved and self._take(name_of(name))]
         is_first = self._take(place)
         if wanted:
             self._read_later.append((f"{place}/state", self._parameters))
         if is_first or wanted:
             stored = self._resolved(node, stored, lambda: _optimizers.live_like(current, stored))
-            self._after.append(
+            self._steps.append(
                 lambda: _optimizers.load(
                     node.value, current, live, stored, slots(wanted), whole=is_first
                 )
             )
 
-    def _plan_gradients(self) -> None:
+    def _prepare_gradients(self) -> None:
         if not self._stored.has(GRADIENTS):
             self.missing.append(GRADIENTS)
             return
-        keys = {without_marks(key): key for key in self._stored.keys(GRADIENTS)}
+        keys = {without_wrappers(key): key for key in self._stored.keys(GRADIENTS)}
         spare = dict.fromkeys(self._stored.children(GRADIENTS))
         changes = []
         for parameter, tensor in self._parameters.items():
@@ -344,7 +339,7 @@ class Plan:
             spare.pop(name := child_name(GRADIENTS, key), None)
             if tensor.is_leaf and self._take(name):
                 changes.append((key, tensor))
-        self.unexpected += [name for name in spare if name not in self._restoration.used]
+        self.unexpected += [name for name in spare if name not in self._restore.used]
 
         def set_gradients() -> None:
             live = {child_name("", key): tensor for key, tensor in changes}
@@ -355,13 +350,127 @@ class Plan:
                 tensor.grad = saved[key].to(tensor.device) if is_wanted else None
 
         self._read_later += [(GRADIENTS, self._parameters)] if changes else []
-        self._after.append(set_gradients)
+        self._steps.append(set_gradients)
+
+
+def _refuse_meta(name: str, tensor: Any) -> None:
+    if getattr(tensor, "is_meta", False):
+        raise UnsupportedError(f"{name!r} is on the meta device; load_module can fill that")
 
 
 def _is_a_position(node: Node) -> bool:
-    """In a stream of numbers or of data, which means nothing to another rank."""
+    """Whether it is a position in a stream of numbers or data, which no other rank can use."""
     return node.kind is Kind.GENERATOR or isinstance(node.value, DataLoader | Dataset | Sampler)
 
 
 def _has_records(state: Any) -> bool:
     return any(isinstance(part, _instances.Record) for part in _instances.walk(state))
+
+
+class _ModuleRestore:
+    """One module's part in a pass. The names that it gives out are as in the snapshot, and those in
+    `used` were loaded by an earlier pass.
+    """
+
+    def __init__(
+        self, stored: StoredRun, contents: ModuleContents, place: str, used: Container[str]
+    ) -> None:
+        self._contents = contents
+        self._place = place
+        self._match = match = StoredModule(
+            stored.snap, stored.for_this_rank(place), contents, place
+        )
+        self._loaded = {name for name, each in match.places.items() if each in used}
+        self._values: dict[str, Any] = {}
+        self._buffer_values: dict[str, torch.Tensor] = {}
+        self.to_fill: dict[str, torch.Tensor] = {}
+        """The caller fills these in place, before the rest is loaded."""
+        self._buffers = [
+            name
+            for name in match.unexpected
+            if name in contents.unset_buffers and match.is_tensor(name)
+        ]
+        match.unexpected = [name for name in match.unexpected if name not in self._buffers]
+        for name, info in match.direct.items():
+            tensor = contents.entries[name].value
+            # A buffer may change its shape, as caches and observers do.
+            is_fixed = isinstance(tensor, nn.Parameter) or nn.parameter.is_lazy(tensor)
+            if not is_fixed and (tensor.is_meta or info.shape != tensor.shape):
+                self._buffers.append(name)
+            else:
+                self.to_fill[match.places[name]] = tensor
+        for name, source in match.indirect.items():
+            if getattr(tensor := contents.entries[name].value, "is_meta", False):
+                if not contents.is_buffer(name):
+                    _refuse_meta(match.places[source], tensor)
+                self._buffers.append(name)
+        self._buffers = [name for name in self._buffers if name not in self._loaded]
+        self._sources = {n: each for n, each in match.indirect.items() if each not in self._loaded}
+        self.needs_tentative_load = match.needs_tentative_load
+
+    @property
+    def has_values(self) -> bool:
+        """Beside those that are filled in place."""
+        return bool(self._buffers or self._sources)
+
+    @property
+    def taken(self) -> set[str]:
+        match = self._match
+        names = {*match.direct, *self._buffers, *self._sources.values()}
+        return {match.places[name] for name in names.difference(match.unexpected)}
+
+    @property
+    def missing(self) -> list[str]:
+        return [child_name(self._place, name) for name in self._match.missing]
+
+    @property
+    def unexpected(self) -> list[str]:
+        names = (name for name in self._match.unexpected if name not in self._loaded)
+        return [self._match.places.get(name) or child_name(self._place, name) for name in names]
+
+    def read(self) -> None:
+        """Reads what is not filled in place, which may fail, and changes nothing."""
+        self._values = self._match.load(self._sources)
+        sources = {name: self._match.indirect.get(name, name) for name in self._buffers}
+        self._buffer_values = self._match.load(sources)
+
+    def finish(self) -> list[str]:
+        """Returns the names that the module's loader refuses, though they seemed to fit."""
+        missing, unexpected = self._load()
+        known = {*self._match.missing, *self._match.unexpected, *self._loaded, *self._match.direct}
+        return [child_name(self._place, name) for name in missing + unexpected if name not in known]
+
+    def load_tentatively(self) -> dict[str, str]:
+        """Loads it now, and lets the module say what is missing and unexpected. Returns the stored
+        name of each parameter that a hook has renamed.
+        """
+        self._sources |= {name: name for name in self._match.unexpected}
+        self.read()
+        renames = _RenameTracker(self._values, self._contents.parameters)
+        with renames:
+            self._match.missing, self._match.unexpected = self._load()
+        return renames.stored_names
+
+    def _load(self) -> tuple[list[str], list[str]]:
+        self._contents.set_buffers(self._buffer_values)
+        metadata = self._match.metadata(self._loaded)
+        return self._contents.load(self._values, metadata, absent=set(self._match.missing))
+
+
+class _RenameTracker(TorchFunctionMode):
+    """Sees which of `values` a loader copies into which parameter, and so what its hooks rename."""
+
+    def __init__(self, values: Mapping[str, Any], parameters: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()
+        self._stored = {id(value): name for name, value in values.items() if name not in parameters}
+        self._live = {id(tensor): name for name, tensor in parameters.items() if name not in values}
+        self.stored_names: dict[str, str] = {}
+        """By the parameter's name."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        is_a_copy = func is torch.Tensor.copy_ and len(args) >= 2
+        if is_a_copy and id(args[0]) in self._live and id(args[1]) in self._stored:
+            self.stored_names[self._live[id(args[0])]] = self._stored[id(args[1])]
+        return func(*args, **(kwargs or {}))

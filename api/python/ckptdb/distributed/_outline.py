@@ -1,15 +1,13 @@
-"""A state with no data in it: built-in values, a TensorInfo for each tensor, and a Tagged for each
-value of another type. An outline can be pickled, and shares nothing with the state.
+"""Outlines: states with no data in them, which can be pickled and share nothing with the state.
+
+An outline has built-in values, a TensorInfo for each tensor, and a Tagged for any other value.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from . import _core
-from ._layout import TensorInfo
-
-Part: TypeAlias = tuple[str, Sequence[int], _core.Tensor]
-"""The name of a tensor, and the offset and data of a box of it."""
+from .. import _core
+from .._layout import TensorInfo
 
 
 class Tagged(NamedTuple):

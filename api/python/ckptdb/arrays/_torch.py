@@ -1,0 +1,309 @@
+"""PyTorch's dense tensors: on the host, on a device, or sharded as a DTensor."""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .. import _core
+from .._errors import ConflictError, InvalidArgumentError, UnsupportedError
+from .._instances import FindClass
+from .._layout import TensorInfo, dense_strides, dim_order_attribute
+from . import _torch_values
+from ._library import Adapted, Describer, Library
+
+# Any other subclass, such as DTensor, means more than the items in its memory do.
+KINDS: dict[type, str] = {torch.Tensor: "torch.Tensor", torch.nn.Parameter: "torch.nn.Parameter"}
+
+
+def is_sharded(value: object) -> bool:
+    """Whether the value is a DTensor, of which there is none unless the program has imported it."""
+    module = sys.modules.get("torch.distributed.tensor")
+    return isinstance(value, getattr(module, "DTensor", ()))
+
+
+def _is_dense(tensor: Any) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_quantized and not tensor.is_nested
+
+
+def span_of(tensor: torch.Tensor) -> int:
+    """How many items of its storage lie from a tensor's first to its last."""
+    if tensor.is_contiguous():
+        return tensor.numel()
+    return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def view_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """Equal for two tensors only if they are tied. A tensor with no address, as on XLA, is tied
+    only to itself, so whoever keeps the result must keep the tensor alive.
+    """
+    place = tensor.data_ptr() or (id(tensor),)
+    form = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    return tensor.device, place, *form
+
+
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+class _HostCopies:
+    """Copies of tensors that the engine cannot use where they lie. Tied tensors get one copy."""
+
+    def __init__(self) -> None:
+        self._copies: dict[tuple[Any, ...], torch.Tensor] = {}
+        self._without_address: list[torch.Tensor] = []
+        self._events: list[torch.cuda.Event] = []
+
+    def of(self, tensor: torch.Tensor, *, may_wait: bool) -> torch.Tensor:
+        """If `may_wait`, the copy is not filled until `wait` returns."""
+        key = view_of(tensor)
+        if (copy := self._copies.get(key)) is None:
+            if not tensor.data_ptr():
+                self._without_address.append(tensor)
+            plain = tensor.detach() if tensor.requires_grad else tensor
+            if tensor.is_conj() or tensor.is_neg():
+                plain = plain.resolve_conj().resolve_neg()
+            if plain.is_cuda:
+                copy = self._pinned(plain, may_wait)
+            else:
+                copy = plain.clone() if plain.is_cpu else plain.cpu()
+            self._copies[key] = copy
+        return copy
+
+    def wait(self) -> None:
+        for event in self._events:
+            event.synchronize()
+
+    def _pinned(self, tensor: torch.Tensor, may_wait: bool) -> torch.Tensor:
+        # As one flat run, or PyTorch would first gather it on the device. PyTorch keeps pinned
+        # memory that has been released, so each save gets the buffers of an earlier one.
+        flat = tensor.as_strided((span_of(tensor),), (1,))
+        host = torch.empty_like(flat, device="cpu", pin_memory=True)
+        if may_wait:
+            stream = _side_stream(tensor.device)
+            stream.wait_stream(torch.cuda.current_stream(tensor.device))
+            with torch.cuda.stream(stream):
+                host.copy_(flat, non_blocking=True)
+            flat.record_stream(stream)
+            self._events.append(stream.record_event())
+        else:
+            host.copy_(flat)
+        return host.as_strided(tensor.shape, tensor.stride())
+
+
+def _checked_storage(tensor: torch.Tensor, span: int) -> torch.UntypedStorage:
+    if tensor.is_meta:
+        raise UnsupportedError("it is on the meta device, and so has no data")
+    if (whole := getattr(tensor, "ds_numel", 0)) and whole > tensor.numel():
+        raise UnsupportedError("it is partitioned across ranks, and empty on this one")
+    # FSDP, for one, frees a parameter's storage and leaves its shape.
+    storage = tensor.untyped_storage()
+    if span > 0 and storage.nbytes() < (tensor.storage_offset() + span) * tensor.itemsize:
+        raise UnsupportedError("its storage has been freed, or is held by another rank")
+    return storage
+
+
+def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
+    attributes: dict[str, Any] = {}
+    shape, strides = tensor.shape, tensor.stride()
+    # A channels-last weight of 1x1 kernels is contiguous both ways, and its strides tell which.
+    if not tensor.is_contiguous() or (len(shape) >= 4 and list(strides) != dense_strides(shape)):
+        attributes = dim_order_attribute(shape, strides)
+    if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
+        attributes["requires_grad"] = tensor.requires_grad
+    return attributes
+
+
+class _ChangeDetector:
+    """Notices a change by the tensor's version, and by a sample from both ends of its memory, since
+    a write through `.data` or NumPy leaves the version as it was.
+    """
+
+    __slots__ = ("_first", "_last", "_seen", "_tensor", "name")
+
+    def __init__(self, name: str, tensor: torch.Tensor, span: int) -> None:
+        self.name = name
+        self._tensor = tensor
+        size = span * tensor.itemsize if tensor.is_cpu else 0
+        length, start = min(size, 64), tensor.data_ptr()
+        self._first = start, length
+        self._last = start + size - length, length
+        self._seen = self._sample()
+
+    def has_changed(self) -> bool:
+        return self._sample() != self._seen
+
+    def _sample(self) -> tuple[int, bytes, bytes]:
+        version = 0 if self._tensor.is_inference() else self._tensor._version
+        return version, ctypes.string_at(*self._first), ctypes.string_at(*self._last)
+
+
+class _Describer(Describer):
+    """A tensor that is on a device, or lazily negated or conjugated, gets a copy on the host."""
+
+    def __init__(self, to_fill: bool, read_later: Container[int] | None) -> None:
+        super().__init__(to_fill, read_later)
+        self._copies = _HostCopies()
+        self._described: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._detectors: list[_ChangeDetector] = []
+        self._forms: dict[tuple[Any, ...], tuple[_core.Tensor, int]] = {}
+
+    def adapt(self, value: Any, name: str) -> Adapted | None:
+        if type(value) not in KINDS:
+            return _torch_values.encode(value)
+        if _is_dense(value):
+            return self._describe(value, name)
+        if self._to_fill:
+            raise UnsupportedError("a sparse or quantized tensor has to be loaded, not filled")
+        return _torch_values.encode_tensor(value)
+
+    def _describe(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
+        is_plain = tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg()
+        is_read_later = self._read_later is not None and id(tensor) in self._read_later
+        in_place = is_plain and (is_read_later or self._read_later is None)
+        # A model repeats a few forms many times, and a copy's form follows from its original's.
+        form = type(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad
+        key = form, in_place or (is_plain, tensor.device)
+        like, span = self._forms.get(key) or (None, span_of(tensor))
+        self._originals.append(_checked_storage(tensor, span))
+        # A copy even to fill: a name that the snapshot lacks must keep its values.
+        host = tensor if in_place else self._copies.of(tensor, may_wait=is_read_later)
+        if is_read_later:
+            self._detectors.append(_ChangeDetector(name, tensor, span))
+        if self._to_fill:
+            self._described.append((tensor, host))
+        if like is None:
+            like = self._describe_form(tensor, host)
+            self._forms[key] = like, span
+        return like.at(host.data_ptr())
+
+    def _describe_form(self, tensor: torch.Tensor, host: torch.Tensor) -> _core.Tensor:
+        return _core.Tensor(
+            _torch_values.name_of(host.dtype),
+            host.shape,
+            0,
+            [stride * host.itemsize for stride in host.stride()],
+            writable=self._to_fill,
+            stable=host is not tensor,
+            kind=KINDS[type(tensor)],
+            attributes=_attributes_of(tensor),
+        )
+
+    def finish_filling(self) -> None:
+        # As after any change in place, a pending backward pass must notice.
+        torch.autograd.graph.increment_version([each for each, _ in self._described])
+        with torch.no_grad():
+            for tensor, host in self._described:
+                if host is not tensor:
+                    tensor.copy_(host)
+
+    def wait_for_copies(self) -> None:
+        self._copies.wait()
+
+    def check_unchanged(self) -> None:
+        for detector in self._detectors:
+            if detector.has_changed():
+                raise ConflictError(
+                    f"{detector.name!r} changed before it was captured, so nothing was saved; with "
+                    "overlap=True only an optimizer's step may change parameters and moments"
+                )
+
+    def release_originals(self) -> None:
+        super().release_originals()
+        self._detectors = []
+
+
+def _shards_of(tensor: Any, name: str) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
+    from torch.distributed.checkpoint.metadata import MetadataIndex
+
+    if any(placement.is_partial() for placement in tensor.placements):
+        raise UnsupportedError(
+            f"{name!r} is a sum that has not been reduced; redistribute it first"
+        )
+    is_in_the_mesh = tensor.device_mesh.get_coordinate() is not None
+    for chunk in tensor.__create_chunk_list__() if is_in_the_mesh else ():
+        if 0 not in chunk.sizes:
+            with torch.no_grad():
+                local = tensor.__get_tensor_shard__(MetadataIndex(name, chunk.offsets))
+            yield chunk.offsets, local.detach()
+
+
+class _PyTorch(Library):
+    describer = _Describer
+
+    def owns(self, value: object) -> bool:
+        return issubclass(type(value), (torch.Tensor, torch.Size, torch.dtype, torch.device))
+
+    def describe_dtype(self, dtype: Any) -> tuple[str, str]:
+        return _torch_values.name_of(dtype), KINDS[torch.Tensor]
+
+    def dtype_of(self, info: TensorInfo) -> torch.dtype:
+        if (dtype := _torch_values.plain_dtype(info.dtype)) is None:
+            raise UnsupportedError(
+                f"{info.name!r} is {info.dtype}, and this PyTorch has no plain tensor of that dtype"
+            )
+        return dtype
+
+    def allocate(
+        self, info: TensorInfo, shape: Sequence[int], strides: Sequence[int]
+    ) -> tuple[Any, int]:
+        # On the host even under `with torch.device(...)`, since the engine writes to the address.
+        tensor = torch.empty_strided(shape, strides, dtype=self.dtype_of(info), device="cpu")
+        if type(tensor) is not torch.Tensor:
+            raise InvalidArgumentError(f"cannot load {info.name!r} while tensors are being faked")
+        return tensor, tensor.data_ptr()
+
+    def wrap(self, buffer: Any, info: TensorInfo, strides: Sequence[int]) -> Any:
+        flat = torch.frombuffer(buffer, dtype=self.dtype_of(info))
+        return flat if len(info.shape) == 1 else flat.as_strided_(info.shape, strides)
+
+    def with_attributes(self, array: Any, info: TensorInfo) -> Any:
+        requires_grad = info.attributes.get("requires_grad") is True and (
+            array.is_floating_point() or array.is_complex()
+        )
+        if info.kind == KINDS[torch.nn.Parameter]:
+            return torch.nn.Parameter(array, requires_grad)
+        return array.detach().requires_grad_() if requires_grad else array
+
+    def decode(self, tag: str, content: Any, find_live: FindClass | None) -> Any:
+        return _torch_values.decode(tag, content, find_live)
+
+    def view_of(self, array: Any) -> Hashable:
+        return view_of(array) if type(array) in KINDS else id(array)
+
+    def info_of(self, value: Any, name: str) -> TensorInfo | None:
+        if not (_is_dense(value) if type(value) in KINDS else is_sharded(value)):
+            return None
+        kind = KINDS[torch.nn.Parameter if isinstance(value, torch.nn.Parameter) else torch.Tensor]
+        dtype, shape = _torch_values.name_of(value.dtype), tuple(value.shape)
+        return TensorInfo(name, name, dtype, value.itemsize, shape, kind, _attributes_of(value))
+
+    def holders_of(self, array: Any) -> tuple[int, ...] | None:
+        if not is_sharded(array):
+            return None
+        # The copy that this rank has a part of, or the first if it is outside the mesh.
+        mesh = array.device_mesh
+        here = mesh.get_coordinate() or [0] * mesh.ndim
+        places = zip(array.placements, here, strict=True)
+        copy = mesh.mesh[tuple(at if each.is_replicate() else slice(None) for each, at in places)]
+        return tuple(copy.flatten().tolist())
+
+    def boxes_of(self, array: Any, name: str) -> Iterable[tuple[Sequence[int], Any]]:
+        if type(array) in KINDS:
+            return [((), array)]
+        if is_sharded(array):
+            return _shards_of(array, name)
+        return [((), array.detach().as_subclass(torch.Tensor))]
+
+    def is_lazy(self, array: Any) -> bool:
+        return torch.nn.parameter.is_lazy(array)
+
+    def materialize(self, array: Any, info: TensorInfo) -> None:
+        array.materialize(info.shape, dtype=self.dtype_of(info))
+
+
+LIBRARY = _PyTorch()

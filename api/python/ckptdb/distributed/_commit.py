@@ -1,0 +1,54 @@
+"""The steps of a commit in parts, for the Checkpointer and for DCP alike.
+
+The coordinator begins and hands out a ticket. Each rank writes its parts and returns a receipt.
+Nothing is visible until the coordinator publishes the outline with all the receipts.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from .. import _core, _store
+from .._records import SnapshotInfo
+from ._outline import tree_of
+
+Part: TypeAlias = tuple[str, Sequence[int], _core.Tensor]
+"""The name of a tensor, and the offset and data of a box of it."""
+
+
+class CommitInParts:
+    """One rank's side of the commits to the store at `path`, which every rank must see.
+
+    The coordinator keeps a commit's files and its parent from `begin` until `publish` or `abandon`.
+    """
+
+    def __init__(self, path: str, threads: int | None) -> None:
+        self.path = path
+        self._threads = threads
+        self._begun: tuple[_core.JointCommit, _core.SaveOptions] | None = None
+        """The commit points into its options."""
+
+    def begin(self, options: _core.SaveOptions) -> bytes:
+        """On the coordinator. Returns the ticket."""
+        with _store.open(self.path, "a", threads=self._threads) as store:
+            self._begun = _core.begin_commit(store._open(), options), options
+        return self._begun[0].ticket()
+
+    def write(self, ticket: bytes, parts: list[Part]) -> bytes:
+        """On each rank. Returns the receipt."""
+        with _store.open(self.path, threads=self._threads) as store:
+            return _core.write_part(store._open(), ticket, parts)
+
+    def publish(self, outline: Any, receipts: Sequence[bytes]) -> SnapshotInfo:
+        """On the coordinator, with the outline of the whole state."""
+        assert self._begun is not None
+        try:
+            return SnapshotInfo(*self._begun[0].publish(tree_of(outline), list(receipts)))
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        self._begun = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A commit that has begun stays in its own process."""
+        return self.__dict__ | {"_begun": None}
