@@ -1,3 +1,6 @@
+/// @file
+/// A commit in parts, which several processes write. Readers see none of the parts until the
+/// commit's owner publishes them all.
 #pragma once
 
 #include <memory>
@@ -15,28 +18,27 @@ class ChangeQueue;
 class JointSave;
 }  // namespace engine
 
-/// A commit that several processes write, from Store::begin_commit(). Its owner hands the ticket to
-/// each, which gives it to Store::write_part() and hands a receipt back. How those bytes travel is
-/// up to the caller.
+/// A commit in parts, from Store::begin_commit(). Its owner hands the ticket to each writer, which
+/// calls Store::write_part() and hands a receipt back. How those bytes travel is up to the caller.
 ///
-/// While it lives, no prune or compaction removes what the parts have written or shared. If it ends
-/// unpublished, or its process dies, the next save reclaims them. For one thread at a time. It may
-/// outlive its store.
+/// While the commit lives, no prune or compaction removes what the parts have written or shared. If
+/// it ends unpublished, or its process dies, the next save reclaims the parts. For one thread at a
+/// time. It may outlive its store.
 class CKPTDB_API JointCommit {
  public:
   JointCommit(JointCommit&& other) noexcept;
   JointCommit& operator=(JointCommit&& other) noexcept;
   ~JointCommit();
 
-  /// Throws InvalidArgument once it has ended.
+  /// Throws InvalidArgument once the commit has ended.
   [[nodiscard]] Bytes ticket() const;
 
-  /// Commits `state`, atomically and durably. A TensorInfo in it stands for the parts that have
-  /// its `name`, and two with one name are tied. A Tensor in it is written now.
+  /// Commits `state`, atomically and durably. A TensorInfo in `state` stands for the parts that
+  /// have its `name`, and two with one name are tied. A Tensor in `state` is written now.
   ///
   /// Throws InvalidArgument unless every receipt is of this commit, every part has a tensor, and
-  /// the parts tile each; and Corruption if a file that they need is not there. Whatever happens,
-  /// the commit has then ended.
+  /// the parts tile each tensor; and Corruption if a file that they need is not there. Whatever
+  /// happens, the commit has then ended.
   SnapshotInfo publish(const Value& state, std::span<const Bytes> receipts);
 
  private:

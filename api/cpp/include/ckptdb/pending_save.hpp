@@ -1,3 +1,5 @@
+/// @file
+/// The outcome of an asynchronous save. A failed save is always reported, here or by its store.
 #pragma once
 
 #include <memory>

@@ -1,3 +1,5 @@
+/// @file
+/// Reading a snapshot, by copying or by mapping. A copy gives the bytes that were saved, or throws.
 #pragma once
 
 #include <cstddef>
@@ -23,8 +25,8 @@ namespace engine {
 class PinnedSnapshot;
 }
 
-/// One immutable commit. Its files stay in place, whatever any process does to the store, until
-/// the last copy of this and the last Mapping from it are destroyed. It follows a store that is
+/// One immutable commit. Its files stay in place, whatever any process does to the store, until the
+/// last copy of this handle and the last Mapping from it are destroyed. It follows a store that is
 /// moved within its file system. Safe for many threads.
 ///
 /// An unknown name throws NotFound. Every call that copies checks the pages that it touches, and
@@ -38,7 +40,7 @@ class CKPTDB_API Snapshot {
   /// As it was when the snapshot was opened.
   [[nodiscard]] const SnapshotInfo& info() const noexcept;
 
-  /// The names of its tensors, sorted.
+  /// The names of the snapshot's tensors, sorted.
   [[nodiscard]] std::vector<std::string> names() const;
 
   /// Valid as long as the snapshot is pinned.
@@ -69,28 +71,28 @@ class CKPTDB_API Snapshot {
   /// tensors that are tied in `state` differ in the snapshot.
   LoadStatus load_into(const Value& state, const LoadIntoOptions& options = {}) const;
 
-  /// The same, with an open snapshot of this store in place of `options.since`. It serves even
-  /// after it has been pruned.
+  /// The same, with an open snapshot of this store in place of `options.since`. That snapshot
+  /// serves even after it has been pruned.
   LoadStatus load_into(const Value& state, const Snapshot& since,
                        const LoadIntoOptions& options = {}) const;
 
-  /// How its tensors differ from those of `other`, which may be of any store. It reads no tensor
-  /// data, but for a tensor that the two have in different shards.
+  /// How this snapshot's tensors differ from the tensors of `other`, which may be of any store. It
+  /// reads no tensor data, but for a tensor that the two have in different shards.
   [[nodiscard]] SnapshotDiff diff(const Snapshot& other) const;
   /// The same, for a ref in this snapshot's store.
   [[nodiscard]] SnapshotDiff diff(const Ref& other) const;
 
-  /// Whether two of its tensors have the same dtype, shape and bits. It reads as diff() does.
+  /// Whether two tensors have the same dtype, shape and bits. It reads as diff() does.
   [[nodiscard]] bool hold_the_same(std::string_view name, std::string_view other) const;
 
   /// Maps tensors without copying them, and no two overlap. What is mapped is not checked unless
   /// `options` says so. Patched parts and short runs of scattered pages take private memory; past
-  /// the store's private_memory_limit it throws InvalidArgument.
+  /// the store's private_memory_limit the call throws InvalidArgument.
   [[nodiscard]] std::vector<Mapping> map_all(std::span<const std::string> names,
                                              const MapOptions& options = {}) const;
   [[nodiscard]] Mapping map(std::string_view name, const MapOptions& options = {}) const;
 
-  /// The names of its attachments, sorted. Each is a relative path without "..".
+  /// The names of the snapshot's attachments, sorted. Each is a relative path without "..".
   [[nodiscard]] std::vector<std::string> attachments() const;
   [[nodiscard]] Bytes attachment(std::string_view name) const;
   [[nodiscard]] std::uint64_t attachment_size(std::string_view name) const;

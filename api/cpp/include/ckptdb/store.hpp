@@ -1,3 +1,6 @@
+/// @file
+/// Opening a store, and every call that lists or changes its snapshots and refs. Every change is
+/// atomic, and durable when its call returns.
 #pragma once
 
 #include <filesystem>
@@ -28,8 +31,8 @@ class StoreLock;
 struct StoreFolder;
 }  // namespace engine
 
-/// From Store::lock_branch(). It lasts until its last copy is destroyed or its process ends, and a
-/// forked child does not have it. It may outlive its store.
+/// A claim on a branch, from Store::lock_branch(). The claim lasts until its last copy is destroyed
+/// or its process ends, and a forked child does not have it. It may outlive its store.
 class BranchLock {
   friend class Store;
 
@@ -41,13 +44,13 @@ class BranchLock {
 /// A folder of snapshots. Any number of threads and processes may read and write it at once, and
 /// each call sees every commit that returned before it began. It holds no descriptor between calls.
 ///
-/// Every change is atomic, and durable when its call returns. On a store that is open for reading
-/// it throws InvalidArgument. An unknown ref throws NotFound. Tags and branches share one
-/// namespace, so using a tag's name for a branch, or the reverse, throws Conflict.
+/// A change to a store that is open for reading throws InvalidArgument. An unknown ref throws
+/// NotFound. Tags and branches share one namespace, so using a tag's name for a branch, or the
+/// reverse, throws Conflict.
 ///
 /// The changes that are made through one store, its copies and its transactions take effect in the
-/// order of their calls. Compaction, copy_to(), push() and pull() wait for the earlier ones, and
-/// let later ones run beside them. A callback may make a change of its own.
+/// order of their calls. Compaction, copy_to(), push() and pull() wait for earlier changes, and let
+/// later changes run beside them. A callback may make a change of its own.
 class CKPTDB_API Store {
  public:
   /// For reading, throws Storage (ENOENT) if `path` is missing and NotFound if it is no store. For
@@ -57,7 +60,7 @@ class CKPTDB_API Store {
   [[nodiscard]] static Store open(const std::filesystem::path& path,
                                   const OpenOptions& options = {});
 
-  /// Absolute.
+  /// The store's folder, as an absolute path.
   [[nodiscard]] const std::filesystem::path& path() const noexcept;
 
   /// Commits `state`, writing only what its parent lacks. Tensors that view the same
@@ -74,7 +77,7 @@ class CKPTDB_API Store {
   /// saves_in_flight require. `options.progress` follows only the copying.
   ///
   /// A failure that nobody has got from its PendingSave is thrown by the next change, which then
-  /// does nothing else. The last copy of the store waits for them all, and so does exit(), which
+  /// does nothing else. The last copy of the store waits for every save, and so does exit(), which
   /// prints any such failure and ends the process with status 1.
   PendingSave save_async(const Value& state, const SaveOptions& options = {},
                          const AsyncOptions& async = {}) const;
@@ -88,14 +91,14 @@ class CKPTDB_API Store {
 
   /// Makes the parts durable, writing only what the commit's parent lacks, and returns a receipt
   /// for JointCommit::publish(). Nothing may change them until this returns. It takes no lock on
-  /// the store, and so also works on one that is open for reading. Throws InvalidArgument for the
-  /// ticket of another store, and Conflict if the commit has ended.
+  /// the store, and so also works on a store that is open for reading. Throws InvalidArgument for
+  /// the ticket of another store, and Conflict if the commit has ended.
   [[nodiscard]] Bytes write_part(std::span<const std::byte> ticket,
                                  std::span<const TensorPart> parts,
                                  const Progress& progress = {}) const;
 
-  /// Begins to change a snapshot in place. Throws Conflict if it is not the head of its branch,
-  /// unless the options name a new one.
+  /// Begins to change a snapshot in place. Throws Conflict if the snapshot is not the head of its
+  /// branch, unless the options name a new branch.
   [[nodiscard]] Transaction edit(const EditOptions& options = {}) const;
 
   /// Waits until the branch has a head whose id is above that of `after`, or has been rolled back
@@ -104,7 +107,7 @@ class CKPTDB_API Store {
   [[nodiscard]] std::optional<SnapshotInfo> wait(const Ref& after,
                                                  const WaitOptions& options = {}) const;
 
-  /// Oldest first: all of them, or those that were saved on one branch.
+  /// All the snapshots, or the snapshots that were saved on one branch, oldest first.
   [[nodiscard]] std::vector<SnapshotInfo> snapshots(
       std::optional<std::string_view> branch = std::nullopt) const;
 
@@ -114,27 +117,28 @@ class CKPTDB_API Store {
   void tag(const std::string& name, const Ref& ref = {}) const;
   void untag(const std::string& name) const;
 
-  /// Starts a branch at `ref`. If it exists, throws Conflict, or with `force` moves it.
+  /// Starts a branch at `ref`. If the branch exists, throws Conflict, or with `force` moves it.
   void branch(const std::string& name, const Ref& ref = {}, bool force = false) const;
 
   /// Keeps a second job off a branch, which need not exist. Throws Conflict while any process holds
-  /// such a lock on it, this one included. The lock is advisory: saves take no notice of it.
+  /// such a lock on the branch, this process included. The lock is advisory: saves take no notice
+  /// of it.
   [[nodiscard]] BranchLock lock_branch(const std::string& name) const;
 
   /// Each branch's head.
   [[nodiscard]] std::map<std::string, SnapshotId> branches() const;
 
-  /// Removes the name. The snapshots that were saved on it stay until they are pruned or deleted.
+  /// Removes the branch's name. Its snapshots stay until they are pruned or deleted.
   void delete_branch(const std::string& name) const;
 
   /// Adds properties to a snapshot, in place of any of the same names.
   void annotate(const Ref& ref, const Properties& properties) const;
 
-  /// Removes the snapshots that no rule keeps, and returns their ids. The last sound one on a
-  /// branch stays in any case. Their space comes back at once, or for one that is pinned, at the
-  /// first save or prune after it is released. It works on a full disk. Throws InvalidArgument if
-  /// there is no rule, NotFound if no snapshot has the property to rank by, and Corruption, after
-  /// the removal, if damage keeps space from coming back.
+  /// Removes the snapshots that no rule keeps, and returns their ids. The last sound snapshot on a
+  /// branch stays in any case. Space comes back at once, or for a pinned snapshot at the first save
+  /// or prune after the pin is released. It works on a full disk. Throws InvalidArgument if there
+  /// is no rule, NotFound if no snapshot has the property to rank by, and Corruption, after the
+  /// removal, if damage keeps space from coming back.
   std::vector<SnapshotId> prune(const PruneOptions& options) const;
 
   /// Removes one snapshot, as prune() does. Throws Conflict if a branch or tag points to it.
@@ -154,7 +158,7 @@ class CKPTDB_API Store {
   /// a branch in the other, and Corruption, once the others are done, if a snapshot is damaged.
   std::vector<CopiedSnapshot> copy_to(const Store& destination,
                                       const CopyOptions& options = {}) const;
-  /// Gives `bucket` the snapshots that it lacks, of those that `refs` name or else of all, with
+  /// Gives `bucket` the snapshots that `refs` name, or else all snapshots, if it lacks them, with
   /// their ids, refs and properties, and returns the ids. It moves only missing files, checks them,
   /// publishes last and removes nothing, so it may be stopped at any moment and run again. Throws
   /// Conflict, before it changes anything, if the two histories have diverged, and InvalidArgument

@@ -1,3 +1,5 @@
+/// @file
+/// Editing a snapshot in place. That snapshot never changes: each commit makes a new snapshot.
 #pragma once
 
 #include <cstddef>
@@ -27,13 +29,14 @@ struct StoreFolder;
 /// times. Until then no reader sees anything, and what is not committed when it is closed, or when
 /// its last copy is destroyed, is dropped.
 ///
-/// Threads may share it, but none may write to its mappings during a commit. Every call throws
-/// InvalidArgument once it is closed, or in the child of a fork. An unknown name throws NotFound.
+/// Threads may share a transaction, but none may write to its mappings during a commit. Every call
+/// throws InvalidArgument once the transaction is closed, or in the child of a fork. An unknown
+/// name throws NotFound.
 class CKPTDB_API Transaction {
  public:
-  /// The names of its tensors as they now stand, sorted.
+  /// The names of the tensors as they now stand, sorted.
   [[nodiscard]] std::vector<std::string> names() const;
-  /// Whether it has a tensor, container or other value of this name.
+  /// Whether the state has a tensor, container or other value of this name.
   [[nodiscard]] bool contains(std::string_view name) const;
 
   /// The tensor as memory whose changes each commit finds. Asking again, or under a tied name,
@@ -47,7 +50,7 @@ class CKPTDB_API Transaction {
                  const std::string& kind = {}) const;
 
   /// Copies `bytes`, row-major, into a slice. Throws OutOfRange, or InvalidArgument unless they
-  /// fill it exactly.
+  /// fill the slice exactly.
   void write(std::string_view name, const Slice& slice, std::span<const std::byte> bytes) const;
 
   /// Adds or replaces a node, and any dicts that are missing above it. Tensors are copied now,

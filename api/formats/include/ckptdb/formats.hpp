@@ -1,3 +1,6 @@
+/// @file
+/// Conversion from and to other systems' checkpoints, in bounded memory. A failed import commits
+/// nothing. Safe for many threads.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +13,6 @@
 
 #include "ckptdb/ckptdb.hpp"
 
-// Conversion from and to other systems' files, in bounded memory. Safe for many threads.
 namespace ckptdb {
 
 /// The names that the `format` options take.
@@ -18,7 +20,7 @@ namespace ckptdb {
 
 struct ImportOptions {
   std::optional<std::string> format{};  ///< If unset, the source decides.
-  /// Its properties and attachments are added to the source's own, and win over them.
+  /// Properties and attachments here are added to the source's own, and win over them.
   SaveOptions save{};
   /// Told of what is left out, and why: a file in a source folder, or the model of an optimizer.
   std::function<void(const std::filesystem::path& file, std::string_view reason)> on_skip{};
@@ -27,7 +29,7 @@ struct ImportOptions {
 /// Commits the checkpoint at `source`, which is a file, a folder or a prefix of files. An
 /// optimizer's file joins the model of the branch's head, if it matches. Throws Corruption if the
 /// source is malformed, Unsupported if it is of no known format or holds more than data, and
-/// InvalidArgument if it could be of several; then nothing is committed.
+/// InvalidArgument if it could be of several formats.
 CKPTDB_API SnapshotInfo import_file(const std::filesystem::path& source, const Store& store,
                                     const ImportOptions& options = {});
 

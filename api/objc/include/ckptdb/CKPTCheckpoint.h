@@ -1,10 +1,13 @@
+/// @file
+/// An Objective-C class over the C interface, for programs that use ONNX Runtime's checkpoints.
+
 #import <Foundation/Foundation.h>
 
 /// The code of an error in this domain is a ckptdb_status.
 extern NSString* const CKPTErrorDomain;
 
 /// A checkpoint, with the methods of ONNX Runtime's ORTCheckpoint. A method that fails returns nil,
-/// NO or 0, and sets `error` unless that is NULL. One thread at a time may use it.
+/// NO or 0, and sets `error` unless that is NULL. One thread at a time may use a checkpoint.
 @interface CKPTCheckpoint : NSObject {
  @private
   struct ckptdb_snapshot* _snapshot;
@@ -21,12 +24,12 @@ extern NSString* const CKPTErrorDomain;
           withOptimizerState:(BOOL)includeOptimizerState
                        error:(NSError**)error;
 
-/// Each replaces any property of that name.
+/// Each of these three methods replaces any property of that name.
 - (BOOL)addIntPropertyWithName:(NSString*)name value:(int64_t)value error:(NSError**)error;
 - (BOOL)addFloatPropertyWithName:(NSString*)name value:(float)value error:(NSError**)error;
 - (BOOL)addStringPropertyWithName:(NSString*)name value:(NSString*)value error:(NSError**)error;
 
-/// Each fails if the property is missing, or of another type.
+/// Each of these three methods fails if the property is missing, or of another type.
 - (int64_t)getIntPropertyWithName:(NSString*)name error:(NSError**)error;
 - (float)getFloatPropertyWithName:(NSString*)name error:(NSError**)error;
 - (NSString*)getStringPropertyWithName:(NSString*)name error:(NSError**)error;

@@ -1,3 +1,5 @@
+/// @file
+/// The types of a tensor's items. Their numbers are part of the file format, and never change.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +10,6 @@
 
 namespace ckptdb {
 
-/// The type of a tensor's items. The numbers are part of the file format.
-///
 /// An item is always a whole number of bytes, and shapes count items. A type narrower than a byte
 /// either takes a byte for each value (Int4) or packs several values into one item, lowest bits
 /// first (Float4E2M1FnX2).

@@ -1,3 +1,5 @@
+/// @file
+/// How every function reports failure: by throwing an Error, whose code tells the kind of failure.
 #pragma once
 
 #include <cstdint>

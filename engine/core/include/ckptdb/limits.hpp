@@ -1,8 +1,10 @@
+/// @file
+/// The limits on what a snapshot holds. Input past a limit is refused with InvalidArgument before
+/// anything is published.
 #pragma once
 
 #include <cstdint>
 
-/// Input past one of these is refused with InvalidArgument before anything is published.
 namespace ckptdb::limits {
 
 /// Bytes in the name of a tensor, container, attachment, property, tag or branch.
@@ -11,7 +13,7 @@ inline constexpr std::uint64_t kNameBytes = 4096;
 inline constexpr std::uint64_t kRank = 64;
 /// Bytes in a tensor.
 inline constexpr std::uint64_t kTensorBytes = std::uint64_t{1} << 56U;
-/// Bytes in a tensor that an edit maps, since it keeps a record of every page.
+/// Bytes in a tensor that an edit maps, since the edit keeps a record of every page.
 inline constexpr std::uint64_t kEditedTensorBytes = std::uint64_t{1} << 42U;
 /// Names of tensors in a snapshot.
 inline constexpr std::uint64_t kTensors = 10'000'000;

@@ -1,3 +1,5 @@
+/// @file
+/// The options and results of pruning, compacting, copying, measuring, verifying and repairing.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +14,8 @@ namespace ckptdb {
 
 enum class Goal : std::uint8_t { Min, Max };
 
-/// The `count` snapshots with the best number in a property. NaN is never best, and of two that
-/// are equal the earlier is.
+/// The `count` snapshots with the best number in a property. NaN is never best, and of two equal
+/// snapshots the earlier is.
 struct KeepBest {
   std::string property;
   Goal goal = Goal::Min;
@@ -24,20 +26,21 @@ struct KeepBest {
 /// snapshots that were saved on each branch apart, in commit order.
 struct PruneOptions {
   std::optional<std::uint64_t> keep_last{};
-  /// Those whose step is a multiple of this. For one without a step, its id counts.
+  /// Keeps the snapshots whose step is a multiple of this. A snapshot without a step uses its id.
   std::optional<std::int64_t> keep_every{};
   std::optional<KeepBest> keep_best{};
   std::optional<std::string> branch{};  ///< If unset, every branch.
   bool dry_run = false;                 ///< Only say what would go. Works on any open store.
-  std::vector<SnapshotId> keep{};       ///< These stay as well. That alone is no rule.
-  /// A rule: those that a folder from Snapshot::link_to() still links to, and those that are open.
+  std::vector<SnapshotId> keep{};       ///< These snapshots stay too. That alone is no rule.
+  /// A rule: keeps open snapshots, and snapshots that a folder from Snapshot::link_to() links to.
   bool keep_linked = false;
   /// Lets the head of `branch` go like any other. The branch then moves to the newest snapshot that
   /// stays on it, or is removed.
   bool prune_head = false;
-  /// First reads the newest snapshot that stays on each branch, so that the last sound one is never
-  /// removed. Of one that was saved since this store was opened, and in the last ten minutes, it
-  /// reads at most 32 MiB, or else nothing. A caller that has only just saved it can turn this off.
+  /// First reads the newest snapshot that stays on each branch, so that the last sound snapshot is
+  /// never removed. Of a snapshot that was saved since this store was opened, and in the last ten
+  /// minutes, the prune reads at most 32 MiB, or else nothing. A caller that has only just saved
+  /// that snapshot can turn this off.
   bool check_kept = true;
 };
 
@@ -53,14 +56,14 @@ struct RepairOptions {
 
 struct DamagedTensor {
   std::string name;                   ///< Of a tensor or an attachment.
-  std::vector<SnapshotId> snapshots;  ///< Those in which it is damaged, oldest first.
-  std::string reason;                 ///< What is wrong in the first of them.
+  std::vector<SnapshotId> snapshots;  ///< The snapshots in which it is damaged, oldest first.
+  std::string reason;                 ///< What is wrong in the first of those snapshots.
 };
 
 struct VerifyReport {
   std::vector<DamagedTensor> damaged{};  ///< In order of name.
   std::vector<std::string> problems{};   ///< With the index, the catalog, manifests or whole files.
-  std::uint64_t snapshots = 0;           ///< How many were checked.
+  std::uint64_t snapshots = 0;           ///< How many snapshots were checked.
 
   [[nodiscard]] bool ok() const noexcept { return damaged.empty() && problems.empty(); }
 };
@@ -77,7 +80,7 @@ struct CompactOptions {
   Progress progress{};  ///< If it throws, the steps that are done stay done.
 };
 
-/// Sizes are of all the store's segments and manifests. After a dry run, it tells what is expected.
+/// Sizes are of all the store's segments and manifests. After a dry run, they are estimates.
 struct CompactReport {
   std::uint64_t bytes_before = 0;
   std::uint64_t bytes_after = 0;
@@ -96,9 +99,9 @@ struct CopyOptions {
 
 struct CopiedSnapshot {
   SnapshotId source = 0;
-  /// 0 if an earlier copy of everything brought it, and the destination has removed it since.
+  /// 0 if an earlier copy of everything brought the snapshot, and the destination removed it.
   SnapshotId destination = 0;
-  std::uint64_t bytes_written = 0;  ///< 0 if the destination had it already.
+  std::uint64_t bytes_written = 0;  ///< 0 if the destination had the snapshot already.
 };
 
 struct UsageOptions {

@@ -1,3 +1,5 @@
+/// @file
+/// The options and results of opening, saving, editing and reading. Every option has a default.
 #pragma once
 
 #include <chrono>
@@ -60,8 +62,8 @@ using Attachments = std::map<std::string, Tensor, std::less<>>;
 struct SaveOptions {
   std::optional<std::int64_t> step{};
   Properties properties{};
-  /// Added to those of the parent's attachments that are intact, in place of any of the same
-  /// names. If it is set but empty, the snapshot has none.
+  /// Added to the parent's intact attachments, in place of any of the same names. If this is set
+  /// but empty, the snapshot has no attachments.
   std::optional<Attachments> attachments{};
   /// Set in the same commit. A tag that exists moves.
   std::optional<std::string> tag{};
@@ -85,18 +87,18 @@ struct AsyncOptions {
 
 struct EditOptions {
   /// What to start from. If unset: the head of `branch`, or for a new branch the head of main, or
-  /// if there is none an empty dict.
+  /// if main has no head an empty dict.
   std::optional<Ref> ref{};
-  /// Where commits go: a branch whose head is `ref`, or a new one. If unset, the branch that `ref`
-  /// names or is the head of.
+  /// Where commits go: a branch whose head is `ref`, or a new branch. If unset, the branch that
+  /// `ref` names or is the head of.
   std::optional<std::string> branch{};
-  /// The private memory that its mappings may keep after a commit, in bytes. No more than a quarter
-  /// of this rank's part of the container's memory is kept in any case.
+  /// The private memory that the edit's mappings may keep after a commit, in bytes. No more than a
+  /// quarter of this rank's part of the container's memory is kept in any case.
   std::uint64_t private_memory_budget = std::uint64_t{1} << 30U;
 };
 
 struct CommitOptions {
-  std::optional<std::int64_t> step{};  ///< If unset, it stays as it was.
+  std::optional<std::int64_t> step{};  ///< If unset, the step stays as it was.
   std::optional<std::string> tag{};    ///< Set in the same commit. A tag that exists moves.
   Encoding encoding = Encoding::Auto;
   Progress progress{};
@@ -104,13 +106,13 @@ struct CommitOptions {
 
 struct WaitOptions {
   std::string branch{kMainBranch};
-  std::optional<std::chrono::duration<double>> timeout{};  ///< If unset, it waits for ever.
+  std::optional<std::chrono::duration<double>> timeout{};  ///< If unset, there is no limit.
 };
 
 /// How the tensors of one snapshot differ from those of another. Names are sorted.
 struct SnapshotDiff {
-  std::vector<std::string> added{};    ///< Only the one has them.
-  std::vector<std::string> removed{};  ///< Only the other has them.
+  std::vector<std::string> added{};    ///< Only this snapshot has these tensors.
+  std::vector<std::string> removed{};  ///< Only the other snapshot has these tensors.
   std::vector<std::string> changed{};  ///< In dtype, shape or bits.
 };
 
@@ -138,8 +140,8 @@ struct LoadIntoOptions {
 
 /// Names are relative to the root that was asked for.
 struct LoadStatus {
-  std::vector<std::string> missing{};     ///< The caller has them and the snapshot does not.
-  std::vector<std::string> unexpected{};  ///< The snapshot has them and the caller does not.
+  std::vector<std::string> missing{};     ///< Tensors that only the caller has.
+  std::vector<std::string> unexpected{};  ///< Tensors that only the snapshot has.
 };
 
 /// Asks for a slice of the tensor `name`. `into` is writable Memory of the tensor's dtype, whose

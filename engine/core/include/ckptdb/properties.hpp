@@ -1,3 +1,5 @@
+/// @file
+/// Named flags, numbers, strings and lists, which describe a snapshot or a tensor.
 #pragma once
 
 #include <cstdint>

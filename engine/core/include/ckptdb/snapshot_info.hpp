@@ -1,3 +1,5 @@
+/// @file
+/// How snapshots are named and described. Nothing here holds a file open or pins a snapshot.
 #pragma once
 
 #include <array>
@@ -21,12 +23,12 @@ using SnapshotId = std::uint64_t;
 
 using Uuid = std::array<std::uint8_t, 16>;
 
-/// A plain record of one snapshot. It pins nothing.
+/// A plain record of one snapshot.
 struct SnapshotInfo {
   SnapshotId id = 0;
   Uuid uuid{};
-  std::optional<SnapshotId> parent{};  ///< It may have been removed since.
-  std::string branch{};                ///< The branch that it was saved on.
+  std::optional<SnapshotId> parent{};  ///< The parent may have been removed since.
+  std::string branch{};                ///< The branch that the snapshot was saved on.
   std::optional<std::int64_t> step{};
   std::chrono::sys_time<std::chrono::nanoseconds> time{};
   Properties properties{};

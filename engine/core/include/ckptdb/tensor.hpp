@@ -1,3 +1,6 @@
+/// @file
+/// Tensors as the caller holds them (Tensor) and as a snapshot holds them (TensorInfo), and slices.
+/// None of these types owns a tensor's data.
 #pragma once
 
 #include <cstddef>
@@ -26,10 +29,10 @@ using Strides = std::vector<std::int64_t>;
 struct Memory {
   const std::byte* data = nullptr;  ///< The item at index (0, ..., 0).
   Strides strides{};                ///< Empty means row-major.
-  bool writable = false;            ///< Whether a read may fill it.
+  bool writable = false;            ///< Whether a read may fill this memory.
   bool big_endian = false;
   bool untouched = false;  ///< Just allocated, so a read may ask for huge pages under it.
-  /// It stays valid and unchanged until an asynchronous save ends, so that need not copy it.
+  /// The memory stays valid and unchanged until an asynchronous save ends, so is not staged.
   bool stable = false;
 };
 
@@ -37,17 +40,17 @@ struct Memory {
 /// from several threads at once, in no fixed order, and fails with whatever it throws.
 using ByteSource = std::function<void(std::uint64_t offset, std::span<std::byte> out)>;
 
-/// A tensor that the caller holds: something to save, or somewhere to read into. It owns no data.
+/// A tensor that the caller holds: something to save, or somewhere to read into.
 struct CKPTDB_API Tensor {
   DType dtype = DType::UInt8;
   Shape shape{};
   std::variant<Memory, ByteSource> data{};
-  std::string kind{};  ///< The type that a binding gives it back as, such as "torch.Tensor".
+  std::string kind{};  ///< The type that a binding returns, such as "torch.Tensor".
   Properties attributes{};
 
   /// Row-major `bytes` as a tensor. Throws InvalidArgument unless they fit `shape` exactly.
   [[nodiscard]] static Tensor view(DType dtype, Shape shape, std::span<const std::byte> bytes);
-  /// The same, and a read may fill it.
+  /// The same, and a read may fill `bytes`.
   [[nodiscard]] static Tensor view(DType dtype, Shape shape, std::span<std::byte> bytes);
 };
 

@@ -1,3 +1,6 @@
+/// @file
+/// The state tree that a save takes and a snapshot returns, and the names of the tree's nodes. A
+/// Value is immutable, so copies are cheap and any number of threads may read the same Value.
 #pragma once
 
 #include <concepts>
@@ -40,8 +43,6 @@ struct Link {
 
 /// A node of a state tree. Tensors are `Tensor` in a tree that the caller builds, and `TensorInfo`
 /// in a tree that a snapshot returns.
-///
-/// A Value is immutable, so copies are cheap and any number of threads may read one.
 class CKPTDB_API Value {
  public:
   Value() = default;
@@ -64,7 +65,7 @@ class CKPTDB_API Value {
   Value(Link link);
 
   /// The node as a T, or null if it is something else. Valid while any copy of the node lives,
-  /// or for None, bool, std::int64_t and double while this one does.
+  /// or for None, bool, std::int64_t and double while this Value does.
   template <typename T>
   [[nodiscard]] const T* get_if() const noexcept {
     if constexpr (std::same_as<T, None> || std::integral<T> || std::floating_point<T>) {
