@@ -60,7 +60,7 @@ def train(folder: Path, hub_name: str | None, killed_at: int | None = None) -> T
     objects = {"model": task.model, "optimizer": task.optimizer}
     with ckptdb.torch.Checkpointer(folder, objects, overlap=True) as ck:
         done = ck.restore().step or 0
-        print(f"Process {os.getpid()} starts after step {done}.", flush=True)
+        print(f"A process {'resumes' if done else 'starts'} after step {done}.", flush=True)
         for step in range(done + 1, STEPS + 1):
             ck.save(step, properties={"loss": task.step()})
             if step == killed_at:

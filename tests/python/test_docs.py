@@ -1,4 +1,7 @@
-"""The examples that the docs give. installed_package.sh has those in C and C++."""
+"""The examples that the docs give.
+
+test_tutorial.py has those that show their output, and installed_package.sh those in C and C++.
+"""
 
 import os
 import re
@@ -24,7 +27,7 @@ def blocks(language, start=""):
     ]
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+@pytest.mark.parametrize("code", blocks("python", start=r'(?!"""\w+\.py: )'))
 def test_a_snippet_runs(code, tmp_path):
     run_python(code, cwd=tmp_path)
 
@@ -63,15 +66,6 @@ def test_every_link_leads_to_a_file_and_a_heading():
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
             anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
             assert anchor in anchors, (page.name, path)
-
-
-def test_the_demo_survives_a_kill_and_writes_less_than_a_rewrite(tmp_path):
-    command = [sys.executable, ROOT / "docs/examples/demo.py", "--store", tmp_path]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert re.search("gets SIGKILL .* starts after step [345].* with the same bits", output, re.S)
-    first, *later = ckptdb.open(tmp_path).snapshots()
-    assert later[-1].properties["loss"] < first.properties["loss"]
-    assert all(info.bytes_written < first.bytes_written / 2 for info in later)
 
 
 def run_example(name):
