@@ -56,7 +56,7 @@ void BindingAccess::adopt_damage(const Store& store, const std::filesystem::path
     std::vector<engine::Extent> news;
     std::ranges::set_difference(damaged, known, std::back_inserter(news));
     std::erase_if(news, [&](const engine::Extent& extent) {
-      return !engine::size_if_present(store.folder_->layout.segment(extent.segment));
+      return !store.folder_->segments->size_of(extent.segment);
     });
     engine::record_damage(*store.folder_, news, /*as_notes=*/true);
   }

@@ -4,7 +4,6 @@
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
-#include "core/select.hpp"
 #include "maintain/linked_store.hpp"
 #include "read/diff.hpp"
 #include "read/load_into.hpp"
@@ -24,6 +23,9 @@ std::vector<std::string> names_in(const engine::TensorTable& table) {
 
 }  // namespace
 
+Snapshot::Snapshot(engine::Pin pinned)
+    : pinned_(std::move(pinned)), tree_(std::make_shared<const engine::SnapshotTree>()) {}
+
 const SnapshotInfo& Snapshot::info() const noexcept { return pinned_->info(); }
 
 std::vector<std::string> Snapshot::names() const { return names_in(pinned_->manifest().tensors()); }
@@ -33,9 +35,8 @@ const TensorInfo& Snapshot::tensor(std::string_view name) const {
 }
 
 Value Snapshot::tree(const Selection& selection) const {
-  return engine::with_context(
-      [&] { return fmt::format("snapshot {}", info().id); },
-      [&] { return engine::select(pinned_->manifest().read_tree(), selection); });
+  return engine::with_context([&] { return fmt::format("snapshot {}", info().id); },
+                              [&] { return tree_->select(*pinned_, selection); });
 }
 
 void Snapshot::read(std::span<const ReadRequest> requests, const Progress& progress) const {

@@ -11,9 +11,7 @@
 #include "maintain/repair.hpp"
 #include "maintain/usage.hpp"
 #include "maintain/verify.hpp"
-#include "replicate/copy.hpp"
-#include "replicate/pull.hpp"
-#include "replicate/push.hpp"
+#include "replicate/replicate.hpp"
 #include "write/async_save.hpp"
 #include "write/joint_commit.hpp"
 #include "write/save.hpp"
@@ -37,17 +35,14 @@ Store Store::open(const std::filesystem::path& path, const OpenOptions& options)
 const std::filesystem::path& Store::path() const noexcept { return folder_->layout.root(); }
 
 SnapshotInfo Store::save(const Value& state, const SaveOptions& options) const {
-  folder_->check_writable();
-  const Turn turn(*changes_);
-  engine::clean_up_if_due(*folder_);  // First, since this save may need the space.
-  return engine::Save(state, options).commit(*folder_);
+  return save_and_open(state, options).info();
 }
 
 Snapshot Store::save_and_open(const Value& state, const SaveOptions& options) const {
   folder_->check_writable();
   const Turn turn(*changes_);
-  engine::clean_up_if_due(*folder_);
-  return Snapshot(engine::Save(state, options).commit_and_pin(*folder_));
+  engine::clean_up_if_due(*folder_);  // First, since this save may need the space.
+  return Snapshot(engine::Save(state, options).run(*folder_));
 }
 
 PendingSave Store::save_async(const Value& state, const SaveOptions& options,
@@ -80,7 +75,8 @@ std::optional<SnapshotInfo> Store::wait(const Ref& after, const WaitOptions& opt
 }
 
 std::vector<SnapshotInfo> Store::snapshots(std::optional<std::string_view> branch) const {
-  return engine::list_snapshots(*folder_, branch);
+  return engine::query_history(
+      *folder_, [&](const engine::History& history) { return history.described(branch); });
 }
 
 Snapshot Store::snapshot(const Ref& ref) const {

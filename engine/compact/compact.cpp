@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "compact/contents.hpp"
-#include "compact/estimate.hpp"
 #include "compact/policies.hpp"
 #include "compact/rewrite.hpp"
 #include "core/fail.hpp"
@@ -18,8 +17,6 @@
 namespace ckptdb::engine {
 namespace {
 
-using Pinned = std::shared_ptr<const PinnedSnapshot>;
-
 class Compactor {
  public:
   Compactor(const StoreFolder& store, const CompactOptions& options)
@@ -30,7 +27,7 @@ class Compactor {
     reclaim();
     if (!options_.drop.empty()) {
       check_refs();
-      for_each_snapshot([&](Pinned snapshot) { drop_from(std::move(snapshot)); });
+      for_each_snapshot([&](Pin snapshot) { drop_from(std::move(snapshot)); });
     }
     // A round can leave waste that it could not foresee: among pages, and after that among tables.
     constexpr int kMostRounds = 5;
@@ -41,7 +38,7 @@ class Compactor {
       }
       meter_.expect(statistics.logical_bytes());
       KnownPages known(store_);
-      for_each_snapshot([&](Pinned snapshot) { rewrite(std::move(snapshot), statistics, known); });
+      for_each_snapshot([&](Pin snapshot) { rewrite(std::move(snapshot), statistics, known); });
     }
     reclaim();
     return finish();
@@ -49,10 +46,10 @@ class Compactor {
 
  private:
   /// One that is damaged stays as it is, and must not stand in the way of the others.
-  void for_each_snapshot(const std::function<void(Pinned)>& work) {
+  void for_each_snapshot(const std::function<void(Pin)>& work) {
     for (const SnapshotId id : plan_.order()) {
       const bool is_sound = damage_.attempt(id, [&] {
-        if (Pinned snapshot = plan_.pin(id)) {
+        if (Pin snapshot = plan_.pin(id)) {
           work(std::move(snapshot));
         }
       });
@@ -66,7 +63,7 @@ class Compactor {
   /// If what keeps everything is damaged, a drop might remove the last sound state to resume from.
   void check_refs() {
     for (const SnapshotId id : plan_.order()) {
-      if (const Pinned snapshot = plan_.has_ref(id) ? plan_.pin(id) : nullptr) {
+      if (const Pin snapshot = plan_.has_ref(id) ? plan_.pin(id) : nullptr) {
         const auto tables = tables_of(snapshot->manifest().tensors().all());
         for (const auto& finding : checker_.check(store_, tables, meter_.part(0))) {
           with_context(
@@ -80,7 +77,7 @@ class Compactor {
     }
   }
 
-  void drop_from(Pinned snapshot) {
+  void drop_from(Pin snapshot) {
     const Manifest& manifest = snapshot->manifest();
     const auto rest = plan_.has_ref(snapshot->info().id)
                           ? std::nullopt
@@ -90,13 +87,13 @@ class Compactor {
     }
     const std::uint64_t dropped = rest->count_missing(manifest);
     std::optional<Lease> lease;
-    if (publish(snapshot, *rest, lease, {.of = {}, .needs_no_ref = true})) {
+    if (replace_manifest(snapshot, *rest, lease, {.of = {}, .needs_no_ref = true})) {
       report_.tensors_dropped += dropped;
       reclaim_if_due(0);
     }
   }
 
-  void rewrite(Pinned snapshot, const StoreStatistics& statistics, KnownPages& known) {
+  void rewrite(Pin snapshot, const StoreStatistics& statistics, KnownPages& known) {
     const SnapshotId id = snapshot->info().id;
     const std::uint64_t step_bytes = options_.step_bytes.value_or(
         std::max(1024 * kMiB, logical_bytes(snapshot->manifest()) / 64));
@@ -105,12 +102,13 @@ class Compactor {
     if (!snapshot) {
       return;
     }
-    const Pinned reference = plan_.pin_reference_of(id);
-    const RawPolicy flat(statistics.wasteful());
-    const DeltaPolicy small(statistics, plan_.is_compacted(id), plan_.was_ever_compacted(id));
-    Rewrite rewrite(contents,
-                    {store_, store_, plan_.stays_raw(id) ? static_cast<const Policy&>(flat) : small,
-                     known, reference ? &reference->manifest() : nullptr, meter_, 2, step_bytes});
+    const Pin reference = plan_.pin_reference_of(id);
+    const RawPolicy raw(statistics.wasteful());
+    const DeltaPolicy deltas(statistics, plan_.is_compacted(id), plan_.was_ever_compacted(id));
+    Rewrite rewrite(
+        contents,
+        {store_, store_, plan_.stays_raw(id) ? static_cast<const RewritePolicy&>(raw) : deltas,
+         known, reference ? &reference->manifest() : nullptr, meter_, 2, step_bytes});
     known.begin_snapshot(id);
     do {
       std::optional<Lease> lease;
@@ -138,7 +136,7 @@ class Compactor {
     }
   }
 
-  bool publish_step(Pinned& snapshot, const ManifestContents& contents, std::optional<Lease>& lease,
+  bool publish_step(Pin& snapshot, const ManifestContents& contents, std::optional<Lease>& lease,
                     const RewriteStep& step, bool is_last) {
     const SnapshotId id = snapshot->info().id;
     Replacement replacement{.of = plan_.manifest_of(id),
@@ -147,22 +145,21 @@ class Compactor {
       replacement.compacted_form = plan_.form_for(id);
     }
     if (!step.changed.empty()) {
-      return publish(snapshot, contents, lease, std::move(replacement));
+      return replace_manifest(snapshot, contents, lease, std::move(replacement));
     }
     return !replacement.compacted_form || list(replacement);
   }
 
   /// Moves the pin to the new manifest. Returns false if the snapshot has left the plan.
-  bool publish(Pinned& snapshot, const ManifestContents& contents, std::optional<Lease>& lease,
-               Replacement replacement) {
+  bool replace_manifest(Pin& snapshot, const ManifestContents& contents,
+                        std::optional<Lease>& lease, Replacement replacement) {
     const SnapshotId id = snapshot->info().id;
     const Manifest& old = snapshot->manifest();
     const ManifestBody body = contents.encode(store_);
     replacement.of = plan_.manifest_of(id);
     replacement.manifest.emplace(NextGeneration{
         lease ? *lease : lease.emplace(store_),
-        encode_manifest_header(store_.uuid, old.summary(), body.sections, old.effects()),
-        body.bytes});
+        encode_manifest_header(store_.uuid, old.summary(), body.sections, old.effects()), body});
     if (!list(replacement)) {
       return false;
     }

@@ -11,7 +11,6 @@
 #include "format/tensor_table.hpp"
 #include "history/clean_up.hpp"
 #include "history/publish.hpp"
-#include "io/folder.hpp"
 #include "read/page_reader.hpp"
 
 namespace ckptdb::engine {
@@ -25,19 +24,6 @@ std::vector<TensorRecord> copies_of(const TensorTable& table) {
     records.push_back(*record);
   }
   return records;
-}
-
-void count_uses(const TensorRecord& record, PageReader& reader, SegmentUses& uses) {
-  for (const TableRef& table : tables_of(std::array{&record})) {
-    if (const StoredTable* stored = table.stored()) {
-      uses[stored->extent.segment].used += use_of(stored->extent);
-    }
-    for (const Page& page : reader.pages_of(table)) {
-      for (const Layer& layer : page.layers) {
-        uses[layer.extent.segment].used += use_of(layer.extent);
-      }
-    }
-  }
 }
 
 }  // namespace
@@ -109,12 +95,14 @@ std::vector<TensorRecord*> ManifestContents::in_stored_order() {
 }
 
 ManifestBody ManifestContents::encode(const StoreFolder& store) const {
-  OpenSegments files(store, OpenSegments::Pattern::Scattered);
+  OpenSegments files(store, ReadPattern::Scattered);
   PageReader reader(files);
   SegmentUses uses;
   for (const auto* records : {&tensors, &attachments}) {
     for (const TensorRecord& record : *records) {
-      count_uses(record, reader, uses);
+      for (const TableRef& table : tables_of(std::array{&record})) {
+        count_uses(uses, table.stored(), reader.pages_of(table));
+      }
     }
   }
   for (auto& [segment, use] : uses) {
@@ -136,35 +124,26 @@ std::uint64_t logical_bytes(const Manifest& manifest) {
 
 std::optional<CatalogEntry> replace_listing(const StoreFolder& store,
                                             const Replacement& replacement) {
-  const Layout& layout = store.layout;
   const SnapshotId id = replacement.of.snapshot;
   const auto& next = replacement.manifest;
-  if (next) {
-    write_checked_file(layout.new_manifest(next->lease.id()), {next->header, next->body},
-                       layout.permissions());
+  const Path new_manifest = next ? next->lease.write_manifest(next->header, next->body) : Path();
+
+  LockedHistory history(store);
+  Change change{.catalog = history.current().catalog()};
+  const auto points_to_it = [&](const auto& ref) { return ref.second.snapshot == id; };
+  if (!change.catalog->lists(replacement.of) ||
+      (replacement.needs_no_ref && std::ranges::any_of(change.catalog->refs, points_to_it))) {
+    return std::nullopt;
   }
-  std::optional<CatalogEntry> listed;
-  LockedHistory(store).amend([&](const FileHistory& /*before*/, Catalog& catalog) {
-    const auto points_to_it = [&](const auto& ref) { return ref.second.snapshot == id; };
-    if (!catalog.lists(replacement.of) ||
-        (replacement.needs_no_ref && std::ranges::any_of(catalog.refs, points_to_it))) {
-      return;
-    }
-    CatalogEntry& entry = catalog.snapshots.at(id);
-    entry.compacted_form = replacement.compacted_form.value_or(entry.compacted_form);
-    if (next) {
-      request_clean_up(layout);
-      next->lease.keep_segments();
-      // Any file of that name was left by a crash, and has never been listed.
-      rename_over(layout.new_manifest(next->lease.id()), layout.manifest({id, ++entry.generation}));
-      sync_folder(layout.snapshots());
-    }
-    listed = entry;
-  });
+  CatalogEntry& entry = change.catalog->snapshots.at(id);
+  entry.compacted_form = replacement.compacted_form.value_or(entry.compacted_form);
   if (next) {
-    next->lease.mark_published();
+    request_clean_up(store.layout);
+    change.lease = &next->lease;
+    change.manifests[{id, ++entry.generation}] = new_manifest;
   }
-  return listed;
+  publish(history, change);
+  return entry;
 }
 
 }  // namespace ckptdb::engine

@@ -1,5 +1,8 @@
 #pragma once
 
+// A manifest in a form that can be changed, and the publishing of the result as that manifest's
+// next generation. The snapshot keeps its id, and open readers keep the old generation.
+
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -38,7 +41,7 @@ struct ManifestContents {
 struct NextGeneration {
   Lease& lease;
   Bytes header;
-  ByteView body;
+  const ManifestBody& body;
 };
 
 struct Replacement {

@@ -1,11 +1,9 @@
-#include "compact/estimate.hpp"
-
 #include <algorithm>
 #include <map>
 
+#include "compact/compact.hpp"
 #include "compact/contents.hpp"
 #include "compact/known_pages.hpp"
-#include "compact/neighbours.hpp"
 #include "compact/plan.hpp"
 #include "core/fail.hpp"
 #include "maintain/usage.hpp"
@@ -75,9 +73,9 @@ class Estimator {
 
   void count(SnapshotId id, const TableRef& table, const PinnedSnapshot* reference) {
     const std::vector<Page> pages = reader_.pages_of(table);
-    const auto neighbours = reference != nullptr
-                                ? neighbours_in(reference->manifest(), table, reader_)
-                                : std::vector<Page>();
+    const auto other =
+        reference != nullptr ? same_place_in(reference->manifest(), table) : std::nullopt;
+    const auto neighbours = other ? read_neighbours(table, *other, reader_) : std::vector<Page>();
     for (std::size_t at = 0; at < pages.size(); ++at) {
       const Page& page = pages[at];
       const Page* neighbour =
@@ -108,10 +106,11 @@ class Estimator {
     }
     const WordForm words = word_form_of(table.record->info.dtype);
     const ByteView plain = reader_.view(page, size);
-    std::uint64_t stored = encoder_.alone(plain, words).bytes.size();
-    const auto layer = neighbour != nullptr
-                           ? encoder_.on(other_reader_.view(*neighbour, size), plain, words)
-                           : std::nullopt;
+    std::uint64_t stored = encoder_.encode_whole(plain, words).bytes.size();
+    const auto layer =
+        neighbour != nullptr
+            ? encoder_.encode_difference(other_reader_.view(*neighbour, size), plain, words)
+            : std::nullopt;
     if (layer) {
       const std::uint64_t cost = chain_cost(layer->codec, layer->bytes.size(), size);
       const std::uint64_t load = page.layers.size() == 1 ? statistics_.load_on(page, size) : 0;
@@ -128,7 +127,7 @@ class Estimator {
   CompactionPlan plan_{store_, options_.archive};
   ProgressMeter meter_{options_.progress};
   StoreStatistics statistics_{store_, plan_, meter_};
-  OpenSegments files_{store_, OpenSegments::Pattern::Scattered};
+  OpenSegments files_{store_, ReadPattern::Scattered};
   PageReader reader_{files_};
   PageReader other_reader_{files_};
   PageEncoder encoder_;

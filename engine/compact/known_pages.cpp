@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "io/folder.hpp"
-
 namespace ckptdb::engine {
 
 KnownPages::KnownPages(const StoreFolder& store)
@@ -85,8 +83,7 @@ const std::vector<Page>& KnownPages::pages_of(const PageTable& table) {
     const auto* stored = std::get_if<StoredTable>(&table);
     // Opened afresh, since a descriptor would keep the space of a segment that has been removed.
     its_pages_ = stored != nullptr
-                     ? read_page_table(
-                           open_listed_file(store_.layout.segment(stored->extent.segment)), *stored)
+                     ? read_page_table(*store_.segments->open(stored->extent.segment), *stored)
                      : std::vector{std::get<Page>(table)};
     last_read_ = table;
   }

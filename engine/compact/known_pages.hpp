@@ -1,5 +1,8 @@
 #pragma once
 
+// An index, in memory, of the pages and page tables that a store has, by their content. Compaction
+// and copying share through it.
+
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -8,26 +11,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "history/pinned_snapshot.hpp"
-#include "read/page_reader.hpp"
+#include "write/classifier.hpp"
 
 namespace ckptdb::engine {
-
-/// Tables that can stand for one another. A box of one page lies differently from the end of a
-/// longer box, so the two are kept apart.
-struct TableKey {
-  Hash digest;
-  std::uint64_t size = 0;
-  bool is_whole_box = false;
-
-  explicit TableKey(const TableRef& table)
-      : digest(digest_of(table.listed())), size(table.size()), is_whole_box(table.is_whole_box()) {}
-  bool operator==(const TableKey&) const = default;
-
-  struct Hasher {
-    std::size_t operator()(const TableKey& key) const noexcept { return key.digest.low; }
-  };
-};
 
 /// Where a store has each page and table, by content, as snapshot after snapshot is added. Its
 /// memory is bounded, so it forgets what has not been added again for over 100 GB of other pages.
@@ -70,7 +56,7 @@ class KnownPages {
   Generation newer_;
   Generation older_;
   std::vector<SnapshotId> owners_;
-  std::map<std::size_t, std::shared_ptr<const PinnedSnapshot>> pins_;  ///< Null if it is gone.
+  std::map<std::size_t, Pin> pins_;  ///< Null if it is gone.
   std::optional<PageTable> last_read_;
   std::vector<Page> its_pages_;
 };

@@ -5,14 +5,13 @@
 #include "compact/contents.hpp"
 #include "compact/policies.hpp"
 #include "core/fail.hpp"
-#include "history/file_history.hpp"
-#include "io/folder.hpp"
+#include "history/lookup.hpp"
 
 namespace ckptdb::engine {
 
 CompactionPlan::CompactionPlan(const StoreFolder& store, bool archive)
     : store_(store), archive_(archive) {
-  const FileHistory history(store, replay_catalog(store));
+  const FileHistory history = read_history(store);
   for (const auto& [id, listed] : history.catalog().snapshots) {
     members_[id] = {listed, history.describe(id, listed).info.branch};
   }
@@ -41,9 +40,9 @@ std::optional<SnapshotId> CompactionPlan::reference_of(SnapshotId id) const {
                                    [&](const auto& each) { return each.second.branch == branch; });
     return (next != members_.end() ? next : newer)->first;
   }
-  const auto flat = std::find_if(members_.rbegin(), members_.rend(),
-                                 [&](const auto& each) { return stays_raw(each.first); });
-  return flat != members_.rend() ? std::optional(flat->first) : std::nullopt;
+  const auto raw = std::find_if(members_.rbegin(), members_.rend(),
+                                [&](const auto& each) { return stays_raw(each.first); });
+  return raw != members_.rend() ? std::optional(raw->first) : std::nullopt;
 }
 
 std::uint64_t CompactionPlan::form_for(SnapshotId id) const {
@@ -54,7 +53,7 @@ bool CompactionPlan::are_all_compacted() const {
   return std::ranges::all_of(members_, [&](const auto& each) { return is_compacted(each.first); });
 }
 
-std::shared_ptr<const PinnedSnapshot> CompactionPlan::pin(SnapshotId id) {
+Pin CompactionPlan::pin(SnapshotId id) {
   auto snapshot = members_.contains(id)
                       ? PinnedSnapshot::open_unless_removed(store_, manifest_of(id))
                       : nullptr;
@@ -64,7 +63,7 @@ std::shared_ptr<const PinnedSnapshot> CompactionPlan::pin(SnapshotId id) {
   return snapshot;
 }
 
-std::shared_ptr<const PinnedSnapshot> CompactionPlan::pin_reference_of(SnapshotId id) {
+Pin CompactionPlan::pin_reference_of(SnapshotId id) {
   while (const auto reference = reference_of(id)) {
     if (auto snapshot = pin(*reference)) {
       return snapshot;
@@ -86,31 +85,32 @@ struct StoreStatistics::Tally {
     }
   }
 
-  /// Of a new head or tag, what lies flat already.
+  /// Of a new head or tag, what lies raw already.
   void count_raw(std::span<const TableRef> tables) {
     const std::set<SegmentId> none;
-    const RawPolicy flat(none);
+    const RawPolicy raw(none);
     while (!tables.empty()) {
-      std::vector<OpenTable> job;
-      for (const TableRef& of : first_job(tables, flat.tables_in_a_job())) {
-        OpenTable& table = job.emplace_back(OpenTable{of, reader.pages_of(of)});
+      std::vector<OpenTable> group;
+      for (const TableRef& each : tables.first(raw.group_size(tables[0]))) {
+        OpenTable& table =
+            group.emplace_back(OpenTable{{each, nullptr, nullptr}, reader.pages_of(each)});
         for (std::size_t at = 0; at < table.pages.size(); ++at) {
           if (!table.pages[at].is_zero()) {
             table.own.push_back(at);
           }
         }
       }
-      tables = tables.subspan(job.size());
-      for (const OpenTable& table : flat.has_work(job) ? std::span<OpenTable>() : job) {
-        expect_to_stay(table.of, table.pages);
+      tables = tables.subspan(group.size());
+      for (const OpenTable& table : raw.has_work(group) ? std::span<OpenTable>() : group) {
+        expect_to_stay(table, table.pages);
       }
     }
   }
 
   /// One whose footer is damaged is as well left behind.
-  [[nodiscard]] bool is_wasteful(const Layout& layout, SegmentId segment) const {
+  [[nodiscard]] bool is_wasteful(const SegmentStore& segments, SegmentId segment) const {
     constexpr std::uint64_t kToleratedShare = 32;
-    const auto file = File::try_open(layout.segment(segment), File::Access::Read);
+    const auto file = segments.try_open(segment, ReadPattern::Scattered);
     std::uint64_t waste = 0;
     return file && (!succeeds_undamaged([&] {
              waste = staying.bytes_lacking(segment, read_segment_footer(*file, segment));
@@ -125,7 +125,7 @@ struct StoreStatistics::Tally {
 
 StoreStatistics::StoreStatistics(const StoreFolder& store, CompactionPlan& plan,
                                  ProgressMeter& meter) {
-  Tally tally{{store, OpenSegments::Pattern::Scattered}};
+  Tally tally{{store, ReadPattern::Scattered}};
   for (const SnapshotId id : plan.order()) {
     succeeds_undamaged([&] {
       const auto snapshot = plan.pin(id);
@@ -145,11 +145,9 @@ StoreStatistics::StoreStatistics(const StoreFolder& store, CompactionPlan& plan,
     });
     meter.advance();
   }
-  for (const std::string& name : list_folder(store.layout.segments())) {
-    const auto segment = parse_segment_name(name);
-    if (segment && tally.staying.has_any_of(*segment) &&
-        tally.is_wasteful(store.layout, *segment)) {
-      wasteful_.insert(*segment);
+  for (const SegmentId& segment : store.segments->list()) {
+    if (tally.staying.has_any_of(segment) && tally.is_wasteful(*store.segments, segment)) {
+      wasteful_.insert(segment);
     }
   }
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// What a compaction works out before it writes: the order of the snapshots, the reference on which
+// each will be encoded, and which segments hold too much waste. It reads no page.
+
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -20,10 +23,11 @@ namespace ckptdb::engine {
 /// The snapshots that a store had when a compaction began, and what each is to become.
 class CompactionPlan {
  public:
-  /// With `archive`, none is kept flat.
+  /// With `archive`, none is kept raw.
   CompactionPlan(const StoreFolder& store, bool archive);
 
-  /// Flat ones first, and each kind newest first, so a reference comes before what builds on it.
+  /// Those that stay raw come first, and each kind newest first, so a reference comes before what
+  /// builds on it.
   [[nodiscard]] std::vector<SnapshotId> order() const;
   [[nodiscard]] std::size_t size() const { return members_.size(); }
   [[nodiscard]] bool has_ref(SnapshotId id) const { return members_.at(id).has_ref; }
@@ -45,9 +49,9 @@ class CompactionPlan {
     return {id, members_.at(id).listed.generation};
   }
   /// Null if it has been removed from the store, and then it leaves the plan too.
-  [[nodiscard]] std::shared_ptr<const PinnedSnapshot> pin(SnapshotId id);
+  [[nodiscard]] Pin pin(SnapshotId id);
   /// The same for its reference, or the next best if that has been removed. Null if it has none.
-  [[nodiscard]] std::shared_ptr<const PinnedSnapshot> pin_reference_of(SnapshotId id);
+  [[nodiscard]] Pin pin_reference_of(SnapshotId id);
 
   void update(SnapshotId id, const CatalogEntry& listed) { members_.at(id).listed = listed; }
   void remove(SnapshotId id) { members_.erase(id); }

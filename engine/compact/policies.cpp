@@ -6,17 +6,17 @@
 
 namespace ckptdb::engine {
 
-bool RawPolicy::has_work(std::span<const OpenTable> job) const {
+bool RawPolicy::has_work(std::span<const OpenTable> tables) const {
   const Extent* last = nullptr;
   std::uint64_t last_end_in_box = 0;
-  for (const OpenTable& table : job) {
+  for (const OpenTable& table : tables) {
     for (const std::size_t at : table.own) {
       const Extent& extent = table.pages[at].layers[0].extent;
-      const ByteRange range = table.of.box->paging.page_range(table.of.table, at);
+      const ByteRange range = table.box->paging.page_range(table.table, at);
       const bool is_apart = last != nullptr && last_end_in_box == range.offset &&
                             (last->segment != extent.segment || last->end() != extent.offset);
       if (!table.pages[at].is_raw() || !may_keep(extent) || is_apart ||
-          extent.offset % raw_alignment(table.of.is_whole_box()) != 0) {
+          extent.offset % raw_alignment(table.is_whole_box()) != 0) {
         return true;
       }
       last = &extent;
@@ -26,12 +26,15 @@ bool RawPolicy::has_work(std::span<const OpenTable> job) const {
   return false;
 }
 
-void RawPolicy::store(std::span<OpenTable> job, Workbench& bench) const {
-  for (OpenTable& table : job) {
-    bench.source().read_ahead(table.own_layers());
+void RawPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
+  for (OpenTable& table : tables) {
+    std::vector<Layer> layers;
     for (const std::size_t at : table.own) {
-      const ByteView plain = bench.source().view(table.pages[at], table.of.size_of(at));
-      table.pages[at].layers = {bench.append(table, Codec::Raw, plain)};
+      std::ranges::copy(table.pages[at].layers, std::back_inserter(layers));
+    }
+    writer.source().reader.read_ahead(layers);
+    for (const std::size_t at : table.own) {
+      writer.write_whole(table, at, /*packs=*/false, Caching::Bypass);
     }
   }
 }
@@ -50,22 +53,23 @@ void put_on(const Page& below, Layer top, Page& page) {
 
 }  // namespace
 
-bool DeltaPolicy::has_work(std::span<const OpenTable> job) const {
-  return std::ranges::any_of(job, [&](const OpenTable& table) {
+bool DeltaPolicy::has_work(std::span<const OpenTable> tables) const {
+  return std::ranges::any_of(tables, [&](const OpenTable& table) {
     return std::ranges::any_of(table.own, [&](std::size_t at) {
       return !is_final(table, at) || !may_keep(table.pages[at].layers.back().extent);
     });
   });
 }
 
-void DeltaPolicy::store(std::span<OpenTable> job, Workbench& bench) const {
-  for (OpenTable& table : job) {
+void DeltaPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
+  for (OpenTable& table : tables) {
     for (const std::size_t at : table.own) {
-      if (!is_final(table, at) && !try_relink(table, at, bench)) {
-        encode(table, at, bench);
+      if (!is_final(table, at) && !try_relink(table, at, writer)) {
+        encode(table, at, writer);
       }
       if (Layer& top = table.pages[at].layers.back(); !may_keep(top.extent)) {
-        top = bench.append(table, top.codec, bench.source().stored_bytes(top.extent));
+        top = writer.append(table, top.codec, writer.source().reader.stored_bytes(top.extent),
+                            Caching::Bypass);
       }
     }
   }
@@ -78,25 +82,25 @@ bool DeltaPolicy::is_final(const OpenTable& table, std::size_t at) const {
     return is_compacted_ && !page.is_raw();
   }
   const Page* neighbour = table.neighbour_of(at);
-  return neighbour != nullptr && chain_cost(page, table.of.size_of(at)) <= kFullChain &&
+  return neighbour != nullptr && chain_cost(page, table.size_of(at)) <= kFullChain &&
          std::ranges::equal(std::span(page.layers).first(page.layers.size() - 1),
                             neighbour->layers);
 }
 
 /// A difference depends only on the bytes below it, so it outlasts a change in how they are stored.
-bool DeltaPolicy::try_relink(OpenTable& table, std::size_t at, Workbench& bench) const {
+bool DeltaPolicy::try_relink(OpenTable& table, std::size_t at, PageWriter& writer) const {
   Page& page = table.pages[at];
   const Page* neighbour = table.neighbour_of(at);
   const Layer top = page.layers.back();
-  const std::uint64_t size = table.of.size_of(at);
+  const std::uint64_t size = table.size_of(at);
   if (!was_ever_compacted_ || neighbour == nullptr || page.layers.size() == 1 ||
       !fits_on(*neighbour, top.codec, top.extent.size, size)) {
     return false;
   }
   bool is_right = false;
   succeeds_undamaged([&] {
-    const auto bytes = bench.destination().view(*neighbour, size);
-    apply_layer(top.codec, bench.source().stored_bytes(top.extent), bytes);
+    const auto bytes = writer.destination().view(*neighbour, size);
+    apply_layer(top.codec, writer.source().reader.stored_bytes(top.extent), bytes);
     is_right = hash_of(bytes) == page.hash;
   });
   if (is_right) {
@@ -105,25 +109,26 @@ bool DeltaPolicy::try_relink(OpenTable& table, std::size_t at, Workbench& bench)
   return is_right;
 }
 
-void DeltaPolicy::encode(OpenTable& table, std::size_t at, Workbench& bench) const {
+void DeltaPolicy::encode(OpenTable& table, std::size_t at, PageWriter& writer) const {
   Page& page = table.pages[at];
-  const ByteView plain = bench.source().view(page, table.of.size_of(at));
-  const bool is_known_to_stay = is_compacted_ && page.is_raw() &&
-                                bench.encoder().alone(plain, table.words()).codec == Codec::Raw;
-  if (is_known_to_stay || try_difference(table, at, plain, bench)) {
+  const ByteView plain = writer.bytes_of(table, at);
+  const bool is_known_to_stay =
+      is_compacted_ && page.is_raw() &&
+      writer.encoder().encode_whole(plain, table.words()).codec == Codec::Raw;
+  if (is_known_to_stay || try_difference(table, at, plain, writer)) {
     return;
   }
-  const auto [codec, bytes] = bench.encoder().alone(plain, table.words());
+  const auto [codec, bytes] = writer.encoder().encode_whole(plain, table.words());
   // What it has is kept, unless this gains enough to be worth the writing.
   const std::uint64_t present = page.layers[0].extent.size;
   const std::uint64_t slack = page.is_raw() ? 0 : present / 32;
   if (page.layers.size() > 1 || bytes.size() + slack < present) {
-    page.layers = {bench.append(table, codec, bytes)};
+    page.layers = {writer.append(table, codec, bytes, Caching::Bypass)};
   }
 }
 
 bool DeltaPolicy::try_difference(OpenTable& table, std::size_t at, ByteView plain,
-                                 Workbench& bench) const {
+                                 PageWriter& writer) const {
   Page& page = table.pages[at];
   const Page* neighbour = table.neighbour_of(at);
   // Older snapshots' chains will come to hang on this one. A save's patches carry none.
@@ -132,14 +137,14 @@ bool DeltaPolicy::try_difference(OpenTable& table, std::size_t at, ByteView plai
       was_ever_compacted_ || page.layers.size() == 1 ? statistics_.load_on(page, plain.size()) : 0);
   ByteView base;
   if (neighbour == nullptr || !fits_on(*neighbour, Codec::Patch, 0, plain.size(), load) ||
-      !succeeds_undamaged([&] { base = bench.destination().view(*neighbour, plain.size()); })) {
+      !succeeds_undamaged([&] { base = writer.destination().view(*neighbour, plain.size()); })) {
     return false;
   }
-  const auto layer = bench.encoder().on(base, plain, table.words());
+  const auto layer = writer.encoder().encode_difference(base, plain, table.words());
   if (!layer || !fits_on(*neighbour, layer->codec, layer->bytes.size(), plain.size(), load)) {
     return false;
   }
-  put_on(*neighbour, bench.append(table, layer->codec, layer->bytes), page);
+  put_on(*neighbour, writer.append(table, layer->codec, layer->bytes, Caching::Bypass), page);
   return true;
 }
 

@@ -1,32 +1,50 @@
 #pragma once
 
-#include <fmt/ranges.h>
+// The write pipeline, as compaction and copying run it over pages that are stored already. One
+// thread classifies, so which of two equal pages is kept never depends on timing, and a second run
+// finds everything in place. Only the policy's work runs on all cores.
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "ckptdb/snapshot_info.hpp"
 #include "compact/contents.hpp"
 #include "compact/known_pages.hpp"
-#include "compact/policy.hpp"
-#include "core/fail.hpp"
 #include "core/workers.hpp"
-#include "history/lease.hpp"
+#include "write/page_writer.hpp"
 
 namespace ckptdb::engine {
+
+/// A policy for pages that have layers already. They are read through the writer's source, and are
+/// written past the cache, so that reading them back asks the disk.
+class RewritePolicy : public PagePolicy {
+ public:
+  [[nodiscard]] virtual bool shares_single_pages() const { return true; }
+  /// How many consecutive tables of a box store() gets at once, less those that are shared whole.
+  [[nodiscard]] virtual std::uint64_t tables_at_once() const { return 1; }
+  /// Whether the new manifest may point to this extent of the old.
+  [[nodiscard]] virtual bool may_keep(const Extent& extent) const = 0;
+  /// Whether store() would do anything. It reads nothing.
+  [[nodiscard]] virtual bool has_work(std::span<const OpenTable> tables) const = 0;
+
+  /// How many tables, from this one on, go together.
+  [[nodiscard]] std::size_t group_size(const TableRef& first) const {
+    return std::min(tables_at_once(), first.box->tables.size() - first.table);
+  }
+};
 
 struct RewriteSettings {
   const StoreFolder& source;
   const StoreFolder& destination;
-  const Policy& policy;
+  const RewritePolicy& policy;
   KnownPages& known;  ///< In the destination.
   /// A pinned snapshot of the destination that is likely to be similar, or null.
   const Manifest* reference;
   ProgressMeter& meter;
-  std::uint64_t meter_parts;  ///< Of so many parts of each table's size, a step advances it by one.
+  std::uint64_t meter_parts;  ///< A step advances the meter by its size over this.
   std::uint64_t step_bytes;
 };
 
@@ -38,21 +56,24 @@ struct RewriteStep {
   std::uint64_t bytes_written = 0;  ///< The size of the new segments.
 };
 
-/// Gives the pages of one snapshot other layers, a bounded number at a time. What the destination
-/// has already is shared, and the policy stores the rest. Compaction and copying are both this.
+/// Gives the pages of one snapshot other layers, a bounded number at a time.
 class Rewrite {
  public:
-  /// `contents` is changed as it goes, and is a whole snapshot after every step.
+  /// `contents` is changed as it goes, and is a whole snapshot after every step that succeeds.
   Rewrite(ManifestContents& contents, const RewriteSettings& settings);
+  Rewrite(const Rewrite&) = delete;
+  Rewrite& operator=(const Rewrite&) = delete;
 
-  [[nodiscard]] bool is_done() const { return next_ == tables_.size(); }
+  [[nodiscard]] bool is_done() const { return next_ == jobs_.size(); }
+
   /// What it writes is durable, under `lease`, which it takes if there is none. The caller adds the
   /// step's tables to the known pages once it is sure of them.
   [[nodiscard]] RewriteStep step(std::optional<Lease>& lease);
 
  private:
   RewriteSettings settings_;
-  std::vector<TableRef> tables_;
+  StoredSource source_;
+  std::vector<TableJob> jobs_;
   std::size_t next_ = 0;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Units, rounding and range checks for 64-bit sizes.
+
 #include <cstdint>
 
 namespace ckptdb::engine {

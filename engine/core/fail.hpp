@@ -1,5 +1,7 @@
 #pragma once
 
+// Throwing ckptdb::Error, adding context to its message, and telling damage from other failures.
+
 #include <fmt/format.h>
 
 #include <cerrno>
@@ -16,17 +18,18 @@ template <typename... Args>
   throw Error(code, fmt::format(message, std::forward<Args>(args)...));
 }
 
-/// Runs `work`, and puts `describe()` in front of its error. A decoder knows what is wrong; only
-/// its caller knows where. Storage errors name their file already.
+/// Runs `work`, and puts any `describe()` in front of its error. A decoder knows what is wrong;
+/// only its caller knows where. Storage errors name their file already.
 template <typename Describe, typename Work>
 decltype(auto) with_context(const Describe& describe, const Work& work) {
   try {
     return work();
   } catch (const Error& error) {
-    if (error.code() == ErrorCode::Storage) {
+    const std::string context = error.code() == ErrorCode::Storage ? "" : describe();
+    if (context.empty()) {
       throw;
     }
-    fail(error.code(), "{}: {}", describe(), error.what());
+    fail(error.code(), "{}: {}", context, error.what());
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Initialisation on first use that is safe for many threads, and across a fork.
+
 #include <atomic>
 #include <memory>
 

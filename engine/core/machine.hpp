@@ -1,12 +1,13 @@
 #pragma once
 
+// This process's share of the machine, from which default threads and budgets follow. A container
+// sees the host's cores and memory, but its control groups allow it less, and the ranks of a job on
+// one machine divide that between them.
+
 #include <cstdint>
 #include <filesystem>
 #include <vector>
 
-// This process's share of the machine, from which default threads and budgets follow. A container
-// sees the host's cores and memory, but its control groups allow it less, and the ranks of a job on
-// one machine divide that between them.
 namespace ckptdb::engine {
 
 /// The limits of the control groups, of version 1 or 2, that this process is in.

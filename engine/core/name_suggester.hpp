@@ -1,5 +1,7 @@
 #pragma once
 
+// The "did you mean" at the end of a message about an unknown tensor, node or ref.
+
 #include <cstddef>
 #include <string>
 #include <string_view>

@@ -1,5 +1,8 @@
 #pragma once
 
+// The names of nodes, refs and attachments: how they are split, matched by globs and checked. A
+// node's name is the keys from the root of its tree, joined by slashes.
+
 #include <optional>
 #include <span>
 #include <string>

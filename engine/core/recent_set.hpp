@@ -1,5 +1,7 @@
 #pragma once
 
+// A set that forgets its oldest keys, for work over a whole store that must keep to bounded memory.
+
 #include <cstddef>
 #include <unordered_set>
 #include <utility>

@@ -148,8 +148,7 @@ class Filter {
 
 }  // namespace
 
-Value select(const Value& tree, const Selection& selection) {
-  const LinkTargets targets(tree);
+Value select(const Value& tree, const LinkTargets& targets, const Selection& selection) {
   const Value& root = find_root(tree, targets, selection.root);
   if (selection.include.empty()) {
     return relink(root, targets);

@@ -1,17 +1,21 @@
 #pragma once
 
+// Taking part of a state tree, by a root and globs. Each result is a valid tree of its own: no link
+// in it leads to a node that was left out.
+
 #include <optional>
 #include <span>
 #include <string>
 
 #include "ckptdb/options.hpp"
-#include "ckptdb/value.hpp"
+#include "core/tree.hpp"
 
 namespace ckptdb::engine {
 
 /// The selected part of `tree` as a tree of its own: each link in it leads to a container or
 /// tagged value that comes earlier. Throws NotFound for an unknown root, or if no glob matches.
-[[nodiscard]] Value select(const Value& tree, const Selection& selection);
+[[nodiscard]] Value select(const Value& tree, const LinkTargets& targets,
+                           const Selection& selection);
 
 /// `tree` without the nodes whose names match, and without the containers that this empties. What
 /// is left around them is as select() leaves it, but that an OrderedDict stays one. Nothing if no

@@ -1,5 +1,7 @@
 #pragma once
 
+// Item counts and strides of tensors, and their types as messages show them.
+
 #include <cstdint>
 #include <string>
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Copying between a tensor in the caller's memory, with any strides and byte order, and the row-
+// major, little-endian bytes that a store keeps.
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -41,12 +44,10 @@ class StridedCopy {
   bool is_plain_ = false;
 };
 
-// A caller's tensor as the row-major, little-endian bytes that a store keeps.
-
-/// Its own memory, if that is how it lies.
+/// The tensor's own memory, if that is row-major and little-endian.
 [[nodiscard]] std::optional<ByteView> plain_bytes(const Tensor& tensor);
 
-/// Fills `out` with its bytes from `offset` on. Both are whole items.
+/// Fills `out` with such bytes from `offset` on. Both are whole items.
 void gather(const Tensor& tensor, std::uint64_t offset, std::span<std::byte> out);
 
 }  // namespace ckptdb::engine

@@ -1,5 +1,8 @@
 #pragma once
 
+// Walking a state tree: its nodes, its links, and its tensors under each of their names. Every walk
+// enforces the limits on depth and count, so it ends even on a tree from a damaged file.
+
 #include <cstdint>
 #include <functional>
 #include <optional>

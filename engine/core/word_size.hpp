@@ -1,5 +1,7 @@
 #pragma once
 
+// The words of a dtype, which are the units that codecs and byte swaps work on.
+
 #include <cstdint>
 
 #include "ckptdb/dtype.hpp"

@@ -1,5 +1,8 @@
 #pragma once
 
+// Running one call's jobs on all cores, and reporting its progress. No thread outlives the call,
+// and the progress callback runs only on the calling thread.
+
 #include <algorithm>
 #include <atomic>
 #include <chrono>

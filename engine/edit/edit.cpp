@@ -24,8 +24,8 @@
 #include "format/properties.hpp"
 #include "format/tensor_table.hpp"
 #include "history/lookup.hpp"
-#include "write/commit.hpp"
 #include "write/page_encoder.hpp"
+#include "write/save.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -61,9 +61,9 @@ EditBranch EditBranch::choose(const History& history, const EditOptions& options
 }
 
 void EditBranch::check(const History& history) const {
-  const auto found = history.target_of(branch, RefKind::Branch);
+  const auto found = history.target_of(name, RefKind::Branch);
   if (found != head) {
-    fail(ErrorCode::Conflict, "the branch {} has {} during the edit", quote(branch),
+    fail(ErrorCode::Conflict, "the branch {} has {} during the edit", quote(name),
          found ? fmt::format("moved to snapshot {}", *found) : "been deleted");
   }
 }
@@ -74,7 +74,7 @@ namespace {
 void find_changes(const StoreFolder& store, std::span<EditedTensor* const> tensors,
                   const Progress& progress);
 
-/// After a survey: marks the extents with the most private memory to be stored raw and mapped
+/// After find_changes(): marks the extents with the most private memory to be stored raw and mapped
 /// afresh, until the rest is within `budget`.
 void flatten_dirtiest(std::span<EditedTensor* const> tensors, std::uint64_t budget);
 
@@ -131,6 +131,61 @@ void flatten_dirtiest(std::span<EditedTensor* const> tensors, std::uint64_t budg
   }
 }
 
+/// A box whose changes are known, so that a commit looks at no other page of its memory.
+class EditSource final : public PageSource {
+ public:
+  /// `origin` is the box in the parent, or null for zeros. Without `memory` nothing has changed.
+  EditSource(const Box* origin, const EditedTensor* memory) : origin_(origin), memory_(memory) {}
+
+  void describe(OpenTable& table, SourceContext& context) override {
+    table.edit = {origin_ != nullptr ? &origin_->tables[table.table] : nullptr, changes_in(table)};
+    table.neighbours =
+        origin_ != nullptr ? context.reader.pages_of(*origin_, table.table) : zeros_for(table);
+    table.pages.resize(table.neighbours.size());
+    table.bytes.resize(table.neighbours.size());
+    const Paging& paging = table.box->paging;
+    for (std::size_t at = 0; at < table.pages.size(); ++at) {
+      if (table.change_of(at) == PageChange::None) {
+        table.pages[at] = {.hash = table.neighbours[at].hash,
+                           .sample = table.neighbours[at].sample};
+      } else {
+        const auto [offset, size] = paging.page_range(table.table, at);
+        table.bytes[at] = memory_->bytes().subspan(offset, size);
+        table.pages[at] = {.hash = memory_->hash_of_page(offset / paging.page_size),
+                           .sample = sample_of(table.bytes[at], table.words().size)};
+      }
+    }
+  }
+
+  ByteView fetch(const OpenTable& table, std::size_t at, SourceContext& context) override {
+    return context.reader.view(table.neighbours[at], table.size_of(at));
+  }
+
+  [[nodiscard]] std::uint64_t cost_of(const TableRef& table) const override {
+    constexpr std::uint64_t kCostOfTable = 16 * kKiB;
+    const auto changes = changes_in(table);
+    const auto unchanged =
+        static_cast<std::uint64_t>(std::ranges::count(changes, PageChange::None));
+    return std::min(table.size(), kCostOfTable + (changes.size() - unchanged) * table.size_of(0));
+  }
+
+ private:
+  [[nodiscard]] std::span<const PageChange> changes_in(const TableRef& table) const {
+    return memory_ != nullptr ? memory_->changes_in(table.table) : std::span<const PageChange>();
+  }
+
+  static std::vector<Page> zeros_for(const TableRef& table) {
+    std::vector<Page> zeros(table.page_count());
+    for (std::size_t at = 0; at < zeros.size(); ++at) {
+      zeros[at].hash = hash_of_zeros(table.size_of(at));
+    }
+    return zeros;
+  }
+
+  const Box* origin_;
+  const EditedTensor* memory_;
+};
+
 /// One commit of an edit, from the tree as it stands to a manifest. Until rebase(), it changes
 /// nothing in the state that a later commit depends on, so one that fails can be tried again.
 class EditDraft {
@@ -138,17 +193,17 @@ class EditDraft {
   /// Throws InvalidArgument for a state that a snapshot cannot hold.
   EditDraft(EditedState& state, const Pin& parent);
 
-  /// Those that have been handed out. They must be surveyed before write().
+  /// Those that have been handed out. Their changes must be found before write().
   [[nodiscard]] std::span<EditedTensor* const> open_tensors() const { return open_; }
 
-  [[nodiscard]] Draft write(const StoreFolder& store, Lease& lease, const CommitOptions& options);
+  [[nodiscard]] Commit write(Lease& lease, const SaveOptions& options);
 
   /// Makes the state that of `snapshot`, which is this draft as it was published.
   void rebase(const Pin& snapshot);
 
  private:
   struct Holder {
-    TensorData* slot;
+    TensorData* data;
     TensorRecord* record;
     std::vector<Box> written{};
     const Box* origin = nullptr;
@@ -165,9 +220,10 @@ class EditDraft {
   Bytes encoded_tree_;
   std::vector<Holder> holders_;
   std::vector<EditedTensor*> open_;
-  std::vector<BoxToWrite> boxes_;
-  std::deque<BoxEdit> edits_;
-  std::deque<Tensor> sources_;
+  std::vector<TableJob> jobs_;
+  std::deque<EditSource> edits_;
+  std::deque<Tensor> views_;
+  std::deque<TensorSource> whole_tensors_;  ///< Of `views_`.
 };
 
 std::size_t count_tensors(const Value& tree) {
@@ -184,21 +240,21 @@ EditDraft::EditDraft(EditedState& state, const Pin& parent)
   std::unordered_map<const TensorData*, std::string> first_names;
   for_each_tensor(tree_, [&](const std::string& name, const Value& node) {
     const auto* listed = node.get_if<TensorInfo>();
-    TensorData& slot = state.slot_of(*listed);
-    const auto [first, is_first] = first_names.try_emplace(&slot, name);
+    TensorData& data = state.data_of(*listed);
+    const auto [first, is_first] = first_names.try_emplace(&data, name);
     TensorRecord& record = tensors_.add(listed, {name, first->second, listed->dtype, listed->shape,
                                                  listed->kind, listed->attributes});
     if (is_first && byte_size(listed->dtype, listed->shape) > 0) {
-      holders_.push_back({&slot, &record});
-      if (slot.memory && !slot.is_assigned) {
-        open_.push_back(slot.memory.get());
+      holders_.push_back({&data, &record});
+      if (data.memory && !data.is_assigned) {
+        open_.push_back(data.memory.get());
       }
     }
   });
   encoded_tree_ = tensors_.encode_tree_of(tree_);
 }
 
-Draft EditDraft::write(const StoreFolder& store, Lease& lease, const CommitOptions& options) {
+Commit EditDraft::write(Lease& lease, const SaveOptions& options) {
   for (Holder& holder : holders_) {
     list_boxes(holder);
   }
@@ -208,70 +264,70 @@ Draft EditDraft::write(const StoreFolder& store, Lease& lease, const CommitOptio
   for (const TensorRecord* file : files) {
     carry(attachments.add(file, file->info), file->boxes);
   }
-  const ParentPages base =
-      parent_ ? ParentPages(*parent_, options.encoding) : ParentPages(options.encoding);
-  const WrittenBoxes written = write_boxes(boxes_, lease, {store, base, true, options.progress});
+  const ParentPages shareable =
+      parent_ ? ParentPages(*parent_, ParentPages::lost_segments(*parent_)) : ParentPages();
+  const WrittenTables written =
+      write_tables(jobs_, lease, {shareable, options.progress, options.encoding});
   for (Holder& holder : holders_) {
     holder.written = holder.record->boxes;
   }
-  return {encode_manifest_body(encoded_tree_, tensors_.sorted(), attachments.sorted(),
-                               written.segments),
-          parent_ ? std::optional(parent_->info().id) : std::nullopt, written.bytes,
-          parent_ ? parent_->manifest().effects().scrub_turn : std::nullopt};
+  Commit draft = commit_for(options, parent_ ? std::optional(parent_->info().id) : std::nullopt,
+                            encode_manifest_body(encoded_tree_, tensors_.sorted(),
+                                                 attachments.sorted(), written.segments),
+                            written.bytes);
+  draft.effects.scrub_turn = parent_ ? parent_->manifest().effects().scrub_turn : std::nullopt;
+  return draft;
 }
 
 void EditDraft::list_boxes(Holder& holder) {
-  const TensorData& slot = *holder.slot;
+  const TensorData& data = *holder.data;
   TensorRecord& record = *holder.record;
   const TensorInfo& info = record.info;
-  const bool is_sharded = slot.stored.size() > 1;
-  if (!slot.memory || (is_sharded && !slot.memory->has_changes())) {
-    carry(record, slot.stored);
+  const bool is_sharded = data.stored.size() > 1;
+  if (!data.memory || (is_sharded && !data.memory->has_changes())) {
+    carry(record, data.stored);
     return;
   }
   holder.is_rewritten = true;
-  Box& box = record.boxes.emplace_back(slot.memory->box());
+  Box& box = record.boxes.emplace_back(data.memory->box());
   box.tables.resize(box.paging.table_count());
-  if (slot.is_assigned || is_sharded) {
-    sources_.push_back(Tensor::view(info.dtype, info.shape, slot.memory->bytes()));
-    boxes_.push_back({info.name, &box, &sources_.back()});
+  if (data.is_assigned || is_sharded) {
+    views_.push_back(Tensor::view(info.dtype, info.shape, data.memory->bytes()));
+    add_jobs(jobs_, record, box, whole_tensors_.emplace_back(views_.back()));
   } else {
-    holder.origin = slot.stored.empty() ? nullptr : slot.stored.data();
-    edits_.push_back(slot.memory->edit_of(holder.origin));
-    boxes_.push_back({info.name, &box, nullptr, &edits_.back(), info.dtype});
+    holder.origin = data.stored.empty() ? nullptr : data.stored.data();
+    add_jobs(jobs_, record, box, edits_.emplace_back(holder.origin, data.memory.get()));
   }
 }
 
 void EditDraft::carry(TensorRecord& record, const std::vector<Box>& stored) {
   record.boxes = stored;
   for (std::size_t at = 0; at < stored.size(); ++at) {
-    edits_.push_back({&stored[at]});
-    boxes_.push_back(
-        {record.info.name, &record.boxes[at], nullptr, &edits_.back(), record.info.dtype});
+    add_jobs(jobs_, record, record.boxes[at], edits_.emplace_back(&stored[at], nullptr));
   }
 }
 
 void EditDraft::rebase(const Pin& snapshot) {
   for (Holder& holder : holders_) {
-    TensorData& slot = *holder.slot;
-    if (std::exchange(slot.is_assigned, false)) {
-      slot.memory = nullptr;
+    TensorData& data = *holder.data;
+    if (std::exchange(data.is_assigned, false)) {
+      data.memory = nullptr;
     } else if (holder.is_rewritten) {
-      slot.memory->rebase(parent_, holder.origin, snapshot, holder.written[0]);
+      data.memory->rebase(parent_, holder.origin, snapshot, holder.written[0]);
     }
-    slot.stored = std::move(holder.written);
+    data.stored = std::move(holder.written);
   }
   state_.drop_unused(tree_);
 }
 
 std::unique_ptr<Edit::Open> begin_edit(const StoreFolder& store, const EditOptions& options) {
-  EditBranch claim;
+  EditBranch branch;
   const Pin base = PinnedSnapshot::open_chosen(store, [&](const History& history) {
-    claim = EditBranch::choose(history, options);
-    return claim.start;
+    branch = EditBranch::choose(history, options);
+    return branch.start;
   });
   return std::make_unique<Edit::Open>(
-      Edit::Open{claim, base, EditedState(base), base ? base->info().properties : Properties()});
+      Edit::Open{branch, base, EditedState(base), base ? base->info().properties : Properties()});
 }
 
 }  // namespace
@@ -290,8 +346,10 @@ std::optional<SnapshotInfo> Edit::commit(const CommitOptions& options, bool alwa
     const SaveOptions saving{.step = options.step ? options.step : last.step,
                              .properties = edit.properties,
                              .tag = options.tag,
-                             .branch = edit.claim.branch,
-                             .parent = last.id};
+                             .branch = edit.branch.name,
+                             .parent = last.id,
+                             .encoding = options.encoding,
+                             .progress = options.progress};
     check_options(saving);
     EditDraft draft(edit.state, edit.base);
     find_changes(store_, draft.open_tensors(), options.progress);
@@ -300,18 +358,20 @@ std::optional<SnapshotInfo> Edit::commit(const CommitOptions& options, bool alwa
       return std::nullopt;
     }
     flatten_dirtiest(draft.open_tensors(), budget_);
-    query_history(store_, [&](const History& history) { edit.claim.check(history); });
+    query_history(store_, [&](const History& history) { edit.branch.check(history); });
 
     Lease lease(store_);
-    Pin committed;
-    const Conditions conditions{[&](const History& history) { edit.claim.check(history); },
-                                &committed};
-    const SnapshotInfo info =
-        engine::commit(store_, lease, draft.write(store_, lease, options), saving, conditions);
+    Commit next = draft.write(lease, saving);
+    next.revise = [&, check_save = std::move(next.revise)](const History& history,
+                                                           Commit& revised) {
+      check_save(history, revised);
+      edit.branch.check(history);
+    };
+    const Pin committed = engine::commit(lease, std::move(next));
     draft.rebase(committed);
     edit.base = committed;
-    edit.claim.head = info.id;
-    return info;
+    edit.branch.head = committed->info().id;
+    return committed->info();
   });
 }
 

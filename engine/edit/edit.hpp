@@ -1,5 +1,9 @@
 #pragma once
 
+// An edit changes a snapshot in place through private mappings, and commits only the pages that
+// were written. A commit fails with Conflict if the branch has moved, and after any failure the
+// edit is as it was.
+
 #include <sys/types.h>
 
 #include <memory>
@@ -15,7 +19,7 @@ namespace ckptdb::engine {
 
 /// Where an edit starts, and the branch that it expects to find unmoved when it commits.
 struct EditBranch {
-  std::string branch;
+  std::string name;
   std::optional<SnapshotId> start;
   std::optional<SnapshotId> head;  ///< `start`, or nothing for a branch that is not there yet.
 
@@ -32,7 +36,7 @@ class Edit {
  public:
   /// What an edit holds for as long as it is open.
   struct Open {
-    EditBranch claim;
+    EditBranch branch;
     Pin base;  ///< The last commit, or where it started. Null if that was nowhere.
     EditedState state;
     Properties properties;

@@ -23,7 +23,7 @@ EditedState::EditedState(const Pin& snapshot)
     : tree_(snapshot ? snapshot->manifest().read_tree() : Dict()) {
   for_each_tensor(tree(), [&](const std::string& /*name*/, const Value& node) {
     const TensorInfo& info = info_in(node);
-    slots_.try_emplace(info.tied_to, TensorData{snapshot->holder_of(info.name).boxes});
+    data_.try_emplace(info.tied_to, TensorData{snapshot->holder_of(info.name).boxes});
   });
 }
 
@@ -37,25 +37,25 @@ Value& EditedState::tensor_node(std::string_view name) {
 
 MappedTensor EditedState::open(const Pin& base, std::string_view name) {
   TensorInfo info = info_in(tensor_node(name));
-  TensorData& slot = slot_of(info);
+  TensorData& data = data_of(info);
   const TensorInfo node = info;
   info.name = name;
   info.tied_to = name;
-  if (!slot.memory) {
-    slot.memory = slot.stored.empty()
+  if (!data.memory) {
+    data.memory = data.stored.empty()
                       ? std::make_shared<EditedTensor>(info.dtype, info.shape)
-                      : std::make_shared<EditedTensor>(base, TensorRecord{info, slot.stored});
+                      : std::make_shared<EditedTensor>(base, TensorRecord{info, data.stored});
   }
-  slot.is_assigned = false;
-  handed_out_.insert_or_assign(slot.memory->bytes().data(), node);
-  return {std::make_shared<const TensorInfo>(std::move(info)), slot.memory, slot.memory->bytes()};
+  data.is_assigned = false;
+  handed_out_.insert_or_assign(data.memory->bytes().data(), node);
+  return {std::make_shared<const TensorInfo>(std::move(info)), data.memory, data.memory->bytes()};
 }
 
 void EditedState::create(std::string_view name, TensorInfo info) {
   if (tree_.contains(name)) {
     fail(ErrorCode::Conflict, "{} exists already; assign to it, or remove it first", quote(name));
   }
-  info.tied_to = add_slot({.memory = std::make_shared<EditedTensor>(info.dtype, info.shape)});
+  info.tied_to = add_data({.memory = std::make_shared<EditedTensor>(info.dtype, info.shape)});
   tree_.set(name, std::move(info));
   is_restructured_ = true;
 }
@@ -74,7 +74,7 @@ void EditedState::set(std::string_view name, const Value& value) {
     } else {
       const auto memory = std::make_shared<EditedTensor>(tensor.dtype, tensor.shape);
       gather(tensor, 0, memory->bytes());
-      keys.emplace(&tensor, add_slot({.memory = memory, .is_assigned = true}));
+      keys.emplace(&tensor, add_data({.memory = memory, .is_assigned = true}));
     }
   }
   // As after `edit[name] += 1`, which must not cost the tensor its kind and attributes.
@@ -113,14 +113,14 @@ void EditedState::drop_unused(const Value& tree) {
   for_each_tensor(tree, [&](const std::string& /*name*/, const Value& node) {
     used.insert(info_in(node).tied_to);
   });
-  std::erase_if(slots_, [&](const auto& slot) { return !used.contains(slot.first); });
+  std::erase_if(data_, [&](const auto& data) { return !used.contains(data.first); });
   std::erase_if(handed_out_, [&](const auto& each) { return !used.contains(each.second.tied_to); });
   is_restructured_ = false;
 }
 
-std::string EditedState::add_slot(TensorData slot) {
+std::string EditedState::add_data(TensorData data) {
   // No name, and so no stored tensor's key, has a bare percent sign.
-  return slots_.emplace(fmt::format("% {}", ++slots_added_), std::move(slot)).first->first;
+  return data_.emplace(fmt::format("% {}", ++added_), std::move(data)).first->first;
 }
 
 const std::string* EditedState::key_of_mapping(const Tensor& tensor) const {

@@ -1,5 +1,8 @@
 #pragma once
 
+// The state of an open edit: its tree, and the data behind each tensor in it. Names that are tied
+// share one TensorData.
+
 #include <map>
 #include <memory>
 #include <string>
@@ -23,14 +26,15 @@ struct TensorData {
 };
 
 /// A snapshot's state as an edit has changed it. Each tensor in its tree is a TensorInfo, whose
-/// `tied_to` is the key of a slot and whose `name` means nothing. The methods are as Transaction's.
+/// `tied_to` is the key of its data and whose `name` means nothing. The methods are as
+/// Transaction's.
 class EditedState {
  public:
   /// Without a snapshot, an empty dict.
   explicit EditedState(const Pin& snapshot);
 
   [[nodiscard]] bool contains(std::string_view name) { return tree_.contains(name); }
-  /// `base` is the snapshot that the slots' boxes are in.
+  /// `base` is the snapshot that the stored boxes are in.
   [[nodiscard]] MappedTensor open(const Pin& base, std::string_view name);
   void create(std::string_view name, TensorInfo info);
   void set(std::string_view name, const Value& value);
@@ -38,23 +42,23 @@ class EditedState {
   void set_attributes(std::string_view name, const Properties& attributes);
 
   [[nodiscard]] Value tree() const { return tree_.build(); }
-  [[nodiscard]] TensorData& slot_of(const TensorInfo& node) { return slots_.at(node.tied_to); }
+  [[nodiscard]] TensorData& data_of(const TensorInfo& node) { return data_.at(node.tied_to); }
 
   /// Whether anything but the contents of open tensors has changed since the last commit.
   [[nodiscard]] bool is_restructured() const { return is_restructured_; }
 
-  /// Forgets the slots that `tree`, which has just been committed, does not use.
+  /// Forgets the data that `tree`, which has just been committed, does not use.
   void drop_unused(const Value& tree);
 
  private:
   [[nodiscard]] Value& tensor_node(std::string_view name);
-  [[nodiscard]] std::string add_slot(TensorData slot);
+  [[nodiscard]] std::string add_data(TensorData data);
   [[nodiscard]] const std::string* key_of_mapping(const Tensor& tensor) const;
 
   EditedTree tree_;
-  std::map<std::string, TensorData> slots_;
+  std::map<std::string, TensorData> data_;
   std::map<const std::byte*, TensorInfo> handed_out_;
-  std::uint64_t slots_added_ = 0;
+  std::uint64_t added_ = 0;
   bool is_restructured_ = false;
 };
 

@@ -12,6 +12,8 @@
 namespace ckptdb::engine {
 namespace {
 
+bool is_change(PageChange change) { return change != PageChange::None; }
+
 Box without_tables(Box box) {
   box.tables.clear();
   return box;
@@ -137,9 +139,13 @@ void EditedTensor::find_changes(std::uint64_t table, const PageMap* page_map) {
   }
 }
 
-bool EditedTensor::has_changes() const {
-  return std::ranges::any_of(changes_, [](PageChange each) { return each != PageChange::None; });
+std::span<const PageChange> EditedTensor::changes_in(std::uint64_t table) const {
+  const auto changes =
+      std::span(changes_).subspan(table * box_.paging.pages_per_table, box_.paging.pages_in(table));
+  return changes.first(std::ranges::any_of(changes, is_change) ? changes.size() : 0);
 }
+
+bool EditedTensor::has_changes() const { return std::ranges::any_of(changes_, is_change); }
 
 std::uint64_t EditedTensor::private_bytes(std::uint64_t first, std::uint64_t last) const {
   std::uint64_t bytes = 0;
@@ -159,7 +165,7 @@ void EditedTensor::rebase(const Pin& parent, const Box* origin, const Pin& snaps
     pages_[page].committed = hashes_[page];
     pages_[page].committed_copies = pages_[page].copies;
   }
-  OpenSegments files(*snapshot, OpenSegments::Pattern::Scattered);
+  OpenSegments files(*snapshot, ReadPattern::Scattered);
   try {
     for (std::uint64_t table = 0; table < stored.tables.size() && composite_; ++table) {
       rebase_table(table, origin, stored, files, parent, snapshot);
@@ -201,8 +207,8 @@ void EditedTensor::remap(Run pages, OpenSegments& files, const Pin& snapshot) {
     pages = pages.subspan(run.size());
     const ByteRange range = run[0].range;
     const auto base = raw_base(run);
-    if (base ? !composite_->try_map(range.offset, *files.open(base->segment), base->offset,
-                                    base->size)
+    const auto file = base ? files.open_to_map(base->segment) : nullptr;
+    if (file ? !composite_->try_map(range.offset, *file, base->offset, base->size)
              : !run[0].page.is_zero() || !composite_->try_clear(range.offset, range.size)) {
       continue;
     }

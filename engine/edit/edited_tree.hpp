@@ -1,5 +1,8 @@
 #pragma once
 
+// Adding, replacing and removing the nodes of a state tree by name. No change leaves a link without
+// its target.
+
 #include <map>
 #include <string>
 #include <string_view>

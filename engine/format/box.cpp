@@ -72,7 +72,7 @@ const Hash& digest_of(const PageTable& table) {
   return page != nullptr ? page->hash : std::get<StoredTable>(table).digest;
 }
 
-std::vector<Page> read_page_table(const File& segment, const StoredTable& table) {
+std::vector<Page> read_page_table(const Readable& segment, const StoredTable& table) {
   const Bytes record =
       read_checked(segment, table.extent.offset, table.extent.size, table.checksum);
   return decode_record(segment, record, [&](ByteReader& in) {

@@ -1,5 +1,8 @@
 #pragma once
 
+// Boxes and page tables. A tensor is tiled by boxes, a box's bytes are cut into pages, and each
+// page table lists a run of those pages. Decoding checks that sizes agree and that boxes tile.
+
 #include <cstdint>
 #include <span>
 #include <variant>
@@ -24,7 +27,7 @@ using PageTable = std::variant<Page, StoredTable>;
 
 [[nodiscard]] const Hash& digest_of(const PageTable& table);
 /// Throws Corruption unless `segment` holds that very table.
-[[nodiscard]] std::vector<Page> read_page_table(const File& segment, const StoredTable& table);
+[[nodiscard]] std::vector<Page> read_page_table(const Readable& segment, const StoredTable& table);
 
 struct ByteRange {
   std::uint64_t offset = 0;

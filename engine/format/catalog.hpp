@@ -1,5 +1,8 @@
 #pragma once
 
+// The catalog file, which lists a store's snapshots, refs and recorded damage. It is only ever
+// replaced whole, by a rename.
+
 #include <cstdint>
 #include <map>
 #include <set>

@@ -29,13 +29,13 @@ KindNames names_of(FileKind kind) {
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
-[[noreturn]] void fail_checksum(const File& file, std::uint64_t offset) {
+[[noreturn]] void fail_checksum(const Readable& file, std::uint64_t offset) {
   fail(ErrorCode::Corruption, "{} is damaged: the record at byte {} fails its checksum",
        quote(file.path().native()), offset);
 }
 
 /// Most headers fit the first read.
-Bytes read_header_bytes(const File& file, FileKind kind) {
+Bytes read_header_bytes(const Readable& file, FileKind kind) {
   Bytes bytes(4 * kKiB);
   bytes.resize(file.read_up_to(0, bytes));
   if (bytes.size() < kPrefixBytes ||
@@ -101,7 +101,7 @@ Bytes encode_header(FileKind kind, ByteView fields, const OptionalFeatures& feat
   return out.take();
 }
 
-Header read_header(const File& file, FileKind kind) {
+Header read_header(const Readable& file, FileKind kind) {
   const Bytes bytes = read_header_bytes(file, kind);
   const ByteView covered = ByteView(bytes).first(bytes.size() - sizeof(Hash));
   // The checksum comes before the version, so that damage never passes for a later format.
@@ -132,7 +132,7 @@ Section decode_section(ByteReader& in) {
   return section;
 }
 
-Bytes read_checked(const File& file, std::uint64_t offset, std::uint64_t size,
+Bytes read_checked(const Readable& file, std::uint64_t offset, std::uint64_t size,
                    const Hash& checksum) {
   Bytes record = file.read_bytes(offset, size);
   if (hash_of(record) != checksum) {

@@ -1,5 +1,8 @@
 #pragma once
 
+// What every file of a store shares: a checksummed header, and sections whose checksums the header
+// holds. No stored byte is decoded before its checksum has been checked.
+
 #include <cstdint>
 #include <map>
 #include <string>
@@ -9,7 +12,6 @@
 #include "core/fail.hpp"
 #include "io/file.hpp"
 
-// What every file shares: a checksummed header, and sections that it vouches for.
 namespace ckptdb::engine {
 
 inline constexpr std::uint32_t kFormatVersion = 1;
@@ -31,7 +33,7 @@ struct Header {
 };
 
 /// Throws Corruption, or Unsupported for a later version or a required feature that is unknown.
-[[nodiscard]] Header read_header(const File& file, FileKind kind);
+[[nodiscard]] Header read_header(const Readable& file, FileKind kind);
 
 /// A record in a file, at an offset from the end of its header.
 struct Section {
@@ -46,12 +48,12 @@ Section append_section(ByteWriter& body, ByteView record);
 [[nodiscard]] Section decode_section(ByteReader& in);
 
 /// Throws Corruption unless the bytes are there and have this checksum.
-[[nodiscard]] Bytes read_checked(const File& file, std::uint64_t offset, std::uint64_t size,
+[[nodiscard]] Bytes read_checked(const Readable& file, std::uint64_t offset, std::uint64_t size,
                                  const Hash& checksum);
 
 /// Gives `decode` a reader over `record`, which it must use up. Errors name the file.
 template <typename Decode>
-auto decode_record(const File& file, ByteView record, const Decode& decode) {
+auto decode_record(const Readable& file, ByteView record, const Decode& decode) {
   try {
     ByteReader in(record);
     auto decoded = decode(in);
@@ -68,7 +70,7 @@ auto decode_record(const File& file, ByteView record, const Decode& decode) {
 }
 
 template <typename Decode>
-auto read_section(const File& file, std::uint64_t header_size, const Section& section,
+auto read_section(const Readable& file, std::uint64_t header_size, const Section& section,
                   const Decode& decode) {
   return decode_record(
       file, read_checked(file, header_size + section.offset, section.size, section.checksum),

@@ -1,5 +1,8 @@
 #pragma once
 
+// The name of every file in a store, and the ids from which those names are made. A name that does
+// not parse back exactly belongs to someone else, and is never touched.
+
 #include <compare>
 #include <cstdint>
 #include <optional>

@@ -5,7 +5,6 @@
 
 #include "format/properties.hpp"
 #include "format/state_tree.hpp"
-#include "io/folder.hpp"
 
 namespace ckptdb::engine {
 
@@ -69,6 +68,22 @@ SegmentUses decode_segment_uses(ByteReader& in) {
     use.used = in.varint_up_to(use.size);
   });
   return segments;
+}
+
+void count_uses(SegmentUses& uses, const StoredTable* table, std::span<const Page> pages) {
+  // With the padding and the entry in the footer, or a segment of tiny tensors would look sparse.
+  const auto count = [&](const Extent& extent) {
+    constexpr std::uint64_t kFooterEntryBytes = 20;
+    uses[extent.segment].used += round_up(extent.size, kVectorAlignment) + kFooterEntryBytes;
+  };
+  if (table != nullptr) {
+    count(table->extent);
+  }
+  for (const Page& page : pages) {
+    for (const Layer& layer : page.layers) {
+      count(layer.extent);
+    }
+  }
 }
 
 ManifestBody encode_manifest_body(ByteView tree, std::span<const TensorRecord> tensors,
@@ -151,12 +166,6 @@ Bytes Manifest::encode_for(const Uuid& store) const {
 
 SegmentUses Manifest::read_segments() const {
   return read_section(file_, fields_.header_size, fields_.sections.segments, decode_segment_uses);
-}
-
-bool has_all_segments(const Layout& layout, const Manifest& manifest) {
-  return std::ranges::all_of(manifest.read_segments(), [&](const auto& use) {
-    return size_if_present(layout.segment(use.first)) == use.second.size;
-  });
 }
 
 }  // namespace ckptdb::engine

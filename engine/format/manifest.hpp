@@ -1,5 +1,8 @@
 #pragma once
 
+// The manifest file, which is one snapshot: its summary, its state tree, its tensors and the
+// segments that they need. A manifest never changes, and depends on no other manifest.
+
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -30,12 +33,8 @@ using SegmentUses = std::map<SegmentId, SegmentUse>;
 void encode_segment_uses(ByteWriter& out, const SegmentUses& segments);
 [[nodiscard]] SegmentUses decode_segment_uses(ByteReader& in);
 
-/// What an extent adds to SegmentUse::used. It counts its padding and its entry in the footer, or
-/// a segment of tiny tensors would look sparse.
-[[nodiscard]] constexpr std::uint64_t use_of(const Extent& extent) {
-  constexpr std::uint64_t kFooterEntryBytes = 20;
-  return round_up(extent.size, kVectorAlignment) + kFooterEntryBytes;
-}
+/// Adds a page table, unless it is null, and the layers of `pages` to what is used.
+void count_uses(SegmentUses& uses, const StoredTable* table, std::span<const Page> pages);
 
 struct ManifestSections {
   Section tree;
@@ -105,8 +104,5 @@ class Manifest {
   TensorTable tensors_;
   TensorTable attachments_;
 };
-
-/// Whether every segment that it needs is there, and as long as it was.
-[[nodiscard]] bool has_all_segments(const Layout& layout, const Manifest& manifest);
 
 }  // namespace ckptdb::engine

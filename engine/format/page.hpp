@@ -1,5 +1,8 @@
 #pragma once
 
+// A page as a page table records it: the hash of its plain bytes, and the layers that rebuild those
+// bytes.
+
 #include <compare>
 #include <cstdint>
 #include <map>

@@ -1,5 +1,7 @@
 #pragma once
 
+// The encoding of a snapshot's properties and of a tensor's attributes.
+
 #include "ckptdb/properties.hpp"
 #include "codec/bytes.hpp"
 

@@ -35,7 +35,7 @@ Bytes encode_segment_footer(std::span<const FooterEntry> entries) {
   return out.take();
 }
 
-std::vector<FooterEntry> read_segment_footer(const File& file, SegmentId id) {
+std::vector<FooterEntry> read_segment_footer(const Readable& file, SegmentId id) {
   const Header header = read_header(file, FileKind::Segment);
   const std::uint64_t trailer_offset = std::max(file.size(), sizeof(Trailer)) - sizeof(Trailer);
   const auto trailer =

@@ -1,5 +1,8 @@
 #pragma once
 
+// The header and footer of a segment file. Reads follow page tables straight to their bytes; the
+// header and footer let a segment be checked on its own, with no manifest at hand.
+
 #include <cstdint>
 #include <map>
 #include <span>
@@ -10,9 +13,6 @@
 #include "format/page.hpp"
 
 namespace ckptdb::engine {
-
-// Reads follow page tables straight to their bytes. The header and footer let a segment be checked
-// and understood on its own, with no manifest at hand.
 
 /// What a footer calls a page table. Layers go by the number of their codec.
 inline constexpr std::uint8_t kPageTableContent = 0;
@@ -28,7 +28,7 @@ struct FooterEntry {
 [[nodiscard]] Bytes encode_segment_footer(std::span<const FooterEntry> entries);
 
 /// Checks that `file` is the segment `id`, and returns what it lists, in order of offset.
-[[nodiscard]] std::vector<FooterEntry> read_segment_footer(const File& file, SegmentId id);
+[[nodiscard]] std::vector<FooterEntry> read_segment_footer(const Readable& file, SegmentId id);
 
 /// The extents that something needs. Those that touch are kept as one, so it stays small.
 class ExtentSet {

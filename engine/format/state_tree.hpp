@@ -1,12 +1,14 @@
 #pragma once
 
+// The encoding of a state tree. A stored tree refers to each tensor by its position in the
+// manifest's tensor table.
+
 #include <cstdint>
 #include <functional>
 
 #include "ckptdb/value.hpp"
 #include "codec/bytes.hpp"
 
-// A stored tree refers to each tensor by its position in the manifest's tensor table.
 namespace ckptdb::engine {
 
 using TensorPosition = std::function<std::uint64_t(const Value& tensor)>;

@@ -1,5 +1,8 @@
 #pragma once
 
+// A manifest's table of tensors, sorted by name and cut into blocks, so that finding one tensor
+// does not read the rest.
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -30,6 +33,7 @@ struct TableRef {
   /// Null if the table is a page in the manifest.
   [[nodiscard]] const StoredTable* stored() const { return std::get_if<StoredTable>(&listed()); }
   [[nodiscard]] std::uint64_t size() const { return box->paging.table_range(table).size; }
+  [[nodiscard]] std::uint64_t page_count() const { return box->paging.pages_in(table); }
   [[nodiscard]] std::uint64_t size_of(std::uint64_t page) const {
     return box->paging.page_range(table, page).size;
   }

@@ -10,6 +10,7 @@
 #include "format/layout.hpp"
 #include "format/manifest.hpp"
 #include "history/publish.hpp"
+#include "history/reserve.hpp"
 #include "io/folder.hpp"
 #include "io/random.hpp"
 
@@ -97,12 +98,11 @@ Leases list_leases(const Layout& layout) {
 /// only from a manifest that it has pinned, so what is garbage now is garbage for good.
 class GarbageScan {
  public:
-  GarbageScan(const StoreFolder& store, LockedHistory& update, bool is_thorough)
-      : layout_(store.layout) {
+  GarbageScan(const StoreFolder& store, LockedHistory& history, bool is_thorough) : store_(store) {
     // Segments come before leases: a lease is locked before its first segment exists.
-    const std::vector<std::string> segments = list_folder(layout_.segments());
+    const std::set<SegmentId> segments = store.segments->list();
     leases_ = list_leases(layout_);
-    const Catalog catalog = update.read_catalog();
+    const Catalog& catalog = history.current().catalog();
     for (const auto& [id, entry] : catalog.snapshots) {
       const ManifestId listed{id, entry.generation};
       roots_.emplace_back(listed, layout_.manifest(listed));
@@ -122,7 +122,9 @@ class GarbageScan {
 
   /// The files that show that there is work to do go last.
   void remove_garbage() const {
-    std::ranges::for_each(segments_, remove_file);
+    for (const SegmentId& segment : segments_) {
+      store_.segments->remove(segment);
+    }
     std::ranges::for_each(manifests_, remove_file);
     for (const LeaseId lease : leases_.dead) {
       remove_file(layout_.lease(lease));
@@ -166,13 +168,7 @@ class GarbageScan {
     }
   }
 
-  void find_unused(const std::vector<std::string>& segments) {
-    std::set<SegmentId> present;
-    for (const std::string& name : segments) {
-      if (const auto id = parse_segment_name(name)) {
-        present.insert(*id);
-      }
-    }
+  void find_unused(const std::set<SegmentId>& present) {
     std::set<SegmentId> needed;
     std::set<ManifestId> unreadable;
     for (const auto& root : roots_) {
@@ -189,28 +185,29 @@ class GarbageScan {
     release_holds_except(layout_, unreadable);
     for (const SegmentId& id : present) {
       if (!needed.contains(id) && !leases_.live.contains(id.lease)) {
-        segments_.push_back(layout_.segment(id));
+        segments_.push_back(id);
       }
     }
   }
 
-  const Layout& layout_;
+  const StoreFolder& store_;
+  const Layout& layout_ = store_.layout;
   Leases leases_;
   std::vector<std::pair<ManifestId, Path>> roots_;
   std::vector<Path> manifests_;
-  std::vector<Path> segments_;
+  std::vector<SegmentId> segments_;
   bool has_pinned_ = false;
 };
 
 void collect(const StoreFolder& store, bool is_thorough) {
   const Layout& layout = store.layout;
   const auto until_unlinked = StoreLock::for_garbage(store, LockMode::Shared);
-  const GarbageScan survey = [&] {
-    LockedHistory update(store);
-    return GarbageScan(store, update, is_thorough);
+  const GarbageScan scan = [&] {
+    LockedHistory history(store);
+    return GarbageScan(store, history, is_thorough);
   }();
   // Unlinking large files is slow, so it happens outside the lock.
-  survey.remove_garbage();
+  scan.remove_garbage();
   restore_reserve(layout);
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Garbage collection. A file is removed only if no listed snapshot, pin or lease needs it, as seen
+// under the store's lock and from the files alone.
+
 #include "history/store_folder.hpp"
 
 namespace ckptdb::engine {

@@ -77,8 +77,9 @@ Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id) {
   }
 }
 
-FileHistory::FileHistory(const StoreFolder& store, Catalog catalog, const History* index)
-    : store_(store), catalog_(std::move(catalog)), index_(index) {
+FileHistory::FileHistory(const StoreFolder& store, Catalog catalog,
+                         std::shared_ptr<const History> index)
+    : store_(store), catalog_(std::move(catalog)), index_(std::move(index)) {
   for (const auto& [name, target] : catalog_.refs) {
     if (target.kind == RefKind::Tag) {
       tags_[target.snapshot].push_back(name);
@@ -113,24 +114,29 @@ std::vector<HistoryEntry> FileHistory::snapshots() const {
 std::optional<HistoryEntry> FileHistory::find_in_index(ManifestId id) const {
   try {
     auto entry = index_ != nullptr ? index_->find_snapshot(id.snapshot) : std::nullopt;
-    return entry && entry->manifest() == id ? std::move(entry) : std::nullopt;
+    return entry && entry->is_described && entry->manifest() == id ? std::move(entry)
+                                                                   : std::nullopt;
   } catch (const IndexUnusable&) {
     return std::nullopt;
   }
 }
 
-HistoryEntry FileHistory::describe(SnapshotId id, const CatalogEntry& listed) const {
-  HistoryEntry entry{.info = {}, .generation = listed.generation};
+HistoryEntry FileHistory::read_manifest(ManifestId id) const {
+  HistoryEntry entry{.info = {}, .generation = id.generation};
   // Without the lock, compaction may have replaced the manifest since the catalog was read.
   do {
     entry.is_described = succeeds_undamaged([&] {
-      const Path path = store_.layout.manifest({id, entry.generation});
+      const Path path = store_.layout.manifest({id.snapshot, entry.generation});
       entry.info = Manifest(open_listed_file(path)).summary();
     });
-  } while (!entry.is_described && follow_to_later_generation(store_, id, entry.generation));
-  if (!entry.is_described) {
-    entry = find_in_index({id, entry.generation}).value_or(entry);
-  }
+  } while (!entry.is_described &&
+           follow_to_later_generation(store_, id.snapshot, entry.generation));
+  return entry;
+}
+
+HistoryEntry FileHistory::describe(SnapshotId id, const CatalogEntry& listed) const {
+  auto indexed = find_in_index({id, listed.generation});
+  HistoryEntry entry = indexed ? std::move(*indexed) : read_manifest({id, listed.generation});
   entry.info.id = id;
   entry.info.tags = tags_of(id);
   for (const auto& [name, value] : listed.late_properties) {

@@ -1,6 +1,11 @@
 #pragma once
 
+// The history as the files tell it: the catalog, and then the log of manifests that were committed
+// after it. Only lookups fall back on this, besides verify and repair, which check the index
+// against it.
+
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -18,12 +23,12 @@ void apply_commit(Catalog& catalog, ManifestId id, const Manifest& manifest);
 /// or `known_next_id` says so.
 [[nodiscard]] Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id = 0);
 
-/// The history that a catalog and its manifests tell. Manifests are read as they are asked for.
+/// The history that a catalog tells. Snapshots are described as they are asked for: by `index` if
+/// it has them, and else by their manifests. For one thread.
 class FileHistory final : public History {
  public:
-  /// With `index`, which is current and outlives this, a snapshot whose manifest cannot be read is
-  /// described as the index has it.
-  FileHistory(const StoreFolder& store, Catalog catalog, const History* index = nullptr);
+  FileHistory(const StoreFolder& store, Catalog catalog,
+              std::shared_ptr<const History> index = nullptr);
 
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
   [[nodiscard]] std::vector<std::string> tags_of(SnapshotId id) const;
@@ -38,10 +43,11 @@ class FileHistory final : public History {
 
  private:
   [[nodiscard]] std::optional<HistoryEntry> find_in_index(ManifestId id) const;
+  [[nodiscard]] HistoryEntry read_manifest(ManifestId id) const;
 
   const StoreFolder& store_;
   Catalog catalog_;
-  const History* index_;
+  std::shared_ptr<const History> index_;
   std::map<SnapshotId, std::vector<std::string>> tags_;
 };
 

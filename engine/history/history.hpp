@@ -1,5 +1,8 @@
 #pragma once
 
+// The questions that can be asked about a store's snapshots and refs. lookup.hpp chooses who
+// answers them.
+
 #include <optional>
 #include <string>
 #include <string_view>

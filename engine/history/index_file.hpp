@@ -1,5 +1,10 @@
 #pragma once
 
+// index.mdb holds keys and values: a header, the pages of an LMDB tree with a checksum after each,
+// and then a journal of the transactions since that tree was built. A writer only appends to the
+// file, or replaces it by a rename, so a reader needs no lock. A journal ends at its first record
+// that fails its checksum, which leaves the index as it was after some earlier transaction.
+
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -10,10 +15,6 @@
 #include "format/layout.hpp"
 #include "history/lmdb.hpp"
 
-// index.mdb holds keys and values: a header, the pages of an LMDB tree with a checksum after each,
-// and then a journal of the transactions since that tree was built. A writer only appends to the
-// file, or replaces it by a rename, so a reader needs no lock. A journal ends at its first record
-// that fails its checksum, which leaves the index as it was after some earlier transaction.
 namespace ckptdb::engine {
 
 /// The index is missing, damaged or cannot be written. It never leaves the engine, because the

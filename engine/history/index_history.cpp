@@ -145,8 +145,10 @@ std::vector<HistoryEntry> IndexHistory::snapshots() const {
   return entries;
 }
 
-void IndexHistory::record_commit(const SnapshotInfo& info, bool moves_branch,
+void IndexHistory::record_commit(SnapshotId id, const Manifest& manifest,
                                  const CatalogFile& catalog) const {
+  SnapshotInfo info = manifest.summary();
+  info.id = id;
   IndexChanges changes;
   std::map<SnapshotId, std::optional<HistoryEntry>> holders;
   for (const std::string& tag : info.tags) {
@@ -160,7 +162,7 @@ void IndexHistory::record_commit(const SnapshotInfo& info, bool moves_branch,
     }
     put_ref(changes, tag, {RefKind::Tag, info.id});
   }
-  if (moves_branch) {
+  if (manifest.effects().moves_branch) {
     put_ref(changes, info.branch, {RefKind::Branch, info.id});
   }
   put_entry(changes, {.info = info});
@@ -173,13 +175,35 @@ void IndexHistory::record_difference(const FileHistory& before, const FileHistor
   file_.commit(difference(before, after, catalog));
 }
 
-void IndexHistory::rebuild(const StoreFolder& store, const FileHistory& history,
-                           const CatalogFile& catalog) {
-  IndexRecords records;
-  for (auto& [key, value] : difference(FileHistory(store, {}), history, catalog)) {
-    records.emplace_hint(records.end(), key, std::move(*value));
+bool IndexHistory::try_rebuild(const StoreFolder& store, const FileHistory& history) {
+  const auto rebuild = [&] {
+    IndexRecords records;
+    for (auto& [key, value] : difference(FileHistory(store, {}), history, store.open_catalog())) {
+      records.emplace_hint(records.end(), key, std::move(*value));
+    }
+    IndexFile::replace(store.layout, records);
+  };
+  if (try_writing_index(rebuild)) {
+    return true;
   }
-  IndexFile::replace(store.layout, records);
+  // This makes room on a full disk.
+  try_remove_file(store.layout.index());
+  if (try_writing_index(rebuild)) {
+    return true;
+  }
+  try_remove_file(store.layout.new_index());
+  return false;
+}
+
+bool try_writing_index(const std::function<void()>& write) {
+  try {
+    write();
+    return true;
+  } catch (const IndexUnusable&) {
+    return false;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace ckptdb::engine

@@ -1,12 +1,15 @@
 #pragma once
 
+// The history as the index has it. The index is stamped with the catalog and the next id that it
+// copies, so a stale one is never used. Everything here throws IndexUnusable if its records cannot
+// be trusted.
+
 #include <memory>
 
 #include "history/file_history.hpp"
 #include "history/history.hpp"
 #include "history/index_file.hpp"
 
-// The records in the index. Everything here throws IndexUnusable if they cannot be trusted.
 namespace ckptdb::engine {
 
 /// The state of the files that an index is a copy of.
@@ -37,17 +40,19 @@ class IndexHistory final : public History {
   // For these the caller holds the store's lock, and `catalog` is the one now in place. After one
   // of the first two, this object is behind the index.
 
-  void record_commit(const SnapshotInfo& info, bool moves_branch, const CatalogFile& catalog) const;
-  /// It reads only the manifests of the snapshots that differ.
+  void record_commit(SnapshotId id, const Manifest& manifest, const CatalogFile& catalog) const;
+  /// It describes only the snapshots that differ.
   void record_difference(const FileHistory& before, const FileHistory& after,
                          const CatalogFile& catalog) const;
-  /// Writes a new index without opening the old.
-  static void rebuild(const StoreFolder& store, const FileHistory& history,
-                      const CatalogFile& catalog);
+  /// Writes a new index without opening the old, and returns whether it could.
+  static bool try_rebuild(const StoreFolder& store, const FileHistory& history);
 
  private:
   IndexFile file_;
   IndexStamp stamp_;
 };
+
+/// Runs `write`, and returns false if it fails. A full disk, say, must not fail a change for that.
+bool try_writing_index(const std::function<void()>& write);
 
 }  // namespace ckptdb::engine

@@ -17,22 +17,25 @@ constexpr std::uint64_t kOwnerByte = 1;
 
 }  // namespace
 
-// The owner of a lease for many never knows all of its segments, so only a commit settles it.
+// The owner of a lease for many never knows all of its segments, so it is in doubt until its
+// commit.
 Lease::Lease(const StoreFolder& store, Writers writers)
-    : layout_(store.layout),
-      file_(acquire(store, writers)),
-      is_in_doubt_(writers == Writers::Many) {}
+    : store_(store), file_(acquire(writers)), is_in_doubt_(writers == Writers::Many) {}
 
-Lease::Lease(const Layout& layout, LeaseId joined)
-    : layout_(layout), id_(joined), file_(join()), is_own_(false) {}
+Lease::Lease(const StoreFolder& store, LeaseId joined)
+    : store_(store), id_(joined), file_(join()), is_own_(false) {}
 
 Lease::~Lease() {
   if (!file_.is_open()) {
     return;  // A forked child: the files are its parent's.
   }
-  bool is_tidy = is_own_ && try_remove_file(layout_.new_manifest(id_));
+  bool is_tidy = is_own_ && try_remove_file(store_.layout.new_manifest(id_));
   for (const SegmentId& segment : segments_) {
-    is_tidy = try_remove_file(layout_.segment(segment)) && is_tidy;
+    try {
+      store_.segments->remove(segment);
+    } catch (const std::exception&) {
+      is_tidy = false;
+    }
   }
   if (is_tidy && !is_in_doubt_) {
     try_remove_file(file_->path());
@@ -44,21 +47,27 @@ SegmentId Lease::name_segment() {
   return segments_.emplace_back(SegmentId{id_, random_number()});
 }
 
+Path Lease::write_manifest(ByteView header, const ManifestBody& body) const {
+  Path path = store_.layout.new_manifest(id_);
+  write_checked_file(path, {header, body.bytes}, store_.layout.permissions());
+  return path;
+}
+
 void Lease::check_in_place() const {
   if (!file_->still_has_its_name()) {
     fail(ErrorCode::Conflict, "{} was moved or replaced during the save, so nothing was committed",
-         quote(layout_.root().native()));
+         quote(store_.layout.root().native()));
   }
 }
 
-UninheritedFile Lease::acquire(const StoreFolder& store, Writers writers) {
+UninheritedFile Lease::acquire(Writers writers) {
   // Under the store's lock, which clean-up holds when it looks: a lease that it saw between being
   // created and being locked would pass for a dead writer's.
-  const auto lock = StoreLock::exclusive(store);
-  const Permissions permissions = layout_.permissions();
+  const auto lock = StoreLock::exclusive(store_);
+  const Permissions permissions = store_.layout.permissions();
   while (true) {
     id_ = random_number();
-    auto file = UninheritedFile::try_open(layout_.lease(id_), File::Access::Create);
+    auto file = UninheritedFile::try_open(store_.layout.lease(id_), File::Access::Create);
     if (file && (*file)->try_lock(kWritersByte, LockMode::Shared) &&
         (writers == Writers::One || (*file)->try_lock(kOwnerByte, LockMode::Exclusive))) {
       permissions.give_to(**file);
@@ -69,13 +78,13 @@ UninheritedFile Lease::acquire(const StoreFolder& store, Writers writers) {
 
 /// If the owner is still there once this has its lock, the lease has never looked dead.
 UninheritedFile Lease::join() {
-  auto file = UninheritedFile::try_open(layout_.lease(id_), File::Access::Read);
+  auto file = UninheritedFile::try_open(store_.layout.lease(id_), File::Access::Read);
   if (!file || !(*file)->try_lock(kWritersByte, LockMode::Shared) ||
       !(*file)->is_locked_by_another(kOwnerByte)) {
     fail(ErrorCode::Conflict,
          "the commit that this part belongs to has ended, or the file system of {} does not share "
          "locks between machines",
-         quote(layout_.root().native()));
+         quote(store_.layout.root().native()));
   }
   return std::move(*file);
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Leases, which protect the files of a write until a manifest lists them. A writer that dies leaves
+// its lease unlocked, and so tells clean-up what to reclaim.
+
 #include <mutex>
 #include <vector>
 
@@ -17,23 +20,26 @@ class Lease {
   explicit Lease(const StoreFolder& store, Writers writers = Writers::One);
   /// A share in another's lease for many writers, which lasts until the last share has ended.
   /// Throws Conflict if its owner has let go.
-  Lease(const Layout& layout, LeaseId joined);
+  Lease(const StoreFolder& store, LeaseId joined);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease();
 
-  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] const StoreFolder& store() const { return store_; }
   [[nodiscard]] LeaseId id() const { return id_; }
 
   /// A name for a new segment. Safe for many threads.
   [[nodiscard]] SegmentId name_segment();
+
+  /// Writes, syncs and reads back a manifest under a temporary name, and returns that name.
+  Path write_manifest(ByteView header, const ManifestBody& body) const;
 
   /// Throws Conflict if the store's path now leads to another folder, such as a copy, which lacks
   /// the segments that have been written.
   void check_in_place() const;
 
   /// To be called before the manifest gets its name, after which it may be on disk whatever fails.
-  /// Unless mark_published() follows, the lease stays behind, and clean-up decides about them.
+  /// Unless mark_published() follows, the lease stays behind, and clean-up judges the segments.
   void keep_segments() {
     segments_.clear();
     is_in_doubt_ = true;
@@ -41,10 +47,10 @@ class Lease {
   void mark_published() { is_in_doubt_ = false; }
 
  private:
-  UninheritedFile acquire(const StoreFolder& store, Writers writers);
+  UninheritedFile acquire(Writers writers);
   UninheritedFile join();
 
-  const Layout& layout_;
+  const StoreFolder& store_;
   LeaseId id_ = 0;
   UninheritedFile file_;
   std::mutex mutex_;

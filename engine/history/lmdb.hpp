@@ -1,5 +1,8 @@
 #pragma once
 
+// The LMDB tree inside the index, which is built once and then only read. LMDB works on checked
+// copies in memory, so it takes no lock and never sees a file of the store. Failures throw Error.
+
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -70,9 +73,6 @@ class LmdbPages {
   std::uint64_t height_ = 0;
   std::set<std::uint64_t> claimed_;  ///< In this walk. A tree reaches each page once.
 };
-
-// An LMDB tree that is built once and then only read. LMDB works in memory here, so it takes no
-// lock and touches no file of the store. Failures throw Error.
 
 using IndexRecords = std::map<Bytes, Bytes, KeyOrder>;
 

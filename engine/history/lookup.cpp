@@ -5,9 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "core/fail.hpp"
 #include "core/names.hpp"
-#include "history/file_history.hpp"
 #include "history/store_lock.hpp"
 
 namespace ckptdb::engine {
@@ -35,33 +33,12 @@ std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store) {
   return nullptr;
 }
 
-bool try_query(const IndexHistory* index, const HistoryQuery& query) {
-  try {
-    if (index != nullptr) {
-      query(*index);
-    }
-    return index != nullptr;
-  } catch (const IndexUnusable&) {
-    return false;
-  }
-}
-
-void query_history(const StoreFolder& store, const HistoryQuery& query) {
-  if (!try_query(await_current_index(store).get(), query)) {
-    query(FileHistory(store, replay_catalog(store)));
-  }
-}
-
-std::vector<SnapshotInfo> list_snapshots(const StoreFolder& store,
-                                         std::optional<std::string_view> branch) {
-  std::vector<SnapshotInfo> infos;
-  query_history(store, [&](const History& history) { infos = history.described(branch); });
-  return infos;
+FileHistory read_history(const StoreFolder& store) {
+  return {store, replay_catalog(store), IndexHistory::open_if_current(store)};
 }
 
 std::map<std::string, SnapshotId> list_branches(const StoreFolder& store) {
-  Refs refs;
-  query_history(store, [&](const History& history) { refs = history.refs(); });
+  const Refs refs = query_history(store, [](const History& history) { return history.refs(); });
   std::map<std::string, SnapshotId> heads;
   for (const auto& [name, target] : refs) {
     if (target.kind == RefKind::Branch) {
@@ -94,8 +71,8 @@ std::optional<SnapshotInfo> wait_for_head(const StoreFolder& store, const Ref& a
   constexpr Seconds kLongestPause{0.05};
   check_ref_name(options.branch);
   const auto start = std::chrono::steady_clock::now();
-  SnapshotId known = 0;
-  query_history(store, [&](const History& history) { known = history.id_of(after); });
+  const SnapshotId known =
+      query_history(store, [&](const History& history) { return history.id_of(after); });
 
   SnapshotId highest_head = 0;
   for (Seconds pause = kShortestPause;; pause = std::min(2 * pause, kLongestPause)) {

@@ -1,42 +1,53 @@
 #pragma once
 
-#include <functional>
+// The one way to ask about a store's refs and snapshots: through the index, and from the files when
+// the index is behind, missing or damaged. A lookup changes nothing on disk and takes no lock, so a
+// reader that is stopped holds up no writer.
+
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "history/history.hpp"
 #include "history/index_history.hpp"
-#include "history/store_folder.hpp"
 
 namespace ckptdb::engine {
 
-// Questions about a store's history. They change nothing on disk and take no lock, so a reader that
-// is stopped holds up no writer.
-
-using HistoryQuery = std::function<void(const History&)>;
-
-/// Null if the index is behind, and no writer soon brings it up to date. Waiting for one is quicker
-/// than reading the files, and shows nothing that it may yet take back.
+/// Null if the index is behind, and no writer soon brings it up to date. Waiting for a writer is
+/// quicker than reading the files, and shows nothing that the writer may yet take back.
 [[nodiscard]] std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store);
 
-/// Runs `query` on `index`. Returns false if that is null, or turns out to be damaged.
-[[nodiscard]] bool try_query(const IndexHistory* index, const HistoryQuery& query);
+/// Returns `query(*index)`. If the index is null or proves damaged, `query` runs again from its
+/// start on the history that `read_files` gives, so it always sees one moment.
+template <typename ReadFiles, typename Query>
+auto query_index_or_files(const History* index, const ReadFiles& read_files, const Query& query) {
+  try {
+    if (index != nullptr) {
+      return query(*index);
+    }
+  } catch (const IndexUnusable&) {
+    // The files can answer whatever the index can.
+  }
+  return query(read_files());
+}
 
-/// Runs `query` on the index, or else on the files. It may run twice; the second run counts.
-void query_history(const StoreFolder& store, const HistoryQuery& query);
+/// Returns what `query` makes of the store's History. The query may run twice.
+template <typename Query>
+auto query_history(const StoreFolder& store, const Query& query) {
+  return query_index_or_files(
+      await_current_index(store).get(), [&] { return FileHistory(store, replay_catalog(store)); },
+      query);
+}
 
-/// As History::described().
-[[nodiscard]] std::vector<SnapshotInfo> list_snapshots(const StoreFolder& store,
-                                                       std::optional<std::string_view> branch);
+/// The whole history at this moment, for a long job that also needs the records which only the
+/// catalog has. Snapshots are still described through the index.
+[[nodiscard]] FileHistory read_history(const StoreFolder& store);
 
 [[nodiscard]] std::map<std::string, SnapshotId> list_branches(const StoreFolder& store);
 
-/// As Store::wait(). It asks the index again and again, since no file system tells one machine of
-/// another's changes.
+/// As Store::wait(). It polls the index, since no file system tells one machine of another's
+/// changes.
 [[nodiscard]] std::optional<SnapshotInfo> wait_for_head(const StoreFolder& store, const Ref& after,
                                                         const WaitOptions& options);
 

@@ -95,7 +95,7 @@ void create(const StoreFolder& store) {
   make_subfolders(store.layout);
   const Catalog empty{.store = random_uuid()};
   store.write_catalog(empty);
-  try_rebuild_index(store, FileHistory(store, empty));
+  IndexHistory::try_rebuild(store, FileHistory(store, empty));
 }
 
 /// It finds out now if the store cannot be changed. The lock is taken only if the index needs work,
@@ -104,7 +104,7 @@ void prepare_to_write(const StoreFolder& store) {
   store.open_catalog().check_writable();
   StoreLock::check_available(store);
   if (!await_current_index(store)) {
-    const LockedHistory rolled_forward(store);
+    const LockedHistory rebuilds_the_index(store);
   }
 }
 

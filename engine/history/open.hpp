@@ -1,5 +1,8 @@
 #pragma once
 
+// Finding, creating and opening a store. A folder becomes a store atomically, when it gets its
+// catalog, and a folder with other files in it is never taken over.
+
 #include "history/store_folder.hpp"
 
 namespace ckptdb::engine {

@@ -31,11 +31,10 @@ bool pin(const File& manifest) {
 
 }  // namespace
 
-std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open(const StoreFolder& store,
-                                                           const Ref& ref) {
+Pin PinnedSnapshot::open(const StoreFolder& store, const Ref& ref) {
   for (std::optional<ManifestId> missed;;) {
-    HistoryEntry entry;
-    query_history(store, [&](const History& history) { entry = history.resolve(ref); });
+    HistoryEntry entry =
+        query_history(store, [&](const History& history) { return history.resolve(ref); });
     const Path path = store.layout.manifest(entry.manifest());
     if (auto file = File::try_open(path, File::Access::Read); file && pin(*file)) {
       return std::make_shared<const PinnedSnapshot>(store, std::move(entry.info), std::move(*file));
@@ -47,12 +46,11 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open(const StoreFolder& st
   }
 }
 
-std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_chosen(
+Pin PinnedSnapshot::open_chosen(
     const StoreFolder& store,
     const std::function<std::optional<SnapshotId>(const History&)>& choose) {
   for (std::optional<SnapshotId> missed;;) {
-    std::optional<SnapshotId> chosen;
-    query_history(store, [&](const History& history) { chosen = choose(history); });
+    const std::optional<SnapshotId> chosen = query_history(store, choose);
     try {
       return chosen ? open(store, *chosen) : nullptr;
     } catch (const Error& error) {
@@ -63,8 +61,7 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_chosen(
   }
 }
 
-std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::try_open(const StoreFolder& store,
-                                                               ManifestId id) {
+Pin PinnedSnapshot::try_open(const StoreFolder& store, ManifestId id) {
   auto file = File::try_open(store.layout.manifest(id), File::Access::Read);
   if (!file || !pin(*file)) {
     return nullptr;
@@ -73,14 +70,12 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::try_open(const StoreFolder
                                                 std::move(*file));
 }
 
-std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_unless_removed(const StoreFolder& store,
-                                                                          ManifestId id) {
+Pin PinnedSnapshot::open_unless_removed(const StoreFolder& store, ManifestId id) {
   auto snapshot = try_open(store, id);
   return snapshot ? snapshot : open_unless_removed(store, id.snapshot);
 }
 
-std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_unless_removed(const StoreFolder& store,
-                                                                          SnapshotId id) {
+Pin PinnedSnapshot::open_unless_removed(const StoreFolder& store, SnapshotId id) {
   try {
     return open(store, id);
   } catch (const Error& error) {
@@ -91,9 +86,8 @@ std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_unless_removed(const 
   }
 }
 
-std::shared_ptr<const PinnedSnapshot> PinnedSnapshot::open_unpublished(const StoreFolder& store,
-                                                                       const Path& manifest,
-                                                                       const SnapshotInfo& info) {
+Pin PinnedSnapshot::open_unpublished(const StoreFolder& store, const Path& manifest,
+                                     const SnapshotInfo& info) {
   File file = File::open(manifest, File::Access::Read);
   if (!pin(file)) {
     throw Error("lock", manifest, EAGAIN);
@@ -120,6 +114,7 @@ StoreFolder PinnedSnapshot::located_store() const {
     const Path folder = manifest_.file().present_path().parent_path();
     if (std::error_code ignored; !equivalent(folder, store_.layout.snapshots(), ignored)) {
       located.layout = Layout(folder.parent_path());
+      located.segments = segments_in(located.layout);
     }
   }
   return located;
@@ -164,6 +159,11 @@ const TensorRecord& PinnedSnapshot::attachment(std::string_view name) const {
 
 std::string PinnedSnapshot::describe(std::string_view name) const {
   return fmt::format("{} in snapshot {}", quote_node(name), info_.id);
+}
+
+Value SnapshotTree::select(const PinnedSnapshot& snapshot, const Selection& selection) const {
+  const Value& tree = tree_.get([&] { return snapshot.manifest().read_tree(); });
+  return engine::select(tree, targets_.get([&] { return LinkTargets(tree); }), selection);
 }
 
 }  // namespace ckptdb::engine

@@ -1,88 +1,88 @@
 #include "history/publish.hpp"
 
-#include <algorithm>
-#include <cerrno>
-#include <random>
 #include <utility>
-#include <vector>
 
-#include "core/arithmetic.hpp"
 #include "core/fail.hpp"
-#include "history/store_folder.hpp"
+#include "history/reserve.hpp"
 #include "io/folder.hpp"
 
 namespace ckptdb::engine {
-
-bool means_disk_is_full(const Error& error) {
-  return error.system_error() == ENOSPC || error.system_error() == EDQUOT;
-}
-
-void restore_reserve(const Layout& layout) {
-  constexpr std::uint64_t kReserveBytes = 64 * kKiB;
-  try {
-    if (size_if_present(layout.reserve()) == kReserveBytes) {
-      return;
-    }
-    // Noise, because a compressing file system would keep no space for zeros.
-    std::vector<std::uint64_t> noise(kReserveBytes / sizeof(std::uint64_t));
-    std::generate(noise.begin(), noise.end(), std::mt19937_64());
-    remove_file(layout.reserve());
-    create_file(layout.reserve(), layout.permissions()).write(0, std::as_bytes(std::span(noise)));
-  } catch (const Error&) {
-    return;
-  }
-}
-
-bool write_catalog_from_reserve(const StoreFolder& store, const Catalog& catalog) {
-  try {
-    store.write_catalog(catalog);
-    return true;
-  } catch (const Error& error) {
-    if (!means_disk_is_full(error)) {
-      throw;
-    }
-  }
-  remove_file(store.layout.reserve());
-  remove_file(store.layout.index());
-  store.write_catalog(catalog);
-  restore_reserve(store.layout);  // Before anyone else can take the space.
-  return false;
-}
-
 namespace {
-
-/// Returns whether the index could be written. A full disk, say, must not fail a change for that.
-template <typename Write>
-bool attempt(const Write& write) {
-  try {
-    write();
-    return true;
-  } catch (const IndexUnusable&) {
-    return false;
-  } catch (const Error&) {
-    return false;
-  }
-}
 
 const StoreFolder& writable(const StoreFolder& store) {
   store.check_writable();
   return store;
 }
 
+/// Also sets the bytes written, which count the header and do not change its size.
+Bytes encode_header_of(const StoreFolder& store, Commit& draft) {
+  const auto encode = [&] {
+    return encode_manifest_header(store.uuid, draft.info, draft.body.sections, draft.effects);
+  };
+  draft.info.bytes_written = draft.segment_bytes + encode().size() + draft.body.bytes.size();
+  return encode();
+}
+
 }  // namespace
 
-bool try_rebuild_index(const StoreFolder& store, const FileHistory& history) {
-  const auto rebuild = [&] { IndexHistory::rebuild(store, history, store.open_catalog()); };
-  if (attempt(rebuild)) {
-    return true;
+void publish(HistoryWriter& history, const Change& change) {
+  const bool has_files = !change.segments.empty() || !change.manifests.empty();
+  if (change.catalog && has_files) {
+    // First, or a manifest from the next id on would be a commit by itself, and a crash could leave
+    // a segment without the record of its damage.
+    Catalog prepared = history.current().catalog();
+    prepared.next_id = change.catalog->next_id;
+    prepared.damaged.insert(change.catalog->damaged.begin(), change.catalog->damaged.end());
+    history.replace_catalog(prepared);
   }
-  // This makes room on a full disk.
-  try_remove_file(store.layout.index());
-  if (attempt(rebuild)) {
-    return true;
+  if (change.lease != nullptr) {
+    change.lease->keep_segments();
   }
-  try_remove_file(store.layout.new_index());
-  return false;
+  if (has_files) {
+    history.add_files(change);
+  }
+  if (change.catalog) {
+    history.replace_catalog(*change.catalog);
+  }
+  if (change.lease != nullptr) {
+    change.lease->mark_published();
+  }
+}
+
+Pin commit(Lease& lease, Commit draft) {
+  const StoreFolder& store = lease.store();
+  // The manifest is synced before the lock is taken, and written again only if it is revised.
+  const Bytes header = encode_header_of(store, draft);
+  const Path path = lease.write_manifest(header, draft.body);
+
+  LockedHistory history(store);
+  lease.check_in_place();
+  const SnapshotId next_id = history.query([&](const History& before) {
+    if (draft.revise) {
+      draft.revise(before, draft);
+    }
+    return before.next_id();
+  });
+  if (const Bytes revised = encode_header_of(store, draft); revised != header) {
+    lease.write_manifest(revised, draft.body);
+  }
+  draft.info.id = std::max(next_id, draft.lowest_id);
+  if (draft.info.id > next_id) {
+    Change skip{.catalog = history.current().catalog()};
+    skip.catalog->next_id = draft.info.id;
+    publish(history, skip);
+  }
+  Pin snapshot = PinnedSnapshot::open_unpublished(store, path, draft.info);
+  publish(history, {.lease = &lease, .manifests = {{{draft.info.id, 0}, path}}});
+  return snapshot;
+}
+
+void amend_catalog(const StoreFolder& store,
+                   const std::function<void(const FileHistory&, Catalog&)>& change) {
+  LockedHistory history(store);
+  Change amended{.catalog = history.current().catalog()};
+  change(history.current(), *amended.catalog);
+  publish(history, amended);
 }
 
 LockedHistory::LockedHistory(const StoreFolder& store)
@@ -97,9 +97,108 @@ LockedHistory::LockedHistory(const StoreFolder& store)
       refuse_later_manifests();
     }
   } else {
-    roll_forward();
+    rebuild_index();
   }
   restore_reserve(store.layout);
+}
+
+const FileHistory& LockedHistory::current() {
+  if (!current_) {
+    damage_notes_ = read_damage_notes(store_.layout);
+    current_.emplace(store_, read_catalog(), index_);
+  }
+  return *current_;
+}
+
+void LockedHistory::add_files(const Change& change) {
+  if (!change.catalog) {
+    extend_log(change.manifests.begin()->first, change.manifests.begin()->second);
+    return;
+  }
+  for (const auto& [id, path] : change.segments) {
+    rename_over(path, store_.layout.segment(id));
+  }
+  if (!change.segments.empty()) {
+    sync_folder(store_.layout.segments());
+  }
+  // Any file that has one of these names was left by a crash, and has never been listed.
+  for (const auto& [id, path] : change.manifests) {
+    rename_over(path, store_.layout.manifest(id));
+  }
+  if (!change.manifests.empty()) {
+    sync_folder(store_.layout.snapshots());
+  }
+}
+
+/// This rename is the commit. The catalog stays as it is, so the cost is the same for any history.
+void LockedHistory::extend_log(ManifestId id, const Path& new_manifest) {
+  const Path path = store_.layout.manifest(id);
+  rename_without_replacing(new_manifest, path);
+  try {
+    sync_folder(store_.layout.snapshots());
+  } catch (const Error&) {
+    try_remove_file(path);
+    throw;
+  }
+  next_id_ = id.snapshot + 1;
+  current_.reset();
+  write_index([&](const IndexHistory& index, const CatalogFile& catalog) {
+    index.record_commit(id.snapshot, Manifest(open_listed_file(path)), catalog);
+  });
+}
+
+/// Notes of damage move into the new catalog.
+void LockedHistory::replace_catalog(const Catalog& catalog) {
+  const FileHistory& before = current();
+  if (catalog == before.catalog() && damage_notes_.empty()) {
+    return;
+  }
+  if (!write_catalog_from_reserve(store_, catalog)) {
+    index_ = nullptr;
+  }
+  next_id_ = catalog.next_id;
+  write_index([&](const IndexHistory& index, const CatalogFile& file) {
+    index.record_difference(before, FileHistory(store_, catalog, index_), file);
+  });
+  remove_damage_notes(store_.layout, damage_notes_);
+  current_.reset();
+}
+
+/// If a manifest in the log cannot be read, the index supplies what that commit did.
+Catalog LockedHistory::read_catalog() const {
+  try {
+    return replay_catalog(store_, next_id_);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::Corruption) {
+      throw;
+    }
+    // With no index to ask, the error stands.
+    Refs refs = query_index_or_files(
+        index_.get(), []() -> const History& { throw; },
+        [](const History& index) { return index.refs(); });
+    refuse_later_manifests();
+    Catalog catalog = store_.advising_repair([&] { return store_.open_catalog().read(); });
+    catalog.damaged.merge(read_damage_notes(store_.layout));
+    catalog.refs = std::move(refs);
+    for (; catalog.next_id < next_id_; ++catalog.next_id) {
+      catalog.snapshots[catalog.next_id] = {};
+    }
+    return catalog;
+  }
+}
+
+/// Returns the history that the files tell.
+const FileHistory& LockedHistory::rebuild_index() {
+  // A writer may have died between a rename and its sync. Nothing may build on that until synced.
+  sync_folder(store_.layout.snapshots());
+  sync_folder(store_.layout.root());
+  damage_notes_ = read_damage_notes(store_.layout);
+  next_id_ = current_.emplace(store_, read_catalog()).next_id();
+  index_ = nullptr;
+  if (IndexHistory::try_rebuild(store_, *current_)) {
+    try_writing_index([&] { index_ = std::make_shared<IndexHistory>(store_.layout); });
+  }
+  return *current_;
 }
 
 /// New commits would count up to such a manifest, which would then pass for the latest.
@@ -114,88 +213,13 @@ void LockedHistory::refuse_later_manifests() const {
   }
 }
 
-void LockedHistory::query(const HistoryQuery& query) {
-  if (!try_query(index_.get(), query)) {
-    query(FileHistory(store_, roll_forward()));
-  }
-}
-
-Catalog LockedHistory::read_catalog() const {
-  try {
-    return replay_catalog(store_, next_id_);
-  } catch (const Error& error) {
-    Refs refs;
-    if (error.code() != ErrorCode::Corruption ||
-        !try_query(index_.get(), [&](const History& index) { refs = index.refs(); })) {
-      throw;
-    }
-    refuse_later_manifests();
-    Catalog catalog = store_.advising_repair([&] { return store_.open_catalog().read(); });
-    catalog.damaged.merge(read_damage_notes(store_.layout));
-    catalog.refs = std::move(refs);
-    for (; catalog.next_id < next_id_; ++catalog.next_id) {
-      catalog.snapshots[catalog.next_id] = {};
-    }
-    return catalog;
-  }
-}
-
-void LockedHistory::publish(const Path& new_manifest, SnapshotInfo& info, bool moves_branch) {
-  info.id = next_id_;
-  const Path manifest = store_.layout.manifest({info.id, 0});
-  rename_without_replacing(new_manifest, manifest);
-  try {
-    sync_folder(store_.layout.snapshots());
-  } catch (const Error&) {
-    try_remove_file(manifest);
-    throw;
-  }
-  ++next_id_;
-  write_index([&](const IndexHistory& index, const CatalogFile& catalog) {
-    index.record_commit(info, moves_branch, catalog);
-  });
-}
-
-void LockedHistory::amend(const std::function<void(const FileHistory&, Catalog&)>& change) {
-  const std::set<Extent> noted = read_damage_notes(store_.layout);
-  const FileHistory before(store_, read_catalog());
-  Catalog changed = before.catalog();
-  change(FileHistory(store_, changed, index_.get()), changed);
-  if (changed == before.catalog() && noted.empty()) {
-    return;
-  }
-  if (!write_catalog_from_reserve(store_, changed)) {
-    index_ = nullptr;
-  }
-  next_id_ = changed.next_id;
-  const FileHistory after(store_, std::move(changed));
-  write_index([&](const IndexHistory& index, const CatalogFile& catalog) {
-    index.record_difference(before, after, catalog);
-  });
-  remove_damage_notes(store_.layout, noted);
-}
-
-Catalog LockedHistory::roll_forward() {
-  // A writer may have died between a rename and its sync. Nothing may build on that until synced.
-  sync_folder(store_.layout.snapshots());
-  sync_folder(store_.layout.root());
-  const FileHistory files(store_, read_catalog());
-  next_id_ = files.next_id();
-  index_ = nullptr;
-  if (try_rebuild_index(store_, files)) {
-    attempt([&] { index_ = std::make_unique<IndexHistory>(store_.layout); });
-  }
-  return files.catalog();
-}
-
 void LockedHistory::write_index(
     const std::function<void(const IndexHistory&, const CatalogFile&)>& change) {
-  if (const auto behind = std::move(index_)) {
-    attempt([&] {
-      change(*behind, store_.open_catalog());
-      index_ = std::make_unique<IndexHistory>(store_.layout);
-    });
-  }
+  const bool is_current = index_ && try_writing_index([&] {
+                            change(*index_, store_.open_catalog());
+                            index_ = std::make_shared<IndexHistory>(store_.layout);
+                          });
+  index_ = is_current ? index_ : nullptr;
 }
 
 }  // namespace ckptdb::engine

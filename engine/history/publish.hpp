@@ -1,65 +1,102 @@
 #pragma once
 
-#include <functional>
+// The one place where a history changes. Saves, edits, copies, compaction, pushes, pulls, prunes
+// and changes to refs each describe a Change, and publish() makes it atomic and durable. No
+// manifest is named before its segments are durable, and nothing is listed before its manifest is.
 
-#include "ckptdb/error.hpp"
-#include "history/file_history.hpp"
-#include "history/index_history.hpp"
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "history/lease.hpp"
 #include "history/lookup.hpp"
-#include "history/store_folder.hpp"
+#include "history/pinned_snapshot.hpp"
 #include "history/store_lock.hpp"
 
 namespace ckptdb::engine {
 
-// Removing a snapshot takes a new catalog, and so some space. A small file keeps that in hand.
+/// The files of a change are complete and synced, and lie where no reader looks for them.
+struct Change {
+  Lease* lease = nullptr;                ///< Keeps clean-up away from the files meanwhile.
+  std::map<SegmentId, Path> segments{};  ///< Whole segments of another store.
+  std::map<ManifestId, Path> manifests{};
+  /// The catalog that is to list them. Without one the change is a commit: its one manifest has the
+  /// next id, and so extends the log.
+  std::optional<Catalog> catalog{};
+};
 
-[[nodiscard]] bool means_disk_is_full(const Error& error);
+/// The right to change one history, in a folder or in a bucket.
+class HistoryWriter {
+ public:
+  virtual ~HistoryWriter() = default;
 
-/// Makes the reserve if it is not there and there is room. It never fails.
-void restore_reserve(const Layout& layout);
+  /// The history as it stands. Valid until the next publish().
+  [[nodiscard]] virtual const FileHistory& current() = 0;
 
-/// Replaces the catalog. On a full disk it gives up the reserve for that, and also the index, which
-/// is larger than any catalog that it describes. Returns whether the index is still there.
-/// The caller holds the exclusive lock.
-bool write_catalog_from_reserve(const StoreFolder& store, const Catalog& catalog);
+ private:
+  friend void publish(HistoryWriter& history, const Change& change);
 
-/// Writes a new index from `history`, without opening the old one. The caller holds the exclusive
-/// lock. Returns whether it could.
-bool try_rebuild_index(const StoreFolder& store, const FileHistory& history);
+  /// Durably gives the files their names, segments first.
+  virtual void add_files(const Change& change) = 0;
+  /// Atomically and durably. It may skip a catalog that would change nothing.
+  virtual void replace_catalog(const Catalog& catalog) = 0;
+};
 
-/// The right to change a store's history: the exclusive lock, with the index brought up to date.
-///
+/// After a failure or a crash, the history is as it was or has the whole change.
+void publish(HistoryWriter& history, const Change& change);
+
+/// The writer of a folder's history. It holds the store's lock, with the index brought up to date.
 /// A change is made when it reaches the files. The index follows; if it cannot, the change stands,
 /// and everyone sees that the index is behind.
-class LockedHistory {
+class LockedHistory final : public HistoryWriter {
  public:
   /// Throws Corruption if the folder has files of two histories.
   explicit LockedHistory(const StoreFolder& store);
 
-  /// As query_history().
-  void query(const HistoryQuery& query);
+  /// As query_history(). Unlike current(), its cost does not grow with the history.
+  template <typename Query>
+  auto query(const Query& query) {
+    return query_index_or_files(
+        index_.get(), [&]() -> const FileHistory& { return rebuild_index(); }, query);
+  }
 
-  /// The history as the files tell it. If a manifest in the log cannot be read, the index supplies
-  /// what that commit did.
-  [[nodiscard]] Catalog read_catalog() const;
-
-  /// Publishes a synced manifest as the next snapshot, durably, and sets `info.id`.
-  void publish(const Path& new_manifest, SnapshotInfo& info, bool moves_branch = true);
-
-  /// Lets `change` edit the catalog, and replaces it durably if it did, even on a full disk.
-  /// Notes of damage move into it.
-  void amend(const std::function<void(const FileHistory& before, Catalog& after)>& change);
+  [[nodiscard]] const FileHistory& current() override;
 
  private:
-  /// Returns the history that the files tell.
-  Catalog roll_forward();
+  void add_files(const Change& change) override;
+  void replace_catalog(const Catalog& catalog) override;
+
+  void extend_log(ManifestId id, const Path& new_manifest);
+  [[nodiscard]] Catalog read_catalog() const;
+  const FileHistory& rebuild_index();
   void refuse_later_manifests() const;
   void write_index(const std::function<void(const IndexHistory&, const CatalogFile&)>& change);
 
   const StoreFolder& store_;
   StoreLock lock_;
-  std::unique_ptr<IndexHistory> index_;  ///< Null unless it is current.
+  std::shared_ptr<const IndexHistory> index_;  ///< Null unless it is current.
   SnapshotId next_id_ = 0;
+  std::optional<FileHistory> current_;
+  std::set<Extent> damage_notes_;  ///< Those that `current_` has taken in.
 };
+
+/// A new snapshot whose segments are durable.
+struct Commit {
+  SnapshotInfo info;  ///< The id and the bytes written are filled in.
+  CommitEffects effects;
+  ManifestBody body;
+  std::uint64_t segment_bytes = 0;  ///< The size of the new segments.
+  SnapshotId lowest_id = 0;         ///< Ids below this are skipped.
+  /// Runs under the lock, perhaps twice. It may revise `info` and `effects`, or throw to refuse.
+  std::function<void(const History&, Commit&)> revise{};
+};
+
+/// Writes the manifest and publishes it. The snapshot is pinned before anyone could remove it.
+Pin commit(Lease& lease, Commit draft);
+
+/// Publishes a change to the catalog alone, even on a full disk.
+void amend_catalog(const StoreFolder& store,
+                   const std::function<void(const FileHistory& before, Catalog& after)>& change);
 
 }  // namespace ckptdb::engine

@@ -10,7 +10,7 @@ namespace ckptdb::engine {
 void set_ref(const StoreFolder& store, RefKind kind, const std::string& name, const Ref& target,
              bool may_move) {
   check_ref_name(name);
-  LockedHistory(store).amend([&](const FileHistory& before, Catalog& after) {
+  amend_catalog(store, [&](const FileHistory& before, Catalog& after) {
     const SnapshotId id = before.resolve(target).info.id;
     if (const auto present = before.target_of(name, kind); present && !may_move) {
       fail(ErrorCode::Conflict, "the {} {} exists, at snapshot {}; use force to move it",
@@ -21,7 +21,7 @@ void set_ref(const StoreFolder& store, RefKind kind, const std::string& name, co
 }
 
 void remove_ref(const StoreFolder& store, RefKind kind, const std::string& name) {
-  LockedHistory(store).amend([&](const FileHistory& before, Catalog& after) {
+  amend_catalog(store, [&](const FileHistory& before, Catalog& after) {
     if (const auto present = before.find_ref(name); !present || present->kind != kind) {
       fail(ErrorCode::NotFound, "the store has no {} named {}{}", noun_for(kind), quote(name),
            before.suggest_ref(name, kind));
@@ -31,7 +31,7 @@ void remove_ref(const StoreFolder& store, RefKind kind, const std::string& name)
 }
 
 void annotate(const StoreFolder& store, const Ref& ref, const Properties& properties) {
-  LockedHistory(store).amend([&](const FileHistory& before, Catalog& after) {
+  amend_catalog(store, [&](const FileHistory& before, Catalog& after) {
     SnapshotInfo info = before.resolve(ref).info;
     for (const auto& [name, value] : properties) {
       after.snapshots.at(info.id).late_properties[name] = value;

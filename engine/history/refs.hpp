@@ -1,10 +1,11 @@
 #pragma once
 
+// Changes to tags, branches and properties. Each is atomic, and durable when it returns.
+
 #include <string>
 
 #include "history/store_folder.hpp"
 
-// Changes to tags, branches and properties. Each is atomic, and durable when it returns.
 namespace ckptdb::engine {
 
 /// Throws Conflict if the ref exists and `may_move` is false.

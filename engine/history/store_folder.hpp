@@ -1,5 +1,7 @@
 #pragma once
 
+// An open store, as the rest of the engine passes it around, and its record of damage.
+
 #include <chrono>
 #include <memory>
 #include <set>
@@ -8,7 +10,7 @@
 
 #include "ckptdb/options.hpp"
 #include "format/catalog.hpp"
-#include "format/layout.hpp"
+#include "history/segment_store.hpp"
 
 namespace ckptdb::engine {
 
@@ -42,6 +44,7 @@ void remove_damage_notes(const Layout& layout, const std::set<Extent>& extents);
 /// opened twice, shared by threads, or carried across a fork.
 struct StoreFolder {
   Layout layout;
+  std::shared_ptr<const SegmentStore> segments = segments_in(layout);
   std::shared_ptr<UnwrittenDamage> unwritten_damage = std::make_shared<UnwrittenDamage>();
   Uuid uuid{};
   OpenOptions options{};

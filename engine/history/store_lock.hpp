@@ -1,5 +1,8 @@
 #pragma once
 
+// The locks on bytes of a store's lock file. Only writers take them, the kernel releases them when
+// a process dies, and a forked child never keeps them.
+
 #include <string_view>
 #include <utility>
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// Page-aligned scratch memory that is reused across calls.
+
 #include <cstddef>
 #include <cstdint>
 #include <span>

@@ -1,5 +1,8 @@
 #pragma once
 
+// One range of memory that maps parts of several files, as a tensor from several commits needs. The
+// process never passes its limit on mappings; a caller that is refused copies instead.
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>

@@ -1,5 +1,7 @@
 #pragma once
 
+// Making a folder appear whole or not at all.
+
 #include "io/fork.hpp"
 #include "io/permissions.hpp"
 

@@ -164,13 +164,13 @@ std::size_t File::read_as_given(std::uint64_t offset, std::span<std::byte> out) 
   return done;
 }
 
-void File::read(std::uint64_t offset, std::span<std::byte> out) const {
+void Readable::read(std::uint64_t offset, std::span<std::byte> out) const {
   if (read_up_to(offset, out) < out.size()) {
-    fail_cut_short(path_);
+    fail_cut_short(path());
   }
 }
 
-std::vector<std::byte> File::read_bytes(std::uint64_t offset, std::uint64_t size) const {
+std::vector<std::byte> Readable::read_bytes(std::uint64_t offset, std::uint64_t size) const {
   if (size > 64 * kKiB) {
     check_holds(offset, size);
   }
@@ -179,9 +179,9 @@ std::vector<std::byte> File::read_bytes(std::uint64_t offset, std::uint64_t size
   return bytes;
 }
 
-void File::check_holds(std::uint64_t offset, std::uint64_t size) const {
+void Readable::check_holds(std::uint64_t offset, std::uint64_t size) const {
   if (!fits_within(offset, size, this->size())) {
-    fail_cut_short(path_);
+    fail_cut_short(path());
   }
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Open files. A File owns its descriptor, finishes short reads and writes, and names its path in
+// every error.
+
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -14,8 +17,29 @@ using Path = std::filesystem::path;
 
 enum class LockMode : std::uint8_t { Shared, Exclusive };
 
-/// An open file. Failures are Storage errors unless stated. Threads may share the const methods.
-class File {
+/// Bytes that can be read at any offset: a file, or a segment wherever it is kept. Failures are
+/// Storage errors unless stated. Safe for many threads.
+class Readable {
+ public:
+  virtual ~Readable() = default;
+
+  [[nodiscard]] virtual const Path& path() const = 0;
+  [[nodiscard]] virtual std::uint64_t size() const = 0;
+  /// Fills `out`, or as much of it as there are bytes for, and returns how much that was.
+  [[nodiscard]] virtual std::size_t read_up_to(std::uint64_t offset,
+                                               std::span<std::byte> out) const = 0;
+  /// A hint, which cannot fail.
+  virtual void start_read_ahead(std::uint64_t offset, std::uint64_t size) const = 0;
+
+  // These throw Corruption if the bytes end before the range does.
+  void read(std::uint64_t offset, std::span<std::byte> out) const;
+  /// It checks a large `size` before it allocates.
+  [[nodiscard]] std::vector<std::byte> read_bytes(std::uint64_t offset, std::uint64_t size) const;
+  void check_holds(std::uint64_t offset, std::uint64_t size) const;
+};
+
+/// An open file. Failures are Storage errors. Threads may share the const methods.
+class File final : public Readable {
  public:
   enum class Access : std::uint8_t {
     Read,
@@ -31,13 +55,13 @@ class File {
   File& operator=(File&& other) noexcept;
   File(const File&) = delete;
   File& operator=(const File&) = delete;
-  ~File();
+  ~File() override;
 
-  [[nodiscard]] const Path& path() const { return path_; }
+  [[nodiscard]] const Path& path() const override { return path_; }
   /// For a file that is renamed while it is open. It changes nothing on the disk.
   void set_path(Path path) { path_ = std::move(path); }
   [[nodiscard]] int descriptor() const { return descriptor_; }
-  [[nodiscard]] std::uint64_t size() const;
+  [[nodiscard]] std::uint64_t size() const override;
 
   /// How many names it has, in any folder.
   [[nodiscard]] std::uint64_t link_count() const;
@@ -56,14 +80,8 @@ class File {
   /// use the file.
   void read_from_the_disk();
 
-  /// Fills `out`, or as much of it as the file has, and returns how much that was.
-  [[nodiscard]] std::size_t read_up_to(std::uint64_t offset, std::span<std::byte> out) const;
-  /// Fills `out`. Throws Corruption if the file ends first.
-  void read(std::uint64_t offset, std::span<std::byte> out) const;
-  /// As read(), but checks a large `size` against the file before it allocates.
-  [[nodiscard]] std::vector<std::byte> read_bytes(std::uint64_t offset, std::uint64_t size) const;
-  /// Throws Corruption if the file ends before this range does.
-  void check_holds(std::uint64_t offset, std::uint64_t size) const;
+  [[nodiscard]] std::size_t read_up_to(std::uint64_t offset,
+                                       std::span<std::byte> out) const override;
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   /// Writes past the page cache. The address, offset and size are multiples of a disk's block.
@@ -76,7 +94,7 @@ class File {
 
   // Hints, which cannot fail.
   void start_write_back(std::uint64_t offset, std::uint64_t size) const;
-  void start_read_ahead(std::uint64_t offset, std::uint64_t size) const;
+  void start_read_ahead(std::uint64_t offset, std::uint64_t size) const override;
   void expect_sequential_reads() const;
 
   /// Locks one byte for this open file, unless another holds it. Closing the file unlocks it.

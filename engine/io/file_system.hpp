@@ -1,5 +1,8 @@
 #pragma once
 
+// The system calls on a store's files, behind one class that tests replace to inject faults, and
+// the retries that each call needs.
+
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/types.h>

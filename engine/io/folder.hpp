@@ -1,5 +1,8 @@
 #pragma once
 
+// Operations on names. Failures are Storage errors. No new, changed or removed name is durable
+// until its folder has been synced.
+
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -11,8 +14,6 @@
 #include "io/file.hpp"
 #include "io/permissions.hpp"
 
-// Operations on names. Failures are Storage errors. No new, changed or removed name is durable
-// until its folder has been synced.
 namespace ckptdb::engine {
 
 [[nodiscard]] std::optional<std::uint64_t> size_if_present(const Path& path);

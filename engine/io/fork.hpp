@@ -1,5 +1,8 @@
 #pragma once
 
+// What keeps the engine safe in a process that forks, as DataLoader workers do: a child inherits
+// neither a locked mutex nor a store's locks.
+
 #include <memory>
 #include <mutex>
 #include <optional>

@@ -1,5 +1,7 @@
 #pragma once
 
+// An anonymous file in memory, which is what LMDB is given in place of the index.
+
 #include <cstddef>
 #include <cstdint>
 #include <span>

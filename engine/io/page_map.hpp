@@ -1,5 +1,7 @@
 #pragma once
 
+// Reading /proc/self/pagemap, by which an edit learns what it has written without reading the rest.
+
 #include <cstddef>
 #include <optional>
 #include <span>

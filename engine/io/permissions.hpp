@@ -1,5 +1,8 @@
 #pragma once
 
+// The permissions of new files, so that a store which several users share stays usable by all of
+// them.
+
 #include <sys/types.h>
 
 #include <optional>

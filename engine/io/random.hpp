@@ -1,10 +1,12 @@
 #pragma once
 
+// Random names and ids. Both functions ask the kernel each time, so forked processes never repeat
+// one another.
+
 #include <cstdint>
 
 #include "ckptdb/snapshot_info.hpp"
 
-// Both ask the kernel each time, so forked processes never repeat one another.
 namespace ckptdb::engine {
 
 [[nodiscard]] std::uint64_t random_number();

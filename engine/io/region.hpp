@@ -1,5 +1,8 @@
 #pragma once
 
+// Private memory mappings, which are unmapped when their owner is destroyed, and hints about huge
+// pages.
+
 #include <cstddef>
 #include <cstdint>
 #include <span>

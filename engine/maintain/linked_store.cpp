@@ -119,7 +119,7 @@ void link_snapshot(const PinnedSnapshot& snapshot, const Path& folder) {
   sync_folder(linked.layout.snapshots());
   write_attachments(snapshot, linked.layout, permissions);
   create_file(linked.layout.lock(), permissions);
-  try_rebuild_index(linked, FileHistory(linked, catalog));
+  IndexHistory::try_rebuild(linked, FileHistory(linked, catalog));
   sync_folder(linked.layout.root());
   draft.publish();
 }

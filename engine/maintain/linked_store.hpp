@@ -1,10 +1,11 @@
 #pragma once
 
-#include "history/pinned_snapshot.hpp"
-
 // A store of one snapshot, whose manifest and segments are hard links to those of another store.
 // Such files never change, and each store removes only its own names for them, so neither store can
 // harm the other.
+
+#include "history/pinned_snapshot.hpp"
+
 namespace ckptdb::engine {
 
 /// As Snapshot::link_to().

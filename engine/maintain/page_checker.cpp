@@ -20,7 +20,7 @@ PageChecker::Findings PageChecker::check(const StoreFolder& store, std::span<con
   std::vector<std::uint64_t> job_bytes(tables.size());
   std::ranges::transform(tables, job_bytes.begin(), &TableRef::size);
   Findings findings;
-  OpenSegments files(store, OpenSegments::Pattern::Sequential);
+  OpenSegments files(store, ReadPattern::Sequential);
   Workers workers(store.options.threads, progress, kFewestReaders);
   workers.run(job_bytes, [&](Batch batch) {
     PageReader reader(files);
@@ -47,7 +47,7 @@ std::optional<Error> PageChecker::check_table(PageReader& reader, DiskChecker& d
   auto damage = damage_in([&] {
     pages = reader.pages_of(table);
     if (stored != nullptr && recorded_.contains(stored->extent)) {
-      disk.check_table(*table.box, table.table);
+      disk.check_table(table);
     }
   });
   if (damage && stored != nullptr) {

@@ -1,5 +1,8 @@
 #pragma once
 
+// Reading back the pages of many snapshots, for verify, prune and compaction. Every failure is
+// recorded as damage.
+
 #include <cstdint>
 #include <functional>
 #include <map>

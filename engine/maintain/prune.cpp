@@ -31,18 +31,18 @@ void move_branches_back(const History& before, Catalog& after) {
 }
 
 /// Damage in a segment that is gone matters only while a snapshot still needs that segment.
-void forget_reclaimed_damage(const Layout& layout, Catalog& catalog) {
+void forget_reclaimed_damage(const StoreFolder& store, Catalog& catalog) {
   std::set<SegmentId> gone;
   for (auto next = catalog.damaged.begin(); next != catalog.damaged.end();
        next = catalog.damaged.upper_bound({next->segment, UINT64_MAX})) {
-    if (!size_if_present(layout.segment(next->segment))) {
+    if (!store.segments->size_of(next->segment)) {
       gone.insert(next->segment);
     }
   }
   for (auto next = catalog.snapshots.begin(); next != catalog.snapshots.end() && !gone.empty();
        ++next) {
     succeeds_undamaged([&] {
-      const Path path = layout.manifest({next->first, next->second.generation});
+      const Path path = store.layout.manifest({next->first, next->second.generation});
       for (const auto& use : Manifest(open_listed_file(path)).read_segments()) {
         gone.erase(use.first);
       }
@@ -83,14 +83,14 @@ void look_for_damage(const StoreFolder& store, const PruneOptions& options,
 
 std::vector<SnapshotId> remove_chosen(const StoreFolder& store, const Choose& choose) {
   std::vector<SnapshotId> ids;
-  LockedHistory(store).amend([&](const FileHistory& before, Catalog& after) {
+  amend_catalog(store, [&](const FileHistory& before, Catalog& after) {
     ids = choose(before);
     for (const SnapshotId id : ids) {
       after.snapshots.erase(id);
     }
     move_branches_back(before, after);
     if (!ids.empty()) {
-      forget_reclaimed_damage(store.layout, after);
+      forget_reclaimed_damage(store, after);
       request_clean_up(store.layout);
     }
   });
@@ -122,11 +122,7 @@ std::vector<SnapshotId> prune(const StoreFolder& store, const PruneOptions& opti
     });
     return ids;
   };
-  if (!options.dry_run) {
-    return remove_chosen(store, choose);
-  }
-  return choose(
-      FileHistory(store, replay_catalog(store), IndexHistory::open_if_current(store).get()));
+  return options.dry_run ? choose(read_history(store)) : remove_chosen(store, choose);
 }
 
 void remove_snapshot(const StoreFolder& store, const Ref& ref) {

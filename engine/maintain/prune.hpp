@@ -1,11 +1,13 @@
 #pragma once
 
+// Removing snapshots. Each call is one atomic, durable change to the catalog, after which clean-up
+// reclaims the space.
+
 #include <vector>
 
 #include "ckptdb/maintenance.hpp"
 #include "history/store_folder.hpp"
 
-// Each removes snapshots in one atomic, durable change, and then reclaims their space.
 namespace ckptdb::engine {
 
 std::vector<SnapshotId> prune(const StoreFolder& store, const PruneOptions& options);

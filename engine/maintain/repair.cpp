@@ -11,6 +11,7 @@
 #include "format/manifest.hpp"
 #include "history/open.hpp"
 #include "history/publish.hpp"
+#include "history/reserve.hpp"
 #include "io/folder.hpp"
 #include "io/random.hpp"
 #include "maintain/verify.hpp"
@@ -48,7 +49,7 @@ class Repairer {
     // The catalog is about to list manifests whose writer may have died before syncing their names.
     sync_folder(layout_.snapshots());
     write_catalog_from_reserve(store_, catalog_);
-    if (!try_rebuild_index(store_, FileHistory(store_, catalog_))) {
+    if (!IndexHistory::try_rebuild(store_, FileHistory(store_, catalog_))) {
       remove_file(layout_.index());
       notes_.emplace_back(
           "no new index could be written; the store works without, and the next writer tries "
@@ -145,7 +146,8 @@ class Repairer {
   [[nodiscard]] bool is_whole(ManifestId id) const {
     bool has_all = false;
     succeeds_undamaged([&] {
-      has_all = has_all_segments(layout_, Manifest(open_listed_file(layout_.manifest(id))));
+      has_all = store_.segments->has_all(
+          Manifest(open_listed_file(layout_.manifest(id))).read_segments());
     });
     return has_all;
   }

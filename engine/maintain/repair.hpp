@@ -1,5 +1,8 @@
 #pragma once
 
+// Rebuilding the catalog and the index from the manifests. Repair removes no snapshot and no
+// segment, so a lost file can still be put back afterwards.
+
 #include <string>
 #include <vector>
 

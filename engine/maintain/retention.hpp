@@ -1,5 +1,8 @@
 #pragma once
 
+// The rules that say which snapshots a prune keeps. They read only the history, and never give up a
+// branch's last sound snapshot.
+
 #include <functional>
 #include <optional>
 #include <vector>

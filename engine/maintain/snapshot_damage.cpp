@@ -25,12 +25,12 @@ void check_recorded_pages(const StoreFolder& store, const Manifest& manifest,
                            [&](const auto& use) { return has_damage_in(recorded, use.first); })) {
     return;
   }
-  OpenSegments files(store, OpenSegments::Pattern::Scattered);
+  OpenSegments files(store, ReadPattern::Scattered);
   PageReader reader(files);
   DiskChecker disk(store);
   for (const TableRef& table : tables_of(manifest.records())) {
     if (table.stored() != nullptr && recorded.contains(table.stored()->extent)) {
-      disk.check_table(*table.box, table.table);
+      disk.check_table(table);
     }
     const std::vector<Page> pages = reader.pages_of(table);
     for (std::size_t at = 0; at < pages.size(); ++at) {
@@ -94,7 +94,7 @@ bool SnapshotDamage::look(ManifestId id, std::optional<ManifestId> removed) {
         is_too_new_to_read_back(*snapshot, snapshot->manifest().summary().bytes_written)) {
       return;
     }
-    std::shared_ptr<const PinnedSnapshot> other;
+    Pin other;
     succeeds_undamaged(
         [&] { other = removed ? PinnedSnapshot::try_open(store_, *removed) : nullptr; });
     (void)snapshot->manifest().read_encoded_tree();

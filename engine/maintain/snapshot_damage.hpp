@@ -1,5 +1,7 @@
 #pragma once
 
+// Telling whether a snapshot is damaged, so that a prune or a copy does not rely on one that is.
+
 #include <map>
 #include <optional>
 #include <set>

@@ -54,11 +54,12 @@ class FileNeeds {
     return all;
   }
 
-  [[nodiscard]] std::uint64_t dead_bytes(const Layout& layout, const ExtentSet& live) const {
+  [[nodiscard]] std::uint64_t dead_bytes(const SegmentStore& segments,
+                                         const ExtentSet& live) const {
     std::uint64_t dead = 0;
     for (const auto& entry : segments_) {
       // Nothing is pinned any more, so it may have gone.
-      if (const auto file = File::try_open(layout.segment(entry.first), File::Access::Read)) {
+      if (const auto file = segments.try_open(entry.first, ReadPattern::Scattered)) {
         dead += live.bytes_lacking(entry.first, read_segment_footer(*file, entry.first));
       }
     }
@@ -77,8 +78,8 @@ class FileNeeds {
 
 void for_each_snapshot(const StoreFolder& store, ProgressMeter& meter,
                        const std::function<void(const PinnedSnapshot&)>& visit) {
-  std::vector<HistoryEntry> entries;
-  query_history(store, [&](const History& history) { entries = history.snapshots(); });
+  const auto entries =
+      query_history(store, [](const History& history) { return history.snapshots(); });
   for (const HistoryEntry& entry : entries) {
     meter.expect(entry.info.bytes_written);
   }
@@ -170,7 +171,7 @@ class UsageCounter {
     const auto above = [](std::uint64_t all, std::uint64_t part) {
       return all - std::min(all, part);
     };
-    const std::uint64_t dead = needs_.dead_bytes(store_.layout, live_);
+    const std::uint64_t dead = needs_.dead_bytes(*store_.segments, live_);
     std::uint64_t pages = dead;
     for (const PartUsage& codec : codecs_) {
       pages += codec.stored;
@@ -188,7 +189,7 @@ class UsageCounter {
   const StoreFolder& store_;
   const UsageOptions& options_;
   ProgressMeter meter_{options_.progress};
-  OpenSegments files_{store_, OpenSegments::Pattern::Scattered};
+  OpenSegments files_{store_, ReadPattern::Scattered};
   PageReader reader_{files_};
   FileNeeds needs_;
   ExtentSet live_;

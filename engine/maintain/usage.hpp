@@ -1,5 +1,8 @@
 #pragma once
 
+// Counting where a store's bytes go, from page tables and file sizes. It reads no page and changes
+// nothing.
+
 #include <cstdint>
 
 #include "ckptdb/maintenance.hpp"

@@ -118,16 +118,16 @@ class Verifier {
   }
 
   void check_segment(SegmentId id, std::uint64_t size) const {
-    const File file = open_listed_file(store_.layout.segment(id));
-    if (file.size() != size) {
+    const auto file = store_.segments->open(id);
+    if (file->size() != size) {
       fail(ErrorCode::Corruption, "{} has {} bytes, and was written with {}",
-           quote(file.path().native()), file.size(), size);
+           quote(file->path().native()), file->size(), size);
     }
-    (void)read_segment_footer(file, id);
+    (void)read_segment_footer(*file, id);
   }
 
   void record_in_catalog() const {
-    LockedHistory(store_).amend([&](const FileHistory& /*before*/, Catalog& after) {
+    amend_catalog(store_, [&](const FileHistory& /*before*/, Catalog& after) {
       after.damaged.insert(pages_.damaged().begin(), pages_.damaged().end());
     });
   }

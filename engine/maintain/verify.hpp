@@ -1,5 +1,8 @@
 #pragma once
 
+// Checking a whole store: every page, manifest and segment footer, and the index against the files.
+// It goes on past damage, and reports all of it.
+
 #include <set>
 
 #include "ckptdb/maintenance.hpp"

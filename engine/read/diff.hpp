@@ -1,5 +1,8 @@
 #pragma once
 
+// Comparing tensors by their stored digests. Their bytes are read only if they were cut into
+// different boxes.
+
 #include <string_view>
 
 #include "ckptdb/options.hpp"

@@ -5,7 +5,6 @@
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
-#include "core/select.hpp"
 #include "core/tree.hpp"
 #include "history/lookup.hpp"
 #include "read/diff.hpp"
@@ -76,7 +75,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
     }
   }
   if (matched.empty() && status.unexpected.empty()) {
-    (void)select(snapshot.manifest().read_tree(), {.root = options.root});  // Names a wrong root.
+    (void)SnapshotTree().select(snapshot, {.root = options.root});  // Names a wrong root.
   }
   // Even a lenient load that fills nothing has a wrong root or prefix.
   if (options.strict || (matched.empty() && !targets.empty())) {
@@ -86,13 +85,10 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
   return status;
 }
 
-std::shared_ptr<const PinnedSnapshot> try_pin_earlier(const StoreFolder& store, const Ref& ref) {
-  SnapshotId id = 0;
-  query_history(store, [&](const History& history) {
-    id = history.id_of(ref);
-    if (id == 0 || id >= history.next_id()) {
-      (void)history.resolve(ref);
-    }
+Pin try_pin_earlier(const StoreFolder& store, const Ref& ref) {
+  const SnapshotId id = query_history(store, [&](const History& history) {
+    const SnapshotId named = history.id_of(ref);
+    return named == 0 || named >= history.next_id() ? history.resolve(ref).info.id : named;
   });
   try {
     return PinnedSnapshot::open(store, id);

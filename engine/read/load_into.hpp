@@ -1,5 +1,8 @@
 #pragma once
 
+// Filling a caller's tree of tensors by name. Every name, dtype, shape and tie is checked before
+// the first byte is written.
+
 #include <memory>
 
 #include "ckptdb/options.hpp"
@@ -15,7 +18,6 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
 
 /// The snapshot that the caller's tensors hold. Null if it has been removed or is damaged, in which
 /// case everything has to be read. Throws NotFound if there has never been one.
-[[nodiscard]] std::shared_ptr<const PinnedSnapshot> try_pin_earlier(const StoreFolder& store,
-                                                                    const Ref& ref);
+[[nodiscard]] Pin try_pin_earlier(const StoreFolder& store, const Ref& ref);
 
 }  // namespace ckptdb::engine

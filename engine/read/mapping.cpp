@@ -59,7 +59,7 @@ std::shared_ptr<std::byte> allocate_tensor(std::uint64_t size) {
 
 PageMapper::PageMapper(const PinnedSnapshot& snapshot)
     : snapshot_(snapshot),
-      files_(snapshot, OpenSegments::Pattern::Scattered),
+      files_(snapshot, ReadPattern::Scattered),
       reader_(files_),
       whole_reads_(snapshot),
       damaged_(snapshot.recorded_damage()),
@@ -95,10 +95,10 @@ std::vector<bool> PageMapper::map_runs(std::string_view name, CompositeRegion& m
     const bool is_worth_mapping =
         base && (base->size >= shortest_run ||
                  (is_fixed_boundary(first) && is_fixed_boundary(first + run.size())));
+    const auto file = is_worth_mapping ? files_.open_to_map(base->segment) : nullptr;
     const bool has_base =
         run[0].page.is_patched_zero() ||
-        (is_worth_mapping && memory.try_map(run[0].range.offset, *files_.open(base->segment),
-                                            base->offset, base->size));
+        (file && memory.try_map(run[0].range.offset, *file, base->offset, base->size));
     if (has_base) {
       patch(name, memory.bytes(), run);
     }
@@ -181,7 +181,7 @@ namespace {
 
 /// Below this, a copy costs less than a mapping of its own.
 constexpr std::uint64_t kShortestOwnMapping = 64 * kKiB;
-/// Memory that is stitched from shorter runs is several times slower to touch.
+/// Memory that is mapped in shorter runs is several times slower to touch.
 constexpr std::uint64_t kShortestMappedRun = kMiB;
 
 /// Lays out tensors one by one, and then maps and copies for all of them together.
@@ -266,15 +266,14 @@ class TensorMapper {
   void map_together(std::span<const Contiguous> tensors) {
     const Extent& first = tensors.front().extent;
     const auto mapping = std::make_shared<SegmentMapping>();
-    const bool has_slot = mapping->slots.try_hold(1);
-    if (has_slot) {
-      about(*tensors.back().tensor, [&] {
-        mapping->region = Region(*pages_.files().open(first.segment), first.offset,
-                                 tensors.back().extent.end() - first.offset);
-      });
-    }
+    about(*tensors.back().tensor, [&] {
+      if (const auto file = pages_.files().open_to_map(first.segment);
+          file && mapping->slots.try_hold(1)) {
+        mapping->region = Region(*file, first.offset, tensors.back().extent.end() - first.offset);
+      }
+    });
     for (const auto& [extent, tensor, holder, patched] : tensors) {
-      if (has_slot) {
+      if (!mapping->region.bytes().empty()) {
         tensor->memory = mapping;
         tensor->bytes = mapping->region.bytes().subspan(extent.offset - first.offset, extent.size);
         pages_.patch(tensor->info->name, tensor->bytes, patched);
@@ -302,9 +301,9 @@ class TensorMapper {
 
 }  // namespace
 
-std::vector<std::shared_ptr<MappedTensor>> map_tensors(
-    const std::shared_ptr<const PinnedSnapshot>& snapshot, std::span<const std::string> names,
-    const MapOptions& options) {
+std::vector<std::shared_ptr<MappedTensor>> map_tensors(const Pin& snapshot,
+                                                       std::span<const std::string> names,
+                                                       const MapOptions& options) {
   TensorMapper mapper(*snapshot);
   std::vector<std::shared_ptr<MappedTensor>> tensors;
   for (const std::string& name : names) {

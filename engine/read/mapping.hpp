@@ -1,5 +1,9 @@
 #pragma once
 
+// Giving tensors as private mappings of their segments. Runs of raw pages are mapped, patches are
+// applied on top, and the rest is copied. A page with recorded damage is checked before it is
+// mapped.
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -102,7 +106,6 @@ struct MappedTensor {
 /// Maps long runs of raw pages, applies their patches, and copies in the rest. No two results
 /// overlap.
 [[nodiscard]] std::vector<std::shared_ptr<MappedTensor>> map_tensors(
-    const std::shared_ptr<const PinnedSnapshot>& snapshot, std::span<const std::string> names,
-    const MapOptions& options);
+    const Pin& snapshot, std::span<const std::string> names, const MapOptions& options);
 
 }  // namespace ckptdb::engine

@@ -11,11 +11,10 @@
 #include "codec/patch.hpp"
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
-#include "io/folder.hpp"
 
 namespace ckptdb::engine {
 
-std::shared_ptr<const File> OpenSegments::open(SegmentId id) {
+std::shared_ptr<const Readable> OpenSegments::open(SegmentId id) {
   constexpr std::size_t kMostOpen = 128;
   const std::scoped_lock lock(mutex_);
   auto known = open_.find(id);
@@ -24,25 +23,15 @@ std::shared_ptr<const File> OpenSegments::open(SegmentId id) {
       open_.erase(std::ranges::min_element(open_, {},
                                            [](const auto& each) { return each.second.last_use; }));
     }
-    File file = open_file(id);
-    if (pattern_ == Pattern::Sequential) {
-      file.expect_sequential_reads();
-    } else if (pattern_ == Pattern::FromTheDisk) {
-      file.read_from_the_disk();
+    auto file = segments_ ? segments_->try_open(id, pattern_) : nullptr;
+    if (!file) {
+      segments_ = located().segments;
+      file = segments_->open(id, pattern_);
     }
-    known = open_.emplace(id, Open{std::make_shared<const File>(std::move(file))}).first;
+    known = open_.emplace(id, Open{std::move(file)}).first;
   }
   known->second.last_use = ++uses_;
   return known->second.file;
-}
-
-File OpenSegments::open_file(SegmentId id) {
-  if (auto file =
-          layout_ ? File::try_open(layout_->segment(id), File::Access::Read) : std::nullopt) {
-    return std::move(*file);
-  }
-  layout_ = located().layout;
-  return open_listed_file(layout_->segment(id));
 }
 
 void OpenSegments::record_damage(std::span<const Extent> extents) {
@@ -226,15 +215,9 @@ void PageReader::check(const Page& page, const Hash& found) {
   }
 }
 
-void DiskChecker::expect(std::span<const Page* const> pages) {
-  std::vector<Layer> patches;
-  for (const Page* page : pages) {
-    patches.insert(patches.end(), page->patches().begin(), page->patches().end());
-  }
-  if (!patches.empty()) {
-    reader_.read_ahead(patches);
-    at_hand_ = {};
-  }
+void DiskChecker::expect(std::span<const Layer> patches) {
+  reader_.read_ahead(patches);
+  at_hand_ = {};
 }
 
 void DiskChecker::check(const Page& page, std::uint64_t size) {

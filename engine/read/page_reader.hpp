@@ -1,5 +1,8 @@
 #pragma once
 
+// Reading one page: its layers are fetched from their segments and applied in order, and the result
+// is checked against the page's hash. A failure is recorded as damage before it is thrown.
+
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -22,42 +25,39 @@ namespace ckptdb::engine {
 /// stays open between calls: the pin keeps their names valid.
 class OpenSegments {
  public:
-  enum class Pattern : std::uint8_t {
-    Scattered,
-    Sequential,
-    FromTheDisk,  ///< Past the page cache. For one thread.
-  };
-
-  OpenSegments(const StoreFolder& store, Pattern pattern) : store_(store), pattern_(pattern) {}
+  OpenSegments(const StoreFolder& store, ReadPattern pattern) : store_(store), pattern_(pattern) {}
   /// It follows the snapshot's store if that is moved, even in the middle of the call.
-  OpenSegments(const PinnedSnapshot& snapshot, Pattern pattern)
+  OpenSegments(const PinnedSnapshot& snapshot, ReadPattern pattern)
       : store_(snapshot.store()), snapshot_(&snapshot), pattern_(pattern) {}
 
   /// Throws Corruption if it is missing.
-  [[nodiscard]] std::shared_ptr<const File> open(SegmentId id);
+  [[nodiscard]] std::shared_ptr<const Readable> open(SegmentId id);
+  /// The same, but null if the segment is no file, and so cannot be mapped.
+  [[nodiscard]] std::shared_ptr<const File> open_to_map(SegmentId id) {
+    return std::dynamic_pointer_cast<const File>(open(id));
+  }
 
-  [[nodiscard]] bool uses_the_cache() const { return pattern_ != Pattern::FromTheDisk; }
+  [[nodiscard]] bool uses_the_cache() const { return pattern_ != ReadPattern::Uncached; }
 
   /// As record_damage().
   void record_damage(std::span<const Extent> extents);
 
  private:
   struct Open {
-    std::shared_ptr<const File> file;
+    std::shared_ptr<const Readable> file;
     std::uint64_t last_use = 0;
   };
 
   [[nodiscard]] StoreFolder located() const {
     return snapshot_ != nullptr ? snapshot_->located_store() : store_;
   }
-  [[nodiscard]] File open_file(SegmentId id);
 
   const StoreFolder& store_;
   const PinnedSnapshot* snapshot_ = nullptr;
-  Pattern pattern_;
+  ReadPattern pattern_;
   std::atomic<std::uint64_t> damaged_extents_ = 0;
   std::mutex mutex_;
-  std::optional<Layout> layout_;  ///< Where the store was last found.
+  std::shared_ptr<const SegmentStore> segments_;  ///< Where the store was last found.
   std::map<SegmentId, Open> open_;
   std::uint64_t uses_ = 0;
 };
@@ -143,13 +143,13 @@ class DiskChecker {
  public:
   /// `source` is a store or a snapshot, as for OpenSegments.
   template <typename Source>
-  explicit DiskChecker(const Source& source) : files_(source, OpenSegments::Pattern::FromTheDisk) {}
+  explicit DiskChecker(const Source& source) : files_(source, ReadPattern::Uncached) {}
 
-  /// Says which pages come next, so that their patches are read together.
-  void expect(std::span<const Page* const> pages);
+  /// Says which patches come next, so that they are read together.
+  void expect(std::span<const Layer> patches);
 
   void check(const Page& page, std::uint64_t size);
-  void check_table(const Box& box, std::uint64_t table) { (void)reader_.pages_of(box, table); }
+  void check_table(const TableRef& table) { (void)reader_.pages_of(table); }
 
  private:
   OpenSegments files_;

@@ -197,7 +197,7 @@ void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const M
 
 void ReadPlan::check_recorded_damage() const {
   const std::set<Extent> damaged = snapshot_.recorded_damage();
-  OpenSegments files(snapshot_, OpenSegments::Pattern::Scattered);
+  OpenSegments files(snapshot_, ReadPattern::Scattered);
   PageReader reader(files);
   for (const Job& job : damaged.empty() ? std::span<const Job>() : std::span(jobs_)) {
     const Part& part = parts_[job.part];
@@ -215,8 +215,7 @@ void ReadPlan::check_recorded_damage() const {
 
 void ReadPlan::run(const Progress& progress) const {
   const bool is_large = std::reduce(job_bytes_.begin(), job_bytes_.end()) > kLargeRead;
-  OpenSegments files(
-      snapshot_, is_large ? OpenSegments::Pattern::Sequential : OpenSegments::Pattern::Scattered);
+  OpenSegments files(snapshot_, is_large ? ReadPattern::Sequential : ReadPattern::Scattered);
   Workers workers(snapshot_.store().options.threads, progress, kFewestReaders);
   std::mutex mutex;
   std::map<std::size_t, Error> damaged_jobs;

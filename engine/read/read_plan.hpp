@@ -1,5 +1,8 @@
 #pragma once
 
+// Copying slices of tensors into the caller's memory, on all cores. Only the pages that a slice
+// touches are read, and each is checked.
+
 #include <cstddef>
 #include <cstdint>
 #include <functional>

@@ -6,14 +6,81 @@
 #include "core/workers.hpp"
 #include "format/segment.hpp"
 #include "io/folder.hpp"
+#include "io/random.hpp"
 
 namespace ckptdb::engine {
 
-BucketHistory::BucketHistory(Bucket& bucket) : bucket_(bucket), folder_{Layout(bucket.scratch())} {
+BucketHistory::BucketHistory(Bucket& bucket, Mode mode)
+    : bucket_(bucket), mode_(mode), folder_{Layout(bucket.scratch())} {
   make_folder(folder_.layout.snapshots());
+  if (mode == Mode::Read) {
+    refuse_a_store();
+  }
+  published_ = fetch_catalog();
+  if (mode == Mode::Read && !published_) {
+    fail(ErrorCode::NotFound, "nothing has been pushed to {}", quote(bucket_.name()));
+  }
+  current_.emplace(folder_, published_ ? *published_ : new_catalog());
 }
 
-std::optional<Catalog> BucketHistory::fetch_catalog(Mode mode) {
+Catalog BucketHistory::new_catalog() const {
+  const auto entries = bucket_.list("");
+  if (entries.contains("catalog")) {
+    fail_overtaken();
+  }
+  for (const auto& [name, size] : entries) {
+    // Another push may have begun here, or have been cut off.
+    const bool is_catalog_draft = name.starts_with("catalog.") && name.ends_with(".new");
+    if (!name.starts_with('.') && !is_catalog_draft) {
+      fail(ErrorCode::InvalidArgument,
+           "{} holds other files, such as {}; choose a new or empty place", quote(bucket_.name()),
+           quote(name));
+    }
+  }
+  return {.store = random_uuid()};
+}
+
+void BucketHistory::add_files(const Change& change) {
+  std::vector<Bucket::Move> moves;
+  for (const auto& [id, path] : change.segments) {
+    moves.push_back(move_of(id, path, size_if_present(path).value_or(0)));
+  }
+  for (const auto& [id, path] : change.manifests) {
+    moves.push_back({move_of(folder_.layout.manifest(id)).name, path});
+  }
+  bucket_.put(moves);
+}
+
+void BucketHistory::replace_catalog(const Catalog& catalog) {
+  if (published_ == catalog) {
+    return;
+  }
+  const Layout& layout = folder_.layout;
+  write_file(layout.new_catalog(), {encode_catalog(catalog)}, {});
+  bucket_.put_if({move_of(layout.catalog()).name, layout.new_catalog()}, [&] {
+    if (fetch_catalog() != published_) {
+      fail_overtaken();
+    }
+  });
+  // Some file systems report a rename that they have not made.
+  if (const auto found = fetch_catalog(); found == published_) {
+    fail(ErrorCode::Unsupported,
+         "nothing was published, because {} kept its old catalog; a push needs a file system on "
+         "which a rename replaces a file",
+         quote(bucket_.name()));
+  } else if (found != catalog) {
+    fail_overtaken();
+  }
+  published_ = catalog;
+  current_.emplace(folder_, catalog);
+}
+
+void BucketHistory::fail_overtaken() const {
+  fail(ErrorCode::Conflict, "another push has changed {} meanwhile; push again",
+       quote(bucket_.name()));
+}
+
+std::optional<Catalog> BucketHistory::fetch_catalog() {
   const Bucket::Move catalog = move_of(folder_.layout.catalog());
   if (!bucket_.list("").contains(catalog.name)) {
     return std::nullopt;
@@ -21,7 +88,7 @@ std::optional<Catalog> BucketHistory::fetch_catalog(Mode mode) {
   bucket_.get({&catalog, 1});
   return naming_bucket([&] {
     const CatalogFile file(File::open(catalog.local, File::Access::Read));
-    if (mode == Mode::Append) {
+    if (mode_ == Mode::Append) {
       file.check_writable();
     }
     return file.read();
@@ -65,20 +132,18 @@ Bucket::Move BucketHistory::move_of(const Path& path) const {
   return {path.lexically_relative(folder_.layout.root()), path};
 }
 
-Bucket::Move BucketHistory::move_of(SegmentId segment, const Layout& local,
-                                    std::uint64_t size) const {
-  return {move_of(folder_.layout.segment(segment)).name, local.segment(segment), size};
+Bucket::Move BucketHistory::move_of(SegmentId segment, Path local, std::uint64_t size) const {
+  return {move_of(folder_.layout.segment(segment)).name, std::move(local), size};
 }
 
 namespace {
 
-void check_segment(const File& file, SegmentId id, std::uint64_t size,
+void check_segment(const Readable& file, SegmentId id, std::uint64_t size,
                    const std::set<Extent>& known, Workers& workers) {
   if (file.size() != size) {
     fail(ErrorCode::Corruption, "{} has {} bytes, not {}", quote(file.path().native()), file.size(),
          size);
   }
-  file.expect_sequential_reads();
   for (const FooterEntry& entry : read_segment_footer(file, id)) {
     if (!known.contains({id, entry.offset, entry.size})) {
       (void)read_checked(file, entry.offset, entry.size, entry.checksum);
@@ -95,7 +160,8 @@ SegmentUses check_manifest(const Manifest& manifest) {
   return manifest.read_segments();
 }
 
-std::map<SegmentId, std::string> check_segments(const Layout& layout, const SegmentUses& segments,
+std::map<SegmentId, std::string> check_segments(const SegmentStore& store,
+                                                const SegmentUses& segments,
                                                 const std::set<Extent>& known,
                                                 const OpenOptions& options) {
   std::vector<SegmentId> ids;
@@ -115,7 +181,7 @@ std::map<SegmentId, std::string> check_segments(const Layout& layout, const Segm
   workers.run(sizes, [&](Batch batch) {
     for (std::size_t at = batch.first; at < batch.last; ++at) {
       try {
-        check_segment(open_listed_file(layout.segment(ids[at])), ids[at], sizes[at], known,
+        check_segment(*store.open(ids[at], ReadPattern::Sequential), ids[at], sizes[at], known,
                       workers);
       } catch (const Error& error) {
         if (error.code() != ErrorCode::Corruption) {

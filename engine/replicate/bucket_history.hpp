@@ -1,5 +1,8 @@
 #pragma once
 
+// A bucket as the other side of a push or a pull. It is laid out as a store is, but its catalog
+// lists every snapshot, so replacing that one file publishes a change.
+
 #include <map>
 #include <optional>
 #include <set>
@@ -10,20 +13,21 @@
 #include "ckptdb/bucket.hpp"
 #include "format/catalog.hpp"
 #include "format/manifest.hpp"
-#include "history/store_folder.hpp"
+#include "history/publish.hpp"
 
 namespace ckptdb::engine {
 
-/// Local copies of a bucket's small files. A bucket is laid out as a store is, but its catalog
-/// lists every snapshot, and so is all that has to be replaced to publish some.
-class BucketHistory {
+/// A bucket's history, with local copies of its small files. A bucket has no lock, so a change
+/// that another push has overtaken throws Conflict.
+class BucketHistory final : public HistoryWriter {
  public:
-  explicit BucketHistory(Bucket& bucket);
+  /// To read, throws NotFound if nothing was pushed there. To append, such a bucket starts empty,
+  /// and throws InvalidArgument if it holds other files.
+  BucketHistory(Bucket& bucket, Mode mode);
 
   [[nodiscard]] const StoreFolder& folder() const { return folder_; }
+  [[nodiscard]] const FileHistory& current() override { return *current_; }
 
-  /// As it is now. Nothing if the bucket has none. Append says that it is to be replaced.
-  [[nodiscard]] std::optional<Catalog> fetch_catalog(Mode mode);
   /// Throws InvalidArgument if anything but a push can have committed there, since its catalog
   /// would then not list every snapshot.
   void refuse_a_store();
@@ -32,10 +36,7 @@ class BucketHistory {
   [[nodiscard]] Manifest manifest(ManifestId id) const;
   [[nodiscard]] SegmentUses list_segments();
 
-  /// `path` is in folder().
-  [[nodiscard]] Bucket::Move move_of(const Path& path) const;
-  [[nodiscard]] Bucket::Move move_of(SegmentId segment, const Layout& local,
-                                     std::uint64_t size) const;
+  [[nodiscard]] Bucket::Move move_of(SegmentId segment, Path local, std::uint64_t size) const;
 
   /// Runs `read`, and names the bucket in any damage that it meets.
   template <typename Read>
@@ -52,8 +53,21 @@ class BucketHistory {
   }
 
  private:
+  void add_files(const Change& change) override;
+  void replace_catalog(const Catalog& catalog) override;
+
+  /// Nothing if the bucket has none.
+  [[nodiscard]] std::optional<Catalog> fetch_catalog();
+  [[nodiscard]] Catalog new_catalog() const;
+  /// `path` is in folder().
+  [[nodiscard]] Bucket::Move move_of(const Path& path) const;
+  [[noreturn]] void fail_overtaken() const;
+
   Bucket& bucket_;
+  Mode mode_;
   StoreFolder folder_;
+  std::optional<Catalog> published_;  ///< What the bucket was last seen to have.
+  std::optional<FileHistory> current_;
 };
 
 // Whole files, checked against their own checksums before they go anywhere.
@@ -61,9 +75,9 @@ class BucketHistory {
 /// Throws Corruption. Returns the segments that it needs.
 [[nodiscard]] SegmentUses check_manifest(const Manifest& manifest);
 
-/// What is wrong with each of the segments in `layout` that is unsound. Damage that is `known` does
+/// What is wrong with each of the segments that is unsound. Damage that is `known` does
 /// not count: it harms only some snapshots, and their reads will find it.
-[[nodiscard]] std::map<SegmentId, std::string> check_segments(const Layout& layout,
+[[nodiscard]] std::map<SegmentId, std::string> check_segments(const SegmentStore& store,
                                                               const SegmentUses& segments,
                                                               const std::set<Extent>& known,
                                                               const OpenOptions& options);

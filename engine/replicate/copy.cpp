@@ -1,5 +1,3 @@
-#include "replicate/copy.hpp"
-
 #include <algorithm>
 #include <set>
 
@@ -9,9 +7,9 @@
 #include "core/names.hpp"
 #include "history/clean_up.hpp"
 #include "history/publish.hpp"
-#include "io/folder.hpp"
 #include "replicate/copy_plan.hpp"
 #include "replicate/copy_policy.hpp"
+#include "replicate/replicate.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -34,7 +32,7 @@ class Copier {
       mark = is_unbroken ? CopyMark{entry.info.id, entry.info.uuid} : mark;
       source_.release(entry);
     }
-    LockedHistory(to_).amend([&](const FileHistory& before, Catalog& after) {
+    amend_catalog(to_, [&](const FileHistory& before, Catalog& after) {
       refs_.bring_up_to_date(before, after, plan_.ids);
       if (mark && from_.uuid != to_.uuid) {
         after.copied[from_.uuid] = *mark;
@@ -86,7 +84,7 @@ class Copier {
   void learn(const HistoryEntry& entry) {
     succeeds_undamaged([&] {
       const auto snapshot = PinnedSnapshot::open_unless_removed(to_, entry.manifest());
-      if (snapshot && has_all_segments(to_.layout, snapshot->manifest())) {
+      if (snapshot && to_.segments->has_all(snapshot->manifest().read_segments())) {
         known_.begin_snapshot(entry.info.id);
         for (const TableRef& table : tables_of(snapshot->manifest().records())) {
           known_.add(table);
@@ -112,10 +110,10 @@ class Copier {
       std::ranges::for_each(step.tables, [&](const TableRef& table) { known_.add(table); });
       bytes += step.bytes_written;
     }
-    const ManifestBody body = contents.encode(to_);
+    ManifestBody body = contents.encode(to_);
     const SnapshotInfo copy = plan_.needs.at(info.id) == CopyNeed::Mend
                                   ? mend(plan_.ids.at(info.uuid), manifest, body, bytes, *lease)
-                                  : commit(info, manifest, body, bytes, *lease);
+                                  : commit_copy(info, manifest, std::move(body), bytes, *lease);
     known_.set_snapshot_id(copy.id);
     known_.release();
     plan_.ids[copy.uuid] = last_on_branch_[info.branch] = copy.id;
@@ -128,7 +126,7 @@ class Copier {
     return uuid && plan_.ids.contains(*uuid) ? std::optional(plan_.ids.at(*uuid)) : std::nullopt;
   }
 
-  std::shared_ptr<const PinnedSnapshot> pin_reference_for(const SnapshotInfo& info) {
+  Pin pin_reference_for(const SnapshotInfo& info) {
     auto heads = list_branches(to_);
     for (const SnapshotId id : {copy_of(info.parent).value_or(0), last_on_branch_[info.branch],
                                 heads[refs_.branch_for(info)], heads[std::string(kMainBranch)]}) {
@@ -148,42 +146,25 @@ class Copier {
     SnapshotInfo copy = old.info;
     const Bytes header = encode_manifest_header(to_.uuid, copy, body.sections,
                                                 {true, original.effects().scrub_turn});
-    if (!replace_listing(to_, {old.manifest(), NextGeneration{lease, header, body.bytes}, 0})) {
+    if (!replace_listing(to_, {old.manifest(), NextGeneration{lease, header, body}, 0})) {
       fail(ErrorCode::Conflict, "snapshot {} was removed from the destination meanwhile", id);
     }
     copy.bytes_written = bytes + header.size() + body.bytes.size();
     return copy;
   }
 
-  SnapshotInfo commit(const SnapshotInfo& info, const Manifest& original, const ManifestBody& body,
-                      std::uint64_t bytes, Lease& lease) {
-    SnapshotInfo copy = info;
-    copy.parent = copy_of(info.parent);
-    copy.branch = refs_.branch_for(info);
-    LockedHistory update(to_);
-    bool advances = false;
-    SnapshotId next_id = 0;
-    update.query([&](const History& history) {
+  SnapshotInfo commit_copy(const SnapshotInfo& info, const Manifest& original, ManifestBody body,
+                           std::uint64_t bytes, Lease& lease) {
+    Commit copy{info, {.scrub_turn = original.effects().scrub_turn}, std::move(body), bytes};
+    copy.info.parent = copy_of(info.parent);
+    copy.info.branch = refs_.branch_for(info);
+    copy.lowest_id = info.id;  // So that a backup answers to the same numbers, if it can.
+    copy.revise = [&](const History& history, Commit& revised) {
       refs_.check(history, info);
-      copy.tags = refs_.tags_for(history, info);
-      advances = refs_.advances(history, info);
-      next_id = history.next_id();
-    });
-    const auto header = [&] {
-      return encode_manifest_header(to_.uuid, copy, body.sections,
-                                    {advances, original.effects().scrub_turn});
+      revised.info.tags = refs_.tags_for(history, info);
+      revised.effects.moves_branch = refs_.advances(history, info);
     };
-    copy.bytes_written = bytes + header().size() + body.bytes.size();
-    const Path path = to_.layout.new_manifest(lease.id());
-    write_checked_file(path, {header(), body.bytes}, to_.layout.permissions());
-    // It keeps its id if it can, so that a backup answers to the same numbers.
-    if (next_id < info.id) {
-      update.amend([&](const FileHistory& /*before*/, Catalog& after) { after.next_id = info.id; });
-    }
-    lease.keep_segments();
-    update.publish(path, copy, advances);
-    lease.mark_published();
-    return copy;
+    return commit(lease, std::move(copy))->info();
   }
 
   const StoreFolder& from_;
@@ -195,8 +176,8 @@ class Copier {
   CopyPlan plan_{source_, from_.uuid, to_, options_.refs.empty()};
   ProgressMeter meter_{options_.progress};
   KnownPages known_{to_};
-  Footers source_footers_{from_.layout};
-  Footers destination_footers_{to_.layout};
+  Footers source_footers_{*from_.segments};
+  Footers destination_footers_{*to_.segments};
   SnapshotId last_missing_ = 0;  ///< In the source.
   // These hold ids in the destination.
   std::map<std::string, SnapshotId> last_on_branch_;

@@ -11,11 +11,8 @@
 namespace ckptdb::engine {
 
 CopySource::CopySource(const StoreFolder& store, std::span<const Ref> refs) : store_(store) {
-  // Inside the query, whose lock keeps a prune from coming between the listing and the pins.
-  query_history(store, [&](const History& history) {
-    learn(history, refs);
-    pin_the_foremost();
-  });
+  query_history(store, [&](const History& history) { learn(history, refs); });
+  pin_the_foremost();
 }
 
 void CopySource::learn(const History& history, std::span<const Ref> refs) {
@@ -65,7 +62,7 @@ std::optional<Uuid> CopySource::uuid_of(std::optional<SnapshotId> id) const {
   return found != uuids_.end() ? std::optional(found->second) : std::nullopt;
 }
 
-std::shared_ptr<const PinnedSnapshot> CopySource::open(const HistoryEntry& entry) const {
+Pin CopySource::open(const HistoryEntry& entry) const {
   // Afresh, so that what the caller reads goes with it. The pin keeps the file, under any name.
   auto snapshot = PinnedSnapshot::try_open(store_, entry.manifest());
   if (const auto pin = pins_.find(entry.info.id); !snapshot && pin != pins_.end()) {
@@ -85,12 +82,12 @@ bool has_every_name(const PinnedSnapshot& snapshot, const PinnedSnapshot& of) {
 CopyNeed need_of_present(const CopySource& source, const HistoryEntry& entry,
                          const StoreFolder& destination, const Catalog& catalog, SnapshotId id,
                          bool must_be_whole) {
-  std::shared_ptr<const PinnedSnapshot> copy;
+  Pin copy;
   bool is_sound = false;
   succeeds_undamaged([&] {
     copy = PinnedSnapshot::open_unless_removed(destination, id);
     is_sound = !copy || !catalog.snapshots.contains(id) ||
-               (has_all_segments(destination.layout, copy->manifest()) &&
+               (destination.segments->has_all(copy->manifest().read_segments()) &&
                 !has_recorded_damage(destination, copy->manifest(), catalog.damaged));
   });
   if (is_sound && (!copy || !must_be_whole)) {
@@ -110,13 +107,14 @@ CopyNeed need_of_present(const CopySource& source, const HistoryEntry& entry,
 
 CopyPlan::CopyPlan(const CopySource& source, const Uuid& source_store,
                    const StoreFolder& destination, bool is_of_all) {
-  query_history(destination, [&](const History& history) { present = history.snapshots(); });
+  const FileHistory history = read_history(destination);
+  present = history.snapshots();
   for (const HistoryEntry& entry : present) {
     if (entry.is_described) {
       ids[entry.info.uuid] = entry.info.id;
     }
   }
-  const Catalog catalog = replay_catalog(destination);
+  const Catalog& catalog = history.catalog();
   const auto mark = catalog.copied.find(source_store);
   const SnapshotId copied_through =
       mark != catalog.copied.end() && source.agrees_with(mark->second) ? mark->second.id : 0;

@@ -1,5 +1,8 @@
 #pragma once
 
+// What a copy between two stores decides before it moves a page: which snapshots the destination
+// lacks, and what becomes of its branches and tags.
+
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -34,7 +37,7 @@ class CopySource {
 
   /// Null if it has been removed since, which only happens past the first 256, with
   /// those that refs point to counted first.
-  [[nodiscard]] std::shared_ptr<const PinnedSnapshot> open(const HistoryEntry& entry) const;
+  [[nodiscard]] Pin open(const HistoryEntry& entry) const;
   void release(const HistoryEntry& entry) { pins_.erase(entry.info.id); }
 
  private:
@@ -48,14 +51,14 @@ class CopySource {
   std::map<SnapshotId, int> ranks_;  ///< 2 for a head, 1 for any other that is tagged.
   std::map<Uuid, SnapshotId> ids_;
   std::map<SnapshotId, Uuid> uuids_;
-  std::map<SnapshotId, std::shared_ptr<const PinnedSnapshot>> pins_;
+  std::map<SnapshotId, Pin> pins_;
 };
 
 enum class CopyNeed : std::uint8_t {
   None,     ///< The destination has it.
   Removed,  ///< It had it from a copy of everything, and let it go. Back it would count as new.
   Copy,
-  Mend,  ///< It has it, but damaged, or thinned although it is named or a ref points to it.
+  Mend,  ///< The destination's is damaged, or has had tensors dropped and is wanted whole.
 };
 
 /// What a copy has to do for each chosen snapshot, by what the destination holds at its start.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
-#include "io/folder.hpp"
 #include "write/page_encoder.hpp"
 
 namespace ckptdb::engine {
@@ -18,8 +17,7 @@ std::optional<Hash> Footers::checksum_of(const Extent& extent) {
       entries_ = 0;
     }
     std::vector<FooterEntry> read;
-    succeeds_undamaged(
-        [&] { read = read_segment_footer(open_listed_file(layout_.segment(id)), id); });
+    succeeds_undamaged([&] { read = read_segment_footer(*segments_.open(id), id); });
     entries_ += read.size();
     footers_[id] = std::move(read);
   }
@@ -46,42 +44,37 @@ bool Footers::is_sound(const Extent& extent, PageReader& reader) {
 namespace {
 
 /// For a page that changes a little at a time, whose chain the destination has in another form.
-bool try_patch_neighbour(OpenTable& table, std::size_t at, Workbench& bench) {
+bool try_patch_neighbour(OpenTable& table, std::size_t at, PageWriter& writer) {
   Page& page = table.pages[at];
   const Page* neighbour = table.neighbour_of(at);
   if (neighbour == nullptr || page.patches().empty() ||
       !look_alike(neighbour->sample, page.sample)) {
     return false;
   }
-  const std::uint64_t size = table.of.size_of(at);
-  const std::uint64_t room =
-      room_for_patch(*neighbour, size, table.of.record->info.name,
-                     table.of.table * table.of.box->paging.pages_per_table + at);
+  const std::uint64_t size = table.size_of(at);
+  const std::uint64_t room = room_for_patch(*neighbour, table, at);
   std::span<std::byte> base;
   if (room == 0 ||
-      !succeeds_undamaged([&] { base = bench.destination().view(*neighbour, size); })) {
+      !succeeds_undamaged([&] { base = writer.destination().view(*neighbour, size); })) {
     return false;
   }
-  const auto patch = bench.encoder().patch_encoder().encode(base, bench.source().view(page, size),
-                                                            table.words().size, room);
+  const auto patch = writer.encode_patch(table, at, base, room);
   if (!patch) {
     return false;
   }
-  apply_patch(*patch, base);
-  expect(hash_of(base) == page.hash, "a patch does not read back");
   page.layers = neighbour->layers;
-  page.layers.push_back(bench.append(table, Codec::Patch, *patch));
+  page.layers.push_back(writer.append(table, Codec::Patch, *patch, Caching::Bypass));
   return true;
 }
 
 }  // namespace
 
-void CopyPolicy::store(std::span<OpenTable> job, Workbench& bench) const {
-  OpenTable& table = job[0];
+void CopyPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
+  OpenTable& table = tables[0];
   std::vector<std::size_t> in_place(table.pages.size());
   std::size_t deepest = 0;
   for (const std::size_t at : table.own) {
-    in_place[at] = start(table, at, bench);
+    in_place[at] = start(table, at, writer);
     deepest = std::max(deepest, table.pages[at].layers.size());
   }
   // Depth by depth, so that raw bases come to lie side by side, as do one commit's patches.
@@ -89,17 +82,17 @@ void CopyPolicy::store(std::span<OpenTable> job, Workbench& bench) const {
     for (const std::size_t at : table.own) {
       std::vector<Layer>& layers = table.pages[at].layers;
       if (depth >= in_place[at] && depth < layers.size()) {
-        layers[depth] = copy(table, layers[depth], bench);
+        layers[depth] = copy(table, layers[depth], writer);
       }
     }
   }
 }
 
-std::size_t CopyPolicy::start(OpenTable& table, std::size_t at, Workbench& bench) const {
+std::size_t CopyPolicy::start(OpenTable& table, std::size_t at, PageWriter& writer) const {
   Page& page = table.pages[at];
-  const std::uint64_t size = table.of.size_of(at);
+  const std::uint64_t size = table.size_of(at);
   const Page* neighbour = table.neighbour_of(at);
-  const std::size_t common = neighbour != nullptr ? layers_in_common(page, *neighbour, bench) : 0;
+  const std::size_t common = neighbour != nullptr ? layers_in_common(page, *neighbour, writer) : 0;
   std::uint64_t missing = 0;
   bool can_be_checked = true;
   for (const Layer& layer : std::span(page.layers).subspan(common)) {
@@ -107,11 +100,11 @@ std::size_t CopyPolicy::start(OpenTable& table, std::size_t at, Workbench& bench
     can_be_checked =
         can_be_checked && layer.extent.size <= size && source_.checksum_of(layer.extent);
   }
-  if (common == 0 && try_patch_neighbour(table, at, bench)) {
+  if (common == 0 && try_patch_neighbour(table, at, writer)) {
     return page.layers.size();
   }
   if (!can_be_checked || (missing > size && !is_followed_)) {
-    page.layers = {bench.append(table, Codec::Raw, bench.source().view(page, size))};
+    writer.write_whole(table, at, /*packs=*/false, Caching::Bypass);
     return 1;
   }
   if (common > 0) {
@@ -121,25 +114,25 @@ std::size_t CopyPolicy::start(OpenTable& table, std::size_t at, Workbench& bench
 }
 
 std::size_t CopyPolicy::layers_in_common(const Page& page, const Page& neighbour,
-                                         Workbench& bench) const {
+                                         PageWriter& writer) const {
   const auto are_equal = [&](const Layer& ours, const Layer& theirs) {
     if (ours.codec != theirs.codec || ours.extent.size != theirs.extent.size) {
       return false;
     }
     const auto checksum = source_.checksum_of(ours.extent);
     return checksum && checksum == destination_.checksum_of(theirs.extent) &&
-           destination_.is_sound(theirs.extent, bench.destination());
+           destination_.is_sound(theirs.extent, writer.destination());
   };
   const auto first_apart = std::ranges::mismatch(page.layers, neighbour.layers, are_equal).in1;
   return static_cast<std::size_t>(first_apart - page.layers.begin());
 }
 
-Layer CopyPolicy::copy(const OpenTable& table, const Layer& layer, Workbench& bench) const {
-  const ByteView bytes = bench.source().stored_bytes(layer.extent);
+Layer CopyPolicy::copy(const OpenTable& table, const Layer& layer, PageWriter& writer) const {
+  const ByteView bytes = writer.source().reader.stored_bytes(layer.extent);
   if (hash_of(bytes) != source_.checksum_of(layer.extent)) {
     fail(ErrorCode::Corruption, "a page of it fails its checksum");
   }
-  return bench.append(table, layer.codec, bytes);
+  return writer.append(table, layer.codec, bytes, Caching::Bypass);
 }
 
 }  // namespace ckptdb::engine

@@ -1,11 +1,14 @@
 #pragma once
 
+// How a copy stores the pages that its destination lacks. Layers move as they are, and none is
+// decoded unless it has to be.
+
 #include <map>
 #include <mutex>
 #include <optional>
 #include <vector>
 
-#include "compact/policy.hpp"
+#include "compact/rewrite.hpp"
 #include "format/segment.hpp"
 #include "read/page_reader.hpp"
 
@@ -15,7 +18,7 @@ namespace ckptdb::engine {
 /// It keeps a bounded number of footers. Safe for many threads.
 class Footers {
  public:
-  explicit Footers(const Layout& layout) : layout_(layout) {}
+  explicit Footers(const SegmentStore& segments) : segments_(segments) {}
 
   /// Nothing if the segment or its footer is damaged.
   [[nodiscard]] std::optional<Hash> checksum_of(const Extent& extent);
@@ -23,7 +26,7 @@ class Footers {
   [[nodiscard]] bool is_sound(const Extent& extent, PageReader& reader);
 
  private:
-  const Layout& layout_;
+  const SegmentStore& segments_;
   std::mutex mutex_;
   std::map<SegmentId, std::vector<FooterEntry>> footers_;
   std::size_t entries_ = 0;
@@ -32,24 +35,24 @@ class Footers {
 
 /// For another store: layers as they are, so a compacted history stays small, but for those at the
 /// bottom of a chain that the neighbour has too. Each is checked on its way.
-class CopyPolicy final : public Policy {
+class CopyPolicy final : public RewritePolicy {
  public:
   /// `is_followed`: more snapshots are to come, which may need the rest of a chain.
   CopyPolicy(Footers& source, Footers& destination, bool is_followed)
       : source_(source), destination_(destination), is_followed_(is_followed) {}
 
   [[nodiscard]] bool may_keep(const Extent& /*extent*/) const override { return false; }
-  [[nodiscard]] bool has_work(std::span<const OpenTable> job) const override {
-    return !job.empty() && !job[0].own.empty();
+  [[nodiscard]] bool has_work(std::span<const OpenTable> tables) const override {
+    return !tables.empty() && !tables[0].own.empty();
   }
-  void store(std::span<OpenTable> job, Workbench& bench) const override;
+  void store(std::span<OpenTable> tables, PageWriter& writer) const override;
 
  private:
   /// Returns how many of the page's layers are in the destination after it.
-  [[nodiscard]] std::size_t start(OpenTable& table, std::size_t at, Workbench& bench) const;
+  [[nodiscard]] std::size_t start(OpenTable& table, std::size_t at, PageWriter& writer) const;
   [[nodiscard]] std::size_t layers_in_common(const Page& page, const Page& neighbour,
-                                             Workbench& bench) const;
-  [[nodiscard]] Layer copy(const OpenTable& table, const Layer& layer, Workbench& bench) const;
+                                             PageWriter& writer) const;
+  [[nodiscard]] Layer copy(const OpenTable& table, const Layer& layer, PageWriter& writer) const;
 
   Footers& source_;
   Footers& destination_;

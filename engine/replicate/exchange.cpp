@@ -101,7 +101,7 @@ bool Exchange::should_move(const std::string& name, const RefTarget& ours,
          (theirs == was || theirs < ours.snapshot);
 }
 
-void Exchange::update(Catalog& catalog) const {
+void Exchange::update_refs(Catalog& catalog) const {
   const Catalog& source = source_.catalog();
   const auto has_arrived = [&](SnapshotId id) {
     return chosen_.contains(id) && catalog.snapshots.contains(id);
@@ -138,8 +138,17 @@ void Exchange::update(Catalog& catalog) const {
   }
 }
 
-void Exchange::carry_damage(const SegmentUses& moved, Catalog& catalog) const {
-  const auto has_moved = [&](const Extent& extent) { return moved.contains(extent.segment); };
+void Exchange::complete(Change& change) const {
+  Catalog& catalog = *change.catalog;
+  catalog.next_id = std::max(catalog.next_id, source_.next_id());
+  for (const auto& [id, path] : change.manifests) {
+    catalog.snapshots[id.snapshot] = {.generation = id.generation};
+  }
+  update_refs(catalog);
+  // The destination's copy of a segment is as damaged as the source's.
+  const auto has_moved = [&](const Extent& extent) {
+    return change.segments.contains(extent.segment);
+  };
   std::erase_if(catalog.damaged, has_moved);
   std::ranges::copy_if(source_.catalog().damaged,
                        std::inserter(catalog.damaged, catalog.damaged.end()), has_moved);

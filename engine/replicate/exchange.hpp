@@ -1,11 +1,14 @@
 #pragma once
 
+// The rules of a push or a pull, which are the same in both directions. They move no file, and
+// never lose work that only the destination has.
+
 #include <map>
 #include <set>
 #include <span>
 #include <vector>
 
-#include "history/file_history.hpp"
+#include "history/publish.hpp"
 
 namespace ckptdb::engine {
 
@@ -25,17 +28,16 @@ class Exchange {
   /// Of the chosen snapshots, oldest first.
   [[nodiscard]] std::vector<SnapshotId> missing() const;
 
-  /// Brings the refs and properties of `catalog`, which is the destination's with any snapshots
-  /// that have arrived, up to date.
-  void update(Catalog& catalog) const;
-  /// The destination's copies of the `moved` segments are now as damaged as the source's.
-  void carry_damage(const SegmentUses& moved, Catalog& catalog) const;
+  /// Given the files that move, and the destination's catalog, it makes that catalog list the new
+  /// manifests and have the source's refs, properties and record of damage.
+  void complete(Change& change) const;
 
  private:
   /// Whether the side that has this catalog has had the other's snapshot.
   [[nodiscard]] bool has_seen(const Catalog& side, SnapshotId id) const {
     return id <= agreed_.through || side.snapshots.contains(id);
   }
+  void update_refs(Catalog& catalog) const;
   void check_ref(const std::string& name, const RefTarget& ours) const;
   /// Where the source of the last exchange had the ref, if that is known.
   [[nodiscard]] std::optional<SnapshotId> last_agreed(const std::string& name) const;

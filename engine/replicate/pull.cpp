@@ -1,5 +1,3 @@
-#include "replicate/pull.hpp"
-
 #include <algorithm>
 
 #include "core/fail.hpp"
@@ -8,6 +6,7 @@
 #include "io/folder.hpp"
 #include "replicate/bucket_history.hpp"
 #include "replicate/exchange.hpp"
+#include "replicate/replicate.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -21,7 +20,7 @@ class Puller {
   std::vector<SnapshotId> run() {
     // A prune may take a segment that was counted on, and a commit may change what is missing.
     for (;;) {
-      const FileHistory ours(store_, replay_catalog(store_));
+      const FileHistory ours = read_history(store_);
       const Exchange exchange(theirs_, ours, refs_);
       fetch_manifests(exchange.ids_to_compare());
       exchange.check();
@@ -43,15 +42,6 @@ class Puller {
   }
 
  private:
-  [[nodiscard]] Catalog fetch_catalog() {
-    remote_.refuse_a_store();
-    auto catalog = remote_.fetch_catalog(Mode::Read);
-    if (!catalog) {
-      fail(ErrorCode::NotFound, "nothing has been pushed to {}", quote(bucket_.name()));
-    }
-    return std::move(*catalog);
-  }
-
   [[nodiscard]] ManifestId their_manifest(SnapshotId id) const {
     return {id, theirs_.catalog().snapshots.at(id).generation};
   }
@@ -76,7 +66,7 @@ class Puller {
   }
 
   [[nodiscard]] bool is_here(SegmentId segment, const SegmentUse& use) const {
-    return size_if_present(store_.layout.segment(segment)) == use.size;
+    return store_.segments->size_of(segment) == use.size;
   }
 
   /// Those in use that verify has found damaged here, and that the bucket has with no known damage.
@@ -105,7 +95,8 @@ class Puller {
   SegmentUses stage_segments(const SegmentUses& wanted) {
     make_folder(incoming_.segments(), permissions_);
     const auto check = [&](const SegmentUses& segments) {
-      return check_segments(incoming_, segments, theirs_.catalog().damaged, store_.options);
+      return check_segments(*segments_in(incoming_), segments, theirs_.catalog().damaged,
+                            store_.options);
     };
     SegmentUses fresh = wanted;
     std::erase_if(fresh, [&](const auto& entry) { return staged_.contains(entry.first); });
@@ -113,7 +104,7 @@ class Puller {
     std::vector<Bucket::Move> moves;
     for (const auto& unsound : check(fresh)) {
       const SegmentUse& use = fetched[unsound.first] = wanted.at(unsound.first);
-      moves.push_back(remote_.move_of(unsound.first, incoming_, use.size));
+      moves.push_back(remote_.move_of(unsound.first, incoming_.segment(unsound.first), use.size));
     }
     bucket_.get(moves);
     if (const auto problems = check(fetched); !problems.empty()) {
@@ -140,40 +131,28 @@ class Puller {
 
   bool try_publish(const Catalog& planned_for, const Exchange& exchange, const SegmentUses& needed,
                    const SegmentUses& staged) {
-    const std::vector<SnapshotId> ids = exchange.missing();
     const auto no_clean_up = StoreLock::for_garbage(store_, LockMode::Exclusive);
     Lease lease(store_);
-    LockedHistory update(store_);
-    if (update.read_catalog() != planned_for ||
+    LockedHistory history(store_);
+    if (history.current().catalog() != planned_for ||
         !std::ranges::all_of(needed, [&](const auto& entry) {
           return staged.contains(entry.first) || is_here(entry.first, entry.second);
         })) {
       return false;
     }
-    // First, or a manifest from the next id on would be a commit by itself, and a crash could leave
-    // a segment here without the record of its damage.
-    update.amend([&](const FileHistory& /*before*/, Catalog& after) {
-      after.next_id = std::max(after.next_id, theirs_.next_id());
-      exchange.carry_damage(staged, after);
-      after.damaged.insert(planned_for.damaged.begin(), planned_for.damaged.end());
-    });
-    lease.keep_segments();
+    Change change{.lease = &lease, .catalog = planned_for};
     for (const auto& entry : staged) {
-      rename_over(incoming_.segment(entry.first), store_.layout.segment(entry.first));
+      change.segments[entry.first] = incoming_.segment(entry.first);
     }
-    sync_folder(store_.layout.segments());
-    update.amend([&](const FileHistory& /*before*/, Catalog& after) {
-      auto generations = next_generations();
-      for (const SnapshotId id : ids) {
-        rename_without_replacing(incoming_.manifest({id, 0}),
-                                 store_.layout.manifest({id, generations[id]}));
-        after.snapshots[id] = {.generation = generations[id]};
-      }
-      sync_folder(store_.layout.snapshots());
-      exchange.update(after);
-      exchange.carry_damage(staged, after);
-    });
-    lease.mark_published();
+    auto generations = next_generations();
+    for (const SnapshotId id : exchange.missing()) {
+      change.manifests[{id, generations[id]}] = incoming_.manifest({id, 0});
+    }
+    if (staged.empty() && !needed.empty()) {
+      store_.segments->sync_names();  // A pull that was cut off may have moved them in.
+    }
+    exchange.complete(change);
+    publish(history, change);
     return true;
   }
 
@@ -196,8 +175,8 @@ class Puller {
   StoreLock turn_ = StoreLock::for_rewriting(store_);
   Permissions permissions_ = store_.layout.permissions();
   Layout incoming_{store_.layout.incoming()};
-  BucketHistory remote_{bucket_};
-  FileHistory theirs_{remote_.folder(), fetch_catalog()};
+  BucketHistory remote_{bucket_, Mode::Read};
+  const FileHistory& theirs_ = remote_.current();
   std::set<SegmentId> staged_;
 };
 

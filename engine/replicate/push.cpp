@@ -1,21 +1,15 @@
-#include "replicate/push.hpp"
-
 #include <algorithm>
 
 #include "core/fail.hpp"
 #include "history/pinned_snapshot.hpp"
 #include "io/folder.hpp"
-#include "io/random.hpp"
 #include "read/read_plan.hpp"
 #include "replicate/bucket_history.hpp"
 #include "replicate/exchange.hpp"
+#include "replicate/replicate.hpp"
 
 namespace ckptdb::engine {
 namespace {
-
-bool is_catalog_draft(const std::string& name) {
-  return name.starts_with("catalog.") && name.ends_with(".new");
-}
 
 /// A segment's own checksum does not say which page has failed, and only a page can be recorded.
 void record_damaged_pages(const PinnedSnapshot& snapshot) {
@@ -35,7 +29,7 @@ std::uint64_t generation_for(ByteView manifest) { return hash_of(manifest).low >
 class Pusher {
  public:
   Pusher(const StoreFolder& store, Bucket& bucket, std::span<const Ref> refs)
-      : store_(store), bucket_(bucket), exchange_(ours_, theirs_, refs) {}
+      : store_(store), remote_(bucket, Mode::Append), exchange_(ours_, theirs_, refs) {}
 
   /// Newest first, since those matter most and a prune takes the oldest. Each pin is a descriptor.
   std::vector<SnapshotId> run() {
@@ -58,23 +52,7 @@ class Pusher {
   }
 
  private:
-  using Pinned = std::vector<std::shared_ptr<const PinnedSnapshot>>;
-
-  [[nodiscard]] Catalog new_catalog() const {
-    const auto entries = bucket_.list("");
-    if (entries.contains("catalog")) {
-      fail_overtaken();
-    }
-    for (const auto& entry : entries) {
-      // Another push may have begun here, or have been cut off.
-      if (!entry.first.starts_with('.') && !is_catalog_draft(entry.first)) {
-        fail(ErrorCode::InvalidArgument,
-             "{} holds other files, such as {}; choose a new or empty place", quote(bucket_.name()),
-             quote(entry.first));
-      }
-    }
-    return {.store = random_uuid()};
-  }
+  using Pinned = std::vector<Pin>;
 
   void compare() {
     remote_.refuse_a_store();
@@ -87,28 +65,17 @@ class Pusher {
   }
 
   void send(const Pinned& batch) {
-    Catalog catalog = published_.value_or(theirs_.catalog());
-    const SegmentUses segments = segments_to_send(batch);
-    // First, or a reader would take a manifest from the next id on for a commit.
-    catalog.next_id = std::max(catalog.next_id, ours_.next_id());
-    // Now, since a push that carries on does not send them again.
-    exchange_.carry_damage(segments, catalog);
-    publish(catalog);
-    std::vector<Bucket::Move> moves;
-    for (const auto& [segment, use] : segments) {
-      moves.push_back(remote_.move_of(segment, store_.layout, use.size));
+    Change change{.catalog = remote_.current().catalog()};
+    for (const auto& entry : segments_to_send(batch)) {
+      change.segments[entry.first] = store_.layout.segment(entry.first);
     }
     for (const auto& snapshot : batch) {
-      const Bytes manifest = snapshot->manifest().encode_for(catalog.store);
+      const Bytes manifest = snapshot->manifest().encode_for(change.catalog->store);
       const ManifestId id{pushed_.emplace_back(snapshot->info().id), generation_for(manifest)};
-      const Path path = remote_.folder().layout.manifest(id);
-      write_file(path, {manifest}, {});
-      moves.push_back(remote_.move_of(path));
-      catalog.snapshots[id.snapshot] = {.generation = id.generation};
+      write_file(change.manifests[id] = remote_.folder().layout.manifest(id), {manifest}, {});
     }
-    bucket_.put(moves);
-    exchange_.update(catalog);
-    publish(catalog);
+    exchange_.complete(change);
+    publish(remote_, change);
   }
 
   SegmentUses segments_to_send(const Pinned& batch) {
@@ -122,7 +89,7 @@ class Pusher {
       }
     }
     const auto problems =
-        check_segments(store_.layout, segments, ours_.catalog().damaged, store_.options);
+        check_segments(*store_.segments, segments, ours_.catalog().damaged, store_.options);
     if (!problems.empty()) {
       const auto needs_it = [&](const auto& snapshot) {
         return snapshot->manifest().read_segments().contains(problems.begin()->first);
@@ -134,40 +101,10 @@ class Pusher {
     return segments;
   }
 
-  void publish(const Catalog& catalog) {
-    if (published_ == catalog) {
-      return;
-    }
-    const Layout& layout = remote_.folder().layout;
-    write_file(layout.new_catalog(), {encode_catalog(catalog)}, {});
-    bucket_.put_if({remote_.move_of(layout.catalog()).name, layout.new_catalog()}, [&] {
-      if (remote_.fetch_catalog(Mode::Append) != published_) {
-        fail_overtaken();
-      }
-    });
-    // Some file systems report a rename that they have not made.
-    if (const auto found = remote_.fetch_catalog(Mode::Append); found == published_) {
-      fail(ErrorCode::Unsupported,
-           "nothing was published, because {} kept its old catalog; a push needs a file system on "
-           "which a rename replaces a file",
-           quote(bucket_.name()));
-    } else if (found != catalog) {
-      fail_overtaken();
-    }
-    published_ = catalog;
-  }
-
-  [[noreturn]] void fail_overtaken() const {
-    fail(ErrorCode::Conflict, "another push has changed {} meanwhile; push again",
-         quote(bucket_.name()));
-  }
-
   const StoreFolder& store_;
-  Bucket& bucket_;
-  BucketHistory remote_{bucket_};
-  std::optional<Catalog> published_ = remote_.fetch_catalog(Mode::Append);
-  FileHistory theirs_{remote_.folder(), published_ ? *published_ : new_catalog()};
-  FileHistory ours_{store_, replay_catalog(store_)};
+  BucketHistory remote_;
+  FileHistory theirs_{remote_.folder(), remote_.current().catalog()};  ///< At the start.
+  FileHistory ours_ = read_history(store_);
   Exchange exchange_;
   std::vector<SnapshotId> pushed_;
 };

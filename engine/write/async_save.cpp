@@ -22,84 +22,87 @@
 #include "io/buffer.hpp"
 #include "read/page_reader.hpp"
 #include "write/save.hpp"
-#include "write/staged_table.hpp"
 #include "write/staging_pool.hpp"
-#include "write/table_writer.hpp"
 
 namespace ckptdb::engine {
 namespace {
 
-/// Copies the pages that differ from those of `base`, for one thread. It also copies those that the
+/// A page as it was when the save was called.
+struct StagedPage {
+  std::shared_ptr<const std::byte> copy{};
+  Page stored{};  ///< If there is no copy: an equal page, of a snapshot that is pinned.
+};
+
+using StagedPages = std::vector<StagedPage>;
+
+/// Copies the pages that differ from the parent's, for one thread. It also copies those that the
 /// writer may scrub, since the caller's memory will be gone if one fails.
 class Stager {
  public:
-  Stager(const ParentPages& base, ScrubTurns turns, OpenSegments& files, StagingArena arena)
-      : base_(base), turns_(turns), reader_(files), arena_(std::move(arena)) {}
+  Stager(const ParentPages& parent, Encoding encoding, ScrubTurns turns, OpenSegments& files,
+         StagingArena arena)
+      : parent_(parent),
+        encoding_(encoding),
+        turns_(turns),
+        reader_(files),
+        arena_(std::move(arena)) {}
 
-  /// Nothing if there is no room for them.
-  [[nodiscard]] std::optional<StagedTable> try_stage(const TableJob& job);
+  /// Nothing if there is no room for the copies.
+  [[nodiscard]] std::optional<StagedPages> try_stage(const TableRef& table, const Tensor& tensor) {
+    std::vector<Page> earlier;
+    (void)damage_in([&] {
+      if (const auto other = parent_.find_same_place(table)) {
+        earlier = read_neighbours(table, *other, reader_);
+      }
+    });
+    const auto plain = plain_bytes(tensor);
+    StagedPages staged(table.page_count());
+    for (std::size_t at = 0; at < staged.size(); ++at) {
+      const auto [offset, size] = table.box->paging.page_range(table.table, at);
+      if (!plain) {
+        gather(tensor, offset, gathered_.take(size));
+      }
+      const ByteView bytes = plain ? plain->subspan(offset, size) : gathered_.take(size);
+      if (at < earlier.size() && is_stored(bytes, tensor.dtype, earlier[at])) {
+        staged[at].stored = std::move(earlier[at]);
+      } else if (const auto copy = arena_.try_take(size)) {
+        stream_page(bytes, copy.get());
+        staged[at].copy = copy;
+      } else {
+        return std::nullopt;
+      }
+    }
+    return staged;
+  }
 
  private:
-  [[nodiscard]] std::vector<Page> earlier_pages(const TableJob& job);
-  [[nodiscard]] bool is_stored(const TableJob& job, ByteView bytes, const Page& earlier) const;
+  /// The sample comes first, so that a page which has changed throughout costs only its copy.
+  [[nodiscard]] bool is_stored(ByteView bytes, DType dtype, const Page& earlier) const {
+    return sample_of(bytes, word_size(dtype)) == earlier.sample &&
+           parent_.can_keep(earlier, encoding_) && !turns_.cover(earlier) &&
+           hash_of(bytes) == earlier.hash;
+  }
 
-  const ParentPages& base_;
+  static void stream_page(ByteView page, std::byte* to) {
+    const std::uint64_t lines = round_down(page.size(), kCacheLine);
+    stream_lines(page.first(lines), to);
+    std::ranges::copy(page.subspan(lines), to + lines);
+    finish_streaming();
+  }
+
+  const ParentPages& parent_;
+  Encoding encoding_;
   ScrubTurns turns_;
   PageReader reader_;
   StagingArena arena_;
   Buffer gathered_;
 };
 
-void stream_page(ByteView page, std::byte* to) {
-  const std::uint64_t lines = round_down(page.size(), kCacheLine);
-  stream_lines(page.first(lines), to);
-  std::ranges::copy(page.subspan(lines), to + lines);
-  finish_streaming();
-}
-
-std::optional<StagedTable> Stager::try_stage(const TableJob& job) {
-  const Tensor& source = *job.target->source;
-  const auto plain = plain_bytes(source);
-  std::vector<Page> earlier = earlier_pages(job);
-  StagedTable staged(job.paging().pages_in(job.table));
-  for (std::size_t at = 0; at < staged.size(); ++at) {
-    const auto [offset, size] = job.paging().page_range(job.table, at);
-    if (!plain) {
-      gather(source, offset, gathered_.take(size));
-    }
-    const ByteView bytes = plain ? plain->subspan(offset, size) : gathered_.take(size);
-    if (at < earlier.size() && is_stored(job, bytes, earlier[at])) {
-      staged[at].stored = std::move(earlier[at]);
-    } else if (const auto copy = arena_.try_take(size)) {
-      stream_page(bytes, copy.get());
-      staged[at].copy = copy;
-    } else {
-      return std::nullopt;
-    }
-  }
-  return staged;
-}
-
-std::vector<Page> Stager::earlier_pages(const TableJob& job) {
-  std::vector<Page> pages;
-  const Box* box = base_.find_box(job.target->name, *job.target->box);
-  if (box != nullptr && job.table < box->tables.size()) {
-    (void)damage_in([&] { pages = reader_.pages_of(*box, job.table); });
-  }
-  return pages;
-}
-
-/// The sample comes first, so that a page which has changed throughout costs only its copy.
-bool Stager::is_stored(const TableJob& job, ByteView bytes, const Page& earlier) const {
-  return sample_of(bytes, word_size(job.target->dtype)) == earlier.sample &&
-         base_.can_keep(earlier) && !turns_.cover(earlier) && hash_of(bytes) == earlier.hash;
-}
-
-/// Hands one save's bytes from the thread that called it to the thread that writes it.
+/// The page source that hands a save's bytes from the calling thread to the writing one.
 ///
 /// The caller stages each table that there is room for, and the writer reads any other from the
 /// source while the caller waits. So the writer never waits for room, and no budget can deadlock.
-class Capture {
+class Capture final : public PageSource {
  public:
   /// `save` must outlive this. Up to `earlier_saves` may commit before it does.
   Capture(const StoreFolder& store, const Save& save, std::uint64_t earlier_saves);
@@ -117,10 +120,10 @@ class Capture {
 
   /// Until the caller has done what it can alone, since the two would compete for the processor.
   void wait_to_start();
-  /// Once it has started: as Captured::to_vacate.
+  /// Once it has started: as Staged::to_vacate.
   [[nodiscard]] const std::set<SegmentId>& vacated() const { return vacated_; }
-  /// As TakeStaged.
-  [[nodiscard]] std::shared_ptr<const StagedTable> take(const Box& box, std::uint64_t table);
+  void describe(OpenTable& table, SourceContext& context) override;
+  ByteView fetch(const OpenTable& table, std::size_t at, SourceContext& context) override;
   void wait_for_confirmation();
   void finish();
 
@@ -129,14 +132,20 @@ class Capture {
   enum class Holder : std::uint8_t { Nobody, Caller, Writer };
 
   struct Table {
-    TableJob job;
+    TableRef of;
+    const Tensor* tensor;
     Holder holder = Holder::Nobody;
-    StagedTable staged{};
+    StagedPages staged{};
+  };
+
+  struct Origin {
+    const Tensor* tensor;
+    std::optional<std::size_t> first_table;  ///< In `tables_`, which has none of a stable tensor.
   };
 
   /// Whether the caller is done with it, one way or the other.
   bool try_stage(Table& table, Stager& stager);
-  void stage_as_room_appears(const ParentPages& base, StagingPool& pool, std::uint64_t budget);
+  void stage_as_room_appears(const ParentPages& parent, StagingPool& pool, std::uint64_t budget);
   void enter(Phase phase);
   template <typename Condition>
   void wait_as_writer(std::unique_lock<std::mutex>& lock, const Condition& condition);
@@ -150,7 +159,7 @@ class Capture {
   ScrubTurns scrub_turns_;  ///< Any that the save may get.
   std::set<SegmentId> vacated_;
   std::vector<Table> tables_;
-  std::unordered_map<const Box*, std::size_t> first_tables_;
+  std::unordered_map<const Box*, Origin> origins_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -181,11 +190,13 @@ Capture::Capture(const StoreFolder& store, const Save& save, std::uint64_t earli
       options_(save.options()),
       reference_(try_pin_parent(store, options_)),
       scrub_turns_{reference_.scrub_turn, earlier_saves + 1} {
-  for (const BoxToWrite& target : save.boxes()) {
-    if (!is_stable(*target.source)) {
-      first_tables_.emplace(target.box, tables_.size());
-      for (std::uint64_t table = 0; table < target.box->tables.size(); ++table) {
-        tables_.push_back({{&target, table}});
+  for (const auto& [record, tensor] : save.tensors()) {
+    const Box& box = record->boxes[0];
+    Origin& origin = origins_[&box] = {tensor, std::nullopt};
+    if (!is_stable(*tensor)) {
+      origin.first_table = tables_.size();
+      for (std::uint64_t table = 0; table < box.tables.size(); ++table) {
+        tables_.push_back({{record, &box, table}, tensor});
       }
     }
   }
@@ -214,38 +225,38 @@ bool Capture::wait_briefly(const Condition& condition) {
 void Capture::run(StagingPool& pool, std::uint64_t budget, const Progress& progress) {
   // Footers are checked now, since the writer would need every page of a segment that fails. What
   // the page cache has, the writer can read too, so the caller need not wait for the disk.
-  const ParentPages base = reference_.base_for(
+  const ParentPages parent = reference_.pages_for(
       options_, {scrub_turns_.first, scrub_turns_.count, /*through_cache=*/true});
-  vacated_ = base.vacated();
-  OpenSegments files(store_, OpenSegments::Pattern::Scattered);
+  vacated_ = parent.vacated();
+  OpenSegments files(store_, ReadPattern::Scattered);
   std::vector<std::uint64_t> job_bytes;
   for (const Table& table : tables_) {
-    job_bytes.push_back(table.job.range().size);
+    job_bytes.push_back(table.of.size());
   }
   Workers workers(store_.options.threads, progress);
   workers.run(job_bytes, [&](Batch batch) {
-    Stager stager(base, scrub_turns_, files, {pool, budget});
+    Stager stager(parent, options_.encoding, scrub_turns_, files, {pool, budget});
     for (std::size_t at = batch.first; at < batch.last; ++at) {
       try_stage(tables_[at], stager);
       workers.finished(job_bytes[at]);
     }
   });
   enter(Phase::Writing);
-  stage_as_room_appears(base, pool, budget);
+  stage_as_room_appears(parent, pool, budget);
   while (!wait_briefly([&] { return holding_up_caller_ == 0; })) {
   }
 }
 
 /// From the far end, which the writer comes to last.
-void Capture::stage_as_room_appears(const ParentPages& base, StagingPool& pool,
+void Capture::stage_as_room_appears(const ParentPages& parent, StagingPool& pool,
                                     std::uint64_t budget) {
-  OpenSegments files(store_, OpenSegments::Pattern::Scattered);
-  Stager stager(base, scrub_turns_, files, {pool, budget});
+  OpenSegments files(store_, ReadPattern::Scattered);
+  Stager stager(parent, options_.encoding, scrub_turns_, files, {pool, budget});
   for (auto table = tables_.rbegin(); table != tables_.rend(); ++table) {
     const auto is_taken = [&] {
       return table->holder == Holder::Writer || phase_ == Phase::Finished;
     };
-    while (!(pool.has_room(table->job.range().size, budget) && try_stage(*table, stager)) &&
+    while (!(pool.has_room(table->of.size(), budget) && try_stage(*table, stager)) &&
            !wait_briefly(is_taken)) {
     }
   }
@@ -258,7 +269,7 @@ bool Capture::try_stage(Table& table, Stager& stager) {
   }
   table.holder = Holder::Caller;
   lock.unlock();
-  auto staged = stager.try_stage(table.job);
+  auto staged = stager.try_stage(table.of, *table.tensor);
   lock.lock();
   table.holder = staged ? Holder::Writer : Holder::Nobody;
   if (staged) {
@@ -281,25 +292,47 @@ void Capture::wait_to_start() {
   wait_as_writer(lock, [&] { return phase_ != Phase::Staging; });
 }
 
-std::shared_ptr<const StagedTable> Capture::take(const Box& box, std::uint64_t table) {
-  const auto first = first_tables_.find(&box);
-  Table* taken = first == first_tables_.end() ? nullptr : &tables_[first->second + table];
+void Capture::describe(OpenTable& table, SourceContext& context) {
+  const auto& [tensor, first_table] = origins_.at(table.box);
+  Table* taken = first_table ? &tables_[*first_table + table.table] : nullptr;
   std::unique_lock lock(mutex_);
   wait_as_writer(lock, [&] { return taken == nullptr || taken->holder != Holder::Caller; });
   if (taken != nullptr && std::exchange(taken->holder, Holder::Writer) == Holder::Writer) {
-    return std::make_shared<const StagedTable>(std::move(taken->staged));
+    const auto staged = std::make_shared<StagedPages>(std::move(taken->staged));
+    lock.unlock();
+    table.hold = staged;
+    for (auto& [copy, stored] : *staged) {
+      if (copy) {
+        table.add_page({copy.get(), table.size_of(table.pages.size())});
+      } else {
+        table.pages.push_back(std::move(stored));
+        table.bytes.emplace_back();
+      }
+    }
+    return;
   }
   // Stable memory is counted too, since the caller may free it after abandoning the save.
-  const bool holds_up_caller = taken != nullptr;
+  const std::uint64_t holds_up_caller = taken != nullptr ? 1 : 0;
   ++reading_source_;
-  holding_up_caller_ += holds_up_caller ? 1 : 0;
+  holding_up_caller_ += holds_up_caller;
   lock.unlock();
-  return {nullptr, [this, holds_up_caller](const StagedTable* /*none*/) {
-            const std::scoped_lock held(mutex_);
-            --reading_source_;
-            holding_up_caller_ -= holds_up_caller ? 1 : 0;
-            changed_.notify_all();
-          }};
+  table.hold = {nullptr, [this, holds_up_caller](const void* /*none*/) {
+                  const std::scoped_lock held(mutex_);
+                  --reading_source_;
+                  holding_up_caller_ -= holds_up_caller;
+                  changed_.notify_all();
+                }};
+  TensorSource(*tensor).describe(table, context);
+}
+
+ByteView Capture::fetch(const OpenTable& table, std::size_t at, SourceContext& context) {
+  return with_context(
+      [&] {
+        return quote(table.record->info.name) +
+               " had not changed, so this save took no copy of it, and the stored one cannot "
+               "be read; save again";
+      },
+      [&] { return PageSource::fetch(table, at, context); });
 }
 
 void Capture::wait_for_confirmation() {
@@ -340,18 +373,14 @@ struct AsyncSave {
     place.wait_for_turn();
     capture.wait_to_start();
     clean_up_if_due(*store);
-    const Captured captured{
-        .take_staged = [&](const Box& box,
-                           std::uint64_t table) { return capture.take(box, table); },
-        .to_vacate = capture.vacated(),
-        .before_publishing = [&] { capture.wait_for_confirmation(); }};
-    return save.commit(*store, &captured);
+    const Staged staged{capture, capture.vacated(), [&] { capture.wait_for_confirmation(); }};
+    return save.run(*store, &staged)->info();
   }
 
   [[nodiscard]] std::uint64_t size() const {
     std::uint64_t bytes = 0;
-    for (const BoxToWrite& target : save.boxes()) {
-      bytes += target.box->paging.bytes;
+    for (const TensorToSave& each : save.tensors()) {
+      bytes += each.record->boxes[0].paging.bytes;
     }
     return bytes;
   }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Asynchronous saves. The caller copies the pages that have changed into staging memory, and a
+// background thread then runs an ordinary save with those copies as its page source.
+
 #include <memory>
 
 #include "ckptdb/options.hpp"

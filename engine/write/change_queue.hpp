@@ -1,5 +1,12 @@
 #pragma once
 
+// The order of the changes that are made through one open store. Each takes a place when it is
+// called, and has its turn when all the earlier places have been left. A change runs on its
+// caller's thread, or in the background on one of its own.
+//
+// A change that is called from within another, such as from its progress callback, takes a place
+// inside that one's. It waits only for what the outer change waits for, so it cannot deadlock.
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -10,12 +17,6 @@
 #include "write/outcome.hpp"
 #include "write/staging_pool.hpp"
 
-// The order of the changes that are made through one open store. Each takes a place when it is
-// called, and has its turn when all the earlier places have been left. A change runs on its
-// caller's thread, or in the background on one of its own.
-//
-// A change that is called from within another, such as from its progress callback, takes a place
-// inside that one's. It waits only for what the outer change waits for, so it cannot deadlock.
 namespace ckptdb::engine {
 
 /// Safe for many threads. In the child of a fork it starts empty.

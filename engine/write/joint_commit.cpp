@@ -1,6 +1,7 @@
 #include "write/joint_commit.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <unordered_map>
 
 #include "ckptdb/limits.hpp"
@@ -9,9 +10,6 @@
 #include "core/strided_copy.hpp"
 #include "core/tree.hpp"
 #include "format/envelope.hpp"
-#include "io/folder.hpp"
-#include "write/box_writer.hpp"
-#include "write/commit.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -72,11 +70,11 @@ Ticket Ticket::decode(ByteView bytes) {
 Bytes Receipt::encode() const {
   ExtentWriter out;
   out.fixed(lease);
-  out.list(parts, [&](const Part& part) {
-    out.text(part.name);
-    out.fixed(part.dtype);
-    out.varint(part.box.shape.size());
-    encode_box(out, part.box);
+  out.list(parts, [&](const TensorRecord& part) {
+    out.text(part.info.name);
+    out.fixed(part.info.dtype);
+    out.varint(part.boxes[0].shape.size());
+    encode_box(out, part.boxes[0]);
   });
   encode_segment_uses(out, written.segments);
   out.varint(written.bytes);
@@ -91,7 +89,7 @@ Receipt Receipt::decode(ByteView bytes) {
       // Its writer does not know the shape of the whole.
       TensorInfo bounds{.name = in.text(), .dtype = in.fixed<DType>()};
       bounds.shape.assign(in.varint_up_to(limits::kRank), limits::kTensorBytes);
-      return Part{bounds.name, bounds.dtype, decode_box(in, extents, bounds)};
+      return TensorRecord{bounds, {decode_box(in, extents, bounds)}};
     });
     receipt.written = {decode_segment_uses(in), in.varint()};
     return receipt;
@@ -110,8 +108,8 @@ class Assembly {
  public:
   void add(Receipt receipt) {
     elsewhere_.written.add(receipt.written);
-    for (Receipt::Part& part : receipt.parts) {
-      unplaced_[part.name].push_back(std::move(part));
+    for (TensorRecord& part : receipt.parts) {
+      unplaced_[part.info.name].push_back(std::move(part));
     }
   }
 
@@ -128,12 +126,12 @@ class Assembly {
   }
 
   /// Checks that this process sees every segment that the boxes need.
-  WrittenElsewhere take(const Layout& layout) {
+  WrittenElsewhere take(const SegmentStore& segments) {
     for (const auto& [segment, use] : elsewhere_.written.segments) {
-      if (size_if_present(layout.segment(segment)) != use.size) {
+      if (segments.size_of(segment) != use.size) {
         fail(ErrorCode::Corruption,
              "{}, which a part needs, is missing or has another size; nothing was published",
-             quote(layout.segment(segment).native()));
+             quote(segments.path_of(segment).native()));
       }
     }
     return std::move(elsewhere_);
@@ -159,12 +157,12 @@ class Assembly {
   std::vector<Box> boxes_of(const TensorInfo& info) {
     (void)byte_size(info.dtype, info.shape);
     std::vector<Box> boxes;
-    for (Receipt::Part& part : unplaced_[info.name]) {
-      if (part.dtype != info.dtype) {
+    for (TensorRecord& part : unplaced_[info.name]) {
+      if (part.info.dtype != info.dtype) {
         fail(ErrorCode::InvalidArgument, "{} is {}, and a part of it is {}", quote(info.name),
-             dtype_name(info.dtype), dtype_name(part.dtype));
+             dtype_name(info.dtype), dtype_name(part.info.dtype));
       }
-      boxes.push_back(std::move(part.box));
+      boxes.push_back(std::move(part.boxes[0]));
     }
     unplaced_.erase(info.name);
     std::ranges::sort(boxes, {}, &Box::offset);
@@ -176,7 +174,7 @@ class Assembly {
     return boxes;
   }
 
-  std::unordered_map<std::string, std::vector<Receipt::Part>> unplaced_;
+  std::unordered_map<std::string, std::vector<TensorRecord>> unplaced_;
   std::unordered_map<std::string, Value> tensors_;
   WrittenElsewhere elsewhere_;
 };
@@ -211,8 +209,9 @@ SnapshotInfo JointSave::publish(const Value& state, std::span<const Bytes> recei
     assembly.add(std::move(receipt));
   }
   Value filled = assembly.fill(state);
-  return Save(std::move(filled), options_, assembly.take(store_.layout))
-      .commit(store_, parent_, lease_);
+  return Save(std::move(filled), options_, assembly.take(*store_.segments))
+      .run(parent_, lease_)
+      ->info();
 }
 
 namespace {
@@ -244,7 +243,8 @@ Bytes write_part(const StoreFolder& store, ByteView encoded_ticket,
   }
   Receipt receipt{ticket.lease};
   receipt.parts.reserve(parts.size());
-  std::vector<BoxToWrite> boxes;
+  std::deque<TensorSource> sources;
+  std::vector<TableJob> jobs;
   for (const auto& [name, offset, data] : parts) {
     (void)list_tensors(Dict{{name, data}});  // Refuses one that is malformed.
     if (offset.size() != data.shape.size()) {
@@ -252,16 +252,20 @@ Bytes write_part(const StoreFolder& store, ByteView encoded_ticket,
            quote(name), data.shape.size(), offset.size());
     }
     if (byte_size(data.dtype, data.shape) > 0) {
-      receipt.parts.push_back({name, data.dtype, make_box(data.dtype, offset, data.shape)});
-      boxes.push_back({name, &receipt.parts.back().box, &data});
+      TensorRecord& record = receipt.parts.emplace_back(TensorRecord{
+          {.name = name, .dtype = data.dtype}, {make_box(data.dtype, offset, data.shape)}});
+      add_jobs(jobs, record, record.boxes[0], sources.emplace_back(data));
     }
   }
-  Lease lease(store.layout, ticket.lease);
+  Lease lease(store, ticket.lease);
   const auto parent = open_parent(store, ticket);
-  const ParentPages base =
-      parent ? ParentPages(*parent, ticket.encoding, ticket.lost) : ParentPages(ticket.encoding);
-  receipt.written =
-      write_boxes(boxes, lease, {store, base, !ticket.full, progress, {ticket.scrub_turn, 1}});
+  const ParentPages shareable = parent ? ParentPages(*parent, ticket.lost) : ParentPages();
+  receipt.written = write_tables(jobs, lease,
+                                 {shareable,
+                                  progress,
+                                  ticket.encoding,
+                                  ticket.full ? Duplicates::None : Duplicates::Tables,
+                                  {ticket.scrub_turn, 1}});
   lease.keep_segments();
   return receipt.encode();
 }

@@ -1,5 +1,9 @@
 #pragma once
 
+// A commit that several processes write. Its owner hands out a ticket, each writer runs the write
+// pipeline over its parts and returns a receipt, and the owner commits once the parts tile every
+// tensor.
+
 #include <optional>
 #include <set>
 #include <span>
@@ -11,7 +15,6 @@
 #include "codec/bytes.hpp"
 #include "format/box.hpp"
 #include "history/store_folder.hpp"
-#include "write/ledger.hpp"
 #include "write/save.hpp"
 
 namespace ckptdb::engine {
@@ -33,15 +36,9 @@ struct Ticket {
 };
 
 struct Receipt {
-  struct Part {
-    std::string name;
-    DType dtype;
-    Box box;
-  };
-
   LeaseId lease = 0;
-  std::vector<Part> parts{};
-  WrittenBoxes written{};
+  std::vector<TensorRecord> parts{};  ///< Each has a name, a dtype and one box.
+  WrittenTables written{};
 
   [[nodiscard]] Bytes encode() const;
   [[nodiscard]] static Receipt decode(ByteView bytes);

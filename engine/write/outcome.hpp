@@ -1,5 +1,8 @@
 #pragma once
 
+// The results of background changes. No failure is lost: its owner, the next change or the exit of
+// the process reports it.
+
 #include <sys/types.h>
 
 #include <atomic>

@@ -6,16 +6,17 @@
 
 namespace ckptdb::engine {
 
-std::uint64_t room_for_patch(const Page& earlier, std::uint64_t page_size, std::string_view name,
-                             std::uint64_t number) {
+std::uint64_t room_for_patch(const Page& earlier, const TableRef& table, std::size_t at) {
   constexpr std::uint64_t kSmallestPatchedPage = 4 * kKiB;
   // Limits differ from place to place, or one save in so many would rewrite everything.
   constexpr std::uint64_t kShallowest = 24;
   constexpr std::uint64_t kDeepest = 56;
   constexpr std::uint64_t kLimits = kDeepest - kShallowest + 1;
   constexpr std::uint64_t kStride = 13;  // Neighbours get limits that lie far apart.
-  const std::uint64_t place =
-      hash_of(bytes_of(name)).low % kLimits + number / kPagesRewrittenTogether * kStride;
+  const std::uint64_t page_size = table.size_of(at);
+  const std::uint64_t number = table.table * table.box->paging.pages_per_table + at;
+  const std::uint64_t place = hash_of(bytes_of(table.record->info.name)).low % kLimits +
+                              number / kPagesRewrittenTogether * kStride;
   const std::uint64_t deepest = kShallowest + place % kLimits;
   // On average, a chain may weigh as much as its page.
   const std::uint64_t heaviest = page_size * deepest / ((kShallowest + kDeepest) / 2);
@@ -49,12 +50,13 @@ std::uint64_t chain_cost(const Page& page, std::uint64_t page_size) {
   return cost;
 }
 
-EncodedLayer PageEncoder::alone(ByteView page, WordForm words) {
-  const auto packed = whole_.pack(page, words, Effort::Thorough);
+EncodedLayer PageEncoder::encode_whole(ByteView page, WordForm words, Effort effort) {
+  const auto packed = whole_.pack(page, words, effort);
   return packed ? EncodedLayer{Codec::Packed, *packed} : EncodedLayer{Codec::Raw, page};
 }
 
-std::optional<EncodedLayer> PageEncoder::on(ByteView base, ByteView page, WordForm words) {
+std::optional<EncodedLayer> PageEncoder::encode_difference(ByteView base, ByteView page,
+                                                           WordForm words) {
   const auto delta = difference_.pack_difference(base, page, words.size);
   if (!delta) {
     return std::nullopt;

@@ -1,12 +1,14 @@
 #pragma once
 
+// The encoded forms of a page, and the limits on chains of them, which bound what reading a page
+// can cost.
+
 #include <cstdint>
 #include <optional>
-#include <string_view>
 
 #include "codec/packing.hpp"
 #include "codec/patch.hpp"
-#include "format/page.hpp"
+#include "format/tensor_table.hpp"
 
 namespace ckptdb::engine {
 
@@ -14,9 +16,9 @@ namespace ckptdb::engine {
 inline constexpr std::uint64_t kPagesRewrittenTogether = 8;
 
 /// The most bytes that another patch on `earlier` may take, which is zero once it is time to write
-/// the page raw. `number` counts the pages of the tensor `name`.
-[[nodiscard]] std::uint64_t room_for_patch(const Page& earlier, std::uint64_t page_size,
-                                           std::string_view name, std::uint64_t number);
+/// the page raw. The patch is for the page `at` of `table`.
+[[nodiscard]] std::uint64_t room_for_patch(const Page& earlier, const TableRef& table,
+                                           std::size_t at);
 
 /// What a chain of layers on a base costs to read, where this is the most that compaction allows:
 /// eight times the page's size, 40 deltas or 80 patches. Small pages get shorter chains, since each
@@ -37,9 +39,11 @@ struct EncodedLayer {
 class PageEncoder {
  public:
   /// Packed, or else raw.
-  [[nodiscard]] EncodedLayer alone(ByteView page, WordForm words);
-  /// A patch or a delta that turns `base` into `page`, if that is clearly smaller than alone().
-  [[nodiscard]] std::optional<EncodedLayer> on(ByteView base, ByteView page, WordForm words);
+  [[nodiscard]] EncodedLayer encode_whole(ByteView page, WordForm words,
+                                          Effort effort = Effort::Thorough);
+  /// A patch or a delta that turns `base` into `page`, if that is clearly smaller than the whole.
+  [[nodiscard]] std::optional<EncodedLayer> encode_difference(ByteView base, ByteView page,
+                                                              WordForm words);
   [[nodiscard]] PatchEncoder& patch_encoder() { return patch_encoder_; }
 
  private:

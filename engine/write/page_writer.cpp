@@ -1,8 +1,6 @@
 #include "write/page_writer.hpp"
 
-#include <algorithm>
 #include <cstring>
-#include <utility>
 
 #include "core/fail.hpp"
 #include "core/names.hpp"
@@ -10,130 +8,133 @@
 namespace ckptdb::engine {
 namespace {
 
-/// Goes by the hash and not the bytes, which the caller might have changed since it was taken.
-bool is_all_zero(const NewPage& fresh) {
-  return fresh.page.sample == Sample{} && fresh.page.hash == hash_of_zeros(fresh.bytes.size());
-}
+constexpr std::uint64_t kSegmentBytes = 256 * kMiB;
+constexpr std::size_t kMostSlots = 12;
 
 /// A page stored under another hash would be unreadable, and every later snapshot could share it.
-void check_unchanged(const NewPage& fresh, const Hash& stored) {
-  if (stored != fresh.page.hash) {
-    fail(ErrorCode::Conflict, "{} changed while it was being saved", quote_node(fresh.tensor));
+void check_unchanged(const OpenTable& table, std::size_t at, const Hash& stored) {
+  if (stored != table.pages[at].hash) {
+    fail(ErrorCode::Conflict, "{} changed while it was being saved",
+         quote_node(table.record->info.name));
+  }
+}
+
+void sync_and_close(WriterPool::Slot& slot) {
+  if (slot.segment) {
+    slot.segment->sync();
+    slot.finished[slot.segment->id()] = slot.segment->size();
+    slot.segment.reset();
   }
 }
 
 }  // namespace
 
-Page PageWriter::write_plain(const NewPage& fresh, Caching caching) {
-  if (!base_.packs() || is_all_zero(fresh)) {
-    return write_raw(fresh, caching);
-  }
-  Packer& packer = lane().packer();
-  const auto copy = steady_copy_.take(fresh.bytes.size());
-  std::memcpy(copy.data(), fresh.bytes.data(), copy.size());
-  check_unchanged(fresh, hash_of(copy));
-  const auto packed = packer.pack(copy, fresh.words);
-  if (!packed) {
-    return write_raw(fresh, caching);
-  }
-  Page page = fresh.page;
-  const auto content = static_cast<std::uint8_t>(Codec::Packed);
-  page.layers = {{Codec::Packed, lane().segment().append(content, *packed, 1, caching).extent}};
-  return page;
+PageWriter::PageWriter(WriterPool& pool, OpenSegments& source, OpenSegments& destination)
+    : pool_(pool),
+      source_{PageReader(source), [this](std::uint64_t size) { return slot().scratch.take(size); }},
+      destination_(destination) {}
+
+ByteView PageWriter::bytes_of(const OpenTable& table, std::size_t at) {
+  return at < table.bytes.size() && !table.bytes[at].empty()
+             ? table.bytes[at]
+             : table.source->fetch(table, at, source_);
 }
 
-Page PageWriter::write_raw(const NewPage& fresh, Caching caching) {
-  Page page = fresh.page;
-  if (!is_all_zero(fresh)) {
-    const auto stored = lane().segment().append(static_cast<std::uint8_t>(Codec::Raw), fresh.bytes,
-                                                raw_alignment(fresh.is_whole_box), caching);
-    check_unchanged(fresh, stored.checksum);
-    page.layers = {{Codec::Raw, stored.extent}};
+void PageWriter::write_whole(OpenTable& table, std::size_t at, bool packs, Caching caching) {
+  if (table.is_all_zero(at)) {
+    table.pages[at].layers.clear();
+    return;
   }
-  return page;
-}
-
-std::optional<Page> PageWriter::try_patch(const NewPage& fresh, const Page& earlier,
-                                          std::span<std::byte> before, std::uint64_t most_bytes) {
-  if (is_all_zero(fresh)) {
-    return fresh.page;
-  }
-  PatchEncoder& encoder = lane().patch_encoder();
-  const auto patch = encoder.encode(before, fresh.bytes, fresh.words.size, most_bytes);
-  if (!patch) {
-    return std::nullopt;
-  }
-  apply_patch(*patch, before);
-  check_unchanged(fresh, hash_of(before));
-  Page page = fresh.page;
-  page.layers = keep(earlier).layers;
-  page.layers.push_back(append_patch(*patch));
-  return page;
-}
-
-Page PageWriter::keep(Page page) {
-  for (Layer& layer : page.layers) {
-    if (!base_.can_share(layer.extent)) {
-      layer = append_patch(reader_.stored_bytes(layer.extent));
-    }
-  }
-  return page;
-}
-
-bool PageWriter::try_share_table(const PageTable& table, std::span<const Page> pages,
-                                 PageTable& result) {
-  const auto* stored = std::get_if<StoredTable>(&table);
-  if ((stored != nullptr && !base_.can_share(stored->extent)) ||
-      !std::ranges::all_of(pages, [&](const Page& page) { return base_.can_share(page); })) {
-    return false;
-  }
-  if (stored != nullptr) {
-    count(stored->extent);
-  }
-  count(pages);
-  result = table;
-  return true;
-}
-
-void PageWriter::write_table(std::vector<Page> pages, PageTable& result) {
-  count(pages);
-  if (pages.size() == 1) {
-    result = std::move(pages[0]);
+  const ByteView bytes = bytes_of(table, at);
+  if (packs) {
+    // The encoder reads the page more than once, so it needs a copy that cannot change.
+    const auto copy = steady_copy_.take(bytes.size());
+    std::memcpy(copy.data(), bytes.data(), copy.size());
+    check_unchanged(table, at, hash_of(copy));
+    const EncodedLayer layer = encoder().encode_whole(copy, table.words(), Effort::Quick);
+    table.pages[at].layers = {append(table, layer.codec, layer.bytes, caching)};
   } else {
-    unwritten_tables_.push_back({&result, digest_of(pages), encode_page_table(pages)});
+    const auto stored = append_layer(table, Codec::Raw, bytes, caching);
+    check_unchanged(table, at, stored.checksum);
+    table.pages[at].layers = {{Codec::Raw, stored.extent}};
   }
 }
 
-BytesUsed PageWriter::finish() {
-  // Tables go last, so that they do not come between the pages of a tensor.
-  for (const UnwrittenTable& table : unwritten_tables_) {
-    const auto stored = lane().segment().append(kPageTableContent, table.bytes, 1);
-    *table.result = StoredTable{stored.extent, stored.checksum, table.digest};
-    count(stored.extent);
+std::optional<ByteView> PageWriter::encode_patch(const OpenTable& table, std::size_t at,
+                                                 std::span<std::byte> before,
+                                                 std::uint64_t most_bytes) {
+  const auto patch =
+      encoder().patch_encoder().encode(before, bytes_of(table, at), table.words().size, most_bytes);
+  if (patch) {
+    apply_patch(*patch, before);
+    check_unchanged(table, at, hash_of(before));
   }
-  return std::move(used_);
+  return patch;
 }
 
-Lane& PageWriter::lane() {
-  if (!lane_) {
-    lane_ = lanes_.borrow();
+Layer PageWriter::append(const OpenTable& table, Codec codec, ByteView bytes, Caching caching) {
+  return {codec, append_layer(table, codec, bytes, caching).extent};
+}
+
+StoredTable PageWriter::append_table(ByteView encoded, const Hash& digest) {
+  const auto stored = pool_.segment_of(slot()).append(kPageTableContent, encoded, 1);
+  begin_job();
+  return {stored.extent, stored.checksum, digest};
+}
+
+SegmentWriter::Appended PageWriter::append_layer(const OpenTable& table, Codec codec,
+                                                 ByteView bytes, Caching caching) {
+  segment_ = segment_ != nullptr ? segment_ : &pool_.segment_of(slot());
+  const std::uint64_t alignment = codec == Codec::Raw ? raw_alignment(table.is_whole_box()) : 1;
+  return segment_->append(static_cast<std::uint8_t>(codec), bytes, alignment, caching);
+}
+
+WriterPool::Slot& PageWriter::slot() {
+  if (!slot_) {
+    slot_ = pool_.borrow();
   }
-  return *lane_;
+  return *slot_;
 }
 
-Layer PageWriter::append_patch(ByteView patch) {
-  return {Codec::Patch,
-          lane().segment().append(static_cast<std::uint8_t>(Codec::Patch), patch, 1).extent};
+WriterPool::Borrowed WriterPool::borrow() {
+  std::unique_lock lock(mutex_);
+  if (idle_.empty() && slots_.size() < kMostSlots) {
+    idle_.reserve(kMostSlots);  // So that giving back cannot fail.
+    idle_.push_back(&slots_.emplace_back());
+  }
+  returned_.wait(lock, [&] { return !idle_.empty(); });
+  Borrowed slot(idle_.back(), {this});
+  idle_.pop_back();
+  return slot;
 }
 
-void PageWriter::count(const Extent& extent) { used_[extent.segment] += use_of(extent); }
+void WriterPool::GiveBack::operator()(Slot* slot) const {
+  const std::scoped_lock lock(pool->mutex_);
+  pool->idle_.push_back(slot);
+  pool->returned_.notify_one();
+}
 
-void PageWriter::count(std::span<const Page> pages) {
-  for (const Page& page : pages) {
-    for (const Layer& layer : page.layers) {
-      count(layer.extent);
+SegmentWriter& WriterPool::segment_of(Slot& slot) {
+  if (slot.segment && slot.segment->size() >= kSegmentBytes) {
+    slot.segment->seal();
+    sync_and_close(slot);
+  }
+  return slot.segment ? *slot.segment : slot.segment.emplace(lease_);
+}
+
+SegmentSizes WriterPool::finish() {
+  // All the writes go out before the first wait.
+  for (Slot& slot : slots_) {
+    if (slot.segment) {
+      slot.segment->seal();
     }
   }
+  SegmentSizes sizes;
+  for (Slot& slot : slots_) {
+    sync_and_close(slot);
+    sizes.merge(slot.finished);
+  }
+  return sizes;
 }
 
 }  // namespace ckptdb::engine

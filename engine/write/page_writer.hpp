@@ -1,82 +1,115 @@
 #pragma once
 
-#include <cstddef>
+// The last stage of the write pipeline. A PagePolicy chooses the form of each page that could not
+// be shared, and the PageWriter encodes it and appends it to a segment. Every page and page table
+// that the engine writes goes through here. A page whose bytes no longer have its hash is never
+// stored.
+
+#include <condition_variable>
 #include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
-#include "read/page_reader.hpp"
-#include "write/ledger.hpp"
+#include "write/page_encoder.hpp"
+#include "write/page_source.hpp"
+#include "write/segment_writer.hpp"
 
 namespace ckptdb::engine {
 
-/// A page in memory, on its way to disk.
-struct NewPage {
-  std::string_view tensor{};
-  WordForm words{};
-  bool is_whole_box = false;
-  ByteView bytes{};
-  Page page{};  ///< Its hash and sample, as they were when first taken. It has no layers.
-};
+using SegmentSizes = std::map<SegmentId, std::uint64_t>;
 
-/// Stores pages and page tables for one batch of work, on one thread, and counts what they need.
-/// It throws Conflict for a page whose bytes no longer have the hash that they had.
-class PageWriter {
+/// The open segments and the buffers of one write, which threads borrow once they have something to
+/// store. A segment each keeps threads off one another's inode locks, and tensors contiguous. The
+/// pool is bounded, which bounds memory on any number of cores.
+class WriterPool {
  public:
-  PageWriter(const ParentPages& base, Lanes& lanes, OpenSegments& files)
-      : base_(base), lanes_(lanes), reader_(files) {}
+  struct Slot {
+    std::optional<SegmentWriter> segment;
+    SegmentSizes finished;
+    PageEncoder encoder;
+    Buffer scratch;
+  };
+  struct GiveBack {
+    WriterPool* pool;
+    void operator()(Slot* slot) const;
+  };
+  using Borrowed = std::unique_ptr<Slot, GiveBack>;
 
-  [[nodiscard]] PageReader& reader() { return reader_; }
-  [[nodiscard]] std::span<std::byte> staging(std::uint64_t size) {
-    return lane().staging().take(size);
-  }
+  explicit WriterPool(Lease& lease) : lease_(lease) {}
 
-  /// As a raw page, or as none if it is all zero.
-  [[nodiscard]] Page write_raw(const NewPage& fresh, Caching caching);
+  /// Waits if all are in use.
+  [[nodiscard]] Borrowed borrow();
+  /// The slot's open segment. A full one is first synced and replaced.
+  [[nodiscard]] SegmentWriter& segment_of(Slot& slot);
 
-  /// The same, or packed if that is the encoding and makes it smaller.
-  [[nodiscard]] Page write_plain(const NewPage& fresh, Caching caching);
-
-  /// As a patch on `earlier`, which ParentPages::can_keep(), if that takes at most `most_bytes`.
-  /// `before` is a checked copy of `earlier`, which this may change.
-  [[nodiscard]] std::optional<Page> try_patch(const NewPage& fresh, const Page& earlier,
-                                              std::span<std::byte> before,
-                                              std::uint64_t most_bytes);
-
-  /// A page that ParentPages::can_keep(), with its patches moved out of any segment that is being
-  /// vacated.
-  [[nodiscard]] Page keep(Page page);
-
-  /// Makes `result` the parent's `table`, which lists `pages`, if all of it can be shared as it is.
-  [[nodiscard]] bool try_share_table(const PageTable& table, std::span<const Page> pages,
-                                     PageTable& result);
-
-  /// `result` is set by the time that finish() returns.
-  void write_table(std::vector<Page> pages, PageTable& result);
-
-  [[nodiscard]] BytesUsed finish();
+  /// Makes the bytes of every segment durable, but not yet its name. No slot may be on loan.
+  [[nodiscard]] SegmentSizes finish();
 
  private:
-  struct UnwrittenTable {
-    PageTable* result;
-    Hash digest;
-    Bytes bytes;
-  };
+  Lease& lease_;
+  std::mutex mutex_;
+  std::condition_variable returned_;
+  std::deque<Slot> slots_;
+  std::vector<Slot*> idle_;
+};
 
-  Lane& lane();
-  Layer append_patch(ByteView patch);
-  void count(const Extent& extent);
-  void count(std::span<const Page> pages);
+/// For one thread. It throws Conflict for a page that has changed since its source hashed it.
+class PageWriter {
+ public:
+  PageWriter(WriterPool& pool, OpenSegments& source, OpenSegments& destination);
+  PageWriter(const PageWriter&) = delete;
+  PageWriter& operator=(const PageWriter&) = delete;
 
-  const ParentPages& base_;
-  Lanes& lanes_;
-  Lanes::Borrowed lane_{nullptr, {}};
-  PageReader reader_;
+  [[nodiscard]] SourceContext& source() { return source_; }
+  /// For neighbours.
+  [[nodiscard]] PageReader& destination() { return destination_; }
+  [[nodiscard]] PageEncoder& encoder() { return slot().encoder; }
+
+  /// Everything that is appended until the next call goes into one segment.
+  void begin_job() { segment_ = nullptr; }
+
+  /// From the table's source. Valid until the source's reader is next used.
+  [[nodiscard]] ByteView bytes_of(const OpenTable& table, std::size_t at);
+
+  /// Gives the page one layer, raw or packed if `packs` and that is smaller; or none if it is zero.
+  void write_whole(OpenTable& table, std::size_t at, bool packs, Caching caching);
+
+  /// A patch that is proved to turn `before` into the page, unless it would pass `most_bytes`. It
+  /// changes `before`. Valid until the encoder is next used.
+  [[nodiscard]] std::optional<ByteView> encode_patch(const OpenTable& table, std::size_t at,
+                                                     std::span<std::byte> before,
+                                                     std::uint64_t most_bytes);
+
+  /// Stores a layer of one of the table's pages as it is.
+  [[nodiscard]] Layer append(const OpenTable& table, Codec codec, ByteView bytes, Caching caching);
+  /// `encoded` is from encode_page_table().
+  [[nodiscard]] StoredTable append_table(ByteView encoded, const Hash& digest);
+
+ private:
+  WriterPool::Slot& slot();
+  SegmentWriter::Appended append_layer(const OpenTable& table, Codec codec, ByteView bytes,
+                                       Caching caching);
+
+  WriterPool& pool_;
+  WriterPool::Borrowed slot_{nullptr, {}};
+  SegmentWriter* segment_ = nullptr;
+  SourceContext source_;
+  PageReader destination_;
   Buffer steady_copy_;
-  std::vector<UnwrittenTable> unwritten_tables_;
-  BytesUsed used_;
+};
+
+/// Chooses the forms of the own pages. Many threads use a policy at once.
+class PagePolicy {
+ public:
+  virtual ~PagePolicy() = default;
+
+  /// Gives each own page its layers. The tables are of one box, and in order.
+  virtual void store(std::span<OpenTable> tables, PageWriter& writer) const = 0;
 };
 
 }  // namespace ckptdb::engine

@@ -1,37 +1,39 @@
 #pragma once
 
+// A save from start to end: it checks the state, pins the parent, takes a lease, runs the write
+// pipeline over the tensors, and commits the manifest. A state or an option that a snapshot cannot
+// hold is refused before anything is written.
+
 #include <functional>
-#include <memory>
-#include <optional>
+#include <map>
 #include <set>
 #include <span>
 #include <vector>
 
-#include "ckptdb/options.hpp"
-#include "ckptdb/value.hpp"
-#include "format/tensor_table.hpp"
-#include "history/pinned_snapshot.hpp"
-#include "history/store_folder.hpp"
-#include "write/box_writer.hpp"
+#include "core/tree.hpp"
+#include "history/publish.hpp"
+#include "write/pipeline.hpp"
 
 namespace ckptdb::engine {
 
-struct Parent {
-  std::optional<SnapshotId> id;
-  std::shared_ptr<const PinnedSnapshot> snapshot;  ///< Null if there is none, or it is damaged.
-  std::uint64_t scrub_turn = 0;                    ///< Of the save, as in CommitEffects.
+/// Throws InvalidArgument for a name or properties that a snapshot cannot have.
+void check_options(const SaveOptions& options);
 
-  /// The one that a save with these options has now. Throws as parent_for() does.
-  [[nodiscard]] static Parent pin(const StoreFolder& store, const SaveOptions& options);
+/// The commit that a save with these options makes. Unless they name a parent, it follows any other
+/// commit that reaches the branch first. That is safe, since a snapshot needs only its segments.
+/// `options` must outlive the result.
+[[nodiscard]] Commit commit_for(const SaveOptions& options, std::optional<SnapshotId> parent,
+                                ManifestBody body, std::uint64_t segment_bytes);
 
-  /// What such a save may share. This must outlive it.
-  [[nodiscard]] ParentPages base_for(const SaveOptions& options, ScrubTurns turns,
-                                     const std::set<SegmentId>* to_vacate = nullptr) const;
+/// A tensor of the caller's, and its record, which has one box.
+struct TensorToSave {
+  TensorRecord* record;
+  const Tensor* tensor;
 };
 
 /// What the caller of an asynchronous save has left for its writer.
-struct Captured {
-  TakeStaged take_staged;
+struct Staged {
+  PageSource& source;  ///< Stands for all of the caller's tensors.
   /// The segments whose pages were copied so that they could move. Moving any other would read its
   /// pages from the disk, with no bytes to fall back on if one has rotted.
   std::set<SegmentId> to_vacate;
@@ -40,11 +42,10 @@ struct Captured {
 
 /// Tensors whose pages other writers of the commit have made durable.
 struct WrittenElsewhere {
-  std::map<const Tensor*, std::vector<Box>> boxes{};  ///< They tile it.
-  WrittenBoxes written{};
+  std::map<const Tensor*, std::vector<Box>> boxes{};  ///< They tile the tensor.
+  WrittenTables written{};
 };
 
-/// A state on its way to becoming a snapshot.
 class Save {
  public:
   /// Throws InvalidArgument or Unsupported for a state or options that a snapshot cannot hold.
@@ -53,25 +54,20 @@ class Save {
   Save& operator=(const Save&) = delete;
 
   [[nodiscard]] const SaveOptions& options() const { return options_; }
-  /// Those that have their bytes from the caller.
-  [[nodiscard]] std::span<const BoxToWrite> boxes() const { return boxes_; }
+  [[nodiscard]] std::span<const TensorToSave> tensors() const { return to_save_; }
 
   /// Once only.
-  SnapshotInfo commit(const StoreFolder& store, const Captured* captured = nullptr);
-
-  /// The same, and gives the new snapshot, pinned before anyone could remove it.
-  [[nodiscard]] std::shared_ptr<const PinnedSnapshot> commit_and_pin(const StoreFolder& store);
-
-  /// The same, in a commit that has begun. `pin` is as in Conditions.
-  SnapshotInfo commit(const StoreFolder& store, const Parent& parent, Lease& lease,
-                      const Captured* captured = nullptr,
-                      std::shared_ptr<const PinnedSnapshot>* pin = nullptr);
+  Pin run(const StoreFolder& store, const Staged* staged = nullptr);
+  /// The same, in a commit that has begun.
+  Pin run(const Parent& parent, Lease& lease, const Staged* staged = nullptr);
 
  private:
+  TensorTableBuilder table_of(const std::vector<NamedTensor>& tensors);
+
   Value state_;
   SaveOptions options_;
   WrittenElsewhere elsewhere_;
-  std::vector<BoxToWrite> boxes_;
+  std::vector<TensorToSave> to_save_;
   TensorTableBuilder tensors_;
   Bytes tree_;
   TensorTableBuilder attachments_{0};  ///< Those that were given.

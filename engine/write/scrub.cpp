@@ -1,8 +1,9 @@
 #include "write/scrub.hpp"
 
+#include <algorithm>
+
 #include "core/fail.hpp"
 #include "format/segment.hpp"
-#include "io/folder.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -28,36 +29,31 @@ bool ScrubTurns::cover(const Page& page) const {
 
 bool Scrubber::passes(SegmentId segment) const {
   return !turns_.cover(segment) || !damage_in([&] {
-    File file = open_listed_file(store_.layout.segment(segment));
-    if (!turns_.through_cache) {
-      file.read_from_the_disk();
-    }
-    (void)read_segment_footer(file, segment);
+    const auto pattern = turns_.through_cache ? ReadPattern::Scattered : ReadPattern::Uncached;
+    (void)read_segment_footer(*store_.segments->open(segment, pattern), segment);
   });
 }
 
-bool Scrubber::passes(const Box& box, std::uint64_t table) {
-  const auto* stored = std::get_if<StoredTable>(&box.tables[table]);
-  return stored == nullptr || !turns_.cover(stored->extent) ||
-         !damage_in([&] { disk().check_table(box, table); });
+bool Scrubber::passes(const TableRef& table) {
+  return table.stored() == nullptr || !turns_.cover(table.stored()->extent) ||
+         !damage_in([&] { disk().check_table(table); });
 }
 
-std::vector<const Page*> Scrubber::failures_among(std::span<const SizedPage> pages) {
-  std::vector<const Page*> found;
-  if (pages.empty()) {
-    return found;
+std::vector<std::size_t> Scrubber::failures_among(const TableRef& table,
+                                                  std::span<const Page> pages,
+                                                  std::span<const std::size_t> due) {
+  std::vector<Layer> patches;
+  for (const std::size_t at : due) {
+    std::ranges::copy(pages[at].patches(), std::back_inserter(patches));
   }
-  for (const SizedPage& each : pages) {
-    found.push_back(each.page);
+  if (!patches.empty()) {
+    disk().expect(patches);
   }
-  disk().expect(found);
-  found.clear();
-  for (const SizedPage& each : pages) {
-    if (damage_in([&] { disk().check(*each.page, each.size); })) {
-      found.push_back(each.page);
-    }
-  }
-  return found;
+  std::vector<std::size_t> failures;
+  std::ranges::copy_if(due, std::back_inserter(failures), [&](std::size_t at) {
+    return damage_in([&] { disk().check(pages[at], table.size_of(at)); }).has_value();
+  });
+  return failures;
 }
 
 }  // namespace ckptdb::engine

@@ -1,5 +1,10 @@
 #pragma once
 
+// A save shares pages without reading them, so one that rots would spoil every later snapshot.
+// Instead each save checks a hundredth of what it shares against the disk, and writes afresh
+// whatever fails. Which hundredth follows from where a page lies and from the save's turn, a count
+// that each manifest passes on, so the round goes on across restarts.
+
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -7,10 +12,6 @@
 
 #include "read/page_reader.hpp"
 
-// A save shares pages without reading them, so one that rots would spoil every later snapshot.
-// Instead each save checks a hundredth of what it shares against the disk, and writes afresh
-// whatever fails. Which hundredth follows from where a page lies and from the save's turn, a count
-// that each manifest passes on, so the round goes on across restarts.
 namespace ckptdb::engine {
 
 /// The saves in which every page has its turn.
@@ -36,17 +37,16 @@ class Scrubber {
 
   [[nodiscard]] const ScrubTurns& turns() const { return turns_; }
 
-  // Each is true for what does not have its turn.
+  // Both are true for what does not have its turn.
 
   [[nodiscard]] bool passes(SegmentId segment) const;
-  [[nodiscard]] bool passes(const Box& box, std::uint64_t table);
+  [[nodiscard]] bool passes(const TableRef& table);
 
-  struct SizedPage {
-    const Page* page;
-    std::uint64_t size;
-  };
-  /// Returns those that fail.
-  [[nodiscard]] std::vector<const Page*> failures_among(std::span<const SizedPage> pages);
+  /// Checks the pages at the positions that are `due`, and returns the positions that fail. The
+  /// pages have the sizes of those of `table`.
+  [[nodiscard]] std::vector<std::size_t> failures_among(const TableRef& table,
+                                                        std::span<const Page> pages,
+                                                        std::span<const std::size_t> due);
 
  private:
   DiskChecker& disk() { return disk_ ? *disk_ : disk_.emplace(store_); }

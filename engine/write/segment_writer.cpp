@@ -5,7 +5,6 @@
 #include <stdexcept>
 
 #include "core/arithmetic.hpp"
-#include "io/folder.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -17,8 +16,7 @@ constexpr std::uint64_t kBufferSize = 2 * kWriteSize;
 }  // namespace
 
 SegmentWriter::SegmentWriter(Lease& lease)
-    : id_(lease.name_segment()),
-      file_(create_file(lease.layout().segment(id_), lease.layout().permissions())) {
+    : id_(lease.name_segment()), segment_(lease.store().segments->create(id_)) {
   add_to_buffer(0, encode_segment_header(id_));
 }
 
@@ -37,7 +35,7 @@ SegmentWriter::Appended SegmentWriter::append(std::uint8_t content, ByteView byt
 void SegmentWriter::seal() {
   flush(buffered_);
   const Bytes footer = encode_segment_footer(footer_);
-  file_.write(written_, footer);
+  segment_->append(footer, Caching::Keep);
   written_ += footer.size();
 }
 
@@ -54,14 +52,8 @@ ByteView SegmentWriter::add_to_buffer(std::uint64_t padding, ByteView bytes) {
 
 void SegmentWriter::flush(std::uint64_t size) {
   const auto buffer = buffer_.take(kBufferSize);
-  const bool bypasses = can_bypass_ && size == kWriteSize && kept_until_ <= written_;
-  if (bypasses) {
-    can_bypass_ = file_.try_write_uncached(written_, buffer.first(size));
-  }
-  if (!bypasses || !can_bypass_) {
-    file_.write(written_, buffer.first(size));
-    file_.start_write_back(written_, size);
-  }
+  const bool bypasses = size == kWriteSize && kept_until_ <= written_;
+  segment_->append(buffer.first(size), bypasses ? Caching::Bypass : Caching::Keep);
   written_ += size;
   buffered_ -= size;
   std::memmove(buffer.data(), buffer.data() + size, buffered_);

@@ -1,7 +1,11 @@
 #pragma once
 
+// Laying out one new segment: a header, aligned extents, and a footer that has the checksum of
+// each. The segment store gets the bytes in large, aligned pieces.
+
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -12,14 +16,7 @@
 
 namespace ckptdb::engine {
 
-enum class Caching : std::uint8_t {
-  Keep,
-  /// For bytes that will not be read soon. It spares the copy, and what else the cache holds.
-  Bypass,
-};
-
-/// Appends to a new segment, for one thread at a time. Write-back starts as each buffer fills, so
-/// the disk works while the next pages are hashed, and the final sync has little left to do.
+/// For one thread at a time.
 class SegmentWriter {
  public:
   struct Appended {
@@ -38,7 +35,7 @@ class SegmentWriter {
 
   /// Writes the footer and everything before it. Nothing may be appended after.
   void seal();
-  void sync() const { file_.sync(); }
+  void sync() { segment_->sync(); }
 
  private:
   /// Returns where in the buffer `bytes` now lie.
@@ -46,12 +43,11 @@ class SegmentWriter {
   void flush(std::uint64_t size);
 
   SegmentId id_;
-  File file_;
+  std::unique_ptr<NewSegment> segment_;
   Buffer buffer_;
   std::uint64_t written_ = 0;
   std::uint64_t buffered_ = 0;
   std::uint64_t kept_until_ = 0;  ///< The end of the last extent that is wanted in the cache.
-  bool can_bypass_ = true;
   std::vector<FooterEntry> footer_;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+// The memory that asynchronous saves copy into, which never passes their budget.
+
 #include <cstddef>
 #include <cstdint>
 #include <memory>

@@ -7,7 +7,7 @@
 #include "format/segment.hpp"
 #include "support/catch.hpp"
 #include "support/crafted.hpp"
-#include "write/box_writer.hpp"
+#include "write/pipeline.hpp"
 #include "write/segment_writer.hpp"
 
 namespace ckptdb::test {
@@ -32,7 +32,8 @@ ByteView bytes_in_memory(const std::vector<T>& items) {
 Snapshot commit_layers(const fs::path& path, const std::vector<std::pair<Codec, Bytes>>& layers,
                        const std::vector<std::uint16_t>& expected) {
   const Shape shape{expected.size()};
-  return commit_crafted(path, DType::UInt16, shape, [&](auto&, Lease& lease, auto& boxes) {
+  return commit_crafted(path, DType::UInt16, shape, [&](Lease& lease, TensorRecord& record) {
+    auto& boxes = record.boxes;
     SegmentWriter segment(lease);
     Page page{hash_of(bytes_in_memory(expected))};
     for (const auto& [codec, stored] : layers) {
@@ -94,18 +95,20 @@ Snapshot commit_boxes(const fs::path& path, const Corners& corners) {
   std::vector<std::uint32_t> matrix(kRows * kColumns);
   std::iota(matrix.begin(), matrix.end(), 0U);
   return commit_crafted(
-      path, DType::UInt32, {kRows, kColumns}, [&](auto& store, Lease& lease, auto& boxes) {
+      path, DType::UInt32, {kRows, kColumns}, [&](Lease& lease, TensorRecord& record) {
+        auto& boxes = record.boxes;
         std::vector<Tensor> sources;
         for (const auto& [offset, shape] : corners) {
           const std::byte* start = &bytes_in_memory(matrix)[4 * (offset[0] * kColumns + offset[1])];
           sources.push_back({DType::UInt32, shape, Memory{start, {4 * kColumns, 4}}});
           boxes.push_back(make_box(DType::UInt32, offset, shape));
         }
-        std::vector<BoxToWrite> work;
+        std::vector<TensorSource> in_memory(sources.begin(), sources.end());
+        std::vector<TableJob> jobs;
         for (std::size_t at = 0; at < boxes.size(); ++at) {
-          work.push_back({"w", &boxes[at], &sources[at]});
+          add_jobs(jobs, record, boxes[at], in_memory[at]);
         }
-        return write_boxes(work, lease, {store, ParentPages(Encoding::Auto), true, {}}).segments;
+        return write_tables(jobs, lease, {ParentPages(), {}}).segments;
       });
 }
 

@@ -36,8 +36,8 @@ File file_of(ByteView first, ByteView second = {}) {
 void fuzz_tree(ByteView input) {
   ByteReader in(input);
   const Value tree = engine::decode_tree(in, [](std::uint64_t) { return TensorInfo(); });
-  (void)engine::select(tree, {});
-  (void)engine::select(tree, {.root = "a", .include = {"*b"}});
+  (void)engine::select(tree, engine::LinkTargets(tree), {});
+  (void)engine::select(tree, engine::LinkTargets(tree), {.root = "a", .include = {"*b"}});
 }
 
 Bytes seed_tree() {

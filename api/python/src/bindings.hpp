@@ -1,10 +1,11 @@
 #pragma once
 
+// The parts of the extension module. The extension is private: it takes arguments that the Python
+// package has already normalised, and _core.pyi gives its signatures.
+
 #include "records.hpp"
 #include "threads.hpp"
 
-// The extension is private: it takes arguments that the Python package has already normalised.
-// _core.pyi gives the signatures.
 namespace ckptdb::python {
 
 void bind_tensors(nb::module_& module);

@@ -1,5 +1,8 @@
 #pragma once
 
+// Turns a snapshot's state tree into Python objects. Nothing in a tree is imported or run here.
+// Every function needs the GIL.
+
 #include "records.hpp"
 
 namespace ckptdb::python {

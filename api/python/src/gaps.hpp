@@ -1,5 +1,10 @@
 #pragma once
 
+// A load with `include` puts None where it leaves out an item of a list or tuple, and a save must
+// not take that None for a value. The container stays a plain one, which has no room for a mark and
+// no weak references. So it is held here, until a collection finds that nothing else holds it. All
+// of this needs the GIL.
+
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -7,10 +12,6 @@
 
 #include "records.hpp"
 
-// A load with `include` puts None where it leaves out an item of a list or tuple, and a save must
-// not take that None for a value. The container stays a plain one, which has no room for a mark and
-// no weak references. So it is held here, until a collection finds that nothing else holds it. All
-// of this needs the GIL.
 namespace ckptdb::python {
 
 /// The tag of a gap in a tree. It is never stored.

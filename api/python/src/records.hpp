@@ -1,5 +1,7 @@
 #pragma once
 
+// Text, properties and plain records, between Python and C++. All need the GIL.
+
 #include <nanobind/nanobind.h>
 
 #include <optional>
@@ -9,7 +11,6 @@
 
 #include "ckptdb/ckptdb.hpp"
 
-// Text, properties and plain records, between Python and C++. All need the GIL.
 namespace ckptdb::python {
 
 namespace nb = nanobind;

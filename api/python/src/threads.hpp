@@ -1,5 +1,7 @@
 #pragma once
 
+// How the extension gives up the GIL and takes it back, and how a long call answers signals.
+
 #include <nanobind/nanobind.h>
 
 #include <exception>
@@ -9,7 +11,6 @@
 
 #include "ckptdb/options.hpp"
 
-// How the extension gives up the GIL and takes it back, and how a long call answers signals.
 namespace ckptdb::python {
 
 namespace nb = nanobind;

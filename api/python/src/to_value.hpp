@@ -1,5 +1,8 @@
 #pragma once
 
+// Turns a Python state into the engine's tree, which points to the caller's tensors and copies
+// none. It needs the GIL.
+
 #include "records.hpp"
 
 namespace ckptdb::python {

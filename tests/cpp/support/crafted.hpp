@@ -7,7 +7,7 @@
 #include "format/state_tree.hpp"
 #include "history/open.hpp"
 #include "support/helpers.hpp"
-#include "write/commit.hpp"
+#include "write/save.hpp"
 
 namespace ckptdb::test {
 
@@ -15,15 +15,16 @@ namespace ckptdb::test {
 /// segments that they use.
 inline Snapshot commit_crafted(
     const fs::path& path, DType dtype, const Shape& shape,
-    const std::function<engine::SegmentUses(const engine::StoreFolder&, engine::Lease&,
-                                            std::vector<engine::Box>&)>& write) {
+    const std::function<engine::SegmentUses(engine::Lease&, engine::TensorRecord&)>& write) {
   const engine::StoreFolder store = engine::open_store(path, {.mode = Mode::Append});
   engine::Lease lease(store);
   engine::TensorRecord record{{"w", "w", dtype, shape}};
-  const engine::SegmentUses segments = write(store, lease, record.boxes);
+  const engine::SegmentUses segments = write(lease, record);
   const Bytes tree = engine::encode_tree(Dict{{"w", record.info}}, [](const Value&) { return 0U; });
-  const engine::Draft draft{engine::encode_manifest_body(tree, {&record, 1}, {}, segments), {}};
-  return Store::open(path).snapshot(engine::commit(store, lease, draft, {}));
+  const SaveOptions options;
+  const auto draft = engine::commit_for(
+      options, {}, engine::encode_manifest_body(tree, {&record, 1}, {}, segments), 0);
+  return Store::open(path).snapshot(engine::commit(lease, draft)->info());
 }
 
 }  // namespace ckptdb::test

@@ -16,7 +16,7 @@ namespace ckptdb::test {
 /// Those of every tensor of a snapshot, in order of name.
 inline std::vector<engine::Page> pages_in(const fs::path& store, SnapshotId id) {
   const auto snapshot = engine::PinnedSnapshot::open(engine::open_store(store, {}), id);
-  engine::OpenSegments files(*snapshot, engine::OpenSegments::Pattern::Scattered);
+  engine::OpenSegments files(*snapshot, engine::ReadPattern::Scattered);
   engine::PageReader reader(files);
   std::vector<engine::Page> pages;
   for (const engine::TensorRecord* record : snapshot->manifest().tensors().all()) {

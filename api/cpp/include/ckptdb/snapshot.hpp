@@ -23,7 +23,8 @@ namespace ckptdb {
 
 namespace engine {
 class PinnedSnapshot;
-}
+class SnapshotTree;
+}  // namespace engine
 
 /// One immutable commit. Its files stay in place, whatever any process does to the store, until the
 /// last copy of this handle and the last Mapping from it are destroyed. It follows a store that is
@@ -107,10 +108,10 @@ class CKPTDB_API Snapshot {
  private:
   friend class Store;
 
-  explicit Snapshot(std::shared_ptr<const engine::PinnedSnapshot> pinned)
-      : pinned_(std::move(pinned)) {}
+  CKPTDB_HIDDEN explicit Snapshot(std::shared_ptr<const engine::PinnedSnapshot> pinned);
 
   std::shared_ptr<const engine::PinnedSnapshot> pinned_;
+  std::shared_ptr<const engine::SnapshotTree> tree_;
 };
 
 }  // namespace ckptdb

@@ -1,12 +1,14 @@
 #pragma once
 
+// What a language binding needs of a store besides its public calls: background jobs in the store's
+// order, and their fate at exit. This folder is not installed.
+
 #include <functional>
 
 #include "ckptdb/store.hpp"
 
 namespace ckptdb {
 
-/// What a language binding needs of a store besides its public calls. This folder is not installed.
 class BindingAccess {
  public:
   /// Marks a job's failure as seen, so that no later change throws it.

@@ -1,5 +1,8 @@
 #pragma once
 
+// The one reading of a path that a user has typed, for the engine, the converters and the command.
+// This folder is not installed.
+
 #include <filesystem>
 
 #include "ckptdb/export.hpp"

@@ -1,10 +1,12 @@
 #pragma once
 
+// Quoting of users' text in messages, so that no name can put control characters on a terminal.
+// This folder is not installed.
+
 #include <span>
 #include <string>
 #include <string_view>
 
-// For ckptdb's own messages. This folder is not installed.
 namespace ckptdb {
 
 /// `text` with its control characters escaped, so that a terminal shows it and obeys none of it.

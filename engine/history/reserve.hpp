@@ -1,0 +1,21 @@
+#pragma once
+
+// Pruning on a full disk. Removing a snapshot takes a new catalog, and so some space, which a small
+// file keeps in reserve.
+
+#include "ckptdb/error.hpp"
+#include "history/store_folder.hpp"
+
+namespace ckptdb::engine {
+
+[[nodiscard]] bool means_disk_is_full(const Error& error);
+
+/// Makes the reserve if it is not there and there is room. It never fails.
+void restore_reserve(const Layout& layout);
+
+/// Replaces the catalog. On a full disk it gives up the reserve for that, and also the index, which
+/// is larger than any catalog that it describes. Returns whether the index is still there.
+/// The caller holds the exclusive lock.
+bool write_catalog_from_reserve(const StoreFolder& store, const Catalog& catalog);
+
+}  // namespace ckptdb::engine

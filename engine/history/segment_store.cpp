@@ -1,0 +1,102 @@
+#include "history/segment_store.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "io/folder.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+/// Write-back starts at each append, so the disk works while the next pages are hashed, and the
+/// final sync has little left to do.
+class NewSegmentFile final : public NewSegment {
+ public:
+  explicit NewSegmentFile(File file) : file_(std::move(file)) {}
+
+  void append(ByteView bytes, Caching caching) override {
+    const bool bypasses = can_bypass_ && caching == Caching::Bypass;
+    if (bypasses) {
+      can_bypass_ = file_.try_write_uncached(size_, bytes);
+    }
+    if (!bypasses || !can_bypass_) {
+      file_.write(size_, bytes);
+      file_.start_write_back(size_, bytes.size());
+    }
+    size_ += bytes.size();
+  }
+
+  void sync() override { file_.sync(); }
+
+ private:
+  File file_;
+  std::uint64_t size_ = 0;
+  bool can_bypass_ = true;
+};
+
+class SegmentFolder final : public SegmentStore {
+ public:
+  explicit SegmentFolder(Layout layout) : layout_(std::move(layout)) {}
+
+  [[nodiscard]] std::unique_ptr<NewSegment> create(SegmentId id) const override {
+    return std::make_unique<NewSegmentFile>(create_file(path_of(id), layout_.permissions()));
+  }
+
+  void sync_names() const override { sync_folder(layout_.segments()); }
+
+  [[nodiscard]] std::unique_ptr<const Readable> try_open(SegmentId id,
+                                                         ReadPattern pattern) const override {
+    auto file = File::try_open(path_of(id), File::Access::Read);
+    if (!file) {
+      return nullptr;
+    }
+    if (pattern == ReadPattern::Sequential) {
+      file->expect_sequential_reads();
+    } else if (pattern == ReadPattern::Uncached) {
+      file->read_from_the_disk();
+    }
+    return std::make_unique<const File>(std::move(*file));
+  }
+
+  [[nodiscard]] std::optional<std::uint64_t> size_of(SegmentId id) const override {
+    return size_if_present(path_of(id));
+  }
+
+  [[nodiscard]] std::set<SegmentId> list() const override {
+    std::set<SegmentId> ids;
+    for (const std::string& name : list_folder(layout_.segments())) {
+      if (const auto id = parse_segment_name(name)) {
+        ids.insert(*id);
+      }
+    }
+    return ids;
+  }
+
+  void remove(SegmentId id) const override { remove_file(path_of(id)); }
+
+  [[nodiscard]] Path path_of(SegmentId id) const override { return layout_.segment(id); }
+
+ private:
+  Layout layout_;
+};
+
+}  // namespace
+
+std::unique_ptr<const Readable> SegmentStore::open(SegmentId id, ReadPattern pattern) const {
+  auto segment = try_open(id, pattern);
+  if (!segment) {
+    fail(ErrorCode::Corruption, "{} is missing", quote(path_of(id).native()));
+  }
+  return segment;
+}
+
+bool SegmentStore::has_all(const SegmentUses& segments) const {
+  return std::ranges::all_of(
+      segments, [&](const auto& use) { return size_of(use.first) == use.second.size; });
+}
+
+std::shared_ptr<const SegmentStore> segments_in(const Layout& layout) {
+  return std::make_shared<const SegmentFolder>(layout);
+}
+
+}  // namespace ckptdb::engine

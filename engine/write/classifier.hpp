@@ -1,0 +1,90 @@
+#pragma once
+
+// The second stage of the write pipeline. From hashes alone, the classifier decides what need not
+// be written: a table or a page that the destination has already, or that occurs earlier in the
+// same write. The pages that are left are the table's own, and go on to a PagePolicy.
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "write/page_source.hpp"
+
+namespace ckptdb::engine {
+
+/// Tables with equal keys can stand for one another. A box of one page is aligned differently from
+/// the end of a longer box, so the two are kept apart.
+struct TableKey {
+  Hash digest;
+  std::uint64_t size = 0;
+  bool is_whole_box = false;
+
+  TableKey(const TableRef& table, const Hash& of_its_pages)
+      : digest(of_its_pages), size(table.size()), is_whole_box(table.is_whole_box()) {}
+  explicit TableKey(const TableRef& stored) : TableKey(stored, digest_of(stored.listed())) {}
+  bool operator==(const TableKey&) const = default;
+
+  struct Hasher {
+    std::size_t operator()(const TableKey& key) const noexcept { return key.digest.low; }
+  };
+};
+
+/// Finds what the destination has that may be shared, for one thread. A save looks in its parent,
+/// and a compaction or a copy in the whole store.
+class PageFinder {
+ public:
+  virtual ~PageFinder() = default;
+
+  /// If there is no such table, it gives `table` its neighbours.
+  [[nodiscard]] virtual std::optional<PageTable> find_table(const TableKey& key,
+                                                            OpenTable& table) = 0;
+  [[nodiscard]] virtual std::optional<Page> find_page(const OpenTable& table, std::size_t at) = 0;
+};
+
+/// The table that `reference` has under the same name, and at the same place of a box that starts
+/// alike.
+[[nodiscard]] std::optional<TableRef> same_place_in(const Manifest& reference,
+                                                    const TableRef& table);
+
+/// The pages of `other`, for as long as they have the sizes of those of `table`.
+[[nodiscard]] std::vector<Page> read_neighbours(const TableRef& table, const TableRef& other,
+                                                PageReader& reader);
+
+/// Which duplicates within one write are stored only once.
+enum class Duplicates : std::uint8_t { None, Tables, TablesAndPages };
+
+/// Serves one write. Safe for many threads, but of two duplicates the first to arrive is stored.
+class Classifier {
+ public:
+  explicit Classifier(Duplicates shared, std::size_t expected_tables = 0)
+      : shared_(shared), first_tables_(expected_tables) {}
+
+  /// Returns whether the whole table is dealt with.
+  [[nodiscard]] bool try_share_table(const TableKey& key, OpenTable& table, PageFinder& finder);
+  /// Lists the rest in `table.own`. The table's pages must last until copy_duplicate_pages().
+  void share_pages(OpenTable& table, PageFinder& finder);
+
+  /// Once the own pages have their layers.
+  void copy_duplicate_pages() const;
+  /// Once the other tables have their results.
+  void copy_duplicate_tables() const;
+
+ private:
+  /// Returns whether `firsts` has another for this key, of which `item` is then to become a copy.
+  template <typename Firsts, typename Item>
+  bool is_duplicate(Firsts& firsts, const typename Firsts::key_type& key, Item& item,
+                    std::vector<std::pair<const Item*, Item*>>& copies);
+
+  Duplicates shared_;
+  std::mutex mutex_;
+  std::unordered_map<TableKey, const PageTable*, TableKey::Hasher> first_tables_;
+  std::unordered_map<Hash, const Page*, Hash::Hasher> first_pages_;
+  std::vector<std::pair<const PageTable*, PageTable*>> table_copies_;
+  std::vector<std::pair<const Page*, Page*>> page_copies_;
+};
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,173 @@
+#include "write/parent.hpp"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "core/fail.hpp"
+
+namespace ckptdb::engine {
+namespace {
+
+/// The store's newest snapshot if it was saved on the branch, which may have been moved back since.
+/// Otherwise the head, unless the branch was only pointed at that.
+std::optional<SnapshotId> last_save_on(const History& history, const std::string& branch) {
+  const SnapshotId head = history.target_of(branch, RefKind::Branch).value_or(0);
+  for (const SnapshotId id : {history.next_id() - 1, head}) {
+    if (const auto entry = history.find_snapshot(id); entry && entry->info.branch == branch) {
+      return id;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<SnapshotId> check_refs(const History& history, const SaveOptions& options) {
+  if (options.tag) {
+    (void)history.target_of(*options.tag, RefKind::Tag);
+    if (*options.tag == options.branch) {
+      fail(ErrorCode::Conflict, "{} cannot be both a branch and a tag", quote(options.branch));
+    }
+  }
+  return history.target_of(options.branch, RefKind::Branch);
+}
+
+Parent Parent::pin(const StoreFolder& store, const SaveOptions& options) {
+  Parent parent;
+  std::optional<SnapshotId> last;
+  try {
+    parent.snapshot = PinnedSnapshot::open_chosen(store, [&](const History& history) {
+      parent.id.reset();
+      const auto head = check_refs(history, options);
+      parent.id = options.parent ? history.resolve(*options.parent).info.id
+                  : head         ? head
+                                 : history.target_of(kMainBranch, RefKind::Branch);
+      last = last_save_on(history, options.branch);
+      parent.scrub_turn = history.next_id();
+      return parent.id;
+    });
+  } catch (const Error& error) {
+    // A damaged parent must not cost a new checkpoint.
+    if (error.code() != ErrorCode::Corruption || !parent.id) {
+      throw;
+    }
+  }
+  // Each branch has a round of its own, since ids would skip the turns that other branches take.
+  succeeds_undamaged([&] {
+    const auto saved = last == parent.id || !last
+                           ? parent.snapshot
+                           : PinnedSnapshot::open_unless_removed(store, *last);
+    if (const auto turn = last && saved ? saved->manifest().effects().scrub_turn : std::nullopt) {
+      parent.scrub_turn = *turn + 1;
+    }
+  });
+  return parent;
+}
+
+ParentPages Parent::pages_for(const SaveOptions& options, ScrubTurns turns,
+                              const std::set<SegmentId>* to_vacate) const {
+  return snapshot && !options.full
+             ? ParentPages(*snapshot, ParentPages::lost_segments(*snapshot, turns), to_vacate)
+             : ParentPages();
+}
+
+std::set<SegmentId> ParentPages::lost_segments(const PinnedSnapshot& parent, ScrubTurns turns) {
+  const Scrubber scrubber(parent.store(), turns);
+  std::set<SegmentId> lost;
+  succeeds_undamaged([&] {
+    for (const auto& [segment, use] : parent.manifest().read_segments()) {
+      if (parent.store().segments->size_of(segment) != use.size || !scrubber.passes(segment)) {
+        lost.insert(segment);
+      }
+    }
+  });
+  return lost;
+}
+
+ParentPages::ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>& lost,
+                         const std::set<SegmentId>* to_vacate)
+    : manifest_(&parent.manifest()), damaged_(read_recorded_damage(parent.store())) {
+  // Whatever was learned before any damage is still sound.
+  succeeds_undamaged([&] {
+    segments_ = manifest_->read_segments();
+    std::erase_if(segments_, [&](const auto& use) { return lost.contains(use.first); });
+    for (const TensorTable* records : {&manifest_->tensors(), &manifest_->attachments()}) {
+      const std::vector<TableRef> tables = tables_of(records->all());
+      tables_.reserve(tables_.size() + tables.size());
+      for (const TableRef& table : tables) {
+        tables_.emplace(TableKey(table), table);
+      }
+    }
+  });
+  if (to_vacate != nullptr) {
+    std::ranges::for_each(*to_vacate, [&](SegmentId segment) { vacate(segment); });
+  } else if (parent.store().open_catalog().has_removals()) {
+    // Until snapshots are removed, older ones need all that the parent does not.
+    vacate_sparse_segments();
+  }
+}
+
+/// A segment goes only when none of it is needed, so a few pages could keep it for ever. Refusing
+/// to share from it makes this commit write them afresh.
+void ParentPages::vacate_sparse_segments() {
+  constexpr double kSparse = 0.6;
+  // More than the header and the padding before a first page, which a new segment has as well.
+  constexpr std::uint64_t kWorthwhileBytes = 96 * kKiB;
+  std::vector<std::pair<double, SegmentId>> sparse;
+  std::uint64_t budget = 0;
+  for (const auto& [segment, use] : segments_) {
+    budget += use.used / 4;
+    const double share = static_cast<double>(use.used) / static_cast<double>(use.size + 1);
+    if (share < kSparse && use.size - use.used >= kWorthwhileBytes) {
+      sparse.emplace_back(share, segment);
+    }
+  }
+  std::ranges::sort(sparse);
+  std::uint64_t spent = 0;
+  for (const auto& candidate : sparse) {
+    const std::uint64_t cost = segments_.at(candidate.second).used;
+    if (spent == 0 || spent + cost <= budget) {
+      spent += cost;
+      vacate(candidate.second);
+    }
+  }
+}
+
+void ParentPages::vacate(SegmentId segment) {
+  if (segments_.erase(segment) > 0) {
+    vacated_.insert(segment);
+  }
+}
+
+std::optional<TableRef> ParentPages::find_equal(const TableKey& key) const {
+  const auto found = tables_.find(key);
+  return found == tables_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<TableRef> ParentPages::find_same_place(const TableRef& table) const {
+  return tables_.empty() ? std::nullopt : same_place_in(*manifest_, table);
+}
+
+bool ParentPages::can_share(const Extent& extent) const {
+  return segments_.contains(extent.segment) && !damaged_.contains(extent);
+}
+
+bool ParentPages::can_share(const Page& page, Encoding encoding) const {
+  return can_keep(page, encoding) && std::ranges::all_of(page.patches(), [&](const Layer& patch) {
+           return can_share(patch.extent);
+         });
+}
+
+bool ParentPages::can_keep(const Page& page, Encoding encoding) const {
+  const auto can_stay = [&](const Layer& layer) { return can_share(layer.extent); };
+  const auto can_stay_or_move = [&](const Layer& patch) {
+    return can_stay(patch) ||
+           (vacated_.contains(patch.extent.segment) && !damaged_.contains(patch.extent));
+  };
+  return (encoding != Encoding::Raw || page.is_zero() || page.is_raw()) &&
+         std::ranges::all_of(page.below_patches(), can_stay) &&
+         std::ranges::all_of(page.patches(), can_stay_or_move);
+}
+
+}  // namespace ckptdb::engine

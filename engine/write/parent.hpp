@@ -1,0 +1,78 @@
+#pragma once
+
+// The snapshot that a commit builds on, and which of its pages the commit may share. The parent
+// stays pinned until the new manifest keeps those pages alive. Damage to the parent makes less of
+// it shareable, and never fails a save.
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <unordered_map>
+
+#include "write/classifier.hpp"
+#include "write/scrub.hpp"
+
+namespace ckptdb::engine {
+
+/// Safe for many threads.
+class ParentPages {
+ public:
+  /// Shares nothing.
+  ParentPages() = default;
+  /// `parent` must outlive this, and `lost` is from lost_segments(). The commit vacates
+  /// `to_vacate`, or by default the sparsest segments.
+  ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>& lost,
+              const std::set<SegmentId>* to_vacate = nullptr);
+
+  /// The segments of `parent` that are missing, are not as long as they were, or have their turn to
+  /// be scrubbed and a damaged header or footer.
+  [[nodiscard]] static std::set<SegmentId> lost_segments(const PinnedSnapshot& parent,
+                                                         ScrubTurns turns = {});
+
+  /// A table that has this content, in any tensor.
+  [[nodiscard]] std::optional<TableRef> find_equal(const TableKey& key) const;
+  /// As same_place_in().
+  [[nodiscard]] std::optional<TableRef> find_same_place(const TableRef& table) const;
+
+  [[nodiscard]] bool can_share(const Extent& extent) const;
+  /// Whether a commit with this encoding can list the page as it is.
+  [[nodiscard]] bool can_share(const Page& page, Encoding encoding) const;
+  /// The same, once the page's patches have moved out of the segments that are being vacated.
+  [[nodiscard]] bool can_keep(const Page& page, Encoding encoding) const;
+
+  /// The segments whose pages the commit writes afresh, so that they can be reclaimed.
+  [[nodiscard]] const std::set<SegmentId>& vacated() const { return vacated_; }
+  /// The size of a segment that can_share() has accepted.
+  [[nodiscard]] std::uint64_t size_of(SegmentId segment) const {
+    return segments_.at(segment).size;
+  }
+
+ private:
+  void vacate_sparse_segments();
+  void vacate(SegmentId segment);
+
+  const Manifest* manifest_ = nullptr;
+  SegmentUses segments_;
+  std::set<SegmentId> vacated_;
+  std::set<Extent> damaged_;
+  std::unordered_map<TableKey, TableRef, TableKey::Hasher> tables_;
+};
+
+struct Parent {
+  std::optional<SnapshotId> id;
+  Pin snapshot;                  ///< Null if there is none, or it is damaged.
+  std::uint64_t scrub_turn = 0;  ///< Of the save, as in CommitEffects.
+
+  /// The parent that a save with these options has now. Throws NotFound if it is unknown, and as
+  /// check_refs() does.
+  [[nodiscard]] static Parent pin(const StoreFolder& store, const SaveOptions& options);
+
+  /// What such a save may share. This must outlive the result.
+  [[nodiscard]] ParentPages pages_for(const SaveOptions& options, ScrubTurns turns,
+                                      const std::set<SegmentId>* to_vacate = nullptr) const;
+};
+
+/// Returns the head of the save's branch. Throws Conflict if its tag is a branch, or the reverse.
+std::optional<SnapshotId> check_refs(const History& history, const SaveOptions& options);
+
+}  // namespace ckptdb::engine

@@ -1,0 +1,221 @@
+// The seams of the write pipeline: another segment store, another page source, and lookups.
+
+#include <mutex>
+
+#include "compact/compact.hpp"
+#include "edit/edit.hpp"
+#include "history/open.hpp"
+#include "io/file_system.hpp"
+#include "maintain/prune.hpp"
+#include "maintain/verify.hpp"
+#include "read/mapping.hpp"
+#include "replicate/replicate.hpp"
+#include "support/catch.hpp"
+#include "support/helpers.hpp"
+#include "write/save.hpp"
+
+namespace ckptdb::test {
+namespace {
+
+/// Segments that are no files. One can be seen only once it has been synced, as in a bucket.
+class SegmentsInMemory final : public engine::SegmentStore {
+ public:
+  using Id = engine::SegmentId;
+
+  [[nodiscard]] std::unique_ptr<engine::NewSegment> create(Id id) const override {
+    return std::make_unique<Upload>(*this, id);
+  }
+  void sync_names() const override {}
+  [[nodiscard]] std::unique_ptr<const engine::Readable> try_open(
+      Id id, engine::ReadPattern /*pattern*/) const override {
+    const std::scoped_lock lock(mutex_);
+    return objects_.contains(id) ? std::make_unique<Object>(objects_.at(id)) : nullptr;
+  }
+  [[nodiscard]] std::optional<std::uint64_t> size_of(Id id) const override {
+    const auto object = try_open(id, {});
+    return object ? std::optional(object->size()) : std::nullopt;
+  }
+  [[nodiscard]] std::set<Id> list() const override {
+    const std::scoped_lock lock(mutex_);
+    std::set<Id> ids;
+    for (const auto& object : objects_) {
+      ids.insert(object.first);
+    }
+    return ids;
+  }
+  void remove(Id id) const override {
+    const std::scoped_lock lock(mutex_);
+    objects_.erase(id);
+  }
+  [[nodiscard]] fs::path path_of(Id /*id*/) const override { return "memory"; }
+
+ private:
+  struct Object final : engine::Readable {
+    explicit Object(std::shared_ptr<const Bytes> held) : bytes(std::move(held)) {}
+    [[nodiscard]] const fs::path& path() const override { return name; }
+    [[nodiscard]] std::uint64_t size() const override { return bytes->size(); }
+    [[nodiscard]] std::size_t read_up_to(std::uint64_t offset,
+                                         std::span<std::byte> out) const override {
+      const auto rest = std::span(*bytes).subspan(std::min(offset, size()));
+      const std::size_t count = std::min(rest.size(), out.size());
+      std::ranges::copy(rest.first(count), out.begin());
+      return count;
+    }
+    void start_read_ahead(std::uint64_t /*offset*/, std::uint64_t /*size*/) const override {}
+
+    std::shared_ptr<const Bytes> bytes;
+    fs::path name = "memory";
+  };
+
+  struct Upload final : engine::NewSegment {
+    Upload(const SegmentsInMemory& to, Id name) : store(to), id(name) {}
+    void append(engine::ByteView more, engine::Caching /*caching*/) override {
+      bytes.insert(bytes.end(), more.begin(), more.end());
+    }
+    void sync() override {
+      const std::scoped_lock lock(store.mutex_);
+      store.objects_[id] = std::make_shared<const Bytes>(std::move(bytes));
+    }
+
+    const SegmentsInMemory& store;
+    Id id;
+    Bytes bytes;
+  };
+
+  mutable std::mutex mutex_;
+  mutable std::map<Id, std::shared_ptr<const Bytes>> objects_;
+};
+
+bool maps_as(const engine::StoreFolder& store, SnapshotId id, const Bytes& expected) {
+  const std::array<std::string, 1> names{"w"};
+  const auto snapshot = engine::PinnedSnapshot::open(store, id);
+  return same_bytes(engine::map_tensors(snapshot, names, {})[0]->bytes, expected);
+}
+
+TEST_CASE("a store's whole life goes through its segment store") {
+  const Scratch scratch;
+  engine::StoreFolder store = engine::open_store(scratch / "store", {.mode = Mode::Append});
+  store.segments = std::make_shared<SegmentsInMemory>();
+
+  std::vector<Bytes> versions{random_bytes(40 * kPage + 5, 1)};
+  const auto save = [&] {
+    return engine::Save(Dict{{"w", tensor_over(versions.back())}}, {}).run(store)->info();
+  };
+  CHECK(save().bytes_written > 40 * kPage);
+  versions.emplace_back(Bytes(versions.back()))[3 * kPage] ^= std::byte{1};
+  CHECK(save().bytes_written < kPage);
+
+  engine::Edit edit(store, {});
+  const auto memory = edit.with_open([](auto& open) { return open.state.open(open.base, "w"); });
+  memory.bytes[35 * kPage] ^= std::byte{1};
+  versions.emplace_back(Bytes(versions.back()))[35 * kPage] ^= std::byte{1};
+  CHECK(edit.commit({}, false)->bytes_written < kPage);
+  edit.close();
+
+  CHECK(engine::compact(store, {}).rewritten.size() == 3);
+  const engine::StoreFolder folder = engine::open_store(scratch / "copy", {.mode = Mode::Append});
+  engine::copy_snapshots(store, folder, {});
+  for (SnapshotId id = 1; id <= versions.size(); ++id) {
+    CHECK(maps_as(store, id, versions[id - 1]));
+    CHECK(maps_as(folder, id, versions[id - 1]));
+  }
+
+  const std::size_t before = store.segments->list().size();
+  CHECK(engine::prune(store, {.keep_last = 1}).size() == 2);
+  CHECK(store.segments->list().size() < before);
+  CHECK(engine::verify(store, {}).ok());
+  CHECK(fs::is_empty(store.layout.segments()));
+
+  std::ranges::for_each(store.segments->list(), [&](auto id) { store.segments->remove(id); });
+  CHECK(!engine::verify(store, {}).ok());
+}
+
+/// As on a device: hashes come cheaply, and the bytes of a page only when they are asked for.
+struct FarSource final : engine::PageSource {
+  explicit FarSource(const Bytes& held) : bytes(held) {}
+
+  void describe(engine::OpenTable& table, engine::SourceContext& /*context*/) override {
+    for (std::size_t at = 0; at < table.page_count(); ++at) {
+      table.add_page(page(table, at));
+    }
+    table.bytes.clear();
+  }
+  engine::ByteView fetch(const engine::OpenTable& table, std::size_t at,
+                         engine::SourceContext& /*context*/) override {
+    ++fetched;
+    return page(table, at);
+  }
+  [[nodiscard]] engine::ByteView page(const engine::OpenTable& table, std::size_t at) const {
+    const auto [offset, size] = table.box->paging.page_range(table.table, at);
+    return engine::ByteView(bytes).subspan(offset, size);
+  }
+
+  const Bytes& bytes;
+  std::atomic<int> fetched = 0;
+};
+
+TEST_CASE("a page source is asked only for the pages that have to be written") {
+  const Scratch scratch;
+  Blobs blobs{{"w", random_bytes(70 * kPage, 1)}};
+  const Store store = open_to_append(scratch.path());
+  store.save(state_of(blobs));
+
+  Bytes& bytes = blobs["w"];
+  bytes[kPage] ^= std::byte{1};
+  std::ranges::copy(random_bytes(kPage, 2), bytes.begin() + 40 * kPage);
+  std::ranges::fill(std::span(bytes).subspan(41 * kPage, kPage), std::byte{0});
+  FarSource source(bytes);
+  const engine::Staged staged{source, {}, [] {}};
+  const auto folder = engine::open_store(scratch.path(), {.mode = Mode::Append});
+  const SnapshotInfo info = engine::Save(state_of(blobs), {}).run(folder, &staged)->info();
+
+  CHECK(source.fetched == 2);
+  CHECK(info.bytes_written < 2 * kPage);
+  CHECK(holds(store.snapshot(), blobs));
+}
+
+/// Counts the opens of manifests, and all reads.
+struct ManifestWatcher : engine::FileSystem {
+  int open(const char* path, int flags) override {
+    opens += fs::path(path).parent_path().filename() == "snapshots" ? 1 : 0;
+    return FileSystem::open(path, flags);
+  }
+  ssize_t read(int descriptor, void* data, std::size_t size, off_t offset) override {
+    ++reads;
+    return FileSystem::read(descriptor, data, size, offset);
+  }
+
+  int opens = 0;
+  int reads = 0;
+  engine::ScopedFileSystem installed{*this};
+};
+
+TEST_CASE("a whole history is described by the index, or else by the manifests") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  for (int step = 1; step <= 20; ++step) {
+    store.save(step, {.step = step});
+  }
+  store.tag("first", 1);  // The catalog now lists them all.
+  const auto folder = engine::open_store(scratch.path(), {});
+
+  ManifestWatcher watcher;
+  const auto indexed = engine::read_history(folder).snapshots();
+  CHECK(watcher.opens == 0);
+  fs::remove(scratch / "index.mdb");
+  CHECK(engine::read_history(folder).snapshots() == indexed);
+  CHECK(watcher.opens == 20);
+}
+
+TEST_CASE("a snapshot decodes its tree once") {
+  const Scratch scratch;
+  const Snapshot snapshot = open_to_append(scratch.path()).save_and_open(Dict{{"a", 1}, {"b", 2}});
+  CHECK(*snapshot.tree({.root = "a"}).get_if<std::int64_t>() == 1);
+
+  ManifestWatcher watcher;
+  CHECK(*snapshot.tree({.root = "b"}).get_if<std::int64_t>() == 2);
+  CHECK(watcher.reads == 0);
+}
+
+}  // namespace
+}  // namespace ckptdb::test
