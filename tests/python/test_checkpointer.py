@@ -332,6 +332,18 @@ def test_what_cannot_fit_is_refused_even_by_a_loose_restore(store, text, change)
         Checkpointer(store, change(objects)).restore(strict=False)
 
 
+def test_names_that_now_share_memory_must_hold_the_same_bits(store):
+    weight = torch.zeros(3)
+    tied = {"model": nn.ParameterDict({"w": nn.Parameter(weight)}), "average": weight}
+    saved(store, {"model": nn.ParameterDict({"w": torch.ones(3)}), "average": torch.full([3], 2.0)})
+    with pytest.raises(ckptdb.InvalidArgumentError, match="'model/w' and 'average' differ"):
+        Checkpointer(store, tied).restore()
+    assert not weight.any()
+    saved(store, {"model": nn.ParameterDict({"w": torch.ones(3)}), "average": torch.ones(3)})
+    Checkpointer(store, tied).restore()
+    assert weight.all()
+
+
 def test_a_snapshot_of_plain_weights_starts_a_run(store):
     source, model = net(), net()
     store.save({"model": source.state_dict()})

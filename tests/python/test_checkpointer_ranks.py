@@ -1,6 +1,8 @@
 """One Checkpointer on each of several ranks."""
 
+import errno
 import os
+import resource
 import signal
 import time
 import warnings
@@ -227,6 +229,41 @@ def test_a_failure_on_one_rank_reaches_all_and_costs_one_save(store, ranks_that_
     learnt_at = run_on_ranks(2, fail_once_on_one_rank, store.path, ranks_that_look)
     assert learnt_at == [[(1 if 0 in ranks_that_look else 2, True)], [(1, True)]]
     assert [info.step for info in store.snapshots()] == [2, 3, 4]
+
+
+def fail_at_each_step(path):
+    """Before the first exchange, in rank 0's part of it, and before the second."""
+
+    class Local(Exception):
+        """It cannot be pickled."""
+
+    def fail_with(error):
+        def hook():
+            if rank == 1:
+                raise error
+
+        with ck.register_pre_save_hook(hook):
+            return ck.save().exception()
+
+    rank = dist.get_rank()
+    with Checkpointer(path, {"own": torch.rand(1 << 18)}) as ck:
+        assert type(fail_with(ZeroDivisionError())) is ZeroDivisionError
+        assert type(fail_with(Local())) is (Local if rank == 1 else ckptdb.ConflictError)
+        assert type(ck.save(parent="nowhere").exception()) is ckptdb.NotFoundError
+
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, usual[1]) if rank == 1 else usual)
+        error = ck.save().exception()
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        assert (type(error), error.errno) == (ckptdb.StorageError, errno.EFBIG)
+        assert ("on rank 1" in str(error)) == (rank != 1)
+        return ck.save().result().id
+
+
+def test_all_ranks_get_the_error_of_any_step_and_nothing_is_published(store):
+    assert run_on_ranks(3, fail_at_each_step, store.path) == [1] * 3
+    assert store.verify().ok
 
 
 def end_the_job_during_a_save(path):

@@ -4,6 +4,7 @@ import collections
 import datetime
 import io
 import os
+import pickle
 import re
 import resource
 import signal
@@ -199,6 +200,26 @@ def test_values_become_tree_nodes_and_no_pickle_is_stored(store):
     into["mixed"] = [torch.zeros(2, dtype=torch.float64), 0]
     dcp.load(into, storage_reader=Reader(store.path))
     assert_same(into, values() | {"mixed": [torch.ones(2, dtype=torch.float64), 3]})
+
+
+def test_the_last_name_of_a_tie_wins(store):
+    store.save({"a": torch.ones(2), "b": torch.full([2], 2.0)})
+    for dtype in (torch.float32, torch.float64):
+        tied = torch.zeros(2, dtype=dtype)
+        dcp.load({"a": tied, "b": tied}, storage_reader=Reader(store.path))
+        assert tied.tolist() == [2, 2]
+
+
+def test_a_writer_keeps_its_options_through_a_pickle_and_reads_files_as_it_saves(store, tmp_path):
+    (file := tmp_path / "notes").write_text("early")
+    properties, files = {"loss": torch.tensor(0.5)}, {"notes": file, "view": memoryview(b"v")}
+    writer = Writer(store.path, step=np.int64(3), properties=properties, attachments=files)
+    properties["loss"] += 1
+    file.write_text("late")
+    dcp.save({"w": noise(2)}, storage_writer=pickle.loads(pickle.dumps(writer)))
+    snap = store.snapshot()
+    assert (snap.info.step, snap.info.properties) == (3, {"loss": 0.5})
+    assert dict(snap.attachments) == {"notes": b"late", "view": b"v"}
 
 
 def test_what_cannot_be_saved_is_refused_by_name(store):

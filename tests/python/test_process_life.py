@@ -10,7 +10,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import python_command, run_python
+from helpers import files_of, python_command, run_python
 
 import ckptdb
 
@@ -201,6 +201,55 @@ def test_objects_that_a_restore_has_not_finished_with_are_not_saved(tmp_path, ra
         with pytest.raises(ckptdb.ConflictError, match="restore has not finished"):
             ck.save()
         assert ck.restore().step == 500
+        assert ck.save().result().id == 2
+
+
+def test_nor_are_those_that_an_io_error_has_left_half_filled(tmp_path):
+    class Unplug:
+        """It loads after the weights and before the moments, once all pages have been checked."""
+
+        segments = ()
+
+        def state_dict(self):
+            return {}
+
+        def load_state_dict(self, state):
+            for segment in self.segments:
+                os.truncate(segment, 0)
+
+    def objects():
+        model = torch.nn.Linear(64, 64)
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.randn(64)).sum().backward()
+        optimizer.step()
+        return {"model": model, "unplug": Unplug(), "optimizer": optimizer}
+
+    trained, live = objects(), objects()
+    with ckptdb.torch.Checkpointer(tmp_path, trained) as ck:
+        ck.save(500)
+    segments = live["unplug"].segments = files_of(tmp_path / "segments")
+
+    with ckptdb.torch.Checkpointer(tmp_path, live) as ck:
+        with pytest.raises(ckptdb.CorruptionError):
+            ck.restore()
+        assert torch.equal(live["model"].weight, trained["model"].weight)
+        with pytest.raises(ckptdb.NotFoundError):
+            ck.restore("no such tag")
+        with pytest.raises(ckptdb.ConflictError, match="restore has not finished"):
+            ck.save()
+        live["unplug"].segments = ()
+        for segment, content in segments.items():
+            segment.write_bytes(content)
+        assert ck.restore().step == 500
+        assert ck.save().result().id == 2
+
+
+def test_a_restore_that_is_refused_before_any_change_stops_no_save(tmp_path):
+    with ckptdb.torch.Checkpointer(tmp_path, {"model": torch.nn.Linear(2, 2)}) as ck:
+        ck.save()
+        ck["model"] = torch.nn.Linear(2, 3)
+        with pytest.raises(ckptdb.InvalidArgumentError, match="nothing was restored"):
+            ck.restore()
         assert ck.save().result().id == 2
 
 

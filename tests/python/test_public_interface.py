@@ -1,13 +1,15 @@
 """What programs rely on. A line of the lists in tests/interface may be added, and never lost."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import re
 import subprocess
 
-from helpers import COMMAND, ROOT
+from helpers import COMMAND, ROOT, run_python
 
+import ckptdb
 from ckptdb import _checkpoint_state
 
 PACKAGES = ["dcp", "lightning", "remote", "torch", "transformers"]
@@ -83,6 +85,29 @@ def describe_command(program):
 
 def test_the_python_names_and_signatures_are_the_pinned_ones():
     assert list(describe_python()) == pinned("python.txt")
+
+
+def test_every_public_name_is_documented():
+    """A field has no docstring of its own, so that of its class names it."""
+    known = {"ckptdb": ckptdb} | {kind.__name__: kind for kind in ONLY_RETURNED}
+    for line in pinned("python.txt"):
+        *middle, last = re.match(r"[\w.]+", line)[0].split(".")
+        owner = functools.reduce(getattr, middle[1:], known[middle[0]]) if middle else None
+        value = getattr(owner, last, None) if middle else known[last]
+        if callable(value) or isinstance(value, property):
+            assert (value.__doc__ or "").strip().endswith("."), line
+        elif not last.startswith("__"):
+            assert f"`{last}`" in owner.__doc__, line
+
+
+def test_the_core_imports_no_framework_and_the_checkpointer_no_dcp():
+    script = """
+        import sys, ckptdb.distributed._save
+        print("torch" in sys.modules)
+        import ckptdb.torch
+        print("ckptdb.dcp" in sys.modules)
+    """
+    assert run_python(script).split() == ["False", "False"]
 
 
 def test_the_c_declarations_are_the_pinned_ones():

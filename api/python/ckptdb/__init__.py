@@ -11,7 +11,6 @@ from types import ModuleType as _ModuleType
 
 from . import _public
 from ._checkpoint_state import CheckpointState
-from ._convert import export_file, import_file
 from ._core import __version__
 from ._errors import (
     ConflictError,
@@ -35,9 +34,8 @@ from ._records import (
     SnapshotInfo,
     VerifyReport,
 )
-from ._snapshot import Snapshot
-from ._store import Store, open, repair
-from ._stored_tensor import StoredTensor
+from ._snapshot import Snapshot, StoredTensor
+from ._store import Store, export_file, import_file, open, repair
 from ._tags import register_type
 from ._transaction import Transaction
 

@@ -1,4 +1,4 @@
-"""Turns what callers pass into what the extension takes."""
+"""Checks what callers pass, and turns it into what the extension takes."""
 
 import numbers
 import operator

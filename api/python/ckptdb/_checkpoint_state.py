@@ -1,4 +1,4 @@
-"""ONNX Runtime's CheckpointState, over a store."""
+"""ONNX Runtime's CheckpointState, over a store. As there, its arrays are always NumPy's."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from . import _core, _store
 from ._adapter import Adapter
 from ._arguments import PathArgument, path_text, properties_of
-from ._convert import import_file
 from ._errors import InvalidArgumentError, NotFoundError, UnsupportedError
 from ._layout import TensorInfo
 from ._save_options import SaveOptions
@@ -30,7 +29,7 @@ class _Place(NamedTuple):
 
 
 class Parameter:
-    """A parameter of a CheckpointState."""
+    """One parameter of a `CheckpointState`, with the attributes that ONNX Runtime gives it."""
 
     def __init__(self, name: str, place: _Place, grad: Any, requires_grad: bool) -> None:
         self._name = name
@@ -40,11 +39,14 @@ class Parameter:
 
     @property
     def name(self) -> str:
+        """This is the parameter's name, with nested keys joined by dots."""
         return self._name
 
     @property
     def data(self) -> NDArray[Any]:
-        """The state's own array. What is assigned is copied, and needs the same dtype and shape."""
+        """This is the state's own array. What is assigned is copied, and needs the same dtype and
+        shape.
+        """
         array: NDArray[Any] = self._holder[self._key]
         return array
 
@@ -66,11 +68,12 @@ class Parameter:
 
     @property
     def grad(self) -> NDArray[Any] | None:
-        """None unless the snapshot was saved with gradients."""
+        """This is the gradient, or None unless the snapshot was saved with gradients."""
         return self._grad
 
     @property
     def requires_grad(self) -> bool:
+        """This is true if the parameter is trained."""
         return self._requires_grad
 
     def __repr__(self) -> str:
@@ -78,7 +81,7 @@ class Parameter:
 
 
 class _Named(Generic[_Item]):
-    """Iterates over (name, value) pairs, as ONNX Runtime's collections do."""
+    """The reading side of `Parameters` and `Properties`."""
 
     _noun: str
 
@@ -86,17 +89,21 @@ class _Named(Generic[_Item]):
         self._items = items
 
     def __getitem__(self, name: str) -> _Item:
+        """Return the value of this name, or raise NotFoundError."""
         if name not in self._items:
             raise NotFoundError(f"there is no {self._noun} {name!r}")
         return self._items[name]
 
     def __contains__(self, name: object) -> bool:
+        """Return whether there is a value of this name."""
         return name in self._items
 
     def __iter__(self) -> Iterator[tuple[str, _Item]]:
+        """Iterate over (name, value) pairs, as ONNX Runtime's collections do."""
         return iter(list(self._items.items()))
 
     def __len__(self) -> int:
+        """Return the number of names."""
         return len(self._items)
 
     def __repr__(self) -> str:
@@ -104,16 +111,22 @@ class _Named(Generic[_Item]):
 
 
 class Parameters(_Named[Parameter]):
+    """The parameters of a `CheckpointState`, each a `Parameter`, by name."""
+
     _noun = "parameter"
 
     def __setitem__(self, name: str, value: NDArray[Any]) -> None:
+        """Copy an array into the parameter of this name."""
         self[name].data = value
 
 
 class Properties(_Named[Any]):
+    """The properties of a `CheckpointState`, by name."""
+
     _noun = "property"
 
     def __setitem__(self, name: str, value: int | float | str) -> None:
+        """Add or replace a property, which is an int, a float or a string."""
         checked = properties_of({name: value})[name]
         if isinstance(checked, list):
             raise UnsupportedError(f"the property {name!r} must be an int, a float or a string")
@@ -157,7 +170,7 @@ class CheckpointState:
         if not _core.local_path(path_text(checkpoint_uri)).is_file():
             return cls._of_store(checkpoint_uri)
         with tempfile.TemporaryDirectory(prefix="ckptdb-") as folder:
-            import_file(checkpoint_uri, folder, format="ort")
+            _store.import_file(checkpoint_uri, folder, format="ort")
             return cls._of_store(folder)
 
     @classmethod
@@ -190,10 +203,12 @@ class CheckpointState:
 
     @property
     def parameters(self) -> Parameters:
+        """These are the state's parameters, which can be read and assigned by name."""
         return self._parameters
 
     @property
     def properties(self) -> Properties:
+        """These are the state's properties, which can be read and assigned by name."""
         return self._properties
 
     @classmethod

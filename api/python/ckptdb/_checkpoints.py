@@ -4,6 +4,7 @@ Each is a folder that is a whole store of one snapshot, hard-linked to the one s
 """
 
 import contextlib
+import functools
 import glob
 import os
 import re
@@ -16,6 +17,7 @@ from typing import Any
 
 from . import _core, _pointers, _store
 from ._adapter import Adapter
+from ._arguments import MAIN
 from ._errors import ConflictError, CorruptionError, Error, NotFoundError, damage_in, list_some
 from ._records import SnapshotInfo
 from ._save_options import SaveOptions
@@ -27,12 +29,14 @@ STORE_NAME = "_ckptdb"
 # Properties of snapshots. A name is a path within the run.
 _NAME = "ckptdb.linked"
 """The name of its checkpoint. One that has pointers lacks this."""
-KEPT = "ckptdb.kept"
+_KEPT = "ckptdb.kept"
 """Of a branch's head: the ids of the snapshots whose checkpoints the run still has."""
 LAST = "ckptdb.last"
 """The name that Lightning gives its last checkpoint."""
 
 _REMOVED = ".ckptdb-removed-"
+_USUAL_NAME = re.compile(r"checkpoint-\d+|([^./\0][^/\0]*/)*[^./\0][^/\0]*\.(ckpt|pt|pth)")
+"""A store is untrusted, so it can have no other folder made beside it."""
 _PARTS_OF_A_STORE = re.compile(
     r"catalog(\.new|\.\w+\.damaged)?|index\.(mdb|new)|lock|reserve|snapshots|segments|leases"
     r"|incoming|damage"
@@ -50,7 +54,7 @@ def has_pointers(info: SnapshotInfo) -> bool:
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """By their paths in it, without a pointer or the parts of a store."""
+    """A folder's files by their paths in it, without a pointer or the parts of a store."""
     files = {str(p.relative_to(folder)): p for p in sorted(folder.rglob("*")) if p.is_file()}
     files.pop(_pointers.NAME_IN_A_FOLDER, None)
     if not is_store(folder):
@@ -72,7 +76,7 @@ def commit(run: Path, folder: Path, state: Any, options: SaveOptions) -> Snapsho
 
 
 def link(snap: Snapshot, folder: Path) -> None:
-    """Makes it a checkpoint, atomically and durably, in place of any earlier one there."""
+    """Makes the folder a checkpoint, atomically and durably, in place of any earlier one there."""
     try:
         snap._open().link_to(folder)
     except ConflictError:
@@ -89,7 +93,7 @@ def set_time(folder: Path, info: SnapshotInfo) -> None:
 
 
 def _is_an_edited_checkpoint(folder: Path) -> bool:
-    """It then has several snapshots, as any other store may."""
+    """An edited checkpoint has several snapshots, as any other store may."""
     names = (Path(name_of(info)).name for info in snapshots_in(folder))
     return folder.name != STORE_NAME and folder.name in names
 
@@ -99,7 +103,7 @@ def name_of(info: SnapshotInfo) -> str:
 
 
 def remove(folder: Path) -> None:
-    """It loses its name first, so that a kill leaves no part of a checkpoint to resume from."""
+    """The folder loses its name first, so that a kill leaves no part of it to resume from."""
     folder.rename(folder.with_name(f"{_REMOVED}{uuid.uuid4().hex}"))
     for removed in folder.parent.glob(f"{_REMOVED}*"):
         shutil.rmtree(removed, ignore_errors=True)  # Another job may be removing it too.
@@ -125,9 +129,9 @@ def _record_kept(store: _store.Store, branch: str, kept: list[int]) -> None:
     """Only the head has the list, or a run that keeps all would grow with its length squared."""
     for info in reversed(infos := store.snapshots(branch) if branch in store.branches() else []):
         listed = sorted({*kept, info.id}) if info is infos[-1] else []
-        if info.properties.get(KEPT, []) != listed:
+        if info.properties.get(_KEPT, []) != listed:
             with contextlib.suppress(NotFoundError):  # Another job has pruned it.
-                store.annotate(info, {KEPT: listed})
+                store.annotate(info, {_KEPT: listed})
 
 
 def _is_in_its_place(run: Path, info: SnapshotInfo) -> bool:
@@ -173,7 +177,7 @@ def damage_of(path: Path) -> str | None:
 def first_sound(
     newest_first: Iterable[Path], find_damage: Callable[[Path], str | None] = damage_of
 ) -> Path:
-    """It warns of those that it passes over, and raises CorruptionError if that is all of them."""
+    """Warns of the checkpoints that it passes over, and raises CorruptionError if that is all."""
     skipped: dict[str, str] = {}
     for path in newest_first:
         if (damage := find_damage(path)) is None:
@@ -193,3 +197,74 @@ def require(path: Path) -> Snapshot:
     if (snap := try_open(_core.local_path(path))) is None:
         raise NotFoundError(f"{str(path)!r} is missing, or was not written through ckptdb")
     return snap
+
+
+def link_checkpoints(store: _store.Store, run: Path) -> None:
+    """Gives a run the checkpoints of a store that came without them. A framework looks only at
+    checkpoints, so it would otherwise resume from an older one, and its next save prune the best.
+
+    Raises ConflictError, once the rest are linked, if a folder that must stay has the name of one.
+    """
+    infos = store.snapshots()
+    named = {_name_to_link(store, info): info for info in _still_kept(infos)}
+    named = {name: info for name, info in named.items() if _USUAL_NAME.fullmatch(name)}
+    in_the_way = []
+    for name, info in named.items():
+        held = snapshots_in(folder := run / name)
+        if any(is_same(each, info) for each in held):
+            continue
+        if folder.exists() and not _is_outdated(folder, held, [i for i in infos if i.id < info.id]):
+            in_the_way.append(str(folder))
+            continue
+        if damage := damage_in(functools.partial(_open_and_link, store, info, folder)):
+            warnings.warn(f"damage keeps {str(folder)!r} from being made: {damage}", stacklevel=1)
+            continue
+        set_time(folder, info)
+    if in_the_way:
+        raise ConflictError(
+            f"the store's checkpoints cannot replace {list_some(in_the_way)}, which are damaged "
+            "or hold what it does not; move them away and try again"
+        )
+    _link_last(run, named)
+
+
+def _open_and_link(store: _store.Store, info: SnapshotInfo, folder: Path) -> None:
+    with store.snapshot(info) as snap:
+        link(snap, folder)
+
+
+def _still_kept(infos: list[SnapshotInfo]) -> list[SnapshotInfo]:
+    """A bucket also has those whose checkpoints have since been rotated away or deleted."""
+    for last in reversed(infos):
+        if isinstance(listed := last.properties.get(_KEPT), list) and listed:
+            ids = set(listed)
+            return [info for info in infos if info.id in ids or info.id >= last.id]
+    return infos
+
+
+def _name_to_link(store: _store.Store, info: SnapshotInfo) -> str:
+    if not has_pointers(info) or info.branch != MAIN:
+        return name_of(info)
+    with store.snapshot(info) as snap:
+        return f"checkpoint-{info.step}" if "trainer_state.json" in snap.attachments else ""
+
+
+def _is_outdated(folder: Path, held: list[SnapshotInfo], older: list[SnapshotInfo]) -> bool:
+    """Whether all that it holds is one of the older snapshots, so that nothing goes with it."""
+    if len(held) != 1 or not any(is_same(held[0], each) for each in older):
+        return False
+    with require(folder) as snap:
+        return files_in(folder).keys() <= snap.attachments.keys()
+
+
+def _link_last(run: Path, named: dict[str, SnapshotInfo]) -> None:
+    """Lightning may have made its last checkpoint a symbolic link, which no plug-in sees."""
+    if not named:
+        return
+    latest = max(named, key=lambda name: named[name].id)
+    name = str(named[latest].properties.get(LAST, ""))
+    if _USUAL_NAME.fullmatch(name) and name not in named:
+        if (link := run / name).is_symlink():
+            link.unlink()
+        if not link.exists() and link.parent.is_dir():
+            link.symlink_to(os.path.relpath(run / latest, link.parent))

@@ -1,4 +1,4 @@
-"""Each error derives from `Error`, and from the built-in that a caller would expect."""
+"""The errors. Each derives from `Error`, and from the built-in that a caller would expect."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 class Error(Exception):
-    """Anything that ckptdb raises."""
+    """Every error that ckptdb raises derives from this class."""
 
 
 class InvalidArgumentError(Error, ValueError):
@@ -33,6 +33,7 @@ class StorageError(Error, OSError):
 
     @property
     def path(self) -> str | None:
+        """This is the path that the error is about, or None if it is about no one file."""
         return None if self.filename is None else str(self.filename)
 
     def __str__(self) -> str:

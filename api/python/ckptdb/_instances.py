@@ -32,8 +32,9 @@ registered: dict[str, type] = {}
 class Record:
     """The data of an instance whose class was not rebuilt. It saves again unchanged.
 
-    `type_name` names the class. `fields` has the instance's attributes, which can also be read as
-    attributes of the Record, and `args` whatever else it was made from.
+    - `type_name` is the full name of the class.
+    - `fields` has the instance's attributes, which can also be read as attributes of the Record.
+    - `args` has whatever else the instance was made from.
     """
 
     __slots__ = ("_tag", "args", "fields", "type_name")
@@ -111,7 +112,7 @@ def set_attributes(instance: object, attributes: Mapping[str, Any]) -> None:
 
 
 def is_plain(value: object) -> bool:
-    """Whether its attributes are all that there is to it."""
+    """Whether an instance's attributes are all of its state."""
     cls = type(value)
     if any(getattr(cls, n) is not getattr(object, n) for n in ("__reduce__", "__reduce_ex__")):
         return False
@@ -128,7 +129,7 @@ def is_plain(value: object) -> bool:
 
 
 def record_of(value: object) -> Record | None:
-    """None if it has state that a Record would lose."""
+    """None if the value has state that a Record would lose."""
     cls = type(value)
     if isinstance(value, Record):
         return value
@@ -143,7 +144,7 @@ def record_of(value: object) -> Record | None:
 
 
 def encode(held: Record) -> tuple[str, Any, Any]:
-    """Its tag, content and detail."""
+    """The tag, content and detail that a Record is stored as."""
     if held._tag == NAMED_TUPLE:
         return held._tag, tuple(held.fields.values()), (held.type_name, *held.fields)
     content: dict[Any, Any] = dict(held.fields)
@@ -151,7 +152,7 @@ def encode(held: Record) -> tuple[str, Any, Any]:
 
 
 def decode(tag: str, content: Any, detail: Any) -> Record:
-    """Raises TypeError or ValueError if they are malformed."""
+    """Raises TypeError or ValueError if the content or the detail is malformed."""
     if tag == NAMED_TUPLE:
         detail, *names = detail
         content = zip(names, content, strict=True)
@@ -186,7 +187,7 @@ def _member_of(cls: type[enum.Enum], held: Record) -> enum.Enum | None:
 
 
 def rebuilt(held: Record, find_live: FindClass | None) -> Any:
-    """An instance of its class where that is allowed, and otherwise itself."""
+    """An instance of the Record's class where that is allowed, and otherwise the Record."""
     cls = (find_live and find_live(held.type_name)) or registered.get(held.type_name)
     if held._tag == OBJECT:
         if cls is None or held.args or issubclass(cls, enum.Enum | tuple):
@@ -203,7 +204,7 @@ def rebuilt(held: Record, find_live: FindClass | None) -> Any:
 
 
 def walk(value: object) -> Iterator[Any]:
-    """It, and everything in it but numbers and text, once each. It does not look into Records."""
+    """A value, and all in it but numbers and text, once each. It does not look into Records."""
     seen, unvisited = {id(value): value}, [value]
     while unvisited:
         yield (each := unvisited.pop())
@@ -231,7 +232,7 @@ def has_inner_tensors(value: object) -> bool:
 
 
 def classes_of(value: object) -> Iterator[type]:
-    """Its own and its parts', as far as a Record can stand for them."""
+    """The classes of a value and its parts, as far as a Record can stand for them."""
     return (type(each) for each in walk(value) if has_inner_tensors(each) or record_of(each))
 
 

@@ -1,4 +1,4 @@
-"""Where the items of a tensor lie in memory, whatever the framework."""
+"""TensorInfo, and the strides that a stored tensor comes back with, whatever the array library."""
 
 import functools
 from collections.abc import Sequence

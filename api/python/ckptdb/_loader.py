@@ -1,13 +1,15 @@
-"""Makes the tensors of a state that is being loaded."""
+"""Makes new arrays for stored tensors, as copies or as mappings. Tied names share one memory."""
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import _adapter, _core
+from . import _adapter, _core, _tags
+from ._instances import FindClass
 from ._layout import TensorInfo, is_row_major, saved_strides
 from .arrays import Library, LibraryName, for_kind
 
@@ -108,20 +110,35 @@ def load_tensors(
     return tensors
 
 
-def map_tensors(
-    snapshot: _core.Snapshot, tree: _core.Tree, framework: LibraryName, verify: bool
-) -> dict[str, Any]:
-    """As `load_tensors` with `mmap`, for all of a tree.
-
-    A model repeats a few forms many times. A TensorInfo for each tensor, and the garbage
-    collector's passes over them, would take longer than the mapping.
+def load_tree(
+    snapshot: _core.Snapshot,
+    tree: _core.Tree,
+    framework: LibraryName = None,
+    find_live: FindClass | None = None,
+    *,
+    mmap: bool = False,
+    verify: bool = False,
+    infos: Iterable[TensorInfo] | None = None,
+    filled: Mapping[str, Any] | None = None,
+) -> Any:
+    """The state that a tree describes. `infos` replaces the tree's own account of its tensors, and
+    `filled` has by name the tensors that have been read already.
     """
-    forms, tied = tree.forms()
-    others = [TensorInfo._make(fields) for fields in tied]
     to_map: list[tuple[TensorInfo, list[str]]] = []
-    for fields, names in forms:
-        if _can_be_mapped(form := TensorInfo._make(fields)):
-            to_map.append((form, names))
-        else:
-            others += (form._replace(name=name, tied_to=name) for name in names)
-    return load_tensors(snapshot, others, framework, True, verify, to_map)
+    if infos is None and mmap and not filled:
+        # A model repeats a few forms many times. A TensorInfo for each tensor, and the garbage
+        # collector's passes over them, would take longer than the mapping.
+        forms, tied = tree.forms()
+        infos = others = [TensorInfo._make(fields) for fields in tied]
+        for fields, names in forms:
+            if _can_be_mapped(form := TensorInfo._make(fields)):
+                to_map.append((form, names))
+            else:
+                others += (form._replace(name=name, tied_to=name) for name in names)
+    elif infos is None:
+        infos = map(TensorInfo._make, tree.tensors())
+    if filled:
+        infos = (info for info in infos if info.name not in filled)
+    tensors = load_tensors(snapshot, infos, framework, mmap, verify, to_map)
+    tensors.update(filled or {})
+    return tree.build(tensors, functools.partial(_tags.decode, framework, find_live=find_live))

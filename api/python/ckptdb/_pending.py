@@ -188,7 +188,7 @@ def start_save(
     read_later: Container[int] | None = None,
     then: Callable[[SnapshotInfo], None] | None = None,
 ) -> SaveFuture:
-    """With `read_later`, as for Adapter, it returns before those tensors are captured.
+    """With `read_later`, as for an Adapter, it returns before those tensors are captured.
 
     `then` runs once the snapshot is durable, and before any later change.
     """

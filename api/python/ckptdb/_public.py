@@ -1,4 +1,4 @@
-"""Gives a package's exports its name."""
+"""Makes a package's exports appear to be defined in it, and not in its private modules."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Plain records that calls return."""
+"""The plain records that calls return. None holds a file, a pin or a lock."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,18 +9,26 @@ Property: TypeAlias = bool | int | float | str | list[int] | list[float] | list[
 
 @dataclass(frozen=True)
 class SnapshotInfo:
-    """One snapshot. It pins nothing, and serves as a ref."""
+    """The description of one snapshot. It pins nothing, and serves as a ref.
+
+    - `id` numbers the store's snapshots in the order of their commits.
+    - `parent` is the id of the snapshot that it was saved against, or None.
+    - `branch` is the branch that it was saved on.
+    - `step` is the step that its save was given, or None.
+    - `time` is when it was committed, in seconds since the epoch, as from `time.time()`.
+    - `properties` has the numbers, strings and lists that were saved or annotated with it.
+    - `tags` lists the tags that point to it.
+    - `bytes_written` is the size of the files that its commit added.
+    """
 
     id: int
     parent: int | None
     branch: str
     step: int | None
     time: float
-    """Seconds since the epoch, as from `time.time()`."""
     properties: dict[str, Property]
     tags: list[str]
     bytes_written: int
-    """The size of the files that its commit added."""
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -31,75 +39,98 @@ Ref: TypeAlias = int | str | SnapshotInfo
 
 @dataclass(frozen=True)
 class LoadStatus:
-    """The names, relative to the root, that `load_into` could not pair."""
+    """The names, relative to the root, that a load in place could not pair.
+
+    - `missing` lists the names that the state has, and the snapshot does not.
+    - `unexpected` lists the names that the snapshot has, and the state does not.
+    """
 
     missing: list[str]
-    """The state has them, and the snapshot does not."""
     unexpected: list[str]
-    """The snapshot has them, and the state does not."""
 
 
 @dataclass(frozen=True)
 class SnapshotDiff:
-    """How one snapshot's tensors differ from another's. It iterates over all their names."""
+    """How one snapshot's tensors differ from another's, as `Snapshot.diff` returns it.
+
+    - `added` lists the names that only this snapshot has.
+    - `removed` lists the names that only the other snapshot has.
+    - `changed` lists the names whose dtype, shape or bits differ.
+    """
 
     added: list[str]
-    """Only the one has them."""
     removed: list[str]
-    """Only the other has them."""
     changed: list[str]
-    """In dtype, shape or bits."""
 
     def __iter__(self) -> Iterator[str]:
+        """Iterate over all the names that differ, in sorted order."""
         return iter(sorted(self.added + self.removed + self.changed))
 
     def __len__(self) -> int:
+        """Return the number of names that differ."""
         return len(self.added) + len(self.removed) + len(self.changed)
 
 
 @dataclass(frozen=True)
 class CompactReport:
-    """What `Store.compact` did, or after a dry run what it expects to."""
+    """What `Store.compact` did, or after a dry run what it expects to do.
+
+    - `bytes_before` and `bytes_after` are the size of the store before and after.
+    - `bytes_held` is the part of `bytes_after` that only open snapshots, or saves in progress,
+      still need.
+    - `rewritten` lists the ids of the snapshots that were rewritten. It is empty if there was
+      nothing to do.
+    - `tensors_dropped` counts the tensors that `drop` removed.
+    """
 
     bytes_before: int
     bytes_after: int
     bytes_held: int
-    """The part of `bytes_after` that only open snapshots, or saves in progress, still need."""
     rewritten: list[int]
-    """The ids of the snapshots. It is empty if there was nothing to do."""
     tensors_dropped: int
 
 
 class RepairReport(list[str]):
-    """What `repair` has left lost or wrong, one line for each thing. It is empty if all is well."""
+    """A list of what `repair` has left lost or wrong, with one line for each thing.
+
+    The list is empty if all is well. Its attribute `done` lists what was mended.
+    """
 
     def __init__(self, notes: Iterable[str] = (), done: Iterable[str] = ()) -> None:
         super().__init__(notes)
         self.done = list(done)
-        """What was mended."""
 
 
 @dataclass(frozen=True)
 class DamagedTensor:
-    """A tensor or attachment that cannot be read whole."""
+    """A tensor or attachment that cannot be read whole.
+
+    - `name` is its name in the snapshots.
+    - `snapshots` lists the ids of the snapshots in which it is damaged, oldest first.
+    - `reason` says what is wrong with it.
+    """
 
     name: str
     snapshots: list[int]
-    """Those in which it is damaged, oldest first."""
     reason: str
 
 
 @dataclass(frozen=True)
 class VerifyReport:
-    """What `Store.verify` found. It is true if all is well."""
+    """What `Store.verify` found. The report is true if all is well.
+
+    - `damaged` has a `DamagedTensor` for each tensor or attachment that cannot be read whole.
+    - `problems` describes what is wrong with the index, the catalog, manifests or whole files.
+    """
 
     damaged: list[DamagedTensor]
     problems: list[str]
-    """With the index, the catalog, manifests or whole files."""
 
     @property
     def ok(self) -> bool:
+        """This is true if nothing is damaged and there is no other problem."""
         return not self.damaged and not self.problems
 
     def __bool__(self) -> bool:
+        """Return `ok`."""
         return self.ok

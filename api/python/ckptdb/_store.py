@@ -1,5 +1,8 @@
-"""A store: opening it, saving to it, and looking after its history."""
+"""Store, the handle for saving and for looking after the history, and the functions that open
+or repair a store, or convert between one and another system's files.
+"""
 
+import warnings
 from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -20,7 +23,7 @@ from ._arguments import (
     ref_text,
     seconds,
 )
-from ._errors import InvalidArgumentError
+from ._errors import InvalidArgumentError, UnsupportedError
 from ._records import CompactReport, DamagedTensor, Ref, RepairReport, SnapshotInfo, VerifyReport
 from ._save_options import Attachment, Encoding, SaveOptions
 from ._snapshot import Snapshot
@@ -61,8 +64,8 @@ def open(
 def repair(path: PathArgument) -> RepairReport:
     """Rebuild the store's index from its files, mend its catalog if need be, and verify it.
 
-    It removes nothing but the old index. Returns a list of what is lost or still wrong, whose
-    `.done` says what was mended.
+    Nothing is removed but the old index. The result lists what is lost or still wrong, and its
+    `done` says what was mended.
     """
     return RepairReport(*_core.repair(path_text(path)))
 
@@ -84,6 +87,7 @@ class Store:
 
     @property
     def path(self) -> Path:
+        """This is the absolute path of the store's folder."""
         return self._path
 
     def save(
@@ -99,13 +103,15 @@ class Store:
         encoding: Encoding = SaveOptions.encoding,
         full: bool = SaveOptions.full,
     ) -> SnapshotInfo:
-        """Commit `state`, writing only what `parent` lacks.
+        """Commit `state`, writing only what `parent` lacks, and return the new snapshot's info.
 
-        `attachments` maps file names to bytes, text or a Path to read, and adds them to the
-        parent's. A name or glob that maps to None drops the parent's, and {} drops them all.
+        `step` and `properties` describe the snapshot. `attachments` maps file names to bytes, text
+        or a Path to read, and adds them to the parent's. A name or glob that maps to None drops the
+        parent's, and an empty dict drops them all.
 
-        `tag` is set, or moved, in the same commit. `parent` defaults to the branch's head, or for a
-        new branch the head of main. `full` shares no page with anything.
+        `tag` is set, or moved, in the same commit. `parent` defaults to the head of `branch`, or
+        for a new branch the head of main. `encoding` is "auto", "raw" or "packed". With `full`, the
+        snapshot shares no page with anything.
         """
         options = SaveOptions(
             step=step,
@@ -120,11 +126,11 @@ class Store:
         return SnapshotInfo(*self._open().save(state, Adapter(), options.to_native()))
 
     def save_async(self, state: Any, **options: Any) -> Future[SnapshotInfo]:
-        """As `save`, but return once what has changed is copied, and commit in the background.
+        """Do as `save` does, but return a future as soon as what has changed is copied.
 
-        Any later change through this store waits for it. A failure that nobody has taken from its
-        future is raised by the next change, or by `close`. At exit pending saves are finished, and
-        such a failure makes the status 1.
+        The commit runs in the background, and any later change through this store waits for it. A
+        failure that nobody has taken from its future is raised by the next change, or by `close`.
+        At exit pending saves are finished, and such a failure makes the status 1.
         """
         native = SaveOptions.of("save_async", options).to_native()
         return _pending.start_save(self._open(), state, native)
@@ -150,14 +156,15 @@ class Store:
     ) -> SnapshotInfo | None:
         """Wait for `branch` to have a head newer than `after`, or to be rolled back from it.
 
-        With None any head will do. Returns None if `timeout` seconds pass first.
+        If `after` is None, any head will do. Return the head's info, or None if `timeout` seconds
+        pass first.
         """
         known = "0" if after is None else ref_text(after)
         fields = self._open().wait(known, branch, seconds("timeout", timeout))
         return None if fields is None else SnapshotInfo(*fields)
 
     def snapshots(self, branch: str | None = None) -> list[SnapshotInfo]:
-        """All snapshots, or those that were saved on `branch`, oldest first."""
+        """Return the info of all snapshots, or of those saved on `branch`, oldest first."""
         return [SnapshotInfo(*fields) for fields in self._open().snapshots(branch)]
 
     def snapshot(self, ref: Ref | None = None) -> Snapshot:
@@ -165,15 +172,16 @@ class Store:
         return Snapshot(self._open().snapshot(ref_text(ref)), self._framework)
 
     def load(self, ref: Ref | None = None, **options: Any) -> Any:
-        """Short for `store.snapshot(ref).load(**options)`."""
+        """Return a snapshot's state. This is short for `store.snapshot(ref).load(**options)`."""
         with self.snapshot(ref) as snapshot:
             return snapshot.load(**options)
 
     def tag(self, name: str, ref: Ref | None = None) -> None:
-        """Set a tag, or move it."""
+        """Point the tag `name` at `ref`. The tag is moved if it exists."""
         self._open().tag(name, ref_text(ref))
 
     def untag(self, name: str) -> None:
+        """Remove a tag. Its snapshot stays until it is pruned or deleted."""
         self._open().untag(name)
 
     def branch(self, name: str, ref: Ref | None = None, *, force: bool = False) -> None:
@@ -181,11 +189,11 @@ class Store:
         self._open().branch(name, ref_text(ref), bool(force))
 
     def branches(self) -> dict[str, int]:
-        """The id of each branch's head."""
+        """Return the id of each branch's head, by the branch's name."""
         return self._open().branches()
 
     def delete_branch(self, name: str) -> None:
-        """Remove the name. Its snapshots stay until they are pruned or deleted."""
+        """Remove a branch's name. Its snapshots stay until they are pruned or deleted."""
         self._open().delete_branch(name)
 
     def annotate(self, ref: Ref | None, properties: Mapping[str, Any]) -> None:
@@ -193,7 +201,7 @@ class Store:
         self._open().annotate(ref_text(ref), properties_of(properties))
 
     def delete(self, ref: Ref) -> None:
-        """Remove one snapshot. Raises ConflictError if a branch or tag points to it."""
+        """Remove one snapshot. This raises ConflictError if a branch or tag points to it."""
         self._open().delete(ref_text(ref))
 
     def prune(
@@ -250,9 +258,11 @@ class Store:
             self._native = None
 
     def __enter__(self) -> "Store":
+        """Return the store."""
         return self
 
     def __exit__(self, *exception: object) -> None:
+        """Close the store, which finishes pending saves."""
         self.close()
 
     def __repr__(self) -> str:
@@ -263,3 +273,43 @@ class Store:
         if native is None:
             raise InvalidArgumentError(f"the store {str(self.path)!r} is closed")
         return native
+
+
+def import_file(
+    source: PathArgument,
+    store: Store | PathArgument,
+    *,
+    format: str | None = None,
+    **save_options: Any,
+) -> SnapshotInfo:
+    """Commit another system's checkpoint, which is a file, a folder or a prefix of files.
+
+    `format` is safetensors, huggingface, torch, ort, torchsharp, tensorflow or paddle; by default
+    the source decides. Whatever is left out gives a warning. `store` is an open store, or the path
+    of one to open or create. `save_options` are those of `Store.save`.
+    """
+    options = SaveOptions.of("import_file", save_options).to_native()
+    target = store._open() if isinstance(store, Store) else path_text(store)
+    fields, left_out = _core.import_file(path_text(source), target, format, options)
+    for file, reason in left_out:
+        warnings.warn(f"left out {str(file)!r}: {reason}", stacklevel=2)
+    return SnapshotInfo(*fields)
+
+
+def export_file(
+    snap: Snapshot,
+    destination: PathArgument,
+    *,
+    format: str | None = None,
+    root: str | None = None,
+    include: Globs = None,
+) -> None:
+    """Write a snapshot in another system's format.
+
+    Without `format` the name decides, and one with no known extension is a Hugging Face folder.
+    `root` defaults to all that the format has a place for. Nothing appears until everything has
+    been written.
+    """
+    if not isinstance(snap, Snapshot):
+        raise UnsupportedError(f"export_file takes store.snapshot(...), not {snap!r}")
+    _core.export_file(snap._open(), path_text(destination), format, root, globs(include))

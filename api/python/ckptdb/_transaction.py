@@ -93,14 +93,18 @@ class _EditAdapter(Adapter):
 
 
 class Transaction:
-    """An edit, from `Store.edit`. No reader sees a change until it is committed.
+    """An edit, which `Store.edit` begins. No reader sees a change until it is committed.
 
     As a context manager it commits on exit if anything has changed, and an exception drops what has
-    not been committed. Nothing may write to its tensors during a commit.
+    not been committed. Nothing may write to its tensors during a commit. It cannot be iterated; use
+    `names`.
+
+    The dict `properties` has what the next commit will record. At first it has the properties of
+    the snapshot that is being edited.
     """
 
     properties: dict[str, Any]
-    """What the next commit will have. At first, those of the snapshot being edited."""
+    __iter__ = None  # Otherwise Python would iterate by indexing with integers.
 
     def __init__(self, native: _core.Transaction, framework: LibraryName) -> None:
         self._native = native
@@ -110,13 +114,13 @@ class Transaction:
         self.properties = native.properties()
 
     def names(self) -> list[str]:
-        """The names of its tensors as they now stand, sorted."""
+        """Return the names of the edit's tensors as they now stand, sorted."""
         return self._native.names()
 
     def tensor(self, name: str) -> Any:
-        """A tensor whose memory is a private mapping. Each commit finds what was written.
+        """Return a tensor whose memory is a private mapping. Each commit finds what was written.
 
-        A permuted one keeps its order of dimensions, and so is a copy. Either stays valid, as
+        A permuted tensor keeps its order of dimensions, and so is a copy. Either stays valid, as
         ordinary memory, after it is replaced or the edit ends.
         """
         mapping, fields = self._native.tensor(name)
@@ -149,6 +153,7 @@ class Transaction:
         self._native.set_attributes(name, properties_of(attributes))
 
     def __getitem__(self, name: str) -> Any:
+        """Return `tensor(name)`."""
         return self.tensor(name)
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -156,12 +161,12 @@ class Transaction:
         self._native.set(name, value, _EditAdapter(self._permuted))
 
     def __delitem__(self, name: str) -> None:
+        """Remove a tensor or any other value."""
         self._native.erase(name)
 
     def __contains__(self, name: object) -> bool:
+        """Return whether the edit now has anything of this name."""
         return isinstance(name, str) and self._native.contains(name)
-
-    __iter__ = None
 
     def commit(
         self,
@@ -170,9 +175,10 @@ class Transaction:
         tag: str | None = None,
         encoding: Encoding = SaveOptions.encoding,
     ) -> SnapshotInfo:
-        """Make the next snapshot on the branch, and carry on. Without `step`, it stays as it was.
+        """Make the next snapshot on the branch, and return its info. The edit stays open.
 
-        Raises ConflictError if the branch has moved. After any error the edit is as it was.
+        Without `step`, the step stays as it was. This raises ConflictError if the branch has moved.
+        After any error the edit is as it was.
         """
         step = None if step is None else integer("step", step)
         properties = properties_of(self.properties)
@@ -186,11 +192,13 @@ class Transaction:
         self._native.close()
 
     def __enter__(self) -> "Transaction":
+        """Return the edit."""
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
     ) -> None:
+        """Commit any changes, unless an exception was raised, and close the edit."""
         try:
             if kind is None and not self._closed:
                 properties = properties_of(self.properties)

@@ -1,22 +1,31 @@
-"""PyTorch's dense tensors: on the host, on a device, or sharded as a DTensor."""
+"""PyTorch's values. A dense tensor is read from the host, a device or a DTensor's shards.
+Sizes, dtypes, devices and tensors that are made of other tensors are stored under tags.
+"""
 
 import ctypes
 import functools
 import sys
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from .. import _core
+from .. import _core, _instances
 from .._errors import ConflictError, InvalidArgumentError, UnsupportedError
-from .._instances import FindClass
+from .._instances import FindClass, Record
 from .._layout import TensorInfo, dense_strides, dim_order_attribute
-from . import _torch_values
 from ._library import Adapted, Describer, Library
 
 # Any other subclass, such as DTensor, means more than the items in its memory do.
 KINDS: dict[type, str] = {torch.Tensor: "torch.Tensor", torch.nn.Parameter: "torch.nn.Parameter"}
+
+
+_COMPRESSED_LAYOUTS = {
+    "csr": torch.sparse_csr,
+    "csc": torch.sparse_csc,
+    "bsr": torch.sparse_bsr,
+    "bsc": torch.sparse_bsc,
+}
 
 
 def is_sharded(value: object) -> bool:
@@ -154,12 +163,12 @@ class _Describer(Describer):
 
     def adapt(self, value: Any, name: str) -> Adapted | None:
         if type(value) not in KINDS:
-            return _torch_values.encode(value)
+            return _encode_value(value)
         if _is_dense(value):
             return self._describe(value, name)
         if self._to_fill:
             raise UnsupportedError("a sparse or quantized tensor has to be loaded, not filled")
-        return _torch_values.encode_tensor(value)
+        return _encode_tensor(value)
 
     def _describe(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
         is_plain = tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg()
@@ -183,7 +192,7 @@ class _Describer(Describer):
 
     def _describe_form(self, tensor: torch.Tensor, host: torch.Tensor) -> _core.Tensor:
         return _core.Tensor(
-            _torch_values.name_of(host.dtype),
+            _name_of(host.dtype),
             host.shape,
             0,
             [stride * host.itemsize for stride in host.stride()],
@@ -232,6 +241,165 @@ def _shards_of(tensor: Any, name: str) -> Iterator[tuple[Sequence[int], torch.Te
             yield chunk.offsets, local.detach()
 
 
+@functools.cache
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _find_dtype(name: str) -> torch.dtype | None:
+    # Not getattr, which would import a submodule that a file names.
+    dtype = vars(torch).get(name)
+    return dtype if isinstance(dtype, torch.dtype) else None
+
+
+@functools.lru_cache(maxsize=256)
+def plain_dtype(name: str) -> torch.dtype | None:
+    """None also for a quantized one, which no tensor can have without its scale."""
+    return None if name.startswith("q") else _find_dtype(name)
+
+
+def _encode_sparse(tensor: torch.Tensor) -> dict[str, Any]:
+    layout = str(tensor.layout).removeprefix("torch.sparse_")
+    plain = tensor.detach()
+    content: dict[str, Any] = {"layout": layout, "size": tuple(tensor.shape)}
+    if layout == "coo":
+        content |= {"indices": plain._indices(), "values": plain._values()}
+        content["coalesced"] = plain.is_coalesced()
+    elif layout in _COMPRESSED_LAYOUTS:
+        by_row = layout.endswith("r")
+        content["compressed_indices"] = plain.crow_indices() if by_row else plain.ccol_indices()
+        content["indices"] = plain.col_indices() if by_row else plain.row_indices()
+        content["values"] = plain.values()
+    else:
+        raise UnsupportedError(f"a nested tensor, or one of layout {layout}, cannot be stored")
+    content["requires_grad"] = tensor.requires_grad
+    content["parameter"] = isinstance(tensor, torch.nn.Parameter)
+    return content
+
+
+def _decode_sparse(content: dict[str, Any]) -> torch.Tensor:
+    parts = content["indices"], content["values"], content["size"]
+    # The indices come from a file, and PyTorch would follow them out of bounds.
+    if content["layout"] == "coo":
+        tensor = torch.sparse_coo_tensor(
+            *parts, device="cpu", check_invariants=True, is_coalesced=content["coalesced"]
+        )
+    else:
+        tensor = torch.sparse_compressed_tensor(
+            content["compressed_indices"],
+            *parts,
+            layout=_COMPRESSED_LAYOUTS[content["layout"]],
+            device="cpu",
+            check_invariants=True,
+        )
+    if content["parameter"]:
+        return torch.nn.Parameter(tensor, content["requires_grad"])
+    return tensor.requires_grad_(content["requires_grad"])
+
+
+def _encode_quantized(tensor: torch.Tensor) -> dict[str, Any]:
+    if tensor.dtype not in (torch.qint8, torch.quint8, torch.qint32):
+        raise UnsupportedError(f"a quantized tensor of {tensor.dtype} cannot be stored")
+    values = tensor.int_repr()
+    if tensor.qscheme() == torch.per_tensor_affine:
+        return {"values": values, "scale": tensor.q_scale(), "zero_point": tensor.q_zero_point()}
+    return {
+        "values": values,
+        "scale": tensor.q_per_channel_scales(),
+        "zero_point": tensor.q_per_channel_zero_points(),
+        "axis": tensor.q_per_channel_axis(),
+    }
+
+
+def _decode_quantized(content: dict[str, Any]) -> torch.Tensor:
+    parts = content["values"], content["scale"], content["zero_point"]
+    if "axis" in content:
+        return torch._make_per_channel_quantized_tensor(*parts, content["axis"])
+    return torch._make_per_tensor_quantized_tensor(*parts)
+
+
+def _decode_dtype(name: str) -> torch.dtype:
+    dtype = _find_dtype(name)
+    if dtype is None:
+        raise UnsupportedError(f"this PyTorch has no dtype {name!r}")
+    return dtype
+
+
+def is_wrapper(value: object) -> bool:
+    """Whether it is a tensor subclass with all of its data in inner tensors, as torchao's are."""
+    return (
+        isinstance(value, torch.Tensor)
+        and _instances.has_inner_tensors(value)
+        and not value.is_nested
+        and not hasattr(type(value), "device_mesh")  # The rest of a DTensor is on other ranks.
+    )
+
+
+def _encode_subclass(tensor: torch.Tensor) -> tuple[str, Any, Any]:
+    is_parameter = isinstance(tensor, torch.nn.Parameter)
+    # Detaching drops whatever a program has attached to a parameter.
+    fields = _instances.attributes_of(tensor.detach() if is_parameter else tensor)
+    form = tuple(tensor.shape), tensor.stride(), _name_of(tensor.dtype), tensor.requires_grad
+    name = _instances.full_name(type(tensor))
+    return _instances.encode(
+        _instances.record(_instances.SUBCLASS, name, fields, (*form, is_parameter))
+    )
+
+
+def _decode_subclass(held: Record, find_live: FindClass | None) -> Any:
+    """As torch.load does it, which runs none of the class's code. It stays a Record if the class is
+    not imported, or if any part of it is a Record.
+    """
+    cls = (find_live and find_live(held.type_name)) or _instances.imported_class(held.type_name)
+    if (
+        cls is None
+        or not issubclass(cls, torch.Tensor)
+        or not hasattr(cls, "__tensor_flatten__")
+        or any(isinstance(part, Record) for part in _instances.walk(held.fields))
+    ):
+        return held
+    shape, strides, dtype, requires_grad, is_parameter = held.args
+    tensor = torch.Tensor._make_wrapper_subclass(
+        cls,
+        shape,
+        strides,
+        dtype=_decode_dtype(dtype),
+        device=torch.device("cpu"),
+        requires_grad=requires_grad,
+    )
+    _instances.set_attributes(tensor, held.fields | ({"_is_param": True} if is_parameter else {}))
+    return tensor
+
+
+def _encode_tensor(tensor: torch.Tensor) -> tuple[str, Any, None]:
+    """For a tensor that is not dense."""
+    if tensor.is_quantized:
+        return "torch.quantized", _encode_quantized(tensor), None
+    return "torch.sparse", _encode_sparse(tensor), None
+
+
+def _encode_value(value: Any) -> tuple[str, Any, Any] | None:
+    """None unless `value` is a size, a dtype, a device or a subclass with inner tensors."""
+    if is_wrapper(value):
+        return _encode_subclass(value)
+    if type(value) is torch.Size:
+        return "torch.Size", tuple(value), None
+    if type(value) is torch.dtype:
+        return "torch.dtype", _name_of(value), None
+    if type(value) is torch.device:
+        return "torch.device", str(value), None
+    return None
+
+
+_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "torch.Size": torch.Size,
+    "torch.dtype": _decode_dtype,
+    "torch.device": torch.device,
+    "torch.sparse": _decode_sparse,
+    "torch.quantized": _decode_quantized,
+}
+
+
 class _PyTorch(Library):
     describer = _Describer
 
@@ -239,10 +407,10 @@ class _PyTorch(Library):
         return issubclass(type(value), (torch.Tensor, torch.Size, torch.dtype, torch.device))
 
     def describe_dtype(self, dtype: Any) -> tuple[str, str]:
-        return _torch_values.name_of(dtype), KINDS[torch.Tensor]
+        return _name_of(dtype), KINDS[torch.Tensor]
 
     def dtype_of(self, info: TensorInfo) -> torch.dtype:
-        if (dtype := _torch_values.plain_dtype(info.dtype)) is None:
+        if (dtype := plain_dtype(info.dtype)) is None:
             raise UnsupportedError(
                 f"{info.name!r} is {info.dtype}, and this PyTorch has no plain tensor of that dtype"
             )
@@ -270,7 +438,9 @@ class _PyTorch(Library):
         return array.detach().requires_grad_() if requires_grad else array
 
     def decode(self, tag: str, content: Any, find_live: FindClass | None) -> Any:
-        return _torch_values.decode(tag, content, find_live)
+        if tag == _instances.SUBCLASS:
+            return _decode_subclass(content, find_live)
+        return _DECODERS[tag](content)
 
     def view_of(self, array: Any) -> Hashable:
         return view_of(array) if type(array) in KINDS else id(array)
@@ -279,7 +449,7 @@ class _PyTorch(Library):
         if not (_is_dense(value) if type(value) in KINDS else is_sharded(value)):
             return None
         kind = KINDS[torch.nn.Parameter if isinstance(value, torch.nn.Parameter) else torch.Tensor]
-        dtype, shape = _torch_values.name_of(value.dtype), tuple(value.shape)
+        dtype, shape = _name_of(value.dtype), tuple(value.shape)
         return TensorInfo(name, name, dtype, value.itemsize, shape, kind, _attributes_of(value))
 
     def holders_of(self, array: Any) -> tuple[int, ...] | None:

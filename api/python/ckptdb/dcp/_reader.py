@@ -23,7 +23,7 @@ from .._loader import load_tensors
 from .._records import Ref
 from .._run_record import refuse_unequal
 from .._snapshot import Snapshot
-from ..arrays._torch_values import plain_dtype
+from ..arrays._torch import plain_dtype
 from ..distributed._outline import Tagged
 from ._storage import finished, store_path
 
@@ -113,10 +113,10 @@ def _gives_own_tensors(planner: dcp.LoadPlanner) -> bool:
 
 
 class Reader(dcp.StorageReader):
-    """Loads the snapshot `ref` of the store at `path`, by default the head of main, however it was
-    saved. Each rank reads and checks only the pages that its shards need.
+    """Loads the snapshot `ref` of the store at `path` for `dcp.load`, however it was saved.
 
-    `threads` is for each rank. `flatten_state_dict` must be as the planner's is.
+    By default `ref` is the head of main. Each rank reads and checks only the pages that its shards
+    need. `threads` is for each rank. `flatten_state_dict` must be as the planner's is.
     """
 
     def __init__(
@@ -127,6 +127,7 @@ class Reader(dcp.StorageReader):
         threads: int | None = None,
         flatten_state_dict: bool = True,
     ) -> None:
+        """Check the arguments. The store is not opened until a load begins."""
         self._path = store_path(path)
         self._ref = ref_text(ref)
         self._threads = threads
@@ -135,12 +136,15 @@ class Reader(dcp.StorageReader):
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: PathArgument) -> bool:
+        """Return whether `checkpoint_id` can name a store, which a URL cannot."""
         return not is_url(checkpoint_id)
 
     def reset(self, checkpoint_id: PathArgument | None = None) -> None:
+        """Use the store at `checkpoint_id` from now on, if that is given."""
         self._path = self._path if checkpoint_id is None else store_path(checkpoint_id)
 
     def read_metadata(self) -> dcp.Metadata:
+        """Open the snapshot and describe it. The `storage_data` is its `SnapshotInfo`."""
         try:
             self._opened = self._open(self._ref)
         except Error as error:
@@ -152,18 +156,21 @@ class Reader(dcp.StorageReader):
     def set_up_storage_reader(
         self, metadata: dcp.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
-        pass
+        """Do nothing, since `read_metadata` has opened the snapshot. DCP calls this."""
 
     def prepare_local_plan(self, plan: dcp.LoadPlan) -> dcp.LoadPlan:
+        """Note in the plan which snapshot this rank has opened. DCP calls this on each rank."""
         assert self._opened is not None
         return dataclasses.replace(plan, storage_data=self._opened.snap.info.id)
 
     def prepare_global_plan(self, plans: list[dcp.LoadPlan]) -> list[dcp.LoadPlan]:
+        """Give all ranks the newest snapshot that any has opened. DCP calls this on one rank."""
         # The branch may have moved between one rank's look and another's.
         newest = max(plan.storage_data for plan in plans)
         return [dataclasses.replace(plan, storage_data=newest) for plan in plans]
 
     def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> Future[None]:
+        """Fill this rank's tensors and values, and close the snapshot. DCP calls this."""
         assert self._opened is not None
         flat, self._opened = self._opened, None
         if flat.snap.info.id != plan.storage_data:

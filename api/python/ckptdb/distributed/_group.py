@@ -71,15 +71,11 @@ class Group:
         if self.rank > 0:
             return self.scatter([])
         try:
-            results = []
-            for each in messages:
-                result, failure = pickle.loads(each)
-                if failure is not None:
-                    answers = [each] * self.count
-                    break
-                results.append(result)
+            results, failures = zip(*map(pickle.loads, messages), strict=True)
+            if failure := next(filter(None, failures), None):
+                answers = [pickle.dumps((None, failure))] * self.count
             else:
-                answers = [pickle.dumps((answer, None)) for answer in decide(results)]
+                answers = [pickle.dumps((answer, None)) for answer in decide(list(results))]
         except Exception as error:
             self.scatter([self._report(error)] * self.count)
             raise

@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 from lightning.pytorch.utilities import rank_zero_only
 
-from .. import _checkpoints, _relink, _store
+from .. import _checkpoints, _store
 from .._arguments import PathArgument, is_url
 from .._errors import UnsupportedError
 from .._instances import FindClass
@@ -66,7 +66,7 @@ def _run_of(path: Path, checkpoint: dict[str, Any]) -> Path:
 
 
 def snapshot_of(path: PathArgument) -> Snapshot:
-    """Open the snapshot of a checkpoint."""
+    """Open the snapshot of the checkpoint at `path`."""
     return _checkpoints.require(_local(path))
 
 
@@ -79,7 +79,7 @@ def try_open(path: Any) -> Snapshot | None:
 def _link_checkpoints_of(path: Path) -> None:
     if path.name == _checkpoints.STORE_NAME and os.access(path.parent, os.W_OK):
         with _store.open(path) as store:
-            _relink.link_checkpoints(store, path.parent)
+            _checkpoints.link_checkpoints(store, path.parent)
 
 
 def _describe(latest: Path) -> SnapshotInfo | None:
@@ -125,8 +125,10 @@ def read(snap: Snapshot, find_live: FindClass | None = None) -> dict[str, Any]:
 
 
 class CheckpointIO(TorchCheckpointIO):
-    """Keeps the checkpoints of each folder in one store there. Each .ckpt is a folder that holds
-    its own snapshot, in files that it shares with that store. An ordinary .ckpt file loads too.
+    """A Lightning plug-in that keeps the checkpoints of each folder in one store there.
+
+    Each `.ckpt` is a folder that holds its own snapshot, in files that it shares with that store.
+    An ordinary `.ckpt` file loads too.
     """
 
     _fit: object = None
@@ -134,7 +136,7 @@ class CheckpointIO(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: PathArgument, storage_options: Any = None
     ) -> None:
-        """`storage_options` are those of `Store.save`."""
+        """Commit a checkpoint and link it at `path`. `storage_options` are as for `Store.save`."""
         folder = _local(path)
         run = _run_of(folder, checkpoint)
         keywords = {"step": checkpoint.get("global_step"), **(storage_options or {})}
@@ -156,9 +158,10 @@ class CheckpointIO(TorchCheckpointIO):
     def load_checkpoint(
         self, path: PathArgument, *arguments: Any, **options: Any
     ) -> dict[str, Any]:
-        """Tensors come back on the CPU. A run's store gets back the checkpoints that it lacks.
+        """Return the checkpoint at `path`, with its tensors on the CPU.
 
-        A path that means the latest passes over damage to its fit's newest sound checkpoint.
+        A run's store gets back the checkpoints that it lacks. A path that means the latest
+        checkpoint passes over damage to its fit's newest sound one.
         """
         if (local := _try_local(path)) is not None and _checkpoints.is_store(local):
             rank_zero_only(_link_checkpoints_of)(local)
@@ -172,6 +175,7 @@ class CheckpointIO(TorchCheckpointIO):
             return read(snap)
 
     def remove_checkpoint(self, path: PathArgument) -> None:
+        """Remove a checkpoint, and prune from its run's store what nothing else holds."""
         if (folder := _local(path)).is_symlink():
             folder.unlink()
             return

@@ -29,7 +29,7 @@ _REPR = re.compile(
 
 
 def load_from_checkpoint(cls: type[_Module], path: PathArgument, **overrides: Any) -> _Module:
-    """As `cls.load_from_checkpoint(path, **overrides)`, for any checkpoint, ordinary or not.
+    """Do as `cls.load_from_checkpoint(path, **overrides)` does, for any kind of checkpoint.
 
     The module is on the CPU unless `map_location` names a device. An instance among the
     hyperparameters is rebuilt if its class is an imported dataclass, or is known in the file of

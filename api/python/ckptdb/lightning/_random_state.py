@@ -1,10 +1,10 @@
-"""The generators' part in resuming a Lightning run bit for bit."""
+"""The callback that saves the global generators, so that a Lightning run resumes bit for bit."""
 
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ..torch._random_state import global_state, set_global_state
+from ..torch._stateful import global_state, set_global_state
 
 
 class RandomState(Callback):
@@ -15,20 +15,24 @@ class RandomState(Callback):
     """
 
     def __init__(self) -> None:
+        """Make the callback, which has no options."""
         self._restored: dict[str, Any] | None = None
         self._before_validation: dict[str, Any] | None = None
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
+        """Add the state of the global generators to the checkpoint."""
         checkpoint["rng"] = {"state": global_state(), "ends_epoch": trainer.is_last_batch}
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
+        """Keep the checkpoint's state of the generators until training starts."""
         self._restored = checkpoint.get("rng") if trainer.world_size == 1 else None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Restore the generators and the order of the data, if a checkpoint was loaded."""
         restored, self._restored = self._restored, None
         if restored is None:
             return
@@ -56,12 +60,15 @@ class RandomState(Callback):
         validation.increment_progress_to_evaluation_end = skip_without_a_trace
 
     def on_train_batch_end(self, *arguments: Any) -> None:
+        """Note the state of the generators, in case a validation follows."""
         self._before_validation = global_state()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Put the generators back as they were before the validation."""
         if self._before_validation is not None:
             set_global_state(self._before_validation)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Stop undoing what validation draws."""
         self._before_validation = None
         vars(trainer.fit_loop.epoch_loop.val_loop).pop("increment_progress_to_evaluation_end", None)

@@ -1,4 +1,4 @@
-"""A place that fsspec can reach, as the engine's Bucket."""
+"""The engine's Bucket, over any place that fsspec can reach. Its errors are all ckptdb's."""
 
 import concurrent.futures
 import contextlib

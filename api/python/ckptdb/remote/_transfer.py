@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .. import _checkpoints, _core, _relink, _store
+from .. import _checkpoints, _core, _store
 from .._arguments import PathArgument, integer, path_text, ref_text
 from .._errors import InvalidArgumentError, NotFoundError
 from .._records import Ref, SnapshotInfo
@@ -18,12 +18,15 @@ Refs: TypeAlias = Ref | Iterable[Ref] | None
 
 @dataclass(frozen=True)
 class Transfer:
-    """What a push or a pull moved."""
+    """What a push or a pull moved.
+
+    - `snapshots` lists the ids of the snapshots that the destination lacked.
+    - `files` counts the segments that were moved. The other files are small.
+    - `bytes` is the size of those segments.
+    """
 
     snapshots: list[int]
-    """The ids of those that the destination lacked."""
     files: int
-    """The segments that were moved. The other files are small."""
     bytes: int
 
 
@@ -82,9 +85,10 @@ def pull(
     progress: Progress | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Transfer:
-    """The same as `push`, from `url` into the store at `path`, which is created if need be.
+    """Fetch from `url` the snapshots that the store at `path` lacks, and create it if need be.
 
-    A store called `_ckptdb` is that of a framework's run, and gets its checkpoints beside it.
+    The other arguments are those of `push`. A store called `_ckptdb` is that of a framework's run,
+    and gets its checkpoints beside it.
     """
     texts = _ref_texts(refs)
     with _bucket_at(url, threads, progress, storage_options) as bucket:
@@ -93,5 +97,5 @@ def pull(
         target = path if isinstance(path, _store.Store) else _store.open(path, "a")
         moved = Transfer(_core.pull(target._open(), bucket, texts), bucket.files, bucket.bytes)
     if target.path.name == _checkpoints.STORE_NAME:
-        _relink.link_checkpoints(target, target.path.parent)
+        _checkpoints.link_checkpoints(target, target.path.parent)
     return moved

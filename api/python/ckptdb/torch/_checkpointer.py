@@ -73,7 +73,13 @@ class UnfinishedRestoreError(ConflictError):
 
 
 class RestoreStatus:
-    """What `Checkpointer.restore` did. After a deferred one, it follows the objects that appear."""
+    """What `Checkpointer.restore` did. After a deferred restore, it follows the objects that
+    appear.
+
+    - `info` is the `SnapshotInfo` of the snapshot that was restored, or None if there was none.
+    - `step` is that snapshot's step, or None.
+    - `skipped` lists the ids of the newer snapshots that were passed over as damaged, newest first.
+    """
 
     def __init__(
         self,
@@ -84,19 +90,17 @@ class RestoreStatus:
         self._restore = restore
         self._deferred = deferred
         self.info = None if restore is None else restore.stored.snap.info
-        """Of the snapshot. None if there was none."""
         self.step = None if self.info is None else self.info.step
         self.skipped = list(skipped)
-        """The ids of the newer snapshots that were passed over as damaged, newest first."""
 
     @property
     def missing(self) -> list[str]:
-        """The objects have these names, and the snapshot does not."""
+        """This lists the names that the objects have, and the snapshot does not."""
         return list(now.missing) if (now := self._now()) else []
 
     @property
     def unexpected(self) -> list[str]:
-        """The snapshot has these names, and nothing has used them."""
+        """This lists the names that the snapshot has, and that nothing has used."""
         return list(now.unexpected) if (now := self._now()) else []
 
     def __repr__(self) -> str:
@@ -115,11 +119,12 @@ class Checkpointer:
 
     `objects` is a dict of modules, optimizers, generators, tensors, arrays, plain values, anything
     with a `state_dict`, and dicts, lists and dataclasses of these. Each call walks it afresh.
+    The Checkpointer gives and takes objects by name, and cannot be iterated.
 
     After each commit the branch is pruned by `keep_last` and `keep_best`, as in `Store.prune`; the
     snapshot that was restored stays. `rng` includes the global generators, and `grads` the
     gradients. With `overlap`, `save` returns before parameters and moments have been copied, and
-    the next step of any optimizer waits for that. For one thread at a time.
+    the next step of any optimizer waits for that. One thread may use it at a time.
 
     From its first save until it is closed, it claims the branch: a Checkpointer in another process
     gets ConflictError from `save` and `rollback`.
@@ -141,6 +146,7 @@ class Checkpointer:
         overlap: bool = False,
         distributed: "bool | ProcessGroup" = True,
     ) -> None:
+        """Check the objects, and open the store or create it. Nothing is restored yet."""
         ObjectGraph(objects)  # Refuses what is wrong before a store is made.
         self._groups = GroupSource(distributed)
         self._keep_last = None if keep_last is None else integer("keep_last", keep_last, 1)
@@ -167,9 +173,11 @@ class Checkpointer:
 
     @property
     def store(self) -> _store.Store:
+        """This is the open `Store` that the snapshots go to."""
         return self._store
 
     def __getitem__(self, name: str) -> Any:
+        """Return the object of this name."""
         return self._objects[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
@@ -178,7 +186,7 @@ class Checkpointer:
         self._objects[name] = value
         self._apply_deferred()
 
-    __iter__ = None
+    __iter__ = None  # Otherwise Python would iterate by indexing with integers.
 
     def restore(
         self, ref: Ref | None = None, *, strict: bool = True, deferred: bool = False
@@ -190,6 +198,9 @@ class Checkpointer:
         snapshot; a damaged `ref` raises CorruptionError. If `strict`, a name that only one side has
         raises NotFoundError, and so does a snapshot that matches nothing in any case. With
         `deferred`, a value that has no object yet waits for one, until the next restore or `close`.
+
+        If a restore fails once it has begun to change the objects, `save` raises ConflictError
+        until a later restore succeeds.
         """
         self._check_open()
         # The flag is set first, since a signal's handler or a hook can save or raise at any point.
@@ -265,7 +276,7 @@ class Checkpointer:
         self._apply_deferred()
 
     def close(self) -> None:
-        """Wait, and then refuse further calls."""
+        """Wait for every save, give up the claim on the branch, and refuse further calls."""
         if self._is_closed:
             return
         try:
@@ -279,9 +290,11 @@ class Checkpointer:
                 self._store.close()
 
     def __enter__(self) -> "Checkpointer":
+        """Return the Checkpointer."""
         return self
 
     def __exit__(self, *exception: object) -> None:
+        """Close the Checkpointer."""
         self.close()
 
     def _restore_newest_sound(

@@ -1,4 +1,4 @@
-"""The objects that a Checkpointer looks after, each under its shortest path."""
+"""The graph of the objects that a Checkpointer looks after. Each is named by its shortest path."""
 
 import copy
 import enum

@@ -1,4 +1,4 @@
-"""Fills a module from a snapshot."""
+"""`load_module`, which fills or replaces a module's tensors. Ties on either side stay ties."""
 
 import contextlib
 import warnings
@@ -92,7 +92,7 @@ def _load(
     verify: bool,
     is_tentative: bool,
 ) -> tuple[list[str], list[str]]:
-    """Returns the names that are missing and unexpected."""
+    """Returns the names that are missing, and those that are unexpected."""
     targets: dict[int, _Target] = {}
     for name, info in match.direct.items():
         tensor = contents.entries[name].value

@@ -1,4 +1,4 @@
-"""What a module holds and how it loads, under names that its wrappers leave no mark on."""
+"""What a module holds and how it loads, under names that do not depend on its wrappers."""
 
 import copy
 import gc
@@ -15,8 +15,7 @@ import torch
 from torch import nn
 
 from .._errors import InvalidArgumentError, UnsupportedError
-from ..arrays._torch import is_sharded, view_of
-from ..arrays._torch_values import is_wrapper
+from ..arrays._torch import is_sharded, is_wrapper, view_of
 
 _CHECKPOINTED = "_checkpoint_wrapped_module"
 _WRAPPER_PARTS = re.compile(rf"(?<![^.:])(_orig_mod|{_CHECKPOINTED})\.")

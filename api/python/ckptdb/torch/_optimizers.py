@@ -1,4 +1,4 @@
-"""An optimizer's state under the names of its parameters, and back."""
+"""Converts an optimizer's state_dict to and from one that is keyed by parameters' names."""
 
 import contextlib
 import itertools

@@ -10,8 +10,7 @@ import torch
 from torch import nn
 
 from .. import _instances, _tags
-from ..arrays._torch import KINDS, view_of
-from ..arrays._torch_values import is_wrapper
+from ..arrays._torch import KINDS, is_wrapper, view_of
 
 
 def on_device_of(live: Any, tensor: torch.Tensor) -> torch.Tensor:

@@ -140,7 +140,9 @@ class SnapshotChoice:
 
 
 class Restore:
-    """One restore. It may be applied again as the graph grows, and uses each value once."""
+    """One restore from one snapshot. It makes another pass as the graph grows, and uses each value
+    once.
+    """
 
     def __init__(self, stored: StoredRun, *, rng: bool, grads: bool, deferred: bool) -> None:
         self.stored = stored
@@ -190,11 +192,8 @@ class Restore:
                 f"{self.stored.snap.info.id}; the rest was restored"
             )
         if self.stored.has_other_world_size and is_first:
-            left = (
-                f", so {list_some(current.not_restored)} were not restored"
-                if current.not_restored
-                else ""
-            )
+            names = current.not_restored
+            left = f", so {list_some(names)} were not restored" if names else ""
             warnings.warn(
                 f"snapshot {self.stored.snap.info.id} was saved with a world size of "
                 f"{self.stored.world_size}, which is now {self.stored.group.count}{left}; "

@@ -18,14 +18,13 @@ from .._core import child_name
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._load_plan import LoadPlan
 from .._run_record import GRADIENTS, RANDOM_STATE, RECORD, refuse_unequal
-from ..arrays._torch_values import is_wrapper
+from ..arrays._torch import is_wrapper
 from . import _optimizers, _stateful
 from ._graph import Kind, Node, ObjectGraph, child_names, parameter_name
 from ._modules import ModuleBackup, ModuleContents, refuse_if_in_deepspeed, without_wrappers
-from ._random_state import set_global_state
 from ._refill import Refill, fill_inner_tensors, inner_tensors_fit
 from ._shards import like_those_in, sharded_in
-from ._stateful import accessor_of
+from ._stateful import accessor_of, set_global_state
 from ._stored_module import StoredModule
 from ._stored_run import StoredRun
 
@@ -34,7 +33,11 @@ if TYPE_CHECKING:
 
 
 class RestorePass:
-    """`prepare` checks all that it can, and `run` then changes the objects."""
+    """`prepare` checks all that it can, and `run` then changes the objects.
+
+    Only a module's own loader can judge some snapshots. `prepare` loads such a module tentatively,
+    over a backup.
+    """
 
     def __init__(
         self,
@@ -43,7 +46,7 @@ class RestorePass:
         only: Container[str] | None,
         undo: contextlib.ExitStack,
     ) -> None:
-        """`undo` gets the steps that take back what had to be tried."""
+        """`undo` gets the steps that take back the tentative loads."""
         self.missing: list[str] = []
         self.unexpected: list[str] = []
         self.used: set[str] = set()
@@ -59,7 +62,7 @@ class RestorePass:
         self._places = {graph.root.name: ""}
         """The name in the snapshot of each node that it has."""
         self._load_plan = LoadPlan(self._stored.snap._open(), "objects")
-        self._read_later: list[tuple[str, Mapping[str, Any]]] = []
+        self._loaded_in_steps: list[tuple[str, Mapping[str, Any]]] = []
         """The other places that `run` reads, each with the parameters that its children follow."""
         self._steps: list[Callable[[], object]] = []
         self._data: dict[int, tuple[str, Any]] = {}
@@ -91,7 +94,7 @@ class RestorePass:
         elif restore.rng and stored.has(RANDOM_STATE) and stored.has_other_world_size:
             self.not_restored.append(RANDOM_STATE)
         elif restore.rng and stored.has(RANDOM_STATE) and self._take(RANDOM_STATE):
-            self._read_later.append((RANDOM_STATE, {}))
+            self._loaded_in_steps.append((RANDOM_STATE, {}))
             # Last, because loading anything else may draw numbers.
             self._steps.append(lambda: set_global_state(stored.load(RANDOM_STATE)))
 
@@ -135,7 +138,7 @@ class RestorePass:
         if self._restore.deferred and self.unexpected:
             self._stored.snap._open().check(None)
         else:
-            for place, parameters in self._read_later:
+            for place, parameters in self._loaded_in_steps:
                 self._stored.add_to_page_check(self._load_plan, place, parameters)
             self._load_plan.check_pages()
 
@@ -318,7 +321,7 @@ class RestorePass:
         wanted = [name for name in listed if name in saved and self._take(name_of(name))]
         is_first = self._take(place)
         if wanted:
-            self._read_later.append((f"{place}/state", self._parameters))
+            self._loaded_in_steps.append((f"{place}/state", self._parameters))
         if is_first or wanted:
             stored = self._resolved(node, stored, lambda: _optimizers.live_like(current, stored))
             self._steps.append(
@@ -349,7 +352,7 @@ class RestorePass:
                 is_wanted = key in saved and tensor.requires_grad
                 tensor.grad = saved[key].to(tensor.device) if is_wanted else None
 
-        self._read_later += [(GRADIENTS, self._parameters)] if changes else []
+        self._loaded_in_steps += [(GRADIENTS, self._parameters)] if changes else []
         self._steps.append(set_gradients)
 
 

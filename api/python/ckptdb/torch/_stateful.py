@@ -11,7 +11,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
+import numpy.random  # Now, since a signal's handler that saves could interrupt a lazy import.
 import torch
 from torch.utils.data import DataLoader
 
@@ -34,14 +34,37 @@ class Accessor(NamedTuple):
 
 def generator_accessor(generator: object) -> Accessor | None:
     """None unless it is a generator."""
-    if isinstance(generator, torch.Generator | np.random.RandomState):
+    if isinstance(generator, torch.Generator | numpy.random.RandomState):
         return Accessor(generator.get_state, generator.set_state)
     if isinstance(generator, random.Random):
         return Accessor(generator.getstate, generator.setstate)
-    if isinstance(generator, np.random.Generator):
+    if isinstance(generator, numpy.random.Generator):
         bits = generator.bit_generator
         return Accessor(lambda: bits.state, lambda state: setattr(bits, "state", state))
     return None
+
+
+def global_state() -> dict[str, Any]:
+    """The state of the global generators of Python, NumPy and PyTorch."""
+    state = {
+        "python": random.getstate(),
+        "numpy": numpy.random.get_state(legacy=False),
+        "torch": torch.get_rng_state(),
+    }
+    # Asking would start CUDA in a program that does not use it.
+    if torch.cuda.is_initialized():
+        state["cuda"] = torch.cuda.get_rng_state_all()
+    return state
+
+
+def set_global_state(state: dict[str, Any]) -> None:
+    random.setstate(state["python"])
+    numpy.random.set_state(state["numpy"])
+    torch.set_rng_state(state["torch"])
+    if for_devices := "cuda" in state and state["cuda"][: torch.cuda.device_count()]:
+        # When CUDA starts it applies the last seed, over any state that was set before that.
+        torch.cuda.init()
+        torch.cuda.set_rng_state_all(for_devices)
 
 
 def has_state_dict(value: object) -> bool:

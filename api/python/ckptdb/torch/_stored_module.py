@@ -11,16 +11,16 @@ from .. import _core, _instances
 from .._errors import UnsupportedError, list_some
 from .._instances import Record
 from .._layout import TensorInfo
+from .._loader import load_tree
 from .._run_record import NON_PERSISTENT, recorded
 from .._snapshot import Snapshot
 from ..distributed._outline import Tagged, outline_of_tree, tree_of
 from ._modules import ModuleContents, prefixes_of, without_wrappers
-from ._shards import like_those_in
-from ._stored_run import load_tree
+from ._shards import like_those_in, load_shards
 
 
 class StoredModule:
-    """Names are the module's dotted ones, with no wrapper's part."""
+    """Its names are the module's dotted ones, with no wrapper's part."""
 
     def __init__(self, snap: Snapshot, root: str, contents: ModuleContents, place: str) -> None:
         """`place` is what the caller calls `root`, which differs for one rank's own values."""
@@ -138,7 +138,7 @@ class StoredModule:
             # A run that kept no versions is taken to have had the present ones.
             stored = live if self._contents.has_hooks and self._is_of_a_run else {}
         else:
-            stored = load_tree(self._snap, tree_of(self._metadata), [])
+            stored = load_tree(self._snap._open(), tree_of(self._metadata), infos=[])
         plain = self._contents.plain_name if self._is_of_ddp else without_wrappers
         # A wrapper comes before its module, which therefore wins.
         paths = {plain(f"{path}.")[:-1]: each for path, each in stored.items()}
@@ -162,8 +162,16 @@ class StoredModule:
         infos = [_as_in_a_state_dict(info) if info.name in plain else info for info in infos]
         like = like_those_in({_core.child_name("", name): each for name, each in live.items()})
         find_live = _instances.classes_in(lambda: live)
+        filled = None if like is None else load_shards(self._snap, tree, like)
         values: dict[str, Any] = load_tree(
-            self._snap, tree, infos, like=like, find_live=find_live, mmap=mmap, verify=verify
+            self._snap._open(),
+            tree,
+            None,
+            find_live,
+            mmap=mmap,
+            verify=verify,
+            infos=infos,
+            filled=filled,
         )
         for name, value in values.items():
             if isinstance(value, Record) and outlines[name].tag == _instances.SUBCLASS:

@@ -1,17 +1,16 @@
-"""What a restore asks of a snapshot, by name."""
+"""A run's snapshot as one rank sees it, with its own values in place of rank 0's."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from .. import _core, _tags
+from .. import _core
 from .._errors import InvalidArgumentError
 from .._instances import FindClass
 from .._layout import TensorInfo
 from .._load_plan import LoadPlan
-from .._loader import load_tensors
+from .._loader import load_tree
 from .._run_record import GRADIENTS, OWN, RANDOM_STATE, RANKS, RECORD, SHARDED_LIKE, paths_to
 from .._snapshot import Snapshot
 from ..arrays import LibraryName
@@ -20,36 +19,7 @@ from ..distributed._group import Group
 from ..distributed._outline import Tagged, tensors_by_place
 from ._graph import SHARED_KINDS, Kind
 from ._modules import without_wrappers
-from ._shards import MakeSharded, like_those_in, sharded_like
-
-
-def load_tree(
-    snap: Snapshot,
-    tree: _core.Tree,
-    infos: list[TensorInfo],
-    *,
-    like: MakeSharded | None = None,
-    framework: LibraryName = None,
-    find_live: FindClass | None = None,
-    mmap: bool = False,
-    verify: bool = False,
-) -> Any:
-    """`infos` are of its tensors. `like` may give one, by its name in the tree, a sharded tensor to
-    be read into.
-    """
-    sharded: dict[str, Any] = {}
-    if like is not None:
-        plan = LoadPlan(snap._open())
-        targets = {i.name: (i, like(place, i)) for place, i in tensors_by_place(tree).items()}
-        for name, (info, target) in targets.items():
-            if target is not None:
-                sharded[name] = target
-                plan.add(info, target)
-        plan.fill()
-    others = (info for info in infos if info.name not in sharded)
-    whole = load_tensors(snap._open(), others, framework, mmap, verify)
-    decode = functools.partial(_tags.decode, framework, find_live=find_live)
-    return tree.build(whole | sharded, decode)
+from ._shards import TemplateOf, like_those_in, load_shards
 
 
 class StoredRun:
@@ -110,16 +80,13 @@ class StoredRun:
     def load(
         self,
         name: str,
-        like: MakeSharded | None = None,
+        like: TemplateOf | None = None,
         framework: LibraryName = None,
         find_live: FindClass | None = None,
     ) -> Any:
-        """The arguments are as for `load_tree`."""
         tree = self._tree(name)
-        infos = [TensorInfo._make(fields) for fields in tree.tensors()]
-        return load_tree(
-            self.snap, tree, infos, like=like, framework=framework, find_live=find_live
-        )
+        filled = None if like is None else load_shards(self.snap, tree, like)
+        return load_tree(self.snap._open(), tree, framework, find_live, filled=filled)
 
     def shard_templates(self, name: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """By the name of each tensor below `name` that was sharded, the parameter to follow."""
@@ -206,7 +173,7 @@ class StoredRun:
         }
 
         def like_its_parameter(below: str, info: TensorInfo) -> Any:
-            return sharded_like(sharded.get(below.partition("/")[0]), info) if info.shape else None
+            return sharded.get(below.partition("/")[0]) if info.shape else None
 
         def slots(wanted: list[str]) -> dict[str, Any]:
             # Another system's tensors have no kind, and would come back as arrays.

@@ -1,4 +1,4 @@
-"""A graph of objects as the state that is saved."""
+"""Turns a graph of objects into the state that is saved, with the record that a restore needs."""
 
 import contextlib
 import copy
@@ -12,17 +12,15 @@ from torch import nn
 from .. import _core, _instances
 from .._errors import UnsupportedError
 from .._run_record import GRADIENTS, NON_PERSISTENT, RANDOM_STATE, RECORD, SHARDED_LIKE
-from .._standard_types import CODECS
-from ..arrays._torch import KINDS, is_sharded
-from ..arrays._torch_values import is_wrapper
+from .._tags import CODECS
+from ..arrays._torch import KINDS, is_sharded, is_wrapper
 from ..distributed._assignment import RankState, SharedObject
 from ..distributed._group import Group
 from . import _optimizers, _stateful
 from ._graph import SHARED_KINDS, Kind, Node, ObjectGraph, like_tuple
 from ._modules import ModuleContents
-from ._random_state import global_state
 from ._shards import forms_of, sharded_in
-from ._stateful import accessor_of
+from ._stateful import accessor_of, global_state
 
 
 def _like_mapping(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:

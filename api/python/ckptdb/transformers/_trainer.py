@@ -17,7 +17,7 @@ from transformers.trainer_utils import (
     rotate_checkpoints,
 )
 
-from .. import _checkpoints, _core, _relink, _store
+from .. import _checkpoints, _core, _store
 from .._arguments import MAIN, PathArgument
 from .._errors import NotFoundError, UnsupportedError, damage_in, list_some
 from .._run_record import NOT_EXPORTED
@@ -119,6 +119,10 @@ class Trainer(transformers.Trainer):
     _has_saved = False
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
+        """Take the arguments of `transformers.Trainer`.
+
+        DeepSpeed, FSDP, XLA and pushing checkpoints to the hub raise UnsupportedError.
+        """
         for argument in (*arguments, *options.values()):
             if isinstance(argument, transformers.TrainingArguments) and argument.output_dir:
                 _core.local_path(argument.output_dir)  # The base class makes a folder of a URL.
@@ -129,9 +133,11 @@ class Trainer(transformers.Trainer):
             raise UnsupportedError('the hub cannot load a store; use hub_strategy="end"')
 
     def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:
-        """It also resumes from a run's store alone: one that is named, or the one in `output_dir`
-        if there is no checkpoint beside it. With either, or with True, it passes over damaged
-        checkpoints to the newest sound one.
+        """Train as the base class does, resuming from any kind of checkpoint or from a store.
+
+        The store is a run's: one that is named, or the one in `output_dir` if there is no
+        checkpoint beside it. With either, or with True, damaged checkpoints are passed over for the
+        newest sound one.
         """
         if resume_from_checkpoint:
             if resume_from_checkpoint is not True:
@@ -186,7 +192,7 @@ class Trainer(transformers.Trainer):
                     steps.append(head.info.step)
 
             damage_in(read_head)  # Linking warns of it.
-            _relink.link_checkpoints(store, Path(self.args.output_dir))
+            _checkpoints.link_checkpoints(store, Path(self.args.output_dir))
         return steps[0] if steps else math.inf
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
