@@ -45,7 +45,7 @@ void BindingAccess::make_shared_folder(const std::filesystem::path& folder) {
 
 void BindingAccess::adopt_damage(const Store& store, const std::filesystem::path& other) {
   std::set<engine::Extent> damaged;
-  // One that cannot be read has nothing to tell.
+  // A store that cannot be read has no damage to pass on.
   try {
     damaged = engine::read_recorded_damage({.layout = engine::layout_at(other)});
   } catch (const Error&) {

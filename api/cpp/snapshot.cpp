@@ -120,7 +120,7 @@ Mapping Snapshot::map(std::string_view name, const MapOptions& options) const {
 
 std::vector<std::string> Snapshot::attachments() const {
   auto names = names_in(pinned_->manifest().attachments());
-  // Callers make paths of these, and the manifest may come from anywhere.
+  // Callers make paths of these names, and the manifest may come from anywhere.
   for (const std::string& name : names) {
     if (!engine::is_attachment_name(name)) {
       engine::fail(ErrorCode::Corruption, "{} is not a safe name", pinned_->describe(name));

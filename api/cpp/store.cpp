@@ -127,8 +127,8 @@ void Store::delete_snapshot(const Ref& ref) const {
   engine::remove_snapshot(*folder_, ref);
 }
 
-// These are long, and safe beside other writers, so they follow the earlier changes and hold up no
-// later one.
+// These calls are long, and safe beside other writers, so they wait for the earlier changes and
+// hold up no later change.
 
 CompactReport Store::compact(const CompactOptions& options) const {
   flush();

@@ -45,7 +45,7 @@ class Compactor {
   }
 
  private:
-  /// One that is damaged stays as it is, and must not stand in the way of the others.
+  /// A damaged snapshot stays as it is, and must not stop the work on the others.
   void for_each_snapshot(const std::function<void(Pin)>& work) {
     for (const SnapshotId id : plan_.order()) {
       const bool is_sound = damage_.attempt(id, [&] {
@@ -60,7 +60,7 @@ class Compactor {
     }
   }
 
-  /// If what keeps everything is damaged, a drop might remove the last sound state to resume from.
+  /// Checks heads and tags: if they are damaged, a drop might remove the last sound state.
   void check_refs() {
     for (const SnapshotId id : plan_.order()) {
       if (const Pin snapshot = plan_.has_ref(id) ? plan_.pin(id) : nullptr) {
@@ -98,7 +98,7 @@ class Compactor {
     const std::uint64_t step_bytes = options_.step_bytes.value_or(
         std::max(1024 * kMiB, logical_bytes(snapshot->manifest()) / 64));
     ManifestContents contents = ManifestContents::of(snapshot->manifest());
-    snapshot = plan_.pin(id);  // Afresh, to be rid of its own copy of the records.
+    snapshot = plan_.pin(id);  // Pin afresh, to free the records that the old pin has cached.
     if (!snapshot) {
       return;
     }
@@ -174,7 +174,7 @@ class Compactor {
     return listed.has_value();
   }
 
-  /// A clean-up reads every manifest, so in a long history it waits for several small steps.
+  /// Clean-up reads every manifest, so in a long history it runs only after several small steps.
   void reclaim_if_due(std::uint64_t bytes) {
     constexpr std::uint64_t kBytesForEachManifest = 64 * kKiB;
     unreclaimed_ += std::max(bytes, kMiB);

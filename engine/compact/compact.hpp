@@ -1,8 +1,8 @@
 #pragma once
 
 // Compaction rewrites a history in place: heads and tags become raw and contiguous, and other
-// snapshots become differences from newer ones. Each step is read back and then published as the
-// next generation of one manifest, so it may stop at any moment beside readers and writers.
+// snapshots become differences from newer snapshots. Each step is read back and then published as a
+// manifest's next generation, so compaction may stop at any moment beside readers and writers.
 
 #include "ckptdb/maintenance.hpp"
 #include "history/store_folder.hpp"
@@ -12,7 +12,7 @@ namespace ckptdb::engine {
 /// As Store::compact().
 CompactReport compact(const StoreFolder& store, const CompactOptions& options);
 
-/// What compact() would report. It reads every page table, and encodes a sample of the pages.
+/// What compact() would report. Reads every page table, and encodes a sample of the pages.
 [[nodiscard]] CompactReport estimate_compaction(const StoreFolder& store,
                                                 const CompactOptions& options);
 

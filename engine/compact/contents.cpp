@@ -41,7 +41,7 @@ std::optional<ManifestContents> ManifestContents::without(const Manifest& manife
   }
   const TensorTable& before = manifest.tensors();
   TensorTableBuilder table(0);
-  // Of tensors that were tied, the first that is left takes over the pages.
+  // Of tensors that were tied, the first that remains takes over the pages.
   std::unordered_map<const TensorRecord*, std::string> holders;
   for_each_tensor(*tree, [&](const std::string& name, const Value& node) {
     const auto* listed = node.get_if<TensorInfo>();
@@ -107,7 +107,7 @@ ManifestBody ManifestContents::encode(const StoreFolder& store) const {
   }
   for (auto& [segment, use] : uses) {
     use.size = files.open(segment)->size();
-    use.used = std::min(use.used, use.size);  // What it lists twice has been counted twice.
+    use.used = std::min(use.used, use.size);  // An extent that is listed twice was counted twice.
   }
   return encode_manifest_body(tree, tensors, attachments, uses);
 }

@@ -15,29 +15,28 @@
 
 namespace ckptdb::engine {
 
-/// All that a manifest says of a state, in a form that can be changed and written again.
 struct ManifestContents {
   Bytes tree;
   std::vector<TensorRecord> tensors;      ///< In order of name.
   std::vector<TensorRecord> attachments;  ///< In order of name.
 
   [[nodiscard]] static ManifestContents of(const Manifest& manifest);
-  /// Without what the globs match, as without_matches() has it. Nothing if they match nothing.
+  /// The contents less what the globs match, as in without_matches(). Nothing if nothing matches.
   [[nodiscard]] static std::optional<ManifestContents> without(const Manifest& manifest,
                                                                std::span<const std::string> globs);
 
-  /// How many of the names of tensors in `other` this lacks.
+  /// How many tensor names of `other` these contents lack.
   [[nodiscard]] std::uint64_t count_missing(const Manifest& other) const;
   /// The tensors in the order of the tree, which is how saves lay them out, then the attachments.
   [[nodiscard]] std::vector<TensorRecord*> in_stored_order();
-  /// It reads every page table, to find the segments that are needed.
+  /// Reads every page table, to find the segments that the manifest needs.
   [[nodiscard]] ManifestBody encode(const StoreFolder& store) const;
 };
 
-/// Of all the tensors and attachments, as they would be in memory.
+/// The size of all the tensors and attachments, as they would be in memory.
 [[nodiscard]] std::uint64_t logical_bytes(const Manifest& manifest);
 
-/// A manifest for a snapshot that has one already. Its segments are durable, under the lease.
+/// A new manifest for an existing snapshot. Its segments are durable, under the lease.
 struct NextGeneration {
   Lease& lease;
   Bytes header;
@@ -48,12 +47,12 @@ struct Replacement {
   ManifestId of;
   std::optional<NextGeneration> manifest{};
   std::optional<std::uint64_t> compacted_form{};
-  bool needs_no_ref = false;  ///< It must not become a head or a tag meanwhile.
+  bool needs_no_ref = false;  ///< Refuse if the snapshot has become a head or got a tag.
 };
 
 /// Changes what the catalog lists for one snapshot, atomically and durably, and returns the new
-/// entry. Nothing, and no change, if the snapshot has been removed or has got a ref that it must
-/// not have. Clean-up removes the old manifest, and what only that needs.
+/// entry. Returns nothing, and changes nothing, if the snapshot has been removed or has a ref
+/// despite `needs_no_ref`. Clean-up removes the old manifest, and the segments that only it needs.
 [[nodiscard]] std::optional<CatalogEntry> replace_listing(const StoreFolder& store,
                                                           const Replacement& replacement);
 

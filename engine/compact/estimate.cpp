@@ -35,7 +35,7 @@ class Estimator {
   }
 
  private:
-  /// For its entries in a table and in a footer.
+  /// The size of a page's entries in a page table and in a footer.
   static constexpr std::uint64_t kBytesAroundPage = 56;
   static constexpr std::uint64_t kBytesForLayer = 10;  ///< With its share of the list of segments.
   static constexpr std::uint64_t kUsualDepth = 30;
@@ -96,7 +96,7 @@ class Estimator {
     }
   }
 
-  /// Each page that is encoded stands for those since the last, and ever fewer are.
+  /// Each sampled page stands for all pages since the previous sample. Samples get ever rarer.
   void sample(const Page& page, const Page* neighbour, const TableRef& table, std::uint64_t size,
               std::uint64_t depth) {
     constexpr std::uint64_t kSamplesForEachDoubling = 400;
@@ -133,7 +133,7 @@ class Estimator {
   PageEncoder encoder_;
   RecentSet<TableKey, TableKey::Hasher> tables_{150'000};
   RecentSet<std::uint64_t> pages_{500'000};
-  std::map<SnapshotId, std::uint64_t> depths_;  ///< How many references lie between it and none.
+  std::map<SnapshotId, std::uint64_t> depths_;  ///< The length of each chain of references.
   std::uint64_t bytes_ = 0;
   std::uint64_t sampled_ = 0;
   std::uint64_t unsampled_ = 0;

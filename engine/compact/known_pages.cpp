@@ -66,7 +66,7 @@ bool KnownPages::is_damaged(const Page& page) const {
 }
 
 bool KnownPages::try_pin(const Entry& entry) {
-  constexpr std::size_t kMostPins = 256;  // Each takes a descriptor.
+  constexpr std::size_t kMostPins = 256;  // Each pin takes a descriptor.
   if (entry.owner == owners_.size() - 1) {
     return true;
   }

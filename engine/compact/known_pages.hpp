@@ -15,17 +15,17 @@
 
 namespace ckptdb::engine {
 
-/// Where a store has each page and table, by content, as snapshot after snapshot is added. Its
-/// memory is bounded, so it forgets what has not been added again for over 100 GB of other pages.
+/// Snapshots are added one after another. Memory is bounded, so a page is forgotten if it has not
+/// been added again within over 100 GB of other pages.
 ///
-/// Whatever it finds, it keeps from being removed until release(), by pinning a snapshot that
-/// needs it. It never gives what verify has recorded as damaged. For one thread.
+/// Whatever find() returns is kept from removal until release(), by a pin on a snapshot that needs
+/// it. Nothing with recorded damage is ever returned. For one thread.
 class KnownPages {
  public:
   explicit KnownPages(const StoreFolder& store);
 
-  /// What is added from now on belongs to another snapshot, which the caller keeps alive until it
-  /// calls this again. Its id may follow later.
+  /// Tables that are added from now on belong to another snapshot, which the caller keeps alive
+  /// until the next begin_snapshot(). The id may be given later, by set_snapshot_id().
   void begin_snapshot(SnapshotId id = 0) { owners_.push_back(id); }
   void set_snapshot_id(SnapshotId id) { owners_.back() = id; }
   void add(const TableRef& table);
@@ -39,11 +39,11 @@ class KnownPages {
  private:
   struct Entry {
     PageTable table;
-    std::size_t owner;  ///< In `owners_`.
+    std::size_t owner;  ///< A position in `owners_`.
   };
   struct Generation {
     std::unordered_map<TableKey, Entry, TableKey::Hasher> tables;
-    /// By half of the hash, to save memory. The table tells whether the other half agrees.
+    /// Keyed by half of the hash, to save memory. The table tells whether the other half agrees.
     std::unordered_map<std::uint64_t, const Entry*> pages;
     std::uint64_t bytes = 0;
   };
@@ -56,7 +56,7 @@ class KnownPages {
   Generation newer_;
   Generation older_;
   std::vector<SnapshotId> owners_;
-  std::map<std::size_t, Pin> pins_;  ///< Null if it is gone.
+  std::map<std::size_t, Pin> pins_;  ///< By owner. Null if that snapshot has been removed.
   std::optional<PageTable> last_read_;
   std::vector<Page> its_pages_;
 };

@@ -73,7 +73,7 @@ Pin CompactionPlan::pin_reference_of(SnapshotId id) {
 }
 
 struct StoreStatistics::Tally {
-  /// Every lower layer is some other page's top one, or else is about to be replaced.
+  /// Counts only top layers: a lower layer is another page's top layer, or is about to be replaced.
   void expect_to_stay(const TableRef& table, std::span<const Page> pages) {
     if (table.stored() != nullptr) {
       staying.add(table.stored()->extent);
@@ -85,7 +85,7 @@ struct StoreStatistics::Tally {
     }
   }
 
-  /// Of a new head or tag, what lies raw already.
+  /// Counts the pages of a new head or tag that lie raw and contiguous already.
   void count_raw(std::span<const TableRef> tables) {
     const std::set<SegmentId> none;
     const RawPolicy raw(none);
@@ -107,7 +107,7 @@ struct StoreStatistics::Tally {
     }
   }
 
-  /// One whose footer is damaged is as well left behind.
+  /// A segment whose footer is damaged counts as wasteful too.
   [[nodiscard]] bool is_wasteful(const SegmentStore& segments, SegmentId segment) const {
     constexpr std::uint64_t kToleratedShare = 32;
     const auto file = segments.try_open(segment, ReadPattern::Scattered);

@@ -1,7 +1,7 @@
 #pragma once
 
-// What a compaction works out before it writes: the order of the snapshots, the reference on which
-// each will be encoded, and which segments hold too much waste. It reads no page.
+// What a compaction works out before it writes: the order of the snapshots, the reference snapshot
+// on which each will be encoded, and which segments hold too much waste. Planning reads no page.
 
 #include <cstdint>
 #include <map>
@@ -23,19 +23,19 @@ namespace ckptdb::engine {
 /// The snapshots that a store had when a compaction began, and what each is to become.
 class CompactionPlan {
  public:
-  /// With `archive`, none is kept raw.
+  /// With `archive`, no snapshot is kept raw.
   CompactionPlan(const StoreFolder& store, bool archive);
 
-  /// Those that stay raw come first, and each kind newest first, so a reference comes before what
-  /// builds on it.
+  /// The snapshots that stay raw and then the others, each group newest first, so that a reference
+  /// comes before the snapshots that build on it.
   [[nodiscard]] std::vector<SnapshotId> order() const;
   [[nodiscard]] std::size_t size() const { return members_.size(); }
   [[nodiscard]] bool has_ref(SnapshotId id) const { return members_.at(id).has_ref; }
   [[nodiscard]] bool stays_raw(SnapshotId id) const { return !archive_ && has_ref(id); }
-  /// What its pages are to be differences from: the next on its branch, or failing that any other.
+  /// The snapshot that `id` is to be a difference from: the next on its branch, or else another.
   [[nodiscard]] std::optional<SnapshotId> reference_of(SnapshotId id) const;
 
-  /// As CatalogEntry::compacted_form, once it is done.
+  /// The CatalogEntry::compacted_form that the snapshot will have once it is compacted.
   [[nodiscard]] std::uint64_t form_for(SnapshotId id) const;
   [[nodiscard]] bool is_compacted(SnapshotId id) const {
     return members_.at(id).listed.compacted_form == form_for(id);
@@ -48,9 +48,9 @@ class CompactionPlan {
   [[nodiscard]] ManifestId manifest_of(SnapshotId id) const {
     return {id, members_.at(id).listed.generation};
   }
-  /// Null if it has been removed from the store, and then it leaves the plan too.
+  /// Null if the snapshot has been removed from the store, and then it leaves the plan too.
   [[nodiscard]] Pin pin(SnapshotId id);
-  /// The same for its reference, or the next best if that has been removed. Null if it has none.
+  /// Pins the snapshot's reference, or the next best if that was removed. Null if there is none.
   [[nodiscard]] Pin pin_reference_of(SnapshotId id);
 
   void update(SnapshotId id, const CatalogEntry& listed) { members_.at(id).listed = listed; }
@@ -68,13 +68,13 @@ class CompactionPlan {
   std::map<SnapshotId, Member> members_;
 };
 
-/// What compaction has to know of a whole store before it goes through it, from page tables alone.
-/// It passes over what is damaged.
+/// What compaction has to know of a whole store before it starts, from page tables alone. Whatever
+/// is damaged is skipped.
 class StoreStatistics {
  public:
   StoreStatistics(const StoreFolder& store, CompactionPlan& plan, ProgressMeter& meter);
 
-  /// Segments that hold both what is expected to stay and what is not, so the former must move.
+  /// The segments with too much waste beside their live extents, which therefore have to move.
   [[nodiscard]] const std::set<SegmentId>& wasteful() const { return wasteful_; }
   /// At least the chain_cost() of the longest chain that older snapshots have built on this page.
   [[nodiscard]] std::uint64_t load_on(const Page& page, std::uint64_t page_size) const;
@@ -92,8 +92,8 @@ class StoreStatistics {
   void count_compacted(const TableRef& table, bool is_compacted, Tally& tally);
 
   std::set<SegmentId> wasteful_;
-  std::map<Area, std::uint64_t> longest_chains_;  ///< By where their bases lie.
-  std::uint64_t area_size_ = 1;                   ///< It grows with the store, to keep that small.
+  std::map<Area, std::uint64_t> longest_chains_;  ///< By the area where the chain's base lies.
+  std::uint64_t area_size_ = 1;                   ///< Grows with the store, to keep the map small.
   std::uint64_t logical_bytes_ = 0;
 };
 

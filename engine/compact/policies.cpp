@@ -78,7 +78,7 @@ void DeltaPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
 bool DeltaPolicy::is_final(const OpenTable& table, std::size_t at) const {
   const Page& page = table.pages[at];
   if (page.layers.size() == 1) {
-    // A raw page may have been left so for a tag that shared it.
+    // A raw page may have been left raw for a tag that shared it.
     return is_compacted_ && !page.is_raw();
   }
   const Page* neighbour = table.neighbour_of(at);
@@ -119,7 +119,7 @@ void DeltaPolicy::encode(OpenTable& table, std::size_t at, PageWriter& writer) c
     return;
   }
   const auto [codec, bytes] = writer.encoder().encode_whole(plain, table.words());
-  // What it has is kept, unless this gains enough to be worth the writing.
+  // The page keeps its single layer, unless the new layer gains enough to be worth writing.
   const std::uint64_t present = page.layers[0].extent.size;
   const std::uint64_t slack = page.is_raw() ? 0 : present / 32;
   if (page.layers.size() > 1 || bytes.size() + slack < present) {
@@ -131,7 +131,7 @@ bool DeltaPolicy::try_difference(OpenTable& table, std::size_t at, ByteView plai
                                  PageWriter& writer) const {
   Page& page = table.pages[at];
   const Page* neighbour = table.neighbour_of(at);
-  // Older snapshots' chains will come to hang on this one. A save's patches carry none.
+  // Older snapshots' chains will be built on this page. None is built on a save's patches.
   const std::uint64_t load = std::max(
       kFullChain - kNewChain,
       was_ever_compacted_ || page.layers.size() == 1 ? statistics_.load_on(page, plain.size()) : 0);

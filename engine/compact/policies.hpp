@@ -11,10 +11,10 @@
 namespace ckptdb::engine {
 
 /// For heads and tags: raw pages, side by side for up to 256 MiB of a tensor, so that they map with
-/// no copy. They share only whole tables, since single pages would cut that into short runs.
+/// no copy. Only whole tables are shared, since single pages would cut those runs short.
 class RawPolicy final : public RewritePolicy {
  public:
-  /// `vacated` must outlive this.
+  /// `vacated` must outlive this object.
   explicit RawPolicy(const std::set<SegmentId>& vacated) : vacated_(vacated) {}
 
   [[nodiscard]] bool shares_single_pages() const override { return false; }
@@ -30,7 +30,7 @@ class RawPolicy final : public RewritePolicy {
 };
 
 /// For the rest of a history: each page as a patch or delta on its neighbour in a newer snapshot,
-/// or else packed. A layer that is already that stays, even if what lies below it has moved.
+/// or else packed. A layer that is such a difference already stays, even if its base has moved.
 class DeltaPolicy final : public RewritePolicy {
  public:
   /// `is_compacted`: every page has been tried against this same reference before.

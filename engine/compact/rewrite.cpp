@@ -56,7 +56,7 @@ class Step {
     return result_.bytes_stored >= settings_.step_bytes || layers_in_memory_ >= kMostLayersInMemory;
   }
 
-  /// The jobs are one of the policy's groups.
+  /// `jobs` are one group of tables, as RewritePolicy::group_size() counts them.
   void classify(std::span<const TableJob> jobs) {
     const std::size_t first = open_.size();
     std::uint64_t own_bytes = 0;
@@ -98,7 +98,7 @@ class Step {
 
   /// Returns the size of the table's own pages. A table that is shared whole is never read.
   std::uint64_t classify(OpenTable table) {
-    constexpr std::uint64_t kLayersForTable = 12;  // As much memory as its records here take.
+    constexpr std::uint64_t kLayersForTable = 12;  // A table's records take as much memory.
     layers_in_memory_ += kLayersForTable;
     if (classifier_.try_share_table(TableKey(table), table, finder_)) {
       return 0;
@@ -138,8 +138,8 @@ class Step {
     finish(pool);
   }
 
-  /// Into a segment of their own. When a base moves, every table that leads to it is replaced, and
-  /// among pages that would leave waste which only moving those pages could clear.
+  /// Page tables get a segment of their own. When a base moves, every table that leads to it is
+  /// replaced, and among pages that would leave waste which only moving those pages could clear.
   void write_page_tables() {
     std::optional<WriterPool> pool;
     for (OpenTable& table : open_) {
@@ -179,7 +179,7 @@ class Step {
 
   std::vector<PageTable> listed_before_;  ///< For each of the result's tables.
   std::vector<OpenTable> open_;           ///< The tables that are not shared whole.
-  std::vector<Batch> groups_;             ///< Of `open_`.
+  std::vector<Batch> groups_;             ///< The ranges of `open_` that the policy stores.
   std::vector<std::uint64_t> group_bytes_;
   std::uint64_t layers_in_memory_ = 0;
   RewriteStep result_;

@@ -18,19 +18,19 @@
 
 namespace ckptdb::engine {
 
-/// A policy for pages that have layers already. They are read through the writer's source, and are
-/// written past the cache, so that reading them back asks the disk.
+/// A policy for pages that have layers already. The pages are read through the writer's source, and
+/// are written past the cache, so that reading them back asks the disk.
 class RewritePolicy : public PagePolicy {
  public:
   [[nodiscard]] virtual bool shares_single_pages() const { return true; }
-  /// How many consecutive tables of a box store() gets at once, less those that are shared whole.
+  /// How many consecutive tables of a box store() gets at once, less any that are shared whole.
   [[nodiscard]] virtual std::uint64_t tables_at_once() const { return 1; }
-  /// Whether the new manifest may point to this extent of the old.
+  /// Whether the new manifest may point to this extent of the old manifest.
   [[nodiscard]] virtual bool may_keep(const Extent& extent) const = 0;
-  /// Whether store() would do anything. It reads nothing.
+  /// Whether store() would do anything. Reads nothing.
   [[nodiscard]] virtual bool has_work(std::span<const OpenTable> tables) const = 0;
 
-  /// How many tables, from this one on, go together.
+  /// How many tables, from `first` on, go to store() together.
   [[nodiscard]] std::size_t group_size(const TableRef& first) const {
     return std::min(tables_at_once(), first.box->tables.size() - first.table);
   }
@@ -40,17 +40,17 @@ struct RewriteSettings {
   const StoreFolder& source;
   const StoreFolder& destination;
   const RewritePolicy& policy;
-  KnownPages& known;  ///< In the destination.
+  KnownPages& known;  ///< The pages that the destination has.
   /// A pinned snapshot of the destination that is likely to be similar, or null.
   const Manifest* reference;
   ProgressMeter& meter;
-  std::uint64_t meter_parts;  ///< A step advances the meter by its size over this.
+  std::uint64_t meter_parts;  ///< A step advances the meter by the step's size divided by this.
   std::uint64_t step_bytes;
 };
 
 struct RewriteStep {
-  std::vector<TableRef> tables;     ///< All that the step went through.
-  std::vector<TableRef> changed;    ///< Those of them that the old manifest lists otherwise.
+  std::vector<TableRef> tables;     ///< Every table that the step went through.
+  std::vector<TableRef> changed;    ///< The tables that differ from the old manifest's.
   std::uint64_t bytes_in_all = 0;   ///< The plain bytes of `tables`.
   std::uint64_t bytes_stored = 0;   ///< Plain bytes that the policy worked on.
   std::uint64_t bytes_written = 0;  ///< The size of the new segments.
@@ -59,15 +59,15 @@ struct RewriteStep {
 /// Gives the pages of one snapshot other layers, a bounded number at a time.
 class Rewrite {
  public:
-  /// `contents` is changed as it goes, and is a whole snapshot after every step that succeeds.
+  /// Each step changes `contents`, which is a whole snapshot after every step that succeeds.
   Rewrite(ManifestContents& contents, const RewriteSettings& settings);
   Rewrite(const Rewrite&) = delete;
   Rewrite& operator=(const Rewrite&) = delete;
 
   [[nodiscard]] bool is_done() const { return next_ == jobs_.size(); }
 
-  /// What it writes is durable, under `lease`, which it takes if there is none. The caller adds the
-  /// step's tables to the known pages once it is sure of them.
+  /// Writes the next step durably, under `lease`, taking a lease if that is empty. The caller adds
+  /// the step's tables to the known pages once it trusts them.
   [[nodiscard]] RewriteStep step(std::optional<Lease>& lease);
 
  private:
@@ -77,7 +77,7 @@ class Rewrite {
   std::size_t next_ = 0;
 };
 
-/// Lets work on many snapshots go on past those in which it meets damage, and fail at its end.
+/// Lets work on many snapshots go on past the damaged snapshots, and fail at its end.
 class DamagedSnapshots {
  public:
   /// Returns false if `work` threw Corruption.
@@ -96,7 +96,7 @@ class DamagedSnapshots {
     }
   }
 
-  /// `outcome` says what became of them and of the others.
+  /// Throws Corruption if any attempt did. `outcome` says what became of the other snapshots.
   void fail_if_any(std::string_view outcome) const {
     if (!ids_.empty()) {
       fail(ErrorCode::Corruption, "damage was met in snapshot{} {}; {}. {}",

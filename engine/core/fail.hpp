@@ -18,7 +18,7 @@ template <typename... Args>
   throw Error(code, fmt::format(message, std::forward<Args>(args)...));
 }
 
-/// Runs `work`, and puts any `describe()` in front of its error. A decoder knows what is wrong;
+/// Runs `work`, and prefixes any error's message with `describe()`. A decoder knows what is wrong;
 /// only its caller knows where. Storage errors name their file already.
 template <typename Describe, typename Work>
 decltype(auto) with_context(const Describe& describe, const Work& work) {
@@ -33,12 +33,12 @@ decltype(auto) with_context(const Describe& describe, const Work& work) {
   }
 }
 
-/// Whether it says that stored bytes are wrong, or lie in a sector that cannot be read.
+/// Whether `error` says that stored bytes are wrong, or lie in a sector that cannot be read.
 [[nodiscard]] inline bool means_damage(const Error& error) {
   return error.code() == ErrorCode::Corruption || error.system_error() == EIO;
 }
 
-/// Runs `work`, which only reads, and returns the error if that means damage.
+/// Runs `work`, which only reads. Returns an error that means damage, and throws any other.
 template <typename Work>
 [[nodiscard]] std::optional<Error> damage_in(const Work& work) {
   try {
@@ -52,7 +52,7 @@ template <typename Work>
   }
 }
 
-/// Runs `work`, and returns false if it met damage. For callers that have another way forward.
+/// Runs `work`, and returns false if it throws Corruption. For callers that have a fallback.
 template <typename Work>
 bool succeeds_undamaged(const Work& work) {
   try {

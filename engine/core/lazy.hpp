@@ -7,8 +7,8 @@
 
 namespace ckptdb::engine {
 
-/// A value made on first use. Racing threads may each make one, and all get the first. It takes
-/// no lock, so a fork can never leave it stuck.
+/// Racing threads may each make a value, and all get the first that was stored. No lock is taken,
+/// so a fork cannot leave a lock held.
 template <typename T>
 class Lazy {
  public:

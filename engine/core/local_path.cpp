@@ -14,7 +14,7 @@
 namespace ckptdb {
 namespace {
 
-/// Of this process's user, if `user` is empty.
+/// The home folder of `user`, or of this process's user if `user` is empty.
 std::optional<std::string> home_of(const std::string& user) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): there is no safe way to read the environment.
   if (const char* home = std::getenv("HOME"); user.empty() && home != nullptr && *home != '\0') {
@@ -38,7 +38,7 @@ std::filesystem::path with_home(const std::filesystem::path& given) {
     return given;
   }
   std::filesystem::path expanded = *home + given.native().substr(first.size());
-  // A run that was saved there would otherwise start again from nothing.
+  // A run that was saved under a folder really named `~` would otherwise start again from nothing.
   if (std::error_code ignored; exists(given, ignored) && !exists(expanded, ignored)) {
     engine::fail(ErrorCode::InvalidArgument,
                  "{} means {}, which is missing, but it exists below a folder that is really "

@@ -22,7 +22,7 @@ using std::filesystem::path;
 
 std::atomic<unsigned> ranks_on_machine = 1;
 
-/// Those at the start of a file, up to the first that is not positive, such as "max" or "-1".
+/// The numbers at the start of a file, up to the first word that is not positive, such as "max".
 std::vector<std::uint64_t> numbers_in(const path& file) {
   std::ifstream in(file);
   std::vector<std::uint64_t> numbers;
@@ -32,7 +32,7 @@ std::vector<std::uint64_t> numbers_in(const path& file) {
   return numbers;
 }
 
-/// From a file whose lines are a name and a number.
+/// The number after `name`, in a file whose lines are a name and a number.
 std::optional<std::uint64_t> field_of(const path& file, std::string_view name) {
   std::ifstream in(file);
   std::string found;
@@ -45,7 +45,7 @@ std::optional<std::uint64_t> field_of(const path& file, std::string_view name) {
   return std::nullopt;
 }
 
-/// From a list such as "0-3,8".
+/// Counts the cores in a list such as "0-3,8".
 std::uint64_t count_listed_cores(const path& file) {
   std::ifstream in(file);
   std::uint64_t count = 0;
@@ -141,7 +141,7 @@ std::uint64_t ControlGroups::free_memory() const {
 }
 
 void count_local_ranks() {
-  // Those of torchrun, Accelerate and DeepSpeed; Open MPI; MPICH; and a step of Slurm.
+  // The variables of torchrun, Accelerate and DeepSpeed; Open MPI; MPICH; and a step of Slurm.
   unsigned long count = 0;
   for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
                            "SLURM_STEP_TASKS_PER_NODE"}) {
@@ -158,7 +158,7 @@ unsigned local_ranks() { return ranks_on_machine; }
 unsigned usable_cores() {
   static const auto kOnline = static_cast<std::uint64_t>(::sysconf(_SC_NPROCESSORS_ONLN));
   std::uint64_t cores = divide_up(std::min(kOnline, own_groups().cores()), local_ranks());
-  // Not divided, since a launcher that pins ranks to cores has done that.
+  // The affinity mask is not divided among ranks: a launcher that sets it has done that already.
   if (cpu_set_t allowed; ::sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
     cores = std::min(cores, static_cast<std::uint64_t>(CPU_COUNT(&allowed)));
   }

@@ -16,10 +16,10 @@ class ControlGroups {
   /// `root` is where /proc and /sys are. What cannot be read sets no limit.
   explicit ControlGroups(const std::filesystem::path& root = "/");
 
-  /// Each of these is UINT64_MAX if there is no limit.
+  /// Both limits are UINT64_MAX if no group sets them.
   [[nodiscard]] std::uint64_t cores() const { return cores_; }
   [[nodiscard]] std::uint64_t memory() const { return memory_; }
-  /// What can still be taken now, counting the page cache as free.
+  /// The bytes that can still be allocated now, counting the page cache as free.
   [[nodiscard]] std::uint64_t free_memory() const;
 
  private:
@@ -35,8 +35,8 @@ class ControlGroups {
   std::vector<MemoryLimit> memory_limits_;
 };
 
-/// Learns from the launcher's variables how many ranks this machine has. Only opening a store calls
-/// it, since a thread in the background must not read the environment while the program changes it.
+/// Reads the number of ranks on this machine from the launcher's variables. Called only when a
+/// store opens, since a background thread must not read the environment while the program sets it.
 void count_local_ranks();
 
 /// At least 1.
@@ -44,7 +44,7 @@ void count_local_ranks();
 [[nodiscard]] unsigned usable_cores();
 
 [[nodiscard]] std::uint64_t usable_memory();
-/// The part of that which can still be taken now.
+/// The part of usable_memory() that can still be allocated now.
 [[nodiscard]] std::uint64_t free_memory();
 
 }  // namespace ckptdb::engine

@@ -17,7 +17,7 @@ bool same_letter(char a, char b) {
   return std::tolower(static_cast<unsigned char>(a)) == std::tolower(static_cast<unsigned char>(b));
 }
 
-/// Letters added, left out, changed or swapped with the next. It may stop counting at `enough`.
+/// Counts letters added, left out, changed or swapped with the next. May stop at `enough`.
 std::size_t slips_between(std::string_view a, std::string_view b, std::size_t enough) {
   if (std::max(a.size(), b.size()) - std::min(a.size(), b.size()) >= enough ||
       a.size() > kLongestCompared) {
@@ -51,7 +51,7 @@ NameSuggester::NameSuggester(std::string_view mistyped)
     : mistyped_(mistyped), fewest_slips_(std::min(kMostSlips, (mistyped.size() + 1) / 3) + 1) {}
 
 void NameSuggester::consider(std::string_view name) {
-  // The first parts of a name are easily left off, which is no slip of its own.
+  // The first parts of a name are easily left off, so that does not count as a slip.
   for (std::string_view rest = name; !rest.empty() && name != mistyped_;) {
     const std::size_t slips = slips_between(mistyped_, rest, fewest_slips_);
     if (slips < fewest_slips_) {

@@ -8,11 +8,11 @@
 
 namespace ckptdb::engine {
 
-/// Finds the name that was most likely meant: one that is a few slips away, or that ends in all of
-/// what was typed.
+/// Finds the name that was most likely meant: a name that is a few typing slips away, or that ends
+/// in all of what was typed.
 class NameSuggester {
  public:
-  /// `mistyped` must outlive this.
+  /// `mistyped` must outlive this object.
   explicit NameSuggester(std::string_view mistyped);
 
   void consider(std::string_view name);
@@ -21,7 +21,7 @@ class NameSuggester {
 
  private:
   std::string_view mistyped_;
-  std::size_t fewest_slips_;  ///< That a name must beat.
+  std::size_t fewest_slips_;  ///< A name must have fewer slips to become `best_`.
   std::string best_;
 };
 

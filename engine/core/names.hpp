@@ -17,8 +17,8 @@ namespace ckptdb::engine {
 [[nodiscard]] std::optional<std::string_view> relative_name(std::string_view name,
                                                             std::string_view root);
 
-/// The string key whose part of a name is `part`; or with `prefer_number` the integer, if it is
-/// one. Throws InvalidArgument if there is no such key.
+/// The dict key that `part` of a name stands for: a string, or with `prefer_number` an integer if
+/// `part` spells one. Throws InvalidArgument if no key is spelled that way.
 [[nodiscard]] Value key_named(std::string_view part, bool prefer_number);
 
 /// Whether `name` equals or matches one of the globs, in which `*` crosses `/`.
@@ -33,7 +33,7 @@ namespace ckptdb::engine {
 /// Attachments are exported as files, so their names must stay inside a folder.
 [[nodiscard]] bool is_attachment_name(std::string_view name);
 
-// Each of these throws InvalidArgument.
+// These checks throw InvalidArgument.
 void check_name_length(std::string_view name);
 void check_ref_name(std::string_view name);
 void check_attachment_name(std::string_view name);

@@ -8,8 +8,7 @@
 
 namespace ckptdb::engine {
 
-/// A set in bounded memory. It has the last `capacity` keys that were added, and up to as many
-/// more.
+/// Holds at least the last `capacity` keys that were added, and at most twice as many.
 template <typename Key, typename Hasher = std::hash<Key>>
 class RecentSet {
  public:
@@ -18,7 +17,7 @@ class RecentSet {
   [[nodiscard]] bool contains(const Key& key) const {
     return newer_.contains(key) || older_.contains(key);
   }
-  /// Returns whether it is new.
+  /// Returns whether `key` was absent.
   bool add(const Key& key) {
     const bool is_new = !contains(key);
     if (newer_.size() == capacity_) {

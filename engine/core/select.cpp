@@ -19,14 +19,14 @@
 namespace ckptdb::engine {
 namespace {
 
-/// A container of the original tree, and the name of what stands for it in the part.
+/// A container of the original tree, and the name of its replacement in the selected part.
 struct Replaced {
   const Value* original;
   std::string name;
 };
 
 /// Makes a tree of its own from `part`, whose links still lead into the original tree. Each
-/// container then stands where it is first reached, and is a link after.
+/// container then stands where it is first reached, and is a link everywhere else.
 [[nodiscard]] Value relink(const Value& part, const LinkTargets& targets,
                            std::span<const Replaced> replaced = {});
 
@@ -122,7 +122,7 @@ class Filter {
       return node;
     }
     if (const auto* link = node.get_if<Link>()) {
-      // The same paths have names here as in list_tensors().
+      // Follow only the links that list_tensors() follows, so that both give the same names.
       if (through_link || relative_name(child_name(selection_.root, name), link->target)) {
         return std::nullopt;
       }
@@ -186,14 +186,14 @@ class Dropper {
     if (dropped_ == before) {
       return node;
     }
-    // A cycle must lead back to what is left, or it would bring all of the original along.
+    // A cycle must lead back to the filtered container, or it would bring back the whole original.
     if (rest && cycles_.contains(name)) {
       replaced_.push_back({&node, name});
     }
     return rest;
   }
 
-  /// The same paths have names here as in list_tensors().
+  /// Follows only the links that list_tensors() follows, so that both give the same names.
   std::optional<Value> apply_to_link(const Value& node, const std::string& name,
                                      bool through_link) {
     const std::string& target = node.get_if<Link>()->target;
@@ -208,10 +208,10 @@ class Dropper {
                                          bool through_link) {
     const bool is_list = items_of(untagged(node)) != nullptr;
     auto rest = keep_children(node, name, [&](const Value& child, const std::string& its_name) {
-      // A gap must not match again when the same globs come back.
+      // A None in a list may be a dropped item, and must not match again on the next pass.
       return is_list && child.is<None>() ? std::nullopt : apply(child, its_name, through_link);
     });
-    // A part of any other tagged value might not load. A state_dict needs its tag's detail.
+    // Other tags are dropped, since a partial value might not load. A state_dict needs its tag.
     const auto* tagged = node.get_if<Tagged>();
     if (rest && tagged != nullptr && tagged->tag == "python.OrderedDict") {
       return Tagged{tagged->tag, std::move(*rest), tagged->extra};

@@ -12,14 +12,14 @@
 
 namespace ckptdb::engine {
 
-/// The selected part of `tree` as a tree of its own: each link in it leads to a container or
-/// tagged value that comes earlier. Throws NotFound for an unknown root, or if no glob matches.
+/// The selected part of `tree`, in which each link leads to an earlier container or tagged value.
+/// Throws NotFound for an unknown root, or if no glob matches.
 [[nodiscard]] Value select(const Value& tree, const LinkTargets& targets,
                            const Selection& selection);
 
-/// `tree` without the nodes whose names match, and without the containers that this empties. What
-/// is left around them is as select() leaves it, but that an OrderedDict stays one. Nothing if no
-/// name matches.
+/// `tree` without the nodes whose names match, and without the containers that this empties. The
+/// other containers are left as select() leaves them, except that an OrderedDict keeps its tag.
+/// Returns nothing if no name matches.
 [[nodiscard]] std::optional<Value> without_matches(const Value& tree,
                                                    std::span<const std::string> globs);
 

@@ -9,13 +9,13 @@
 
 namespace ckptdb::engine {
 
-/// For a shape that byte_size() has accepted, so that nothing overflows.
+/// `shape` must have passed byte_size(), so that nothing overflows.
 [[nodiscard]] std::uint64_t item_count(const Shape& shape);
 
-/// For a shape that byte_size() has accepted.
+/// `shape` must have passed byte_size().
 [[nodiscard]] Strides row_major_strides(DType dtype, const Shape& shape);
 
-/// The strides of a tensor in memory, spelled out. Throws InvalidArgument if it is malformed.
+/// The tensor's strides, row-major if none are given. Throws InvalidArgument for a bad tensor.
 [[nodiscard]] Strides strides_of(const Tensor& tensor, const Memory& memory);
 
 /// As messages show a tensor's type: "float32 [768, 3]".

@@ -14,8 +14,8 @@
 
 namespace ckptdb::engine {
 
-/// Moves items between two layouts of one shape, any run of them at a time. A save uses it to
-/// gather a page from the caller's strides, and a read to scatter one into them.
+/// Copies any run of items between two layouts of one shape. A save gathers a page from the
+/// caller's strides this way, and a read scatters a page into them.
 class StridedCopy {
  public:
   StridedCopy(DType dtype, const Shape& shape, const Strides& from, const Strides& to,
@@ -47,7 +47,7 @@ class StridedCopy {
 /// The tensor's own memory, if that is row-major and little-endian.
 [[nodiscard]] std::optional<ByteView> plain_bytes(const Tensor& tensor);
 
-/// Fills `out` with such bytes from `offset` on. Both are whole items.
+/// Fills `out` with the tensor's row-major, little-endian bytes from `offset` on, in whole items.
 void gather(const Tensor& tensor, std::uint64_t offset, std::span<std::byte> out);
 
 }  // namespace ckptdb::engine

@@ -16,7 +16,7 @@ std::uint64_t byte_size(DType dtype, const Shape& shape) {
     fail(ErrorCode::InvalidArgument, "a tensor may have {} dimensions, not {}", limits::kRank,
          shape.size());
   }
-  // Empty dimensions count as one here, so that the strides of an empty tensor fit as well.
+  // Empty dimensions count as length 1 here, so that an empty tensor's strides also fit the limit.
   std::uint64_t extent = item_size(dtype);
   for (const std::uint64_t length : shape) {
     if (__builtin_mul_overflow(extent, std::max<std::uint64_t>(length, 1), &extent) ||

@@ -57,7 +57,7 @@ void walk_from(const Value& node, const std::string& name, std::uint64_t depth,
   }
 }
 
-/// Collects tensors, and ties each to the first that views the same memory in the same way.
+/// Collects tensors, and ties each to the first tensor that views the same memory in the same way.
 class TensorList {
  public:
   void add(std::string name, const Tensor& tensor) {

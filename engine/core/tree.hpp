@@ -24,7 +24,7 @@ namespace ckptdb::engine {
 [[nodiscard]] bool is_scalar(const Value& node);
 [[nodiscard]] bool is_tensor(const Value& node);
 
-/// The child with this part of a name, looking through tags, or null.
+/// The child of `node` whose name ends in `part`, looking through tags, or null.
 [[nodiscard]] const Value* find_child(const Value& node, std::string_view part);
 
 /// Throws InvalidArgument if `depth` is past the limit.
@@ -40,7 +40,7 @@ void check_tensor_count(std::uint64_t count);
 using KeepChild = std::function<std::optional<Value>(const Value& child, const std::string& name)>;
 
 /// The container `node`, without its tags, holding what `keep` makes of each child. A list keeps
-/// its length, with `gap` in the gaps. Nothing if no child is kept, or it is no container.
+/// its length, with `gap` for dropped items. Nothing if no child is kept, or `node` is a leaf.
 [[nodiscard]] std::optional<Value> keep_children(const Value& node, const std::string& name,
                                                  const KeepChild& keep, const Value& gap = {});
 
@@ -50,7 +50,7 @@ using NodeVisitor = std::function<void(const std::string& name, const Value& nod
 /// just before its content, under the same name. Throws for a tree that the format cannot hold.
 void walk(const Value& root, const NodeVisitor& visit);
 
-/// The nodes that a tree's links stand for. The tree must outlive it.
+/// The nodes that a tree's links stand for. The tree must outlive this object.
 class LinkTargets {
  public:
   /// Throws InvalidArgument for a link that leads nowhere, or to another link.
@@ -72,7 +72,7 @@ void for_each_tensor(const Value& root, const NodeVisitor& visit);
 struct NamedTensor {
   std::string name;
   const Tensor* tensor;
-  std::size_t holder;  ///< The position of the first tensor that this one is tied to, or its own.
+  std::size_t holder;  ///< The position of the first tensor of its tie, or its own if untied.
 };
 
 /// The caller's tensors as for_each_tensor() finds them, with their ties.

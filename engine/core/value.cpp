@@ -25,7 +25,7 @@ Value::Value(TensorInfo tensor) : node_(share(std::move(tensor))) {}
 Value::Value(Tagged tagged) : node_(share(std::move(tagged))) {}
 Value::Value(Link link) : node_(share(std::move(link))) {}
 
-// One number has one form, since a key's bytes make its name.
+// Each number gets a single form, since a key's bytes make its name.
 Value::Value(BigInt number) {
   Bytes& bytes = number.bytes;
   const auto sign_of = [](std::byte byte) {

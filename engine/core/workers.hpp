@@ -25,12 +25,11 @@ struct Batch {
   std::size_t last;
 };
 
-/// Runs the jobs of one call on several threads. The threads live only as long as run(), so a
-/// process that forks between calls inherits none.
+/// The threads live only as long as run(), so a process that forks between calls inherits none.
 class Workers {
  public:
-  /// `threads` is as in OpenOptions; if it is 0, there is one for each usable core, or this rank's
-  /// part of `at_least` if that is more. `progress` must outlive this.
+  /// `threads` is as in OpenOptions; 0 means a thread for each usable core, or this rank's share of
+  /// `at_least` if that is more. `progress` must outlive this object.
   Workers(unsigned threads, const Progress& progress, unsigned at_least = 1);
 
   /// Cuts jobs of the given sizes into batches and runs `work` on each. Batches start long, which
@@ -58,19 +57,19 @@ class Workers {
 /// Reports the progress of a call that has many parts. For the calling thread only.
 class ProgressMeter {
  public:
-  /// `progress` must outlive this.
+  /// `progress` must outlive this object.
   explicit ProgressMeter(const Progress& progress) : progress_(progress) {}
 
   void expect(std::uint64_t bytes) { total_ += bytes; }
-  /// Cheap enough to call for each small piece of work, with no bytes if it only lets the caller
-  /// stop the work.
+  /// Cheap enough to call for each small piece of work. A call with no bytes only gives the
+  /// progress callback a chance to stop the work.
   void advance(std::uint64_t bytes = 0) {
     done_ += bytes;
     if (Clock::now() - last_report_ >= std::chrono::milliseconds(50)) {
       report(done_);
     }
   }
-  /// For a part that has a total of its own, and counts here as the next `bytes`.
+  /// A callback for a part that has a total of its own, and counts here as the next `bytes`.
   [[nodiscard]] Progress part(std::uint64_t bytes) {
     done_ += bytes;
     return [this, start = done_ - bytes, bytes](std::uint64_t done, std::uint64_t total) {

@@ -30,8 +30,8 @@
 namespace ckptdb::engine {
 namespace {
 
-/// The branch that `ref` names; else the one that it was saved on, if it is still the head there;
-/// else main.
+/// The branch that `ref` names; else the branch that its snapshot was saved on, if that snapshot is
+/// still the head there; else main.
 std::string branch_of(const History& history, const Ref& ref) {
   if (const auto named = history.find_ref(ref.text()); named && named->kind == RefKind::Branch) {
     return ref.text();
@@ -193,12 +193,12 @@ class EditDraft {
   /// Throws InvalidArgument for a state that a snapshot cannot hold.
   EditDraft(EditedState& state, const Pin& parent);
 
-  /// Those that have been handed out. Their changes must be found before write().
+  /// The tensors whose memory has been handed out. Their changes must be found before write().
   [[nodiscard]] std::span<EditedTensor* const> open_tensors() const { return open_; }
 
   [[nodiscard]] Commit write(Lease& lease, const SaveOptions& options);
 
-  /// Makes the state that of `snapshot`, which is this draft as it was published.
+  /// Makes the edit's state refer to `snapshot`, which is this draft as it was published.
   void rebase(const Pin& snapshot);
 
  private:
@@ -207,7 +207,7 @@ class EditDraft {
     TensorRecord* record;
     std::vector<Box> written{};
     const Box* origin = nullptr;
-    bool is_rewritten = false;  ///< From its memory, as one box.
+    bool is_rewritten = false;  ///< Written from its memory, as one box.
   };
 
   void list_boxes(Holder& holder);
@@ -223,7 +223,7 @@ class EditDraft {
   std::vector<TableJob> jobs_;
   std::deque<EditSource> edits_;
   std::deque<Tensor> views_;
-  std::deque<TensorSource> whole_tensors_;  ///< Of `views_`.
+  std::deque<TensorSource> whole_tensors_;  ///< The sources over `views_`.
 };
 
 std::size_t count_tensors(const Value& tree) {

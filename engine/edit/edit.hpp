@@ -21,7 +21,7 @@ namespace ckptdb::engine {
 struct EditBranch {
   std::string name;
   std::optional<SnapshotId> start;
-  std::optional<SnapshotId> head;  ///< `start`, or nothing for a branch that is not there yet.
+  std::optional<SnapshotId> head;  ///< The expected head. Nothing for a branch that is still new.
 
   /// Throws NotFound, or Conflict if the options would edit anything but a head in place.
   [[nodiscard]] static EditBranch choose(const History& history, const EditOptions& options);
@@ -30,21 +30,21 @@ struct EditBranch {
   void check(const History& history) const;
 };
 
-/// A line of commits on one branch, each made from what was changed in place since the last.
+/// A series of commits on one branch, each of what was changed in place since the previous commit.
 /// Safe for many threads.
 class Edit {
  public:
   /// What an edit holds for as long as it is open.
   struct Open {
     EditBranch branch;
-    Pin base;  ///< The last commit, or where it started. Null if that was nowhere.
+    Pin base;  ///< The last commit, or else the starting snapshot. Null if there is neither.
     EditedState state;
     Properties properties;
   };
 
   Edit(StoreFolder store, const EditOptions& options);
 
-  /// Runs `work` on it alone. Throws InvalidArgument once it is closed, or in a forked child.
+  /// Runs `work` under the edit's mutex. Throws InvalidArgument after close(), or in a fork.
   template <typename Work>
   auto with_open(const Work& work) {
     check_process();
@@ -52,7 +52,7 @@ class Edit {
     return work(checked_open());
   }
 
-  /// Nothing if nothing has changed, unless `always`.
+  /// Returns nothing, and makes no commit, if nothing has changed and `always` is false.
   std::optional<SnapshotInfo> commit(const CommitOptions& options, bool always);
 
   void close();

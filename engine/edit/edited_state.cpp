@@ -77,7 +77,7 @@ void EditedState::set(std::string_view name, const Value& value) {
       keys.emplace(&tensor, add_data({.memory = memory, .is_assigned = true}));
     }
   }
-  // As after `edit[name] += 1`, which must not cost the tensor its kind and attributes.
+  // Assigning a tensor to itself, as `edit[name] += 1` does, must keep its kind and attributes.
   const Value* present = value.is<Tensor>() ? tree_.find_tensor(name) : nullptr;
   if (present != nullptr && info_in(*present).tied_to == keys.at(value.get_if<Tensor>())) {
     return;

@@ -16,21 +16,20 @@
 
 namespace ckptdb::engine {
 
-/// The data of a tensor in an edit, which all the names that are tied to it share.
 struct TensorData {
-  std::vector<Box> stored{};               ///< As last committed. None for a new or empty tensor.
-  std::shared_ptr<EditedTensor> memory{};  ///< Null until it is opened.
-  /// Its memory was filled by the caller's value and has not been handed out. A commit treats it
-  /// as a save would, and lets the memory go.
+  std::vector<Box> stored{};               ///< As last committed. Empty if new or of size 0.
+  std::shared_ptr<EditedTensor> memory{};  ///< Null until the tensor is opened.
+  /// Whether `memory` was filled from the caller's value and has not been handed out. A commit then
+  /// treats the tensor as a save would, and frees the memory.
   bool is_assigned = false;
 };
 
-/// A snapshot's state as an edit has changed it. Each tensor in its tree is a TensorInfo, whose
-/// `tied_to` is the key of its data and whose `name` means nothing. The methods are as
-/// Transaction's.
+/// A snapshot's state as an edit has changed it. Each tensor in the tree is a TensorInfo, whose
+/// `tied_to` is the key of its TensorData and whose `name` means nothing. The methods behave as
+/// Transaction's do.
 class EditedState {
  public:
-  /// Without a snapshot, an empty dict.
+  /// With a null snapshot, the state starts as an empty dict.
   explicit EditedState(const Pin& snapshot);
 
   [[nodiscard]] bool contains(std::string_view name) { return tree_.contains(name); }
@@ -62,8 +61,8 @@ class EditedState {
   bool is_restructured_ = false;
 };
 
-/// Copies row-major `bytes` into a slice. Throws OutOfRange, or InvalidArgument unless they fill
-/// it.
+/// Copies row-major `bytes` into a slice. Throws OutOfRange, or InvalidArgument unless the bytes
+/// fill the slice exactly.
 void write_slice(const MappedTensor& tensor, const Slice& slice, ByteView bytes);
 
 }  // namespace ckptdb::engine

@@ -69,7 +69,7 @@ EditedTensor::EditedTensor(const Pin& snapshot, const TensorRecord& holder)
   }
 }
 
-/// What had to be written into the mapping is private from the start, and is no change.
+/// Notes the bytes that had to be copied in, which are private from the start and are no change.
 void EditedTensor::note_copies(const std::vector<bool>& is_mapped, const Path& sample) {
   const auto page_map = PageMap::try_open(sample);
   for (std::uint64_t page = 0; page < pages_.size(); ++page) {

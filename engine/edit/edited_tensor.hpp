@@ -17,43 +17,42 @@
 
 namespace ckptdb::engine {
 
-/// A tensor's bytes as private, writable memory at a fixed address, with what it takes to tell
-/// which pages have changed since the last commit. A tensor of one page is a plain copy.
+/// A tensor's bytes as private, writable memory. A tensor of one page is a plain copy.
 class EditedTensor {
  public:
-  /// All zeros, and stored nowhere.
+  /// A new tensor of zeros, which is stored nowhere yet.
   EditedTensor(DType dtype, const Shape& shape);
-  /// `holder` is of `snapshot`.
+  /// `holder` is a record of `snapshot`.
   EditedTensor(const Pin& snapshot, const TensorRecord& holder);
 
   [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
-  /// How it is cut, with no tables.
+  /// The tensor as one box, with its paging but no tables.
   [[nodiscard]] const Box& box() const { return box_; }
 
-  /// Finds the changes in one table's pages: from the kernel, or without `page_map` by hashing
-  /// them all. Threads may work on different tables at once.
+  /// Finds the changes in one table's pages: from `page_map`, or if that is null by hashing every
+  /// page. Threads may work on different tables at once.
   void find_changes(std::uint64_t table, const PageMap* page_map);
 
-  // As of the last find_changes().
-  /// One for each page of the table, or none if none of them has changed.
+  // These calls report what the last find_changes() found.
+  /// One entry for each page of the table. Empty if no page of the table has changed.
   [[nodiscard]] std::span<const PageChange> changes_in(std::uint64_t table) const;
   [[nodiscard]] const Hash& hash_of_page(std::uint64_t page) const { return hashes_[page]; }
   [[nodiscard]] bool has_changes() const;
-  /// The private memory that these pages would give back if they were stored raw.
+  /// The private memory that the pages [first, last) would give back if they were stored raw.
   [[nodiscard]] std::uint64_t private_bytes(std::uint64_t first, std::uint64_t last) const;
-  /// Asks the commit to store them so.
+  /// Asks the commit to store the pages [first, last) raw.
   void flatten(std::uint64_t first, std::uint64_t last);
 
-  /// Takes the last find_changes() as committed, as `stored` in `snapshot`, where `origin` (or
-  /// null) stood in `parent`. It maps afresh the pages that are now raw. A part that it cannot is
-  /// left as it is, which costs memory and keeps an older snapshot pinned, but is no error.
+  /// Records that the changes found were committed as the box `stored` of `snapshot`, which
+  /// replaces `origin` (or null) of `parent`, and maps afresh the pages that are now raw. A page
+  /// that cannot be mapped stays as it is, which costs memory and an older pin, but is no error.
   void rebase(const Pin& parent, const Box* origin, const Pin& snapshot, const Box& stored);
 
  private:
   /// The parts of a page that are private memory.
   struct Copies {
     std::uint64_t bytes = 0;
-    Hash fingerprint{};  ///< Of what they hold and where they lie.
+    Hash fingerprint{};  ///< A hash of the parts' bytes and positions.
 
     bool operator==(const Copies&) const = default;
   };
@@ -61,8 +60,8 @@ class EditedTensor {
   struct PageState {
     Hash committed;
     Copies committed_copies{};
-    Copies copies{};  ///< At the last find_changes().
-    Pin pin{};        ///< Keeps the file that it shows.
+    Copies copies{};  ///< As the last find_changes() found them.
+    Pin pin{};        ///< Keeps the segment that the page maps.
   };
 
   void allocate();
@@ -78,7 +77,7 @@ class EditedTensor {
   std::shared_ptr<std::byte> copy_;
   std::span<std::byte> bytes_;
   std::vector<PageState> pages_;
-  // For each page, at the last find_changes().
+  // For each page, as the last find_changes() found it.
   std::vector<PageChange> changes_;
   std::vector<Hash> hashes_;
 };

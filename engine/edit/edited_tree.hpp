@@ -19,12 +19,12 @@ class EditedTree {
  public:
   explicit EditedTree(Value root);
 
-  /// The tensor that has this name, to be read or replaced. Null if there is none.
+  /// The tensor that has this name, to be read or replaced. Null if there is no such tensor.
   [[nodiscard]] Value* find_tensor(std::string_view name);
   [[nodiscard]] bool contains(std::string_view name);
 
   // Both throw InvalidArgument, and change nothing, if a link leads to what they would remove.
-  /// Adds any dicts that are missing above it. Links in `value` are relative to `value`.
+  /// Adds any dicts that are missing above `name`. Links in `value` are relative to `value`.
   void set(std::string_view name, const Value& value);
   /// Throws NotFound.
   void erase(std::string_view name);
@@ -32,22 +32,22 @@ class EditedTree {
   [[nodiscard]] Value build() const { return root_.build(); }
 
  private:
-  /// A container is opened when a name first passes through it. Its children then hold the truth.
+  /// A container is opened when a name first passes through it. `children` then overrides `value`.
   struct Node {
     Value value;
     bool is_open = false;
-    std::vector<std::pair<Value, std::string>> keys{};  ///< In order, each with its part.
+    std::vector<std::pair<Value, std::string>> keys{};  ///< In order, each with its name part.
     std::map<std::string, Node, std::less<>> children{};
 
     void open();
     [[nodiscard]] Value build() const;
   };
 
-  /// How far a name leads.
+  /// The deepest node that a name reaches.
   struct Place {
     Node* node;
-    std::string name;       ///< Of `node`, by a path without links.
-    std::string_view rest;  ///< The parts that are not there.
+    std::string name;       ///< The name of `node`, by a path without links.
+    std::string_view rest;  ///< The parts of the name that lead to no node.
   };
 
   [[nodiscard]] Place descend(std::string_view name);

@@ -13,11 +13,11 @@
 
 namespace ckptdb::engine {
 
-/// A page table that lives in a segment, where any number of versions can share it.
+/// A page table that lives in a segment, where any number of snapshots can share it.
 struct StoredTable {
   Extent extent;
-  Hash checksum;  ///< Of the table's own bytes.
-  Hash digest;    ///< digest_of() its pages.
+  Hash checksum;  ///< The hash of the table's own bytes.
+  Hash digest;    ///< digest_of() the table's pages.
 
   bool operator==(const StoredTable&) const = default;
 };
@@ -26,7 +26,7 @@ struct StoredTable {
 using PageTable = std::variant<Page, StoredTable>;
 
 [[nodiscard]] const Hash& digest_of(const PageTable& table);
-/// Throws Corruption unless `segment` holds that very table.
+/// Throws Corruption unless the table in `segment` matches the checksum and digest of `table`.
 [[nodiscard]] std::vector<Page> read_page_table(const Readable& segment, const StoredTable& table);
 
 struct ByteRange {
@@ -60,10 +60,10 @@ struct Box {
   std::vector<PageTable> tables{};
 };
 
-/// A box as this version cuts it, with its tables still to be filled in.
+/// A box with this release's page and table sizes, and its tables still to be filled in.
 [[nodiscard]] Box make_box(DType dtype, Shape offset, Shape shape);
 
-/// Whether they start at one place and are cut alike, so that their pages pair off until one ends.
+/// Whether two boxes have the same offset, page size and table size, so that their pages pair off.
 [[nodiscard]] inline bool start_alike(const Box& a, const Box& b) {
   return a.offset == b.offset && a.paging.page_size == b.paging.page_size &&
          a.paging.pages_per_table == b.paging.pages_per_table;

@@ -33,7 +33,7 @@ void encode_ref(ByteWriter& out, std::string_view name, const RefTarget& target)
 struct CatalogEntry {
   std::uint64_t generation = 0;
   Properties late_properties{};  ///< Added after the commit; they override the manifest's.
-  /// What compaction last made of it, so that it need not try again. 0 if nothing.
+  /// The form that compaction last gave the snapshot, so that it need not try again. 0 if none.
   std::uint64_t compacted_form = 0;
 
   bool operator==(const CatalogEntry& other) const {
@@ -42,7 +42,7 @@ struct CatalogEntry {
   }
 };
 
-/// The newest snapshot of another store when all of that was copied into this one.
+/// The newest snapshot of another store at the time when that whole store was copied here.
 struct CopyMark {
   SnapshotId id = 0;
   Uuid snapshot{};
@@ -52,24 +52,24 @@ struct CopyMark {
 
 /// What a push or a pull left its destination knowing of its source.
 struct Agreement {
-  /// Each side has a record of the other, and the one with the higher turn is the later.
+  /// Each side has a record of the other, and the record with the higher turn is the later.
   std::uint64_t turn = 0;
-  SnapshotId through = 0;  ///< Their histories agreed up to this id.
-  Refs refs{};             ///< As the source had them.
+  SnapshotId through = 0;  ///< The two histories agreed up to this id.
+  Refs refs{};             ///< The source's refs at that time.
 
   bool operator==(const Agreement&) const = default;
 };
 
 /// Everything about a store that can change, as of the commit before `next_id`. A commit does not
-/// rewrite it: the manifests from `next_id` on are a log of what has happened since.
+/// rewrite the catalog: the manifests from `next_id` on are a log of the later commits.
 struct Catalog {
   Uuid store{};
   SnapshotId next_id = 1;
   std::map<SnapshotId, CatalogEntry> snapshots{};
   Refs refs{};
-  std::map<Uuid, CopyMark> copied{};   ///< By the store.
-  std::map<Uuid, Agreement> agreed{};  ///< By the store that pushed or was pulled here.
-  std::set<Extent> damaged{};          ///< No new snapshot may share these.
+  std::map<Uuid, CopyMark> copied{};   ///< By the UUID of the source store.
+  std::map<Uuid, Agreement> agreed{};  ///< By the UUID of the source of a push or pull.
+  std::set<Extent> damaged{};          ///< No new snapshot may share these extents.
 
   [[nodiscard]] bool lists(ManifestId id) const {
     const auto found = snapshots.find(id.snapshot);
@@ -81,20 +81,20 @@ struct Catalog {
 
 [[nodiscard]] Bytes encode_catalog(const Catalog& catalog);
 
-/// An open catalog. Only its header is read at once, whose size does not grow with the history.
+/// An open catalog. Opening reads only the header, whose size does not grow with the history.
 class CatalogFile {
  public:
   explicit CatalogFile(File file);
 
   [[nodiscard]] const Uuid& store() const { return fields_.store; }
-  /// Differs between any two catalogs that differ.
+  /// The header's checksum, which differs between any two catalogs that differ.
   [[nodiscard]] const Hash& fingerprint() const { return header_.checksum; }
   [[nodiscard]] std::uint64_t change_time() const { return file_.change_time(); }
   [[nodiscard]] bool is_current() const { return file_.still_has_its_name(); }
   /// Whether any snapshot has ever been removed.
   [[nodiscard]] bool has_removals() const { return fields_.listed + 1 < fields_.next_id; }
 
-  /// Throws Unsupported if a later version has asked that this one only read the store.
+  /// Throws Unsupported if changing the store needs a feature that this release lacks.
   void check_writable() const;
 
   [[nodiscard]] Catalog read() const;

@@ -21,7 +21,7 @@ enum class FileKind : std::uint8_t { Catalog, Manifest, Segment, Index, Hold };
 /// Records that a reader may ignore, by the names of their features.
 using OptionalFeatures = std::map<std::string, Bytes, std::less<>>;
 
-/// A header around `fields`, which are particular to the kind of file.
+/// Encodes a header around `fields`, which are particular to the kind of file.
 [[nodiscard]] Bytes encode_header(FileKind kind, ByteView fields,
                                   const OptionalFeatures& features = {});
 
@@ -42,7 +42,7 @@ struct Section {
   Hash checksum;
 };
 
-/// Adds `record` to what follows a header. Throws InvalidArgument past the limit for a record.
+/// Appends `record` to the body after a header. Throws InvalidArgument if the record is too large.
 Section append_section(ByteWriter& body, ByteView record);
 
 [[nodiscard]] Section decode_section(ByteReader& in);
@@ -51,7 +51,7 @@ Section append_section(ByteWriter& body, ByteView record);
 [[nodiscard]] Bytes read_checked(const Readable& file, std::uint64_t offset, std::uint64_t size,
                                  const Hash& checksum);
 
-/// Gives `decode` a reader over `record`, which it must use up. Errors name the file.
+/// Gives `decode` a reader over `record`, which must be read to the end. Errors name the file.
 template <typename Decode>
 auto decode_record(const Readable& file, ByteView record, const Decode& decode) {
   try {

@@ -52,7 +52,6 @@ struct ManifestId {
   auto operator<=>(const ManifestId&) const = default;
 };
 
-/// The name of every file in a store.
 class Layout {
  public:
   explicit Layout(Path root) : root_(std::move(root)) {}
@@ -68,7 +67,7 @@ class Layout {
   [[nodiscard]] Path segments() const { return root_ / "segments"; }
   [[nodiscard]] Path leases() const { return root_ / "leases"; }
   [[nodiscard]] Path damage_notes() const { return root_ / "damage"; }
-  /// What a pull has fetched and not yet published.
+  /// The folder for the files that a pull has fetched and not yet published.
   [[nodiscard]] Path incoming() const { return root_ / "incoming"; }
 
   [[nodiscard]] Path manifest(ManifestId id) const;
@@ -82,17 +81,17 @@ class Layout {
   [[nodiscard]] Path damaged_catalog(std::uint64_t number) const;
   /// An empty file, whose name says that the extent has failed a check.
   [[nodiscard]] Path damage_note(const Extent& extent) const;
-  /// The segments that a manifest which cannot be read may need.
+  /// The file that lists the segments which an unreadable manifest may need.
   [[nodiscard]] Path hold(ManifestId id) const;
 
-  /// What a new file here gets: those of the catalog, or while that is missing, of the index.
+  /// The permissions for a new file: the catalog's, or while the catalog is missing, the index's.
   [[nodiscard]] Permissions permissions() const;
 
  private:
   Path root_;
 };
 
-// Each gives nothing unless `name` is exactly what Layout would call the file.
+// Each parser returns nothing unless `name` is exactly what Layout would call the file.
 [[nodiscard]] std::optional<ManifestId> parse_manifest_name(std::string_view name);
 [[nodiscard]] std::optional<ManifestId> parse_dead_manifest_name(std::string_view name);
 [[nodiscard]] std::optional<ManifestId> parse_hold_name(std::string_view name);

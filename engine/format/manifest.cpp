@@ -71,7 +71,7 @@ SegmentUses decode_segment_uses(ByteReader& in) {
 }
 
 void count_uses(SegmentUses& uses, const StoredTable* table, std::span<const Page> pages) {
-  // With the padding and the entry in the footer, or a segment of tiny tensors would look sparse.
+  // Padding and the footer's entry count too, or a segment of tiny tensors would look sparse.
   const auto count = [&](const Extent& extent) {
     constexpr std::uint64_t kFooterEntryBytes = 20;
     uses[extent.segment].used += round_up(extent.size, kVectorAlignment) + kFooterEntryBytes;

@@ -16,16 +16,16 @@
 
 namespace ckptdb::engine {
 
-// All of a SnapshotInfo but its id, which is chosen after the manifest is written.
+// A summary is a SnapshotInfo without its id, which is chosen after the manifest is written.
 
-/// The size does not depend on `bytes_written`.
+/// The encoded size does not depend on `bytes_written`.
 void encode_summary(ByteWriter& out, const SnapshotInfo& info);
 
 [[nodiscard]] SnapshotInfo decode_summary(ByteReader& in);
 
 struct SegmentUse {
-  std::uint64_t size = 0;  ///< Of the whole file.
-  std::uint64_t used = 0;  ///< By this snapshot.
+  std::uint64_t size = 0;  ///< The size of the whole segment.
+  std::uint64_t used = 0;  ///< The bytes that this snapshot needs.
 };
 
 using SegmentUses = std::map<SegmentId, SegmentUse>;
@@ -33,7 +33,7 @@ using SegmentUses = std::map<SegmentId, SegmentUse>;
 void encode_segment_uses(ByteWriter& out, const SegmentUses& segments);
 [[nodiscard]] SegmentUses decode_segment_uses(ByteReader& in);
 
-/// Adds a page table, unless it is null, and the layers of `pages` to what is used.
+/// Adds the extents of `table`, unless it is null, and of the layers of `pages` to `uses`.
 void count_uses(SegmentUses& uses, const StoredTable* table, std::span<const Page> pages);
 
 struct ManifestSections {
@@ -58,7 +58,7 @@ struct ManifestBody {
 /// What a commit did besides making its snapshot.
 struct CommitEffects {
   bool moves_branch = true;  ///< False for a copy that goes behind the head of its branch.
-  /// Counts the saves on its branch, and says which pages the last of them scrubbed.
+  /// Counts the saves on the snapshot's branch, and so says which pages this save scrubbed.
   std::optional<std::uint64_t> scrub_turn{};
 };
 
@@ -66,7 +66,7 @@ struct CommitEffects {
                                            const ManifestSections& sections,
                                            const CommitEffects& effects);
 
-/// An open manifest. It reads the header at once and the rest on demand. Safe for many threads.
+/// An open manifest. The header is read at once and the rest on demand. Safe for many threads.
 class Manifest {
  public:
   explicit Manifest(File file);
@@ -82,10 +82,10 @@ class Manifest {
   /// The tensors, and then the attachments.
   [[nodiscard]] std::vector<const TensorRecord*> records() const;
   [[nodiscard]] Value read_tree() const;
-  /// As encode_tree() gave it.
+  /// The state tree as encode_tree() wrote it.
   [[nodiscard]] Bytes read_encoded_tree() const;
   [[nodiscard]] SegmentUses read_segments() const;
-  /// The whole file, as a manifest of another store.
+  /// The whole file, with its header changed to belong to `store`.
   [[nodiscard]] Bytes encode_for(const Uuid& store) const;
 
  private:

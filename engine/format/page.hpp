@@ -18,9 +18,9 @@
 
 namespace ckptdb::engine {
 
-/// Where the raw page of a box that has only one starts.
+/// The alignment of a raw page that is the only page of its box.
 inline constexpr std::uint64_t kVectorAlignment = 64;
-/// Where other raw pages start, so that versions can be mapped side by side on any system.
+/// The alignment of other raw pages, so that any system can map runs of them side by side.
 inline constexpr std::uint64_t kMappingAlignment = 64 * kKiB;
 
 /// A box of one page is mapped whole or not at all, which works from any offset.
@@ -35,17 +35,17 @@ struct Layer {
   bool operator==(const Layer&) const = default;
 };
 
-/// A page is zeros with its layers applied in order. It lists its whole chain itself, so a snapshot
+/// A page is zeros with its layers applied in order. Each page lists its whole chain, so a snapshot
 /// depends on segments and never on another snapshot.
 struct Page {
-  Hash hash;  ///< Of its plain bytes.
+  Hash hash;  ///< The hash of the page's plain bytes.
   std::vector<Layer> layers{};
   Sample sample{};
 
   [[nodiscard]] bool is_zero() const { return layers.empty(); }
   [[nodiscard]] bool is_raw() const { return layers.size() == 1 && layers[0].codec == Codec::Raw; }
   [[nodiscard]] bool is_patched_zero() const { return !is_zero() && below_patches().empty(); }
-  /// Whether it is raw but for any patches.
+  /// Whether the page is one raw layer under any patches.
   [[nodiscard]] bool has_raw_base() const {
     return below_patches().size() == 1 && layers[0].codec == Codec::Raw;
   }
@@ -62,14 +62,14 @@ struct Page {
 /// Identifies the plain bytes of consecutive pages, however and wherever they are stored.
 [[nodiscard]] Hash digest_of(std::span<const Page> pages);
 
-/// Writes a record that mentions segments. It starts with a list of them, and refers to each by its
-/// position there, so it means the same in every snapshot that shares it.
+/// Writes a record that holds extents. The record starts with a list of segments, and names each
+/// segment by its position there, so the record means the same in every snapshot that shares it.
 class ExtentWriter : public ByteWriter {
  public:
   void extent(const Extent& extent);
   void page(const Page& page);
 
-  /// The list of segments and then all that was written. The writer starts afresh.
+  /// Returns the list of segments and then all that was written, and resets the writer.
   [[nodiscard]] Bytes finish();
 
  private:

@@ -11,7 +11,7 @@ namespace ckptdb::engine {
 void encode_properties(ByteWriter& out, const Properties& properties);
 void check_properties(const Properties& properties);
 
-/// Unlike ==, it holds NaN equal to itself, and 0.0 apart from -0.0.
+/// Compares bit for bit: unlike with ==, NaN equals itself, and 0.0 differs from -0.0.
 [[nodiscard]] bool same_bits(const Properties& a, const Properties& b);
 
 [[nodiscard]] Properties decode_properties(ByteReader& in);

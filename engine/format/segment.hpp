@@ -14,35 +14,35 @@
 
 namespace ckptdb::engine {
 
-/// What a footer calls a page table. Layers go by the number of their codec.
+/// The `content` of a page table's footer entry. A layer's `content` is the number of its codec.
 inline constexpr std::uint8_t kPageTableContent = 0;
 
 struct FooterEntry {
   std::uint8_t content = kPageTableContent;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
-  Hash checksum;  ///< Of the bytes as stored.
+  Hash checksum;  ///< The hash of the bytes as stored.
 };
 
 [[nodiscard]] Bytes encode_segment_header(SegmentId id);
 [[nodiscard]] Bytes encode_segment_footer(std::span<const FooterEntry> entries);
 
-/// Checks that `file` is the segment `id`, and returns what it lists, in order of offset.
+/// Checks that `file` is the segment `id`, and returns its footer's entries, in order of offset.
 [[nodiscard]] std::vector<FooterEntry> read_segment_footer(const Readable& file, SegmentId id);
 
-/// The extents that something needs. Those that touch are kept as one, so it stays small.
+/// A set of extents. Extents that touch are merged, so the set stays small.
 class ExtentSet {
  public:
-  /// Returns whether it is new.
+  /// Returns false if the set covered `extent` already.
   bool add(const Extent& extent);
   [[nodiscard]] bool contains(const Extent& extent) const;
   [[nodiscard]] bool has_any_of(SegmentId segment) const { return runs_.contains(segment); }
-  /// The size of the extents that a segment's footer lists and this lacks.
+  /// The total size of the extents that a segment's footer lists and this set lacks.
   [[nodiscard]] std::uint64_t bytes_lacking(SegmentId segment,
                                             std::span<const FooterEntry> footer) const;
 
  private:
-  using Runs = std::map<std::uint64_t, std::uint64_t>;  ///< From where each starts to its end.
+  using Runs = std::map<std::uint64_t, std::uint64_t>;  ///< The end of each run, by its start.
 
   std::map<SegmentId, Runs> runs_;
 };

@@ -14,10 +14,10 @@ namespace ckptdb::engine {
 using TensorPosition = std::function<std::uint64_t(const Value& tensor)>;
 using TensorAt = std::function<Value(std::uint64_t position)>;
 
-/// Throws InvalidArgument if it is too deep, or a key or a tag's detail holds a tensor or link.
+/// Throws InvalidArgument if the tree is too deep, or a key or a tag's detail has a tensor or link.
 [[nodiscard]] Bytes encode_tree(const Value& tree, const TensorPosition& position_of);
 
-/// Also checks its names and links.
+/// Also checks the tree's names and links.
 [[nodiscard]] Value decode_tree(ByteReader& in, const TensorAt& tensor_at);
 
 }  // namespace ckptdb::engine

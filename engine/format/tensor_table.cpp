@@ -172,7 +172,7 @@ TensorRecord& TensorTableBuilder::add(const void* node, TensorInfo info) {
 std::vector<std::size_t> TensorTableBuilder::positions_by_name() const {
   std::vector<std::size_t> by_name(records_.size());
   std::iota(by_name.begin(), by_name.end(), 0);
-  // Numbered names lie in long runs, which suit a merge sort and drive std::sort to its heap.
+  // Numbered names lie in long runs, which suit a merge sort and make std::sort use heapsort.
   std::ranges::stable_sort(
       by_name, {}, [&](std::size_t at) -> const std::string& { return records_[at].info.name; });
   std::vector<std::size_t> positions(records_.size());
@@ -195,7 +195,7 @@ Bytes TensorTableBuilder::encode_tree_of(const Value& tree) const {
 }
 
 std::span<const TensorRecord> TensorTableBuilder::sorted() {
-  // Records are large, so each swap puts one where it will stay.
+  // Records are large, so each swap puts one record in its final place.
   std::vector<std::size_t> positions = positions_by_name();
   for (std::size_t at = 0; at < positions.size(); ++at) {
     while (positions[at] != at) {

@@ -18,7 +18,7 @@ namespace ckptdb::engine {
 
 struct TensorRecord {
   TensorInfo info;
-  std::vector<Box> boxes{};  ///< None for an empty tensor, or one that is tied to another.
+  std::vector<Box> boxes{};  ///< Empty for a tensor that has no items or is tied to another.
 
   [[nodiscard]] bool is_tied() const { return info.tied_to != info.name; }
 };
@@ -47,17 +47,17 @@ struct TableRef {
 
 [[nodiscard]] std::vector<TensorRecord> decode_tensor_block(ByteReader& in);
 
-/// A manifest's tensors, or its attachments. Finding one reads the directory and a single block.
-/// Blocks are kept once read, so records stay valid as long as the table. Safe for many threads.
+/// A manifest's tensors, or its attachments. find() reads the directory and a single block. Blocks
+/// are kept once read, so records stay valid as long as the table. Safe for many threads.
 class TensorTable {
  public:
   TensorTable(const File& file, std::uint64_t header_size, const Section& directory)
       : file_(file), header_size_(header_size), section_(directory) {}
 
-  /// Null if there is none.
+  /// Null if no record has this name.
   [[nodiscard]] const TensorRecord* find(std::string_view name) const;
 
-  /// The record that has the boxes of `record`: itself, unless it is tied.
+  /// The record that has the boxes of `record`: `record` itself, unless it is tied.
   [[nodiscard]] const TensorRecord& holder_of(const TensorRecord& record) const;
 
   /// In order of name.
@@ -82,20 +82,20 @@ class TensorTable {
   Lazy<Directory> directory_;
 };
 
-/// A tensor table in the making. Its records are in the order of the tree, which is the order that
-/// they are most likely to be read in, until their boxes have been written.
+/// Builds a tensor table. Until their boxes have been written, the records stay in the order of the
+/// tree, which is the order that they are most likely to be read in.
 class TensorTableBuilder {
  public:
-  /// Has room for `count` records, and up to that many stay where they are until sorted().
+  /// Reserves room for `count` records, which then keep their addresses until sorted().
   explicit TensorTableBuilder(std::size_t count);
 
-  /// `node` is the Tensor or TensorInfo that stands for it in the tree.
+  /// `node` is the Tensor or TensorInfo that stands for the new record in the tree.
   /// Throws InvalidArgument for attributes that are past their limit.
   TensorRecord& add(const void* node, TensorInfo info);
 
   [[nodiscard]] Bytes encode_tree_of(const Value& tree) const;
 
-  /// In order of name.
+  /// Sorts the records by name, and returns them.
   [[nodiscard]] std::span<const TensorRecord> sorted();
 
  private:

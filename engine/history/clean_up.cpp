@@ -19,11 +19,11 @@ namespace {
 
 // A manifest that cannot be read may yet be put back, so clean-up must keep its segments, and
 // cannot tell which they are. They are all older than the manifest, though. So the first clean-up
-// to meet it writes a hold, which lists every segment of the store, and later segments are
-// reclaimed as usual. The caller holds the exclusive lock.
+// to meet the manifest writes a hold, which lists every segment of the store, and later segments
+// are reclaimed as usual. The caller holds the exclusive lock.
 
-/// The segments that the manifest's hold lists. If it has none that can be read, they are
-/// `present`, and it gets a new hold unless the disk refuses.
+/// The segments that the manifest's hold lists. If there is no readable hold, returns `present`,
+/// and writes those segments as a new hold unless the disk refuses.
 [[nodiscard]] std::set<SegmentId> hold_segments(const Layout& layout, ManifestId id,
                                                 const std::set<SegmentId>& present);
 
@@ -67,7 +67,7 @@ void release_holds_except(const Layout& layout, const std::set<ManifestId>& unre
   }
 }
 
-/// Whether a process holds a lock on the file. One that is gone is held by nobody.
+/// Whether a process holds a lock on the file. False if the file is missing.
 bool is_held(const Path& path) {
   const auto file = File::try_open(path, File::Access::Read);
   return file && file->is_locked_by_another(0);
@@ -115,12 +115,12 @@ class GarbageScan {
       find_unused(segments);
     }
     if (!leases_.dead.empty()) {
-      // A failed commit takes back its manifest's name. That must last before its segments go.
+      // A failed commit unlinks its manifest. That must be durable before its segments go.
       sync_folder(layout_.snapshots());
     }
   }
 
-  /// The files that show that there is work to do go last.
+  /// Dead leases and requests go last, since they show that there is work to do.
   void remove_garbage() const {
     for (const SegmentId& segment : segments_) {
       store_.segments->remove(segment);
@@ -149,11 +149,11 @@ class GarbageScan {
   void consider_unlisted(ManifestId id, const Catalog& catalog) {
     const auto listed = catalog.snapshots.find(id.snapshot);
     if (listed == catalog.snapshots.end() || listed->second.generation > id.generation) {
-      // Once it is renamed, no new pin can be taken.
+      // Once the manifest is renamed, no new pin can be taken on it.
       rename_over(layout_.manifest(id), layout_.dead_manifest(id));
       consider_dead(id);
     } else if (size_if_present(layout_.manifest({id.snapshot, listed->second.generation}))) {
-      // Compaction never got to list it, and will use its name again, so it goes under the lock.
+      // Compaction never listed this manifest, and will reuse its name, so it goes under the lock.
       remove_file(layout_.manifest(id));
     }
   }

@@ -7,16 +7,16 @@
 
 namespace ckptdb::engine {
 
-/// Leaves a note that there may be space to reclaim, so that a crash only delays it.
+/// Leaves a note that there may be space to reclaim, so that a crash only delays the clean-up.
 /// The caller holds the exclusive lock.
 void request_clean_up(const Layout& layout);
 
-/// Removes what no snapshot, pin or commit in progress needs, and nothing that it does not
-/// recognise. Throws Corruption, having removed nothing, if it cannot read a manifest.
+/// Removes the files that no snapshot, pin or commit in progress needs, and no file that it does
+/// not recognise. A manifest that cannot be read keeps every segment that its hold lists.
 void clean_up(const StoreFolder& store);
 
-/// Cleans up if that has been requested, or a writer has died. It costs one short listing if not.
-/// It is housekeeping beside some other call, so a failure only leaves it for next time.
+/// Cleans up if a request or a dead lease is in `leases/`, and otherwise costs one short listing.
+/// This runs beside some other call, so a failure only leaves the clean-up for next time.
 void clean_up_if_due(const StoreFolder& store);
 
 }  // namespace ckptdb::engine

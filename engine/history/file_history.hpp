@@ -1,8 +1,8 @@
 #pragma once
 
-// The history as the files tell it: the catalog, and then the log of manifests that were committed
-// after it. Only lookups fall back on this, besides verify and repair, which check the index
-// against it.
+// The history as the files record it: the catalog, and then the log of manifests that were
+// committed after the catalog. Lookups fall back on this history, writers build the next catalog
+// from it, and verify and repair check the index against it.
 
 #include <map>
 #include <memory>
@@ -15,16 +15,16 @@
 
 namespace ckptdb::engine {
 
-/// Brings `catalog` past one commit: the snapshot exists, and the refs that it set point to it.
+/// Applies one commit to `catalog`: lists the snapshot, and moves the refs that the commit set.
 void apply_commit(Catalog& catalog, ManifestId id, const Manifest& manifest);
 
-/// The catalog with every later commit and note of damage applied. It needs no lock. Throws
-/// Corruption if the manifest of such a commit is damaged, or is missing though a later one exists
-/// or `known_next_id` says so.
+/// The catalog with every later commit and note of damage applied. Needs no lock. Throws Corruption
+/// if the manifest of such a commit is damaged, or is missing though a later manifest exists or
+/// `known_next_id` is past it.
 [[nodiscard]] Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id = 0);
 
-/// The history that a catalog tells. Snapshots are described as they are asked for: by `index` if
-/// it has them, and else by their manifests. For one thread.
+/// The History of a replayed catalog. Each snapshot is described on demand: from `index` if that
+/// has the snapshot, and else from its manifest. For one thread.
 class FileHistory final : public History {
  public:
   FileHistory(const StoreFolder& store, Catalog catalog,

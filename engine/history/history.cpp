@@ -71,7 +71,7 @@ HistoryEntry History::resolve(const Ref& ref) const {
 
 std::optional<SnapshotId> History::target_of(std::string_view name, RefKind kind) const {
   const auto target = find_ref(name);
-  // The default branch is one even before its first commit.
+  // The default branch counts as a branch even before its first commit.
   const bool is_branch = target ? target->kind == RefKind::Branch : name == kMainBranch;
   if ((target || is_branch) && is_branch != (kind == RefKind::Branch)) {
     fail(ErrorCode::Conflict, "{} is a {}, so it cannot also be a {}", quote(name),

@@ -1,7 +1,7 @@
 #pragma once
 
-// The questions that can be asked about a store's snapshots and refs. lookup.hpp chooses who
-// answers them.
+// The interface for queries about a store's snapshots and refs. lookup.hpp chooses the
+// implementation that answers.
 
 #include <optional>
 #include <string>
@@ -14,17 +14,17 @@
 namespace ckptdb::engine {
 
 struct HistoryEntry {
-  SnapshotInfo info;  ///< With its present tags and late properties.
+  SnapshotInfo info;  ///< With the snapshot's present tags and late properties.
   std::uint64_t generation = 0;
-  bool is_described = true;  ///< False if its manifest is damaged, which leaves the id and tags.
+  bool is_described = true;  ///< If false, the manifest is damaged: `info` has just id and tags.
 
   [[nodiscard]] ManifestId manifest() const { return {info.id, generation}; }
 
   bool operator==(const HistoryEntry& other) const;
 };
 
-/// A store's snapshots and refs at one moment. The files are the truth (FileHistory), and the index
-/// is a faster copy of it (IndexHistory).
+/// A store's snapshots and refs at one moment. FileHistory reads the files, which are
+/// authoritative, and IndexHistory reads the index, which is a faster copy.
 class History {
  public:
   History() = default;
@@ -39,8 +39,8 @@ class History {
   /// Oldest first.
   [[nodiscard]] virtual std::vector<HistoryEntry> snapshots() const = 0;
 
-  /// All snapshots, or those saved on one branch, but for any whose manifest is too damaged to
-  /// describe it. Oldest first. Throws NotFound for an unknown branch.
+  /// All snapshots, or only the snapshots saved on `branch`, except any whose manifest is too
+  /// damaged to describe it. Oldest first. Throws NotFound for an unknown branch.
   [[nodiscard]] std::vector<SnapshotInfo> described(std::optional<std::string_view> branch) const;
 
   /// The id that `ref` means, whether or not there is such a snapshot. Throws NotFound for a name
@@ -50,9 +50,9 @@ class History {
   /// Throws NotFound.
   [[nodiscard]] HistoryEntry resolve(const Ref& ref) const;
 
-  /// Where the ref `name` points, if it exists. Throws Conflict if it is of the other kind.
+  /// Where the ref `name` points, if it exists. Throws Conflict if the ref is not of this `kind`.
   [[nodiscard]] std::optional<SnapshotId> target_of(std::string_view name, RefKind kind) const;
-  /// As NameSuggester::suggestion(), among its refs.
+  /// As NameSuggester::suggestion(), among the names of the refs.
   [[nodiscard]] std::string suggest_ref(std::string_view mistyped,
                                         std::optional<RefKind> kind = std::nullopt) const;
 };

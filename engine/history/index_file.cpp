@@ -27,7 +27,7 @@ std::uint64_t longest_journal(std::uint64_t tree_bytes) {
   return std::max(16 * kKiB, tree_bytes / 32);
 }
 
-/// It also covers the file and the place, so that sound bytes from anywhere else fail.
+/// The checksum also covers the file's salt and the place, so sound bytes from elsewhere fail.
 Hash checksum_at(std::uint64_t salt, std::uint64_t place, ByteView bytes) {
   const Hash hash = hash_of(bytes);
   return {hash.low ^ salt, hash.high ^ place};
@@ -158,7 +158,7 @@ bool IndexFile::try_append(const IndexChanges& changes) const {
   ByteWriter record;
   record.fixed(JournalRecordHeader{body.size(), checksum_at(salt_, end, body.bytes())});
   record.raw(body.bytes());
-  // A copy that was made with hard links is another store, and must not see this one's commits.
+  // A copy that was made with hard links is another store, and must not see this store's commits.
   if (!ends_cleanly_ || journal_.size() + record.size() > longest_journal(journal_start_) ||
       file_->link_count() != 1) {
     return false;

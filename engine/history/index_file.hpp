@@ -17,8 +17,8 @@
 
 namespace ckptdb::engine {
 
-/// The index is missing, damaged or cannot be written. It never leaves the engine, because the
-/// files can answer whatever the index can.
+/// The index is missing, damaged or cannot be written. This exception never leaves the engine,
+/// because the files can answer whatever the index can.
 class IndexUnusable : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -34,19 +34,19 @@ class IndexFile {
   IndexFile(const IndexFile&) = delete;
   IndexFile& operator=(const IndexFile&) = delete;
 
-  /// Whether there is a file to call damaged if it cannot be used. One that is all LMDB's, as
-  /// release 0.1 wrote it, has no checksums and is never read.
+  /// Whether there is an index to report as damaged if it cannot be used. A plain LMDB file, as
+  /// release 0.1 wrote, does not count: it has no checksums and is never read.
   [[nodiscard]] static bool is_present(const Layout& layout);
 
-  /// Valid for as long as this is.
+  /// The value stays valid for as long as this object lives.
   [[nodiscard]] std::optional<ByteView> get(ByteView key) const;
   [[nodiscard]] IndexRecords starting_with(ByteView prefix) const;
 
-  // For these the caller holds the store's lock.
+  // To write the index, the caller holds the store's lock.
 
   /// This object goes on showing the index as it was. A power cut may undo the transaction.
   void commit(const IndexChanges& changes) const;
-  /// Writes a new index without opening the old.
+  /// Writes a new index without opening the old index.
   static void replace(const Layout& layout, const IndexRecords& records);
 
  private:
@@ -69,7 +69,7 @@ class IndexFile {
   std::uint64_t journal_start_ = 0;
   Bytes journal_;
   bool ends_cleanly_ = false;
-  std::vector<Change> changes_;               ///< In `journal_`, oldest first.
+  std::vector<Change> changes_;               ///< Views of `journal_`, oldest first.
   mutable std::unique_ptr<LmdbReader> tree_;  ///< Opened when the journal first lacks a key.
 };
 

@@ -1,8 +1,8 @@
 #pragma once
 
 // The history as the index has it. The index is stamped with the catalog and the next id that it
-// copies, so a stale one is never used. Everything here throws IndexUnusable if its records cannot
-// be trusted.
+// copies, so a stale index is never used. Everything here throws IndexUnusable if the index's
+// records cannot be trusted.
 
 #include <memory>
 
@@ -15,7 +15,7 @@ namespace ckptdb::engine {
 /// The state of the files that an index is a copy of.
 struct IndexStamp {
   Hash catalog;
-  /// If only this differs, the files have been copied, perhaps over those of a later history.
+  /// If only this time differs, the files have been copied, perhaps over a later history.
   std::uint64_t catalog_change_time = 0;
   SnapshotId next_id = 0;
 };
@@ -25,7 +25,7 @@ class IndexHistory final : public History {
   explicit IndexHistory(const Layout& layout);
 
   /// Null if the index cannot be used, or if the catalog has been replaced or a commit made since
-  /// it was written.
+  /// the index was written.
   [[nodiscard]] static std::unique_ptr<IndexHistory> open_if_current(const StoreFolder& store);
 
   [[nodiscard]] const IndexStamp& stamp() const { return stamp_; }
@@ -37,14 +37,14 @@ class IndexHistory final : public History {
   [[nodiscard]] Refs refs() const override;
   [[nodiscard]] std::vector<HistoryEntry> snapshots() const override;
 
-  // For these the caller holds the store's lock, and `catalog` is the one now in place. After one
-  // of the first two, this object is behind the index.
+  // To write the index, the caller holds the store's lock, and `catalog` is the catalog now in
+  // place. After record_commit() or record_difference(), this object is behind the index.
 
   void record_commit(SnapshotId id, const Manifest& manifest, const CatalogFile& catalog) const;
-  /// It describes only the snapshots that differ.
+  /// Writes only the refs and snapshots that differ between `before` and `after`.
   void record_difference(const FileHistory& before, const FileHistory& after,
                          const CatalogFile& catalog) const;
-  /// Writes a new index without opening the old, and returns whether it could.
+  /// Writes a new index without opening the old index, and returns whether that succeeded.
   static bool try_rebuild(const StoreFolder& store, const FileHistory& history);
 
  private:
@@ -52,7 +52,7 @@ class IndexHistory final : public History {
   IndexStamp stamp_;
 };
 
-/// Runs `write`, and returns false if it fails. A full disk, say, must not fail a change for that.
+/// Runs `write`, and returns false if it fails. An index that cannot be written fails no change.
 bool try_writing_index(const std::function<void()>& write);
 
 }  // namespace ckptdb::engine

@@ -11,14 +11,14 @@ namespace ckptdb::engine {
 
 namespace {
 
-/// Clean-up looks at this one.
+/// Every holder locks this byte, shared, and clean-up tests it.
 constexpr std::uint64_t kWritersByte = 0;
 constexpr std::uint64_t kOwnerByte = 1;
 
 }  // namespace
 
-// The owner of a lease for many never knows all of its segments, so it is in doubt until its
-// commit.
+// The owner of a lease for many writers never knows all of the lease's segments, so the lease is in
+// doubt until the commit.
 Lease::Lease(const StoreFolder& store, Writers writers)
     : store_(store), file_(acquire(writers)), is_in_doubt_(writers == Writers::Many) {}
 
@@ -27,7 +27,7 @@ Lease::Lease(const StoreFolder& store, LeaseId joined)
 
 Lease::~Lease() {
   if (!file_.is_open()) {
-    return;  // A forked child: the files are its parent's.
+    return;  // In a forked child, the files belong to the parent process.
   }
   bool is_tidy = is_own_ && try_remove_file(store_.layout.new_manifest(id_));
   for (const SegmentId& segment : segments_) {
@@ -61,8 +61,8 @@ void Lease::check_in_place() const {
 }
 
 UninheritedFile Lease::acquire(Writers writers) {
-  // Under the store's lock, which clean-up holds when it looks: a lease that it saw between being
-  // created and being locked would pass for a dead writer's.
+  // Under the store's lock, which clean-up holds when it lists leases: a lease that clean-up saw
+  // between being created and being locked would pass for a dead writer's.
   const auto lock = StoreLock::exclusive(store_);
   const Permissions permissions = store_.layout.permissions();
   while (true) {
@@ -76,7 +76,7 @@ UninheritedFile Lease::acquire(Writers writers) {
   }
 }
 
-/// If the owner is still there once this has its lock, the lease has never looked dead.
+/// If the owner still holds its byte after this writer has locked, the lease has never looked dead.
 UninheritedFile Lease::join() {
   auto file = UninheritedFile::try_open(store_.layout.lease(id_), File::Access::Read);
   if (!file || !(*file)->try_lock(kWritersByte, LockMode::Shared) ||

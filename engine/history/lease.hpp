@@ -11,15 +11,15 @@
 
 namespace ckptdb::engine {
 
-/// A commit in progress: a locked file that tells clean-up to leave alone every file named after
-/// it. Unless keep_segments() is called, those files are removed when the lease ends.
+/// A locked file that tells clean-up to spare every file named after the lease. Unless
+/// keep_segments() is called, those files are removed when the lease ends.
 class Lease {
  public:
   enum class Writers : std::uint8_t { One, Many };
 
   explicit Lease(const StoreFolder& store, Writers writers = Writers::One);
-  /// A share in another's lease for many writers, which lasts until the last share has ended.
-  /// Throws Conflict if its owner has let go.
+  /// Joins another Lease that was taken for Writers::Many. The lease stays locked until its last
+  /// holder has ended. Throws Conflict if the owner has released the lease.
   Lease(const StoreFolder& store, LeaseId joined);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
@@ -38,8 +38,8 @@ class Lease {
   /// the segments that have been written.
   void check_in_place() const;
 
-  /// To be called before the manifest gets its name, after which it may be on disk whatever fails.
-  /// Unless mark_published() follows, the lease stays behind, and clean-up judges the segments.
+  /// Call this before the manifest is renamed, since it may then be on disk whatever fails. Unless
+  /// mark_published() follows, the lease's file stays behind, and clean-up judges the segments.
   void keep_segments() {
     segments_.clear();
     is_in_doubt_ = true;

@@ -13,7 +13,7 @@
 namespace ckptdb::engine {
 namespace {
 
-// These follow the records of LMDB 0.9 on a 64-bit processor.
+// These structs mirror the records of LMDB 0.9 on a 64-bit processor.
 
 struct LmdbPageHeader {
   std::uint64_t number;
@@ -52,7 +52,7 @@ constexpr std::uint64_t kTallestTree = 16;
 
 struct LmdbNode {
   ByteView key;
-  std::optional<std::uint64_t> page;  ///< Its child, or the first of those that hold its value.
+  std::optional<std::uint64_t> page;  ///< The child page, or the first page of a large value.
   std::uint64_t value_size;
 };
 
@@ -180,7 +180,7 @@ Bytes copy_from_lmdb(const MDB_val& value) {
   return {from_lmdb(value).begin(), from_lmdb(value).end()};
 }
 
-/// Pages are at least half full. Only those that are used take memory.
+/// A map size for `records`, as pages are at least half full. Unused pages take no memory.
 std::uint64_t room_for(const IndexRecords& records) {
   constexpr std::uint64_t kNodeBytes = 32;
   std::uint64_t bytes = kMiB;

@@ -18,19 +18,19 @@ struct MDB_txn;
 
 namespace ckptdb::engine {
 
-/// As LMDB sorts keys.
+/// Orders keys as LMDB does.
 struct KeyOrder {
   bool operator()(ByteView first, ByteView second) const;
 };
 
 [[nodiscard]] bool has_prefix(ByteView key, ByteView prefix);
 
-/// LMDB 0.9 trusts every byte of its file, so it is never shown a stored one. It gets this private
-/// copy, into which a page goes only after its checksum and its structure have been checked. A
-/// lookup brings in just the pages from the root to one leaf. Failures throw Error.
+/// LMDB 0.9 trusts every byte of its file, so it is given this private copy, into which a page goes
+/// only after its checksum and its structure have been checked. A lookup copies in just the pages
+/// from the root to one leaf.
 class LmdbPages {
  public:
-  /// LMDB starts with two pages that each describe a transaction. A tree has had only one.
+  /// LMDB starts with two meta pages. The one transaction that builds a tree writes the second.
   static constexpr std::uint64_t kMetaPage = 1;
 
   /// Gives the stored page of this number, having checked its checksum.
@@ -41,9 +41,9 @@ class LmdbPages {
   [[nodiscard]] const MemoryFile& file() const { return file_; }
   [[nodiscard]] std::uint64_t size() const { return (last_page_ + 1) * page_size_; }
 
-  /// Brings in all that LMDB reads to find `key`.
+  /// Copies in every page that LMDB reads to find `key`.
   void bring_in_key(ByteView key) { walk({key, false}); }
-  /// The same for every key that starts with `prefix`, and the one after, at which a cursor stops.
+  /// Copies in the pages of every key with `prefix`, and of the next key, where a cursor stops.
   void bring_in_prefix(ByteView prefix) { walk({prefix, true}); }
 
  private:
@@ -52,7 +52,7 @@ class LmdbPages {
     bool is_prefix;
   };
 
-  /// Its parent says that a page's keys are from `lowest` up to, and not including, `end`.
+  /// A page whose keys, by its parent, run from `lowest` up to, and not including, `end`.
   struct Subtree {
     std::uint64_t root;
     std::uint64_t height;
@@ -71,7 +71,7 @@ class LmdbPages {
   std::uint64_t page_size_ = 0;
   std::uint64_t root_ = 0;
   std::uint64_t height_ = 0;
-  std::set<std::uint64_t> claimed_;  ///< In this walk. A tree reaches each page once.
+  std::set<std::uint64_t> claimed_;  ///< The pages met in this walk. None may be met twice.
 };
 
 using IndexRecords = std::map<Bytes, Bytes, KeyOrder>;
@@ -101,12 +101,12 @@ class LmdbTransaction {
   unsigned database_ = 0;
 };
 
-/// Every page on the way to a key has been checked, so a key that is not found is not there.
+/// Every page on the way to a key has been checked, so a key that is not found is proved absent.
 class LmdbReader {
  public:
   LmdbReader(std::uint64_t last_page, LmdbPages::ReadPage read);
 
-  /// Valid for as long as this is.
+  /// The value stays valid for as long as this object lives.
   [[nodiscard]] std::optional<ByteView> get(ByteView key);
   [[nodiscard]] IndexRecords starting_with(ByteView prefix);
 

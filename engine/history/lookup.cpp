@@ -18,7 +18,7 @@ std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store) {
     if (auto index = IndexHistory::open_if_current(store)) {
       return index;
     }
-    // A writer may have finished between the two looks, so an open lock earns one more.
+    // A writer may have just finished, so give up only when the lock is free twice in a row.
     const bool is_locked = StoreLock::is_held(store);
     if (!std::exchange(was_locked, is_locked) && !is_locked) {
       break;
@@ -50,8 +50,8 @@ std::map<std::string, SnapshotId> list_branches(const StoreFolder& store) {
 
 namespace {
 
-/// Whether a branch whose head is older than the snapshot `known` has been moved back from it. One
-/// that has been removed since can no longer say where it was saved.
+/// Whether the branch has been moved back from the snapshot `known` to an older head. If `known`
+/// has been removed, its branch is unknown, and it is taken to have been on this branch.
 bool was_rolled_back(const History& history, const std::string& branch, SnapshotId head,
                      SnapshotId known) {
   if (head == 0 || head >= known || known >= history.next_id()) {

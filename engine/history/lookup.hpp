@@ -19,7 +19,7 @@ namespace ckptdb::engine {
 [[nodiscard]] std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store);
 
 /// Returns `query(*index)`. If the index is null or proves damaged, `query` runs again from its
-/// start on the history that `read_files` gives, so it always sees one moment.
+/// start on the history that `read_files` gives, so its result describes a single moment.
 template <typename ReadFiles, typename Query>
 auto query_index_or_files(const History* index, const ReadFiles& read_files, const Query& query) {
   try {
@@ -46,7 +46,7 @@ auto query_history(const StoreFolder& store, const Query& query) {
 
 [[nodiscard]] std::map<std::string, SnapshotId> list_branches(const StoreFolder& store);
 
-/// As Store::wait(). It polls the index, since no file system tells one machine of another's
+/// As Store::wait(). Polls the index, since no file system tells one machine of another machine's
 /// changes.
 [[nodiscard]] std::optional<SnapshotInfo> wait_for_head(const StoreFolder& store, const Ref& after,
                                                         const WaitOptions& options);

@@ -24,7 +24,7 @@ bool is_part_of_empty_store(const Layout& layout, const std::string& name) {
   if (path == layout.snapshots() || path == layout.segments() || path == layout.leases()) {
     return std::filesystem::is_directory(path, ignored) && list_folder(path).empty();
   }
-  // Hidden files are those of other tools, such as .gitkeep and .DS_Store.
+  // Hidden files belong to other tools, such as .gitkeep and .DS_Store.
   return name.starts_with('.') || name == "lost+found" || path == layout.new_catalog() ||
          (path == layout.lock() && size_if_present(path) == 0);
 }
@@ -40,7 +40,7 @@ bool has_catalog(const Layout& layout) {
   if (!is_folder(layout.root()) || !is_of_type(layout.catalog(), S_IFREG)) {
     return false;
   }
-  // With nothing else of a store around it, the name alone proves nothing.
+  // With no `snapshots/` beside it, a file named `catalog` must have a catalog's header.
   return is_folder(layout.snapshots()) || succeeds_undamaged([&] {
            (void)read_header(File::open(layout.catalog(), File::Access::Read), FileKind::Catalog);
          });
@@ -53,7 +53,7 @@ bool has_manifests(const Layout& layout) {
          });
 }
 
-/// Whether there is a store here, even a damaged one. If not, throws unless one can be created.
+/// Whether there is a store here, even if damaged. If not, throws unless a store can be created.
 bool find_store(const Layout& layout, bool may_create) {
   if (has_catalog(layout)) {
     return true;
@@ -61,7 +61,7 @@ bool find_store(const Layout& layout, bool may_create) {
   const auto names = list_folder(layout.root());
   const auto foreign = std::ranges::find_if_not(
       names, [&](const std::string& name) { return is_part_of_empty_store(layout, name); });
-  // Another process may have finished creating it while this one was looking.
+  // Another process may have finished creating the store during the listing.
   if (has_catalog(layout) || has_manifests(layout)) {
     return true;
   }
@@ -88,7 +88,7 @@ void create(const StoreFolder& store) {
   if (size_if_present(store.layout.catalog())) {
     return;
   }
-  // Even if the folder was there: whoever made it may not have synced its name.
+  // Sync even if the folder was there: whoever made it may not have synced its name.
   if (::access(parent.c_str(), R_OK) == 0) {
     sync_folder(parent);
   }
@@ -98,8 +98,8 @@ void create(const StoreFolder& store) {
   IndexHistory::try_rebuild(store, FileHistory(store, empty));
 }
 
-/// It finds out now if the store cannot be changed. The lock is taken only if the index needs work,
-/// so that opening a store and then stopping holds up no other writer.
+/// Throws now if the store cannot be changed. The lock is taken only if the index needs work, so
+/// that opening a store and then stopping holds up no other writer.
 void prepare_to_write(const StoreFolder& store) {
   store.open_catalog().check_writable();
   StoreLock::check_available(store);

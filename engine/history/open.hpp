@@ -7,13 +7,13 @@
 
 namespace ckptdb::engine {
 
-/// As local_path(), so that a store stays put when the process changes its folder.
+/// Resolves `path` with local_path(), so that a store stays put when the process changes folder.
 [[nodiscard]] Layout layout_at(const Path& path);
 
-/// Finds the store at `path`, however damaged, and reads none of it. Throws if there is none.
+/// Finds the store at `path`, however damaged, without opening it. Throws if there is no store.
 [[nodiscard]] StoreFolder locate_store(const Path& path, OpenOptions options);
 
-/// Returns whether any was missing.
+/// Creates `snapshots/`, `segments/` and `leases/`. Returns whether any of them was missing.
 bool make_subfolders(const Layout& layout);
 
 /// Opens the store at `path`, and in Append mode creates it or brings its index up to date.

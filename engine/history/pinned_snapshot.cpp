@@ -14,8 +14,8 @@
 namespace ckptdb::engine {
 namespace {
 
-/// A manifest is renamed before it is removed, and removed only if it is found unlocked after
-/// that. So one that still has its name once it is locked is safe. The pin is released only by
+/// A manifest is renamed before it is removed, and removed only if it is found unlocked after that.
+/// So a manifest that still has its name once it is locked is safe. The pin is released only by
 /// closing: an unlock in a forked child would drop the parent's pin too.
 bool pin(const File& manifest) {
   try {
@@ -39,7 +39,7 @@ Pin PinnedSnapshot::open(const StoreFolder& store, const Ref& ref) {
     if (auto file = File::try_open(path, File::Access::Read); file && pin(*file)) {
       return std::make_shared<const PinnedSnapshot>(store, std::move(entry.info), std::move(*file));
     }
-    // It may have been removed since the lookup, in which case the next lookup differs.
+    // The manifest may have been removed since the lookup, in which case the next lookup differs.
     if (std::exchange(missed, entry.manifest()) == entry.manifest()) {
       fail(ErrorCode::Corruption, "{} is missing; {}", quote(path.native()), store.advise_repair());
     }

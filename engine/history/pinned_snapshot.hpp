@@ -1,7 +1,7 @@
 #pragma once
 
 // Pins, which keep an open snapshot readable whatever is pruned or compacted meanwhile. Every read
-// starts from one.
+// starts from a pin.
 
 #include <functional>
 #include <memory>
@@ -23,39 +23,39 @@ using Pin = std::shared_ptr<const PinnedSnapshot>;
 /// child that inherited it, none of the snapshot's files is removed. Safe for many threads.
 class PinnedSnapshot {
  public:
-  /// Throws NotFound, or Corruption if its manifest is missing or damaged.
+  /// Throws NotFound, or Corruption if the snapshot's manifest is missing or damaged.
   [[nodiscard]] static Pin open(const StoreFolder& store, const Ref& ref);
 
-  /// The snapshot that `choose` takes from the history, or null if it takes none. If that is
-  /// removed before it is pinned, `choose` is asked again.
+  /// Pins the snapshot that `choose` picks from the history, or returns null if it picks none. If
+  /// that snapshot is removed before it is pinned, `choose` is asked again.
   [[nodiscard]] static Pin open_chosen(
       const StoreFolder& store,
       const std::function<std::optional<SnapshotId>(const History&)>& choose);
 
-  /// Without the history, so its info has only the id. Null if the manifest is not there.
+  /// Pins with no lookup, so info() has only the id. Null if the manifest is missing.
   [[nodiscard]] static Pin try_open(const StoreFolder& store, ManifestId id);
 
   /// As open(), but null if the snapshot has been removed.
   [[nodiscard]] static Pin open_unless_removed(const StoreFolder& store, SnapshotId id);
-  /// The same, with no lookup unless compaction has replaced this manifest.
+  /// As above, but with no lookup unless compaction has replaced this manifest.
   [[nodiscard]] static Pin open_unless_removed(const StoreFolder& store, ManifestId id);
-  /// A manifest that is about to be published as `info`. The pin follows it to its new name.
+  /// Pins a manifest that is about to be published as `info`. The pin survives the rename.
   [[nodiscard]] static Pin open_unpublished(const StoreFolder& store, const Path& manifest,
                                             const SnapshotInfo& info);
 
   PinnedSnapshot(StoreFolder store, SnapshotInfo info, File pinned);
 
   [[nodiscard]] const StoreFolder& store() const { return store_; }
-  /// The same, at the path that it has now if the folder has been moved, or a symbolic link that
-  /// led to it has been changed. The pin knows where that is.
+  /// store(), at its present path if the folder has been moved or a symbolic link to the folder has
+  /// been changed. The path comes from the open manifest.
   [[nodiscard]] StoreFolder located_store() const;
   [[nodiscard]] const SnapshotInfo& info() const { return info_; }
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
 
-  /// Of its whole store, as it is now.
+  /// The damage that is now recorded for the whole store.
   [[nodiscard]] std::set<Extent> recorded_damage() const;
 
-  // These throw NotFound.
+  // These calls throw NotFound.
   [[nodiscard]] const TensorRecord& tensor(std::string_view name) const;
   [[nodiscard]] const TensorRecord& attachment(std::string_view name) const;
 
@@ -64,7 +64,7 @@ class PinnedSnapshot {
     return manifest_.tensors().holder_of(tensor(name));
   }
 
-  /// As messages name one of its tensors or attachments.
+  /// How messages name a tensor or attachment of this snapshot.
   [[nodiscard]] std::string describe(std::string_view name) const;
 
  private:
@@ -73,8 +73,8 @@ class PinnedSnapshot {
   Manifest manifest_;
 };
 
-/// A snapshot's state tree, which is decoded at its first use and then kept. It is apart from the
-/// pin so that mappings, which hold the pin, do not hold the tree. Safe for many threads.
+/// A snapshot's state tree, which is decoded at its first use and then kept. It is separate from
+/// the pin so that mappings, which hold the pin, do not hold the tree. Safe for many threads.
 class SnapshotTree {
  public:
   /// As engine::select(). `snapshot` is the same at every call.

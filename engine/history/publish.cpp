@@ -28,8 +28,8 @@ Bytes encode_header_of(const StoreFolder& store, Commit& draft) {
 void publish(HistoryWriter& history, const Change& change) {
   const bool has_files = !change.segments.empty() || !change.manifests.empty();
   if (change.catalog && has_files) {
-    // First, or a manifest from the next id on would be a commit by itself, and a crash could leave
-    // a segment without the record of its damage.
+    // Reserve the ids and record the damage first. Otherwise a manifest from the next id on would
+    // be a commit by itself, and a crash could leave a segment without the record of its damage.
     Catalog prepared = history.current().catalog();
     prepared.next_id = change.catalog->next_id;
     prepared.damaged.insert(change.catalog->damaged.begin(), change.catalog->damaged.end());
@@ -187,9 +187,9 @@ Catalog LockedHistory::read_catalog() const {
   }
 }
 
-/// Returns the history that the files tell.
+/// Returns the history as the files record it.
 const FileHistory& LockedHistory::rebuild_index() {
-  // A writer may have died between a rename and its sync. Nothing may build on that until synced.
+  // A writer may have died between a rename and its sync. Sync before building on that rename.
   sync_folder(store_.layout.snapshots());
   sync_folder(store_.layout.root());
   damage_notes_ = read_damage_notes(store_.layout);
@@ -201,7 +201,7 @@ const FileHistory& LockedHistory::rebuild_index() {
   return *current_;
 }
 
-/// New commits would count up to such a manifest, which would then pass for the latest.
+/// Throws for a manifest past the end of the log, which would later pass for the latest commit.
 void LockedHistory::refuse_later_manifests() const {
   for (const std::string& name : list_folder(store_.layout.snapshots())) {
     if (const auto id = parse_manifest_name(name); id && id->snapshot >= next_id_) {

@@ -21,8 +21,8 @@ struct Change {
   Lease* lease = nullptr;                ///< Keeps clean-up away from the files meanwhile.
   std::map<SegmentId, Path> segments{};  ///< Whole segments of another store.
   std::map<ManifestId, Path> manifests{};
-  /// The catalog that is to list them. Without one the change is a commit: its one manifest has the
-  /// next id, and so extends the log.
+  /// The new catalog, which lists the files. With no catalog the change is a commit: its one
+  /// manifest has the next id, and so extends the log.
   std::optional<Catalog> catalog{};
 };
 
@@ -39,7 +39,7 @@ class HistoryWriter {
 
   /// Durably gives the files their names, segments first.
   virtual void add_files(const Change& change) = 0;
-  /// Atomically and durably. It may skip a catalog that would change nothing.
+  /// Replaces the catalog atomically and durably. May skip a catalog that would change nothing.
   virtual void replace_catalog(const Catalog& catalog) = 0;
 };
 
@@ -47,8 +47,8 @@ class HistoryWriter {
 void publish(HistoryWriter& history, const Change& change);
 
 /// The writer of a folder's history. It holds the store's lock, with the index brought up to date.
-/// A change is made when it reaches the files. The index follows; if it cannot, the change stands,
-/// and everyone sees that the index is behind.
+/// A change is made when it reaches the files. The index is written next; if that fails, the change
+/// stands, and readers see that the index is behind.
 class LockedHistory final : public HistoryWriter {
  public:
   /// Throws Corruption if the folder has files of two histories.
@@ -75,15 +75,15 @@ class LockedHistory final : public HistoryWriter {
 
   const StoreFolder& store_;
   StoreLock lock_;
-  std::shared_ptr<const IndexHistory> index_;  ///< Null unless it is current.
+  std::shared_ptr<const IndexHistory> index_;  ///< Null unless the index is current.
   SnapshotId next_id_ = 0;
   std::optional<FileHistory> current_;
-  std::set<Extent> damage_notes_;  ///< Those that `current_` has taken in.
+  std::set<Extent> damage_notes_;  ///< The notes that `current_` includes.
 };
 
 /// A new snapshot whose segments are durable.
 struct Commit {
-  SnapshotInfo info;  ///< The id and the bytes written are filled in.
+  SnapshotInfo info;  ///< commit() fills in the id and the bytes written.
   CommitEffects effects;
   ManifestBody body;
   std::uint64_t segment_bytes = 0;  ///< The size of the new segments.

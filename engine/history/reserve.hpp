@@ -10,12 +10,12 @@ namespace ckptdb::engine {
 
 [[nodiscard]] bool means_disk_is_full(const Error& error);
 
-/// Makes the reserve if it is not there and there is room. It never fails.
+/// Creates the reserve file if it is missing and there is room. Never fails.
 void restore_reserve(const Layout& layout);
 
-/// Replaces the catalog. On a full disk it gives up the reserve for that, and also the index, which
-/// is larger than any catalog that it describes. Returns whether the index is still there.
-/// The caller holds the exclusive lock.
+/// Replaces the catalog. On a full disk, first removes the reserve and the index, which is larger
+/// than any catalog that it describes. Returns whether the index is still there. The caller holds
+/// the exclusive lock.
 bool write_catalog_from_reserve(const StoreFolder& store, const Catalog& catalog);
 
 }  // namespace ckptdb::engine

@@ -21,7 +21,7 @@ enum class ReadPattern : std::uint8_t {
 
 enum class Caching : std::uint8_t {
   Keep,
-  /// For bytes that will not be read soon. It spares the copy, and what else the cache holds.
+  /// For bytes that will not be read soon. Saves a copy, and evicts nothing from the cache.
   Bypass,
 };
 
@@ -59,7 +59,7 @@ class SegmentStore {
   /// Throws Corruption if the segment is missing.
   [[nodiscard]] std::unique_ptr<const Readable> open(
       SegmentId id, ReadPattern pattern = ReadPattern::Scattered) const;
-  /// Whether each segment is there, and as long as it was.
+  /// Whether every one of `segments` exists, with its recorded size.
   [[nodiscard]] bool has_all(const SegmentUses& segments) const;
 };
 

@@ -10,10 +10,10 @@
 namespace ckptdb::engine {
 namespace {
 
-/// Notes are not synced. One that a power cut loses is made again by the next check.
+/// Notes are not synced. A note that a power cut loses is made again by the next check.
 bool try_write_notes(const Layout& layout, std::span<const Extent> extents) {
   try {
-    // What is left of a removed store gets none.
+    // A folder with no catalog may be the remains of a removed store, and gets no notes.
     const auto permissions = Permissions::like(layout.catalog());
     if (!permissions) {
       return false;

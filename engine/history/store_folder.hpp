@@ -14,26 +14,26 @@
 
 namespace ckptdb::engine {
 
-// The extents that have had a part in a failed check. No save shares one, and nothing maps one
-// without checking it, so an entry that is wrong or stale costs time and nothing else.
+// The record lists the extents that were part of a failed check. No save shares such an extent, and
+// nothing maps it without a check, so an entry that is wrong or stale costs only time.
 //
 // Whoever meets damage leaves a note, which is an empty file and needs no lock. The next change to
-// the catalog moves the notes into it.
+// the catalog moves the notes into the catalog.
 
 struct StoreFolder;
 
-/// What one open store has met and could not leave a note of. Guarded by hold_off_forks().
+/// Damage that one open store has met and left no note of. Guarded by hold_off_forks().
 struct UnwrittenDamage {
   std::set<Extent> extents;
 };
 
-/// It cannot fail. Without `as_notes`, or if notes cannot be written, only this open store knows.
+/// Never fails. Without `as_notes`, or if notes cannot be written, only this open store knows.
 void record_damage(const StoreFolder& store, std::span<const Extent> extents, bool as_notes);
 
-/// From the catalog, the notes and this open store's memory.
+/// The damaged extents in the catalog, in the notes and in this open store's memory.
 [[nodiscard]] std::set<Extent> read_recorded_damage(const StoreFolder& store);
 
-/// Read these before the catalog, or one that is being moved there could be missed.
+/// Read the notes before the catalog, or a note that is being moved there could be missed.
 [[nodiscard]] std::set<Extent> read_damage_notes(const Layout& layout);
 void remove_damage_notes(const Layout& layout, const std::set<Extent>& extents);
 
@@ -50,7 +50,7 @@ struct StoreFolder {
   OpenOptions options{};
   std::chrono::system_clock::time_point opened = std::chrono::system_clock::now();
 
-  /// Throws Corruption if it is missing, and Conflict if another store has taken the folder.
+  /// Throws Corruption if the catalog is missing, and Conflict if it is now another store's.
   [[nodiscard]] CatalogFile open_catalog() const;
 
   /// Replaces the catalog, atomically and durably. The caller holds the exclusive lock.
@@ -62,7 +62,7 @@ struct StoreFolder {
   /// The end of a message about damage that repair cures.
   [[nodiscard]] std::string advise_repair() const;
 
-  /// Runs `work`, and adds that advice to any damage that it meets.
+  /// Runs `work`, and adds advise_repair() to the message of any Corruption that it throws.
   template <typename Work>
   auto advising_repair(const Work& work) const {
     try {

@@ -18,7 +18,7 @@ constexpr std::uint64_t kTurnstileByte = 0;
 constexpr std::uint64_t kStoreByte = 1;
 constexpr std::uint64_t kRewriteByte = 2;
 constexpr std::uint64_t kGarbageByte = 3;
-/// A branch's byte is this plus the hash of its name, modulo this.
+/// A branch's byte is kFirstBranchByte plus the hash of its name modulo kFirstBranchByte.
 constexpr std::uint64_t kFirstBranchByte = std::uint64_t{1} << 61U;
 
 /// The kernel has no lock with a time limit, so this polls.
@@ -58,7 +58,7 @@ bool wait_for_byte(const UninheritedFile& file, std::uint64_t byte, LockMode mod
   });
 }
 
-/// Whoever waits for the store holds the turnstile, so that a busy writer cannot starve another.
+/// A waiter for the store's lock holds kTurnstileByte, so that a busy writer cannot starve it.
 bool acquire(const UninheritedFile& file, const OpenOptions& options) {
   return keep_trying(options, Clock::now() + options.lock_timeout, [&](Clock::time_point until) {
     if (!poll_for_byte(file, kTurnstileByte, LockMode::Exclusive, until)) {

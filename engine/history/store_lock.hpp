@@ -14,30 +14,30 @@ namespace ckptdb::engine {
 /// Whether `error` says that the file system has no locks at all.
 [[nodiscard]] bool means_no_locks(const Error& error);
 
-/// Guards one short change to the index and the catalog. Each has a descriptor of its own, so
-/// threads exclude one another just as processes do.
+/// A lock on one byte of the lock file. Each StoreLock has a descriptor of its own, so threads
+/// exclude one another just as processes do.
 class StoreLock {
  public:
-  /// Waits as the store's options say.
+  /// The store's lock, for one short change to the history. Waits up to the store's lock_timeout.
   [[nodiscard]] static StoreLock exclusive(const StoreFolder& store);
 
-  /// Throws as that would if this user or this file system cannot take it, and takes nothing.
+  /// Throws as exclusive() would if this user or this file system cannot lock. Takes no lock.
   static void check_available(const StoreFolder& store);
 
-  /// Whether anyone has that lock now. It takes none, and needs no permission to write.
+  /// Whether anyone holds the store's lock now. Takes no lock, and needs no permission to write.
   [[nodiscard]] static bool is_held(const StoreFolder& store);
 
-  /// Not the store's lock, but a turn that one compaction or incoming copy has at a time. Saves and
-  /// readers take no notice of it. It waits for as long as it takes.
+  /// A separate lock, which one compaction or incoming copy holds at a time. Saves and readers
+  /// ignore it. Waits with no time limit.
   [[nodiscard]] static StoreLock for_rewriting(const StoreFolder& store);
 
-  /// Nor is this. Clean-up holds it shared until its last unlink, and a pull, which may bring back
-  /// a segment that was garbage, exclusively. It comes before the store's lock, and waits as that
-  /// does.
+  /// A separate lock, which clean-up holds shared until its last unlink. A pull holds it
+  /// exclusively, since a pull may bring back a segment that was garbage. Take it before the
+  /// store's lock. Waits as exclusive() does.
   [[nodiscard]] static StoreLock for_garbage(const StoreFolder& store, LockMode mode);
 
-  /// Nor is this: a lock on one branch's name, of which only other such locks take notice. Throws
-  /// Conflict if it is held.
+  /// A separate lock on one branch's name, which excludes only other calls of for_branch(). Throws
+  /// Conflict if the lock is held.
   [[nodiscard]] static StoreLock for_branch(const StoreFolder& store, std::string_view branch);
 
  private:

@@ -19,7 +19,7 @@ class Buffer {
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer();
 
-  /// The first `size` bytes. They are kept from call to call unless the buffer has to grow.
+  /// The buffer's first `size` bytes. Their contents last from call to call unless it has to grow.
   [[nodiscard]] std::span<std::byte> take(std::uint64_t size);
 
  private:

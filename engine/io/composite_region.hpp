@@ -14,7 +14,7 @@
 namespace ckptdb::engine {
 
 /// A claim on some of the mappings that the kernel allows a process. Past vm.max_map_count even
-/// malloc fails, so all claims together keep to half of it.
+/// malloc fails, so all claims together keep to half of that limit.
 class MapSlots {
  public:
   MapSlots() = default;
@@ -22,23 +22,22 @@ class MapSlots {
   MapSlots& operator=(const MapSlots&) = delete;
   ~MapSlots();
 
-  /// Makes the claim `count` in all, if it can.
+  /// Sets the claim to `count` mappings. Returns false if the process cannot spare that many.
   [[nodiscard]] bool try_hold(std::uint64_t count);
 
  private:
   std::uint64_t count_ = 0;
 };
 
-/// A region whose parts show different files, within the process's budget of mappings.
 class CompositeRegion {
  public:
-  /// All zeros. Null if the process has no mapping to spare.
+  /// A region of zeros. Null if the process has no mapping to spare.
   [[nodiscard]] static std::shared_ptr<CompositeRegion> try_reserve(std::uint64_t size);
 
   [[nodiscard]] std::span<std::byte> bytes() const { return region_.bytes(); }
 
-  // Each replaces a part, and whatever was written there. It returns false, and changes nothing,
-  // if the part does not lie on system pages or the process has too few mappings to spare.
+  // Both calls replace a part, and whatever was written there. They return false, and change
+  // nothing, if the part is not aligned to system pages or the process has no mappings to spare.
   [[nodiscard]] bool try_map(std::uint64_t position, const File& file, std::uint64_t offset,
                              std::uint64_t size);
   [[nodiscard]] bool try_clear(std::uint64_t position, std::uint64_t size);

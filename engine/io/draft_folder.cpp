@@ -34,12 +34,12 @@ void remove_if_abandoned(const Path& holder) {
     const auto lock = UninheritedFile::try_open(holder / kLockName, File::Access::Update);
     if (!lock) {
       std::error_code ignored;
-      std::filesystem::remove(holder, ignored);  // Only if it is empty.
+      std::filesystem::remove(holder, ignored);  // Succeeds only if the folder is empty.
     } else if ((*lock)->try_lock(0, LockMode::Exclusive)) {
       remove_holder(holder);
     }
   } catch (const Error&) {
-    return;  // It may be another user's, and is no obstacle.
+    return;  // The draft may be another user's, and is no obstacle.
   }
 }
 

@@ -7,15 +7,15 @@
 
 namespace ckptdb::engine {
 
-/// A folder that is filled under a hidden name, and then takes its real name in one step. Its owner
-/// holds a lock on it, so the next draft in the same parent folder removes what a dead one left.
+/// The folder is filled under a hidden name, and then takes its real name in one step. The owner
+/// holds a lock, so the next draft in the same parent folder can remove a dead owner's draft.
 class DraftFolder {
  public:
   /// The parent of `destination` must exist.
   DraftFolder(Path destination, const Permissions& permissions);
   DraftFolder(const DraftFolder&) = delete;
   DraftFolder& operator=(const DraftFolder&) = delete;
-  /// Removes the draft, or after publish() what it has replaced.
+  /// Removes the draft, or after publish() the folder that the draft replaced.
   ~DraftFolder();
 
   /// The folder to fill. The caller syncs what it puts there.
@@ -29,7 +29,7 @@ class DraftFolder {
   [[nodiscard]] UninheritedFile create(const Permissions& permissions);
 
   Path destination_;
-  Path holder_;  ///< Has the lock file, and the draft beside it.
+  Path holder_;  ///< The hidden folder that holds the lock file and the draft.
   UninheritedFile lock_;
 };
 

@@ -146,8 +146,8 @@ std::size_t File::read_as_given(std::uint64_t offset, std::span<std::byte> out) 
       return file_system().read(descriptor_, out.data() + done, out.size() - done,
                                 static_cast<off_t>(offset + done));
     });
-    // A direct read must start on a block, which one after the file's last byte does not. Some
-    // disks have larger blocks, and some file systems refuse only now.
+    // A direct read must start on a block, and the read after the file's last byte does not. Also,
+    // some disks have larger blocks, and some file systems refuse O_DIRECT only at a read.
     if (count < 0 && errno == EINVAL && reads_ == Reads::Direct &&
         ::fcntl(descriptor_, F_SETFL, 0) == 0) {
       reads_ = Reads::AfterEviction;
@@ -220,7 +220,7 @@ void File::sync() const {
 }
 
 void File::start_write_back(std::uint64_t offset, std::uint64_t size) const {
-  // Without a WAIT flag this consumes no write error, so sync() still sees each one.
+  // Without a WAIT flag this call consumes no write error, so sync() still sees every error.
   ::sync_file_range(descriptor_, static_cast<off_t>(offset), static_cast<off_t>(size),
                     SYNC_FILE_RANGE_WRITE);
 }

@@ -25,15 +25,15 @@ class Readable {
 
   [[nodiscard]] virtual const Path& path() const = 0;
   [[nodiscard]] virtual std::uint64_t size() const = 0;
-  /// Fills `out`, or as much of it as there are bytes for, and returns how much that was.
+  /// Fills `out`, stopping early where the bytes end, and returns how many bytes were read.
   [[nodiscard]] virtual std::size_t read_up_to(std::uint64_t offset,
                                                std::span<std::byte> out) const = 0;
   /// A hint, which cannot fail.
   virtual void start_read_ahead(std::uint64_t offset, std::uint64_t size) const = 0;
 
-  // These throw Corruption if the bytes end before the range does.
+  // These calls throw Corruption if the bytes end before the range does.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
-  /// It checks a large `size` before it allocates.
+  /// Checks a large `size` against size() before allocating.
   [[nodiscard]] std::vector<std::byte> read_bytes(std::uint64_t offset, std::uint64_t size) const;
   void check_holds(std::uint64_t offset, std::uint64_t size) const;
 };
@@ -48,7 +48,7 @@ class File final : public Readable {
   };
 
   [[nodiscard]] static File open(Path path, Access access);
-  /// Nothing if the file is missing, or for Access::Create if it is there already.
+  /// Nothing if the file is missing, or for Access::Create if the file exists already.
   [[nodiscard]] static std::optional<File> try_open(Path path, Access access);
 
   File(File&& other) noexcept;
@@ -58,22 +58,22 @@ class File final : public Readable {
   ~File() override;
 
   [[nodiscard]] const Path& path() const override { return path_; }
-  /// For a file that is renamed while it is open. It changes nothing on the disk.
+  /// For a file that is renamed while it is open. Changes nothing on the disk.
   void set_path(Path path) { path_ = std::move(path); }
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] std::uint64_t size() const override;
 
-  /// How many names it has, in any folder.
+  /// How many hard links the file has, in any folder.
   [[nodiscard]] std::uint64_t link_count() const;
 
-  /// When it was last written, renamed or given other permissions, in nanoseconds. Unlike the time
-  /// of modification, no tool can set it.
+  /// When the file was last written, renamed or given other permissions, in nanoseconds. Unlike the
+  /// time of modification, no tool can set this time.
   [[nodiscard]] std::uint64_t change_time() const;
 
   /// Whether path() still leads to this file.
   [[nodiscard]] bool still_has_its_name() const;
 
-  /// Where it is now, even if a folder above it has been moved.
+  /// The file's path now, even if a folder above it has been moved.
   [[nodiscard]] Path present_path() const;
 
   /// From now on reads show what the disk holds, and not the page cache. Only one thread may then
@@ -85,7 +85,7 @@ class File final : public Readable {
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   /// Writes past the page cache. The address, offset and size are multiples of a disk's block.
-  /// Returns false if the file system would not write it all so. No other thread may use the file.
+  /// Returns false unless every byte was written that way. No other thread may use the file.
   [[nodiscard]] bool try_write_uncached(std::uint64_t offset,
                                         std::span<const std::byte> bytes) const;
 
@@ -97,7 +97,7 @@ class File final : public Readable {
   void start_read_ahead(std::uint64_t offset, std::uint64_t size) const override;
   void expect_sequential_reads() const;
 
-  /// Locks one byte for this open file, unless another holds it. Closing the file unlocks it.
+  /// Locks one byte, unless another open file has a conflicting lock. Closing the file unlocks it.
   [[nodiscard]] bool try_lock(std::uint64_t offset, LockMode mode) const;
   [[nodiscard]] bool is_locked_by_another(std::uint64_t offset) const;
   void unlock(std::uint64_t offset) const;

@@ -14,9 +14,9 @@
 
 namespace ckptdb::engine {
 
-/// The seam between the engine and the file system: every call that looks up, reads, changes, syncs
-/// or locks a file of the store. Each is one system call, and returns -1 with errno set, so a test
-/// that overrides it can fail a call, cut it short, or forget what was not synced.
+/// Every call that looks up, reads, changes, syncs or locks a file of the store. Each method is one
+/// system call, and fails by returning -1 with errno set, so a test's override can fail a call, cut
+/// it short, or forget what was not synced.
 class FileSystem {
  public:
   FileSystem() = default;
@@ -42,7 +42,7 @@ class FileSystem {
 [[nodiscard]] FileSystem& file_system();
 
 /// Puts `replacement` in place for the whole process. No other thread may be in the engine when
-/// this is created or destroyed.
+/// this object is created or destroyed.
 class ScopedFileSystem {
  public:
   explicit ScopedFileSystem(FileSystem& replacement);
@@ -68,10 +68,10 @@ auto uninterrupted(const Call& call) {
 // another machine may have created it since. Opening the folder makes the client ask the server
 // again. So no name counts as missing here until its folder has been opened.
 
-/// Opens and closes the folder that would have `path`, if it can.
+/// Opens and closes the folder that would hold `path`, ignoring any failure.
 void refresh_folder_of(const std::filesystem::path& path);
 
-/// Makes a system call that looks up `path`, and makes it again if it misses.
+/// Makes a system call that looks up `path`. On ENOENT, refreshes the folder and tries once more.
 template <typename Call>
 int look_up(const std::filesystem::path& path, const Call& call) {
   const int result = uninterrupted(call);
@@ -82,7 +82,7 @@ int look_up(const std::filesystem::path& path, const Call& call) {
   return uninterrupted(call);
 }
 
-/// Nothing if it is missing. Other failures are Storage errors.
+/// Nothing if the file is missing. Other failures are Storage errors.
 [[nodiscard]] std::optional<struct stat> status_if_present(const std::filesystem::path& path);
 
 }  // namespace ckptdb::engine

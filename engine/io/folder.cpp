@@ -76,7 +76,7 @@ void make_folders(const Path& folder, const Permissions& permissions) {
 
 void sync_folder(const Path& folder) {
   const File opened = File::open(folder, File::Access::Read);
-  // EINVAL: the file system has no such call, as SMB has not, and commits each name as it goes.
+  // EINVAL: the file system, such as SMB, cannot sync folders, and commits each name as it goes.
   if (uninterrupted([&] { return file_system().sync_folder(opened.descriptor()); }) != 0 &&
       errno != EINVAL) {
     throw Error("sync", folder, errno);
@@ -143,7 +143,7 @@ void link_or_copy(const File& file, const Path& to, const Permissions& permissio
   if (uninterrupted([&] { return file_system().link(from.c_str(), to.c_str()); }) == 0) {
     return;
   }
-  // File systems refuse links with many errors. One that also stops a copy is reported by the copy.
+  // File systems refuse links with many errors. The copy reports any error that stops it too.
   if (errno == ENOENT) {
     throw Error("link", file.path(), errno);
   }

@@ -26,7 +26,7 @@ void close_uninherited() {
   state().mutex.unlock();
 }
 
-// Registered at load: on first use, a fork could come between registering and recording it.
+// Registered at load, since on first use a fork could come between registering and noting so.
 [[maybe_unused]] const int kHandlers = ::pthread_atfork(
     [] { state().mutex.lock(); }, [] { state().mutex.unlock(); }, close_uninherited);
 

@@ -11,8 +11,8 @@
 
 namespace ckptdb::engine {
 
-/// The one process-wide mutex. A fork waits for it, so a child never inherits it locked, or what it
-/// guards half changed. Hold it briefly.
+/// Locks the one process-wide mutex. A fork waits for that mutex, so a child never inherits it
+/// locked, or the data that it guards half changed. Hold it briefly.
 [[nodiscard]] std::unique_lock<std::mutex> hold_off_forks();
 
 /// A file that a forked child closes at once. A lock belongs to the open file and not the process,
@@ -22,7 +22,7 @@ class UninheritedFile {
   /// As File::try_open().
   [[nodiscard]] static std::optional<UninheritedFile> try_open(Path path, File::Access access);
 
-  /// False in a child.
+  /// False in a forked child.
   [[nodiscard]] bool is_open() const { return file_->descriptor() >= 0; }
 
   const File& operator*() const { return *file_; }

@@ -34,7 +34,7 @@ MemoryFile::~MemoryFile() { ::close(descriptor_); }
 std::string MemoryFile::path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
 
 void MemoryFile::resize(std::uint64_t size) const {
-  // Passing that limit raises SIGXFSZ, which a process that only reads a store does not expect.
+  // Passing RLIMIT_FSIZE raises SIGXFSZ, which a process that only reads a store does not expect.
   if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
     fail_in_memory(EFBIG);
   }

@@ -9,8 +9,8 @@
 
 namespace ckptdb::engine {
 
-/// A file that is in no folder and on no disk, for a library that works only on files. What has
-/// not been written takes no memory. Failures are Storage errors.
+/// A file with no name, for a library that works only on files. Ranges that have not been written
+/// take no memory. Failures are Storage errors.
 class MemoryFile {
  public:
   MemoryFile();
@@ -18,7 +18,7 @@ class MemoryFile {
   MemoryFile& operator=(const MemoryFile&) = delete;
   ~MemoryFile();
 
-  /// Opens it, within this process.
+  /// A path by which this process can open the file.
   [[nodiscard]] std::string path() const;
 
   void resize(std::uint64_t size) const;

@@ -12,17 +12,16 @@
 
 namespace ckptdb::engine {
 
-/// The kernel's record of which pages of a private mapping are this process's own copies, as every
-/// page is that it has written. Safe for many threads. After a fork it would describe the parent,
-/// so it is opened for each use.
+/// The kernel's record of which system pages of a private mapping are this process's own copies.
+/// Every written page is a copy. Safe for many threads. After a fork an open PageMap would describe
+/// the parent process, so each use opens a new one.
 class PageMap {
  public:
-  /// Nothing unless it passes a test on a mapping of `sample`: some sandboxes have no such record,
-  /// or an empty one.
+  /// Nothing unless pagemap passes a test on a mapping of the file `sample`: in some sandboxes
+  /// pagemap is missing or empty.
   [[nodiscard]] static std::optional<PageMap> try_open(const Path& sample);
 
-  /// The parts of `memory` that are copies, in order, and each as long as it can be. Nothing if
-  /// the kernel will not say.
+  /// The longest runs of `memory` that are copies, in order. Nothing if pagemap cannot be read.
   [[nodiscard]] std::optional<std::vector<std::span<const std::byte>>> copies_in(
       std::span<const std::byte> memory) const;
 

@@ -17,10 +17,10 @@ namespace ckptdb::engine {
 /// that several times faster. A hint, which cannot fail.
 void prefer_huge_pages(std::span<std::byte> memory);
 
-/// For whole system pages that are written here and there, where each write would cost a huge page.
+/// For whole system pages that are written sparsely, where each write would cost a huge page.
 void avoid_huge_pages(std::span<std::byte> memory);
 
-/// A child then finds zeros there, so the parent's next write to each page need not copy it.
+/// A forked child finds zeros in `memory`, so the parent's next write to a page need not copy it.
 void hide_from_forks(std::span<std::byte> memory);
 
 /// A range of address space: private, writable and zero until written. Writes never reach a file.
@@ -29,7 +29,7 @@ class Region {
   Region() = default;
   /// `size` must not be zero. Throws std::bad_alloc.
   explicit Region(std::uint64_t size);
-  /// A range of `file`, from any offset. Throws as overlay() does.
+  /// Maps a range of `file`, from any offset. Throws as overlay() does.
   Region(const File& file, std::uint64_t offset, std::uint64_t size);
 
   Region(Region&& other) noexcept;
@@ -40,10 +40,10 @@ class Region {
 
   [[nodiscard]] std::span<std::byte> bytes() const { return mapped_.subspan(lead_); }
 
-  /// Shows a range of `file` at `position`. Both it and `offset` are multiples of the system's page
-  /// size. Throws Corruption if the file is too short, which would otherwise be SIGBUS later.
+  /// Maps a range of `file` at `position`. `position` and `offset` are multiples of the system's
+  /// page size. Throws Corruption if the file is too short, which would otherwise be SIGBUS later.
   void overlay(std::uint64_t position, const File& file, std::uint64_t offset, std::uint64_t size);
-  /// Shows zeros there instead. Throws std::bad_alloc.
+  /// Replaces a range with zeros. Throws std::bad_alloc.
   void clear(std::uint64_t position, std::uint64_t size);
 
  private:

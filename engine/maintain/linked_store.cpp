@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Replacing a folder removes all that it holds, so only another such store may be replaced.
+/// Replacing a folder removes all that it holds, so only a linked store may be replaced.
 void check_replaceable(const Path& folder, const StoreFolder& source) {
   std::error_code ignored;
   if (!fs::is_directory(fs::symlink_status(folder, ignored)) || list_folder(folder).empty()) {
@@ -103,10 +103,10 @@ void link_snapshot(const PinnedSnapshot& snapshot, const Path& folder) {
                            .options = {.mode = Mode::Append}};
   const SegmentUses segments = snapshot.manifest().read_segments();
   const Catalog catalog = catalog_of(snapshot, segments, read_recorded_damage(source));
-  // First, since the other files take their permissions from it. Nobody sees the draft yet.
+  // The catalog comes first, since the other files take its permissions. Nobody sees the draft yet.
   write_file(linked.layout.catalog(), {encode_catalog(catalog)}, permissions);
   make_subfolders(linked.layout);
-  // Frameworks order checkpoints by the folder's time, which a later note must not change.
+  // Frameworks order checkpoints by the folder's time, which a later damage note must not change.
   make_folder(linked.layout.damage_notes(), permissions);
 
   for (const auto& [id, use] : segments) {

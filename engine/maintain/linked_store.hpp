@@ -1,8 +1,8 @@
 #pragma once
 
-// A store of one snapshot, whose manifest and segments are hard links to those of another store.
-// Such files never change, and each store removes only its own names for them, so neither store can
-// harm the other.
+// A store of one snapshot, whose manifest and segments are hard links to the files of another
+// store. Such files never change, and each store removes only its own names for them, so neither
+// store can harm the other.
 
 #include "history/pinned_snapshot.hpp"
 
@@ -11,7 +11,7 @@ namespace ckptdb::engine {
 /// As Snapshot::link_to().
 void link_snapshot(const PinnedSnapshot& snapshot, const Path& folder);
 
-/// Whether the manifest has a name outside its store, or is pinned and so may be about to get one.
+/// Whether the manifest has a hard link outside its store, or is pinned and so may soon get one.
 [[nodiscard]] bool is_linked_or_open(const StoreFolder& store, ManifestId id);
 
 }  // namespace ckptdb::engine

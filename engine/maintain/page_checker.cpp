@@ -54,7 +54,7 @@ std::optional<Error> PageChecker::check_table(PageReader& reader, DiskChecker& d
     const std::scoped_lock lock(mutex_);
     damaged_.insert(stored->extent);
   }
-  // It goes on past the first bad page, because the next save must avoid them all.
+  // Go on past the first bad page, because the next save must avoid every bad page.
   for (std::size_t at = 0; at < pages.size(); ++at) {
     auto found = check_page(reader, disk, pages[at], table.size_of(at));
     if (!damage) {

@@ -17,18 +17,18 @@
 
 namespace ckptdb::engine {
 
-/// Equal for two tables that list the same stored pages.
+/// A hash that is equal for two tables that list the same stored pages.
 [[nodiscard]] Hash identity_of(const TableRef& table);
 
-/// Checks the pages of one snapshot after another, on all cores. It remembers what was sound, so
-/// that what snapshots share is read once.
+/// Checks the pages of one snapshot after another, on all cores. It remembers the sound pages and
+/// tables, so that what snapshots share is read once.
 class PageChecker {
  public:
   /// For each tensor that is damaged, the first thing found wrong.
   using Findings = std::map<const TensorRecord*, Error>;
 
-  /// It remembers this many pages, and as many tables. Past that, some are read more than once.
-  /// Pages that have `recorded` damage are also read past the page cache.
+  /// Remembers `memory` pages, and as many tables; past that, some are read more than once. Pages
+  /// that have `recorded` damage are also read past the page cache.
   explicit PageChecker(std::size_t memory, std::set<Extent> recorded = {})
       : sound_tables_(memory), sound_pages_(memory), recorded_(std::move(recorded)) {}
 
@@ -36,7 +36,7 @@ class PageChecker {
   [[nodiscard]] Findings check(const StoreFolder& store, std::span<const TableRef> tables,
                                const Progress& progress);
 
-  /// Every page table and layer that has had a part in a failure.
+  /// Every page table and layer that was part of a failed check.
   [[nodiscard]] const std::set<Extent>& damaged() const { return damaged_; }
 
  private:

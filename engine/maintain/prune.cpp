@@ -16,7 +16,7 @@ namespace {
 
 using Choose = std::function<std::vector<SnapshotId>(const FileHistory&)>;
 
-/// For each branch whose head has been removed.
+/// Moves each branch whose head was removed to its newest remaining snapshot, or else removes it.
 void move_branches_back(const History& before, Catalog& after) {
   for (const auto& [name, target] : before.refs()) {
     if (!after.snapshots.contains(target.snapshot) && before.find_snapshot(target.snapshot)) {
@@ -58,7 +58,7 @@ std::vector<Retention> apply_retention(const History& history, const PruneOption
                          [&](SnapshotId id) { return damage.is_damaged(history, id); });
 }
 
-/// Reads what each branch will be left to rely on, until that proves sound. It takes no lock.
+/// Reads the snapshot that each branch will rely on, until each proves sound. Takes no lock.
 void look_for_damage(const StoreFolder& store, const PruneOptions& options,
                      SnapshotDamage& damage) {
   for (bool has_found = true; has_found;) {

@@ -59,7 +59,7 @@ class Repairer {
     }
   }
 
-  /// Tells of the changes, and returns what is lost or still wrong. It needs no lock.
+  /// Reports the changes, and returns what is lost or still wrong. Needs no lock.
   std::vector<std::string> report() {
     if (options_.on_change) {
       std::ranges::for_each(changes_, options_.on_change);
@@ -93,7 +93,7 @@ class Repairer {
     }
   }
 
-  /// Empty if nothing was wrong with it.
+  /// What was wrong with the index, or empty if nothing was.
   [[nodiscard]] std::string_view state_of_index() const {
     if (!size_if_present(layout_.index())) {
       return "missing";
@@ -134,7 +134,7 @@ class Repairer {
     }
   }
 
-  /// A crash can leave a snapshot two manifests, of which one may have lost its segments.
+  /// A crash can leave a snapshot with two manifests, of which one may have lost its segments.
   [[nodiscard]] std::uint64_t best_generation(SnapshotId id) const {
     const Generations& found = generations_.at(id);
     const auto whole = std::ranges::find_if(found, [&](std::uint64_t generation) {
@@ -152,7 +152,7 @@ class Repairer {
     return has_all;
   }
 
-  /// For a catalog that has been put back from before a compaction.
+  /// Lists the compacted manifests, for a catalog that was put back from before a compaction.
   void follow_compaction() {
     for (auto& [id, entry] : catalog_.snapshots) {
       if (generations_.contains(id) && !generations_.at(id).contains(entry.generation)) {
@@ -163,7 +163,7 @@ class Repairer {
     }
   }
 
-  /// The log of commits since the catalog was written, which may have gaps or damage.
+  /// Lists the commits made since the catalog was written. That log may have gaps or damage.
   void adopt_unlisted() {
     const bool has_log = catalog_.store != Uuid{};
     for (auto found = generations_.lower_bound(catalog_.next_id); found != generations_.end();
@@ -185,7 +185,7 @@ class Repairer {
     catalog_.next_id = std::max(catalog_.next_id, end_);
   }
 
-  /// A gap is lost manifests, unless it is so wide that the file after it is likely a stray.
+  /// A gap means lost manifests, unless it is so wide that the file after it is likely a stray.
   void adopt_lost_before(SnapshotId end) {
     constexpr SnapshotId kMostLostInARow = 100'000;
     while (catalog_.next_id < end && end - catalog_.next_id <= kMostLostInARow) {
@@ -193,7 +193,7 @@ class Repairer {
     }
   }
 
-  /// A backup has been copied over a store that had gone on. The backup keeps the refs.
+  /// For a backup that was copied over a store with later commits. The refs stay as in the backup.
   void adopt_other_history(SnapshotId first) {
     const Refs refs = catalog_.refs;
     for (auto found = generations_.find(first); found != generations_.end(); ++found) {
@@ -246,7 +246,7 @@ class Repairer {
     }
   }
 
-  /// Its ancestor among `earlier` if that is known, since any after that were rolled back.
+  /// The ancestor of `id` among `earlier` if known, since any later snapshots were rolled back.
   [[nodiscard]] SnapshotId predecessor_of(SnapshotId id,
                                           const std::set<SnapshotId>& earlier) const {
     while (unreadable_.contains(id) && parents_.contains(id) && parents_.at(id) < id) {
@@ -261,9 +261,9 @@ class Repairer {
   Catalog catalog_;
   std::map<SnapshotId, Generations> generations_;
   SnapshotId end_ = 0;         ///< Past every id that the catalog or a dead manifest has used.
-  SnapshotId end_of_log_ = 0;  ///< As the index had it, or 0.
+  SnapshotId end_of_log_ = 0;  ///< The index's next id, or 0.
   bool was_copied_ = false;
-  std::map<SnapshotId, SnapshotId> parents_;  ///< As the index had them.
+  std::map<SnapshotId, SnapshotId> parents_;  ///< Each snapshot's parent, from the index.
   std::set<SnapshotId> unreadable_;
   std::vector<std::string> changes_;
   std::vector<std::string> notes_;

@@ -13,7 +13,7 @@ namespace {
 
 using Line = std::vector<SnapshotInfo>;
 
-/// Wide enough to order any two 64-bit integers.
+/// The property as a long double, which is wide enough to order any two 64-bit integers.
 std::optional<long double> metric_of(const SnapshotInfo& info, const std::string& property) {
   const auto found = info.properties.find(property);
   if (found == info.properties.end()) {
@@ -50,7 +50,7 @@ void apply_rules(const Line& line, const PruneOptions& options, const IsDamaged&
   std::vector<SnapshotId> newest_first;
   for (auto info = line.rbegin(); info != line.rend(); ++info) {
     newest_first.push_back(info->id);
-    // Not by position, which shifts with each prune and would lose what the last one kept.
+    // Not by position, which shifts with each prune and would lose what the last prune kept.
     const std::int64_t step = info->step.value_or(static_cast<std::int64_t>(info->id));
     if (options.keep_every && step % *options.keep_every == 0) {
       kept.insert(info->id);
@@ -68,7 +68,7 @@ Retention divide(const Line& line, const std::set<SnapshotId>& kept, const IsDam
   for (const SnapshotInfo& info : line) {
     (kept.contains(info.id) ? staying : retention.removed).push_back(info.id);
   }
-  // A branch of which nothing stays has been given up.
+  // If no snapshot of a branch stays, the branch has been given up and relies on none.
   if (retention.removed.empty() || staying.empty()) {
     return retention;
   }
@@ -115,7 +115,7 @@ std::vector<Retention> apply_retention(const History& history, const PruneOption
     removes_any = !retentions.emplace_back(divide(line.second, kept, is_damaged)).removed.empty() ||
                   removes_any;
   }
-  // Most likely a slip of the hand, which would cost the very snapshots that it meant to keep.
+  // Most likely a mistyped property, which would cost the very snapshots that were to be kept.
   if (options.keep_best && !has_metric && removes_any) {
     fail(ErrorCode::NotFound, "no snapshot has a number named {} to be ranked by",
          quote(options.keep_best->property));

@@ -12,7 +12,7 @@
 
 namespace ckptdb::engine {
 
-/// Throws InvalidArgument if there is no rule, or one that makes no sense.
+/// Throws InvalidArgument if there is no rule, or a rule makes no sense.
 void check_rules(const PruneOptions& options);
 
 using IsDamaged = std::function<bool(SnapshotId)>;
@@ -20,12 +20,12 @@ using IsDamaged = std::function<bool(SnapshotId)>;
 /// What the rules make of the snapshots that were saved on one branch.
 struct Retention {
   std::vector<SnapshotId> removed{};  ///< Oldest first.
-  /// If any is removed: the newest that stays and is not known to be damaged.
+  /// If any snapshot is removed: the newest that stays and is not known to be damaged.
   std::optional<SnapshotId> relied_on{};
 };
 
-/// A damaged snapshot takes none of the places that keep_last and keep_best give, and if all that
-/// stay on a branch are damaged, so does its newest sound one.
+/// A damaged snapshot does not count towards keep_last or keep_best. If every snapshot that stays
+/// on a branch is damaged, the branch's newest sound snapshot stays too.
 [[nodiscard]] std::vector<Retention> apply_retention(const History& history,
                                                      const PruneOptions& options,
                                                      const IsDamaged& is_damaged);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Telling whether a snapshot is damaged, so that a prune or a copy does not rely on one that is.
+// Telling whether a snapshot is damaged, so that no prune or copy relies on a damaged snapshot.
 
 #include <map>
 #include <optional>
@@ -22,12 +22,12 @@ class SnapshotDamage {
   explicit SnapshotDamage(const StoreFolder& store)
       : store_(store), recorded_(read_recorded_damage(store)) {}
 
-  /// Whether look() has found damage, its manifest cannot be read, or a page that damage is
-  /// recorded for fails again. It reads no other page.
+  /// Whether look() has found damage in the snapshot, its manifest cannot be read, or a page with
+  /// recorded damage fails again. Reads no other page.
   [[nodiscard]] bool is_damaged(const History& history, SnapshotId id);
 
-  /// Reads a snapshot that is to stay, but for the pages that it shares with `removed`, since
-  /// damage there spoils both. Returns whether that has found damage.
+  /// Reads a snapshot that is to stay, except the pages that it shares with `removed`, since damage
+  /// there spoils both. Returns whether damage was found.
   bool look(ManifestId id, std::optional<ManifestId> removed);
 
  private:

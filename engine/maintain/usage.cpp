@@ -25,7 +25,7 @@ std::uint64_t bytes_in_files(const Layout& layout) {
   return bytes;
 }
 
-/// Who needs each of a store's files.
+/// Which snapshots need each of a store's files.
 class FileNeeds {
  public:
   void add(const PinnedSnapshot& snapshot) {
@@ -37,7 +37,7 @@ class FileNeeds {
     }
   }
 
-  /// For each snapshot, the bytes that no other needs; and under 0, those that several do.
+  /// For each snapshot, the bytes that only it needs. Key 0 has the bytes that several need.
   [[nodiscard]] std::map<SnapshotId, std::uint64_t> bytes_by_owner() const {
     auto bytes = manifests_;
     for (const auto& segment : segments_) {
@@ -58,7 +58,7 @@ class FileNeeds {
                                          const ExtentSet& live) const {
     std::uint64_t dead = 0;
     for (const auto& entry : segments_) {
-      // Nothing is pinned any more, so it may have gone.
+      // Nothing is pinned any more, so the segment may have been removed.
       if (const auto file = segments.try_open(entry.first, ReadPattern::Scattered)) {
         dead += live.bytes_lacking(entry.first, read_segment_footer(*file, entry.first));
       }

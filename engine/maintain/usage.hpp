@@ -1,7 +1,7 @@
 #pragma once
 
-// Counting where a store's bytes go, from page tables and file sizes. It reads no page and changes
-// nothing.
+// Counting where a store's bytes go, from page tables and file sizes. Counting reads no page and
+// changes nothing.
 
 #include <cstdint>
 
@@ -16,7 +16,7 @@ namespace ckptdb::engine {
 /// The size of a store's segments and manifests.
 struct FileBytes {
   std::uint64_t all = 0;
-  std::uint64_t unlisted = 0;  ///< Of those that no snapshot in the history needs.
+  std::uint64_t unlisted = 0;  ///< The files that no snapshot in the history needs.
 };
 
 [[nodiscard]] FileBytes measure_files(const StoreFolder& store);

@@ -67,7 +67,7 @@ class Verifier {
     }
   }
 
-  /// If the history cannot be told, whatever manifests there are still get checked.
+  /// If the catalog or its log is damaged, whatever manifests there are still get checked.
   std::vector<ManifestId> list_manifests() {
     std::vector<ManifestId> ids;
     const auto damage = damage_in([&] {
@@ -92,7 +92,7 @@ class Verifier {
       return;
     }
     const Manifest& manifest = snapshot->manifest();
-    // Progress counts snapshots in bytes of this one, since what they share is not known ahead.
+    // Progress takes every snapshot to be as large as this one, since sharing is not known ahead.
     const Progress progress = [&](std::uint64_t done, std::uint64_t total) {
       if (options_.progress) {
         options_.progress(report_.snapshots * total + done, count * total);
@@ -134,7 +134,7 @@ class Verifier {
 
   const StoreFolder& store_;
   const VerifyOptions& options_;
-  /// It remembers 250 to 500 GB of pages, in at most 100 MB.
+  /// Remembers 250 to 500 GB of pages, in at most 100 MB.
   PageChecker pages_{1'000'000, recorded_damage_if_readable(store_)};
   std::set<SegmentId> segments_;
   std::map<std::string, DamagedTensor> damaged_;
@@ -156,7 +156,7 @@ void check_index(const StoreFolder& store) {
   try {
     index.emplace(store.layout);
   } catch (const IndexUnusable&) {
-    // A writer on a full disk may have given it up just now.
+    // A writer on a full disk may have removed the index just now.
     if (IndexFile::is_present(store.layout)) {
       throw;
     }
@@ -174,7 +174,7 @@ void check_index(const StoreFolder& store) {
   const auto agree = [](const HistoryEntry& truth, const HistoryEntry& copy) {
     return !truth.is_described || truth == copy;
   };
-  // The manifests are read last, and a writer may have replaced one meanwhile.
+  // The manifests are read last, and a writer may have replaced a manifest meanwhile.
   if ((index->refs() != files.refs() ||
        !std::ranges::equal(files.snapshots(), index->snapshots(), agree)) &&
       catalog.is_current()) {

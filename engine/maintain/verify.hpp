@@ -1,7 +1,7 @@
 #pragma once
 
 // Checking a whole store: every page, manifest and segment footer, and the index against the files.
-// It goes on past damage, and reports all of it.
+// Verification goes on past damage, and reports all of it.
 
 #include <set>
 
@@ -10,14 +10,14 @@
 
 namespace ckptdb::engine {
 
-/// Checks everything that a snapshot needs, but for the snapshots in `skipped`. If `store` is open
-/// for appending, it moves the record of the damaged pages into the catalog.
+/// Checks everything that any snapshot needs, except for the snapshots in `skipped`. If `store` is
+/// open for appending, moves the record of the damaged pages into the catalog.
 [[nodiscard]] VerifyReport verify(const StoreFolder& store, const VerifyOptions& options,
                                   const std::set<SnapshotId>& skipped = {});
 
 /// Throws IndexUnusable if the index is damaged or disagrees with the files, and Corruption if it
-/// knows of a commit that they have lost. One that is missing or behind is no damage: a kill leaves
-/// one so, and the next writer mends it.
+/// lists a commit that the files have lost. An index that is missing or behind is not damage: a
+/// killed writer leaves it so, and the next writer rebuilds it.
 void check_index(const StoreFolder& store);
 
 }  // namespace ckptdb::engine

@@ -10,13 +10,13 @@
 
 namespace ckptdb::engine {
 
-/// Whether two records that have boxes are cut alike, so that their tables can be compared.
+/// Whether two records have the same type, boxes and paging, so that their tables can be compared.
 [[nodiscard]] bool are_cut_alike(const TensorRecord& a, const TensorRecord& b);
 
-/// Whether they are cut alike and hold the same bytes. It reads nothing.
+/// Whether two records are cut alike and hold the same bytes. Reads nothing.
 [[nodiscard]] bool have_same_digests(const TensorRecord& a, const TensorRecord& b);
 
-/// Reads both tensors only if they are not cut alike. Throws NotFound.
+/// Compares two tensors, reading them only if they are not cut alike. Throws NotFound.
 [[nodiscard]] bool hold_the_same(const PinnedSnapshot& one, std::string_view name,
                                  const PinnedSnapshot& other, std::string_view other_name);
 

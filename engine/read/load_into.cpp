@@ -38,7 +38,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
   const std::vector<NamedTensor> targets = list_tensors(state);
   const bool is_certain = !options.since || looks_like_number(options.since->text());
   ReadPlan plan(snapshot);
-  // For each piece of the caller's memory, by the position of its first name: what fills it.
+  // The record that fills each piece of the caller's memory, by the position of its first name.
   std::vector<const TensorRecord*> sources(targets.size());
   std::unordered_set<const TensorRecord*> matched;
   for (const NamedTensor& target : targets) {
@@ -75,7 +75,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
     }
   }
   if (matched.empty() && status.unexpected.empty()) {
-    (void)SnapshotTree().select(snapshot, {.root = options.root});  // Names a wrong root.
+    (void)SnapshotTree().select(snapshot, {.root = options.root});  // Throws for a wrong root.
   }
   // Even a lenient load that fills nothing has a wrong root or prefix.
   if (options.strict || (matched.empty() && !targets.empty())) {

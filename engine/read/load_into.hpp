@@ -11,13 +11,13 @@
 
 namespace ckptdb::engine {
 
-/// Fills the tensors of `state`, after checking every name, dtype, shape and tie. `since` is what
-/// they hold now, or null. If `options` gives it by a name, which may have moved, that is checked.
+/// Fills the tensors of `state`. `since` is the snapshot that they hold now, or null. If `options`
+/// gives `since` by a name, which may have moved, the tensors are hashed to make sure.
 LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
                      const PinnedSnapshot* since, const LoadIntoOptions& options);
 
-/// The snapshot that the caller's tensors hold. Null if it has been removed or is damaged, in which
-/// case everything has to be read. Throws NotFound if there has never been one.
+/// Pins the snapshot that the caller's tensors hold. Null if it has been removed or is damaged, in
+/// which case everything has to be read. Throws NotFound if `ref` never named a snapshot.
 [[nodiscard]] Pin try_pin_earlier(const StoreFolder& store, const Ref& ref);
 
 }  // namespace ckptdb::engine

@@ -179,7 +179,7 @@ void PageMapper::spend(std::string_view name, std::uint64_t bytes) {
 
 namespace {
 
-/// Below this, a copy costs less than a mapping of its own.
+/// Below this size, copying a tensor costs less than a mapping of its own.
 constexpr std::uint64_t kShortestOwnMapping = 64 * kKiB;
 /// Memory that is mapped in shorter runs is several times slower to touch.
 constexpr std::uint64_t kShortestMappedRun = kMiB;
@@ -241,8 +241,8 @@ class TensorMapper {
     pages_.copy(holder, tensor.bytes);
   }
 
-  /// One mapping of a segment serves all the tensors that lie whole in it. Tensors that share
-  /// their bytes on disk must not in memory, so each but the first is dealt with alone.
+  /// One mapping of a segment serves all the tensors that lie whole in it. Tensors that share bytes
+  /// on disk must not share memory, so each but the first is mapped or copied alone.
   void map_contiguous() {
     std::ranges::sort(contiguous_, {}, &Contiguous::extent);
     std::vector<Contiguous> together;

@@ -24,7 +24,7 @@
 namespace ckptdb::engine {
 
 struct PlacedPage {
-  ByteRange range;  ///< In its box.
+  ByteRange range;  ///< The page's place in its box.
   Page page;
   bool starts_table = false;
 };
@@ -36,8 +36,8 @@ using Run = std::span<const PlacedPage>;
 void place_pages(PageReader& reader, const Box& box, std::uint64_t table,
                  std::vector<PlacedPage>& placed);
 
-/// The longest start of `pages` that follow one another both in the box and, as raw bases, in a
-/// segment; or else the first.
+/// The longest prefix of `pages` that is contiguous both in the box and, as raw bases, in one
+/// segment. The prefix has at least the first page.
 [[nodiscard]] Run first_run(Run pages);
 
 /// Where the bases of a run from first_run() lie, if they are raw.
@@ -47,29 +47,29 @@ void place_pages(PageReader& reader, const Box& box, std::uint64_t table,
 [[nodiscard]] std::shared_ptr<std::byte> allocate_tensor(std::uint64_t size);
 
 /// Maps the raw bases of pages, and then writes in, for all tensors together, what mappings cannot
-/// show: patches, and pages that have no base to map. That takes private memory, and past the
-/// store's limit any call here throws InvalidArgument. Names and records must outlive it.
+/// show: patches, and pages with no base to map. That takes private memory, and past the store's
+/// limit any call here throws InvalidArgument. Names and records must outlive the mapper.
 class PageMapper {
  public:
   explicit PageMapper(const PinnedSnapshot& snapshot);
 
   [[nodiscard]] OpenSegments& files() { return files_; }
 
-  /// Any that damage has been recorded for is checked now, since a mapping would show it unchecked.
+  /// The box's pages. A page with recorded damage is checked now, since a mapping checks nothing.
   [[nodiscard]] std::vector<PlacedPage> pages_of(const Box& box);
 
-  /// Maps the runs that have at least `shortest_run` bytes, or could be no longer. Returns, for
-  /// each page, whether that is all that it needs.
+  /// Maps the runs that have at least `shortest_run` bytes, or that only zeros and the ends of
+  /// tables bound. Returns, for each page, whether the mapping alone shows the whole page.
   std::vector<bool> map_runs(std::string_view name, CompositeRegion& memory, Run pages,
                              std::uint64_t shortest_run);
 
-  /// For a tensor whose `memory` shows the base of every page already.
+  /// Has finish() apply the patches of `pages`. `memory` shows the base of every page already.
   void patch(std::string_view name, std::span<std::byte> memory, Run pages);
 
-  /// Fills `memory` with a checked copy of the whole tensor.
+  /// Has finish() fill `memory` with a checked copy of the whole tensor.
   void copy(const TensorRecord& holder, std::span<std::byte> memory);
 
-  /// Also reads and checks every page of `holder`.
+  /// Has finish() also read and check every page of `holder`.
   void check(const TensorRecord& holder) { whole_reads_.add_check(holder); }
 
   void finish(const Progress& progress);
@@ -95,10 +95,10 @@ class PageMapper {
   std::atomic<std::uint64_t> spent_ = 0;
 };
 
-/// A tensor's row-major bytes as private, writable memory. What it owns keeps their files pinned.
+/// A tensor's row-major bytes as private, writable memory. `info` keeps the snapshot pinned.
 struct MappedTensor {
   std::shared_ptr<const TensorInfo> info;
-  /// Owns `bytes`, and perhaps those of other tensors beside them.
+  /// Owns `bytes`, and perhaps the bytes of other tensors in the same mapping.
   std::shared_ptr<void> memory{};
   std::span<std::byte> bytes{};
 };

@@ -75,7 +75,7 @@ std::optional<ByteView> PatchWindows::try_read(const Extent& patch) {
 
 namespace {
 
-/// In order, with those that are no further apart than `widest_gap` made one.
+/// Sorts the extents, and merges any that are no further apart than `widest_gap`.
 std::vector<Extent> joined(std::vector<Extent> extents, std::uint64_t widest_gap) {
   std::ranges::sort(extents);
   std::vector<Extent> runs;
@@ -92,7 +92,7 @@ std::vector<Extent> joined(std::vector<Extent> extents, std::uint64_t widest_gap
 
 }  // namespace
 
-/// A page's checksum covers all of its layers together, so each is recorded.
+/// A page's hash covers all of its layers together, so every layer is recorded as damaged.
 template <typename Work>
 void PageReader::recording_damage(std::span<const Layer> layers, const Work& work) {
   if (const auto damage = damage_in(work)) {

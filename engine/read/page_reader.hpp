@@ -26,20 +26,20 @@ namespace ckptdb::engine {
 class OpenSegments {
  public:
   OpenSegments(const StoreFolder& store, ReadPattern pattern) : store_(store), pattern_(pattern) {}
-  /// It follows the snapshot's store if that is moved, even in the middle of the call.
+  /// Follows the snapshot's store if its folder is moved, even in the middle of the call.
   OpenSegments(const PinnedSnapshot& snapshot, ReadPattern pattern)
       : store_(snapshot.store()), snapshot_(&snapshot), pattern_(pattern) {}
 
-  /// Throws Corruption if it is missing.
+  /// Throws Corruption if the segment is missing.
   [[nodiscard]] std::shared_ptr<const Readable> open(SegmentId id);
-  /// The same, but null if the segment is no file, and so cannot be mapped.
+  /// As open(), but null if the segment is not a File, and so cannot be mapped.
   [[nodiscard]] std::shared_ptr<const File> open_to_map(SegmentId id) {
     return std::dynamic_pointer_cast<const File>(open(id));
   }
 
   [[nodiscard]] bool uses_the_cache() const { return pattern_ != ReadPattern::Uncached; }
 
-  /// As record_damage().
+  /// As engine::record_damage(), with a limit on the number of notes.
   void record_damage(std::span<const Extent> extents);
 
  private:
@@ -63,7 +63,7 @@ class OpenSegments {
 };
 
 /// The patches that one commit made to neighbouring pages lie side by side, and each is small. This
-/// keeps a window on each such run, so that a chain of them costs a few reads and not one each.
+/// class buffers a window of each such run, so that many patches cost only a few reads.
 class PatchWindows {
  public:
   explicit PatchWindows(OpenSegments& files) : files_(files) {}
@@ -71,7 +71,7 @@ class PatchWindows {
   /// `runs` are in order, and are about to be read from start to end.
   void open_on(const std::vector<Extent>& runs);
 
-  /// Nothing if it is in none of the runs, or too long. Valid until the next call.
+  /// Nothing if `patch` is in none of the runs, or is too long. Valid until the next call.
   [[nodiscard]] std::optional<ByteView> try_read(const Extent& patch);
 
  private:
@@ -98,8 +98,8 @@ class PageReader {
     return pages_of(*of.box, of.table);
   }
 
-  /// Says what is about to be read. It asks for the short runs all at once, and leaves the long
-  /// ones to the kernel's own read-ahead.
+  /// Announces the layers that are about to be read. Asks the kernel for the short runs all at
+  /// once, and leaves the long runs to the kernel's own read-ahead.
   void read_ahead(std::span<const Layer> layers);
 
   /// Says that small pages in this run are about to be read, so that one read can serve them all.
@@ -111,14 +111,14 @@ class PageReader {
   /// As read(), but faster for reads that outgrow the processor's caches.
   void stream(const Page& page, std::span<std::byte> out);
 
-  /// The page in this reader's own memory, valid until its next use.
+  /// Reads the page into this reader's own memory, which is valid until the reader's next use.
   [[nodiscard]] std::span<std::byte> view(const Page& page, std::uint64_t size);
 
-  /// Applies patches to what `page` holds, and checks nothing but their form. Returns roughly how
-  /// many bytes of system pages that wrote to.
+  /// Applies patches to the bytes in `page`, and checks only that the patches are well formed.
+  /// Returns roughly how many bytes of system pages were written to.
   std::uint64_t apply(std::span<const Layer> patches, std::span<std::byte> page);
 
-  /// The bytes of a layer, unchecked, in this reader's own memory and valid until its next use.
+  /// A layer's bytes, unchecked, in this reader's own memory. Valid until the reader's next use.
   [[nodiscard]] ByteView stored_bytes(const Extent& extent);
 
  private:
@@ -138,7 +138,7 @@ class PageReader {
 /// Checks pages against the disk. The page cache can hold the right bytes of a sector that has gone
 /// bad, until they are evicted or the machine restarts. For one thread.
 ///
-/// Each check throws Corruption, or Storage for a sector that cannot be read, and records that.
+/// A failed check records the damage, and throws Corruption, or Storage for an unreadable sector.
 class DiskChecker {
  public:
   /// `source` is a store or a snapshot, as for OpenSegments.
@@ -157,7 +157,7 @@ class DiskChecker {
   Extent at_hand_;
 };
 
-/// Whether any of its layers is among `damaged`.
+/// Whether any layer of `page` is among `damaged`.
 [[nodiscard]] bool has_damaged_layer(const std::set<Extent>& damaged, const Page& page);
 
 }  // namespace ckptdb::engine

@@ -86,7 +86,7 @@ std::uint64_t BoxSlice::items_before(std::uint64_t offset) const {
   if (offset <= origin_) {
     return 0;
   }
-  // Finds the last such item, one dimension at a time.
+  // Finds the last item that starts before `offset`, one dimension at a time.
   std::uint64_t reach = offset - 1 - origin_;
   std::uint64_t last = 0;
   for (std::size_t dim = 0; dim < shape_.size(); ++dim) {
@@ -100,10 +100,10 @@ std::uint64_t BoxSlice::items_before(std::uint64_t offset) const {
 
 namespace {
 
-/// Past this, what is read will not stay in the processor's caches anyway.
+/// Past this size, what is read will not stay in the processor's caches anyway.
 constexpr std::uint64_t kLargeRead = 8 * kMiB;
 
-/// Past this a read gives up, since a failing disk can take seconds over each page.
+/// At this many damaged jobs a read gives up, since a failing disk can take seconds over each page.
 constexpr std::size_t kMostDamagedJobs = 64;
 
 Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
@@ -128,7 +128,7 @@ Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
   return memory;
 }
 
-/// The patches that `page` has on top of all the layers of `earlier`, if that is how it is made.
+/// The patches that `page` adds to the layers of `earlier`. Empty unless `page` is built that way.
 std::span<const Layer> patches_since(const Page& earlier, const Page& page) {
   const std::size_t shared = earlier.layers.size();
   const bool builds_on_it =
@@ -327,7 +327,7 @@ void stream_tensor(const PinnedSnapshot& snapshot, const TensorRecord& holder,
   const std::uint64_t total = byte_size(dtype, shape);
   Buffer buffer;
   for (std::uint64_t done = 0; done < total;) {
-    // One index of each outer dimension, then as many as fit of the first whose rows are short.
+    // A piece is one index of each outer dimension, and as many rows of the next dimension as fit.
     Slice slice;
     for (std::size_t dim = 0; dim < shape.size(); ++dim) {
       const auto stride = static_cast<std::uint64_t>(strides[dim]);

@@ -36,7 +36,7 @@ class BoxSlice {
   [[nodiscard]] std::uint64_t item_count() const { return item_count_; }
   /// The index of the first item in the result of the whole slice.
   [[nodiscard]] const Shape& position() const { return position_; }
-  /// Between the items, in the box's bytes.
+  /// The strides between the slice's items, in the box's bytes.
   [[nodiscard]] const Strides& strides() const { return strides_; }
 
   /// Where in the box's bytes an item starts.
@@ -52,8 +52,8 @@ class BoxSlice {
   std::uint64_t item_count_ = 1;
 };
 
-/// Checked reads of any number of slices. Adding them checks the requests and touches no data, so
-/// one that is wrong leaves every destination as it was. Running reads only the pages they need.
+/// Checked reads of any number of slices. Adding a request checks it and touches no data, so a
+/// wrong request leaves every destination as it was. run() does the reading.
 class ReadPlan {
  public:
   explicit ReadPlan(const PinnedSnapshot& snapshot) : snapshot_(snapshot) {}
@@ -61,19 +61,19 @@ class ReadPlan {
   /// `holder` is a record with boxes. Throws OutOfRange, or InvalidArgument if `into` does not fit.
   void add(const TensorRecord& holder, const Slice& slice, const Tensor& into);
 
-  /// The whole tensor, into memory that holds `earlier`, of any snapshot that is pinned in the same
-  /// store. It reads only what differs between the two. Unless `is_certain`, it also hashes the
-  /// rest of the memory, and reads whatever that does not hold after all.
+  /// Reads the whole tensor into memory that holds `earlier`, a record of any pinned snapshot of
+  /// the same store. Only the pages that differ are read. Unless `is_certain`, the rest of the
+  /// memory is hashed too, and any page that does not match is read after all.
   void add_since(const TensorRecord& holder, const TensorRecord& earlier, const Tensor& into,
                  bool is_certain);
 
-  /// Reads and checks the pages of a slice, and keeps none.
+  /// Reads and checks the pages of a slice, and copies them nowhere.
   void add_check(const TensorRecord& holder, const Slice& slice = {});
 
   /// Throws at once if a page that is needed has recorded damage, and is damaged still.
   void check_recorded_damage() const;
 
-  /// It goes on past a damaged page before it throws, so that all are recorded for the next save.
+  /// Goes on past a damaged page before throwing, so that all damage is recorded for the next save.
   void run(const Progress& progress) const;
 
  private:
@@ -83,9 +83,9 @@ class ReadPlan {
     const Box* box;
     BoxSlice slice;
     StridedCopy copy;
-    std::byte* destination;  ///< Of its first item. Null to check only.
+    std::byte* destination;  ///< Where the first item goes. Null to check only.
     const Box* earlier;      ///< What the destination holds now, if that is known.
-    bool is_certain;         ///< Of `earlier`.
+    bool is_certain;         ///< Whether to trust `earlier` without hashing.
   };
 
   /// One table's share of a part.
@@ -100,8 +100,8 @@ class ReadPlan {
     ByteRange range;
     std::uint64_t first_item;
     std::uint64_t item_count;
-    std::span<std::byte> whole{};  ///< Where it goes, if the destination has it as it is stored.
-    std::span<const Layer> new_patches{};  ///< Any that turn what `whole` holds into the page.
+    std::span<std::byte> whole{};          ///< The page's destination, if that is a plain copy.
+    std::span<const Layer> new_patches{};  ///< Patches that turn `whole` into the page, if any.
   };
 
   void add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory,

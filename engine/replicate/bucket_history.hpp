@@ -1,7 +1,7 @@
 #pragma once
 
-// A bucket as the other side of a push or a pull. It is laid out as a store is, but its catalog
-// lists every snapshot, so replacing that one file publishes a change.
+// A bucket as the other side of a push or a pull. A bucket is laid out as a store is, but its
+// catalog lists every snapshot, so replacing that one file publishes a change.
 
 #include <map>
 #include <optional>
@@ -21,17 +21,17 @@ namespace ckptdb::engine {
 /// that another push has overtaken throws Conflict.
 class BucketHistory final : public HistoryWriter {
  public:
-  /// To read, throws NotFound if nothing was pushed there. To append, such a bucket starts empty,
-  /// and throws InvalidArgument if it holds other files.
+  /// In Read mode, throws NotFound if nothing was pushed to the bucket. In Append mode such a
+  /// bucket starts empty, but throws InvalidArgument if it holds other files.
   BucketHistory(Bucket& bucket, Mode mode);
 
   [[nodiscard]] const StoreFolder& folder() const { return folder_; }
   [[nodiscard]] const FileHistory& current() override { return *current_; }
 
-  /// Throws InvalidArgument if anything but a push can have committed there, since its catalog
-  /// would then not list every snapshot.
+  /// Throws InvalidArgument if anything but a push can have committed to the bucket, since its
+  /// catalog would then not list every snapshot.
   void refuse_a_store();
-  /// Those that it has not fetched yet.
+  /// Skips the manifests that have been fetched already.
   void fetch_manifests(std::span<const ManifestId> ids);
   [[nodiscard]] Manifest manifest(ManifestId id) const;
   [[nodiscard]] SegmentUses list_segments();
@@ -56,7 +56,7 @@ class BucketHistory final : public HistoryWriter {
   void add_files(const Change& change) override;
   void replace_catalog(const Catalog& catalog) override;
 
-  /// Nothing if the bucket has none.
+  /// Nothing if the bucket has no catalog.
   [[nodiscard]] std::optional<Catalog> fetch_catalog();
   [[nodiscard]] Catalog new_catalog() const;
   /// `path` is in folder().
@@ -66,17 +66,17 @@ class BucketHistory final : public HistoryWriter {
   Bucket& bucket_;
   Mode mode_;
   StoreFolder folder_;
-  std::optional<Catalog> published_;  ///< What the bucket was last seen to have.
+  std::optional<Catalog> published_;  ///< The catalog that the bucket was last seen to have.
   std::optional<FileHistory> current_;
 };
 
-// Whole files, checked against their own checksums before they go anywhere.
+// Whole files are checked against their own checksums before they are pushed or published.
 
-/// Throws Corruption. Returns the segments that it needs.
+/// Throws Corruption. Returns the segments that the manifest needs.
 [[nodiscard]] SegmentUses check_manifest(const Manifest& manifest);
 
-/// What is wrong with each of the segments that is unsound. Damage that is `known` does
-/// not count: it harms only some snapshots, and their reads will find it.
+/// What is wrong with each of the segments that is damaged. Damage that is `known` does not count:
+/// it harms only some snapshots, and their reads will find it.
 [[nodiscard]] std::map<SegmentId, std::string> check_segments(const SegmentStore& store,
                                                               const SegmentUses& segments,
                                                               const std::set<Extent>& known,

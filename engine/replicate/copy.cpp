@@ -80,7 +80,7 @@ class Copier {
     }
   }
 
-  /// Nothing is shared with a snapshot that has lost a segment, or the end of one.
+  /// Adds a snapshot's pages to `known_`, unless one of its segments is missing or cut short.
   void learn(const HistoryEntry& entry) {
     succeeds_undamaged([&] {
       const auto snapshot = PinnedSnapshot::open_unless_removed(to_, entry.manifest());
@@ -178,8 +178,8 @@ class Copier {
   KnownPages known_{to_};
   Footers source_footers_{*from_.segments};
   Footers destination_footers_{*to_.segments};
-  SnapshotId last_missing_ = 0;  ///< In the source.
-  // These hold ids in the destination.
+  SnapshotId last_missing_ = 0;  ///< The source's id of the last snapshot to be written.
+  // These members hold the destination's ids.
   std::map<std::string, SnapshotId> last_on_branch_;
   std::set<SnapshotId> sound_;
 };

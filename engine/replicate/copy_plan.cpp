@@ -39,7 +39,7 @@ void CopySource::learn(const History& history, std::span<const Ref> refs) {
 }
 
 void CopySource::pin_the_foremost() {
-  constexpr std::size_t kMostPins = 256;  // Each takes a descriptor.
+  constexpr std::size_t kMostPins = 256;  // Each pin takes a descriptor.
   std::vector<std::pair<int, ManifestId>> ranked;
   for (const HistoryEntry& entry : chosen_) {
     ranked.emplace_back(has_ref_to(entry.info.id) ? ranks_.at(entry.info.id) : 0, entry.manifest());
@@ -63,7 +63,7 @@ std::optional<Uuid> CopySource::uuid_of(std::optional<SnapshotId> id) const {
 }
 
 Pin CopySource::open(const HistoryEntry& entry) const {
-  // Afresh, so that what the caller reads goes with it. The pin keeps the file, under any name.
+  // Open afresh, so that cached records go with the caller's pin. `pins_` has the file if renamed.
   auto snapshot = PinnedSnapshot::try_open(store_, entry.manifest());
   if (const auto pin = pins_.find(entry.info.id); !snapshot && pin != pins_.end()) {
     snapshot = pin->second;
@@ -93,7 +93,7 @@ CopyNeed need_of_present(const CopySource& source, const HistoryEntry& entry,
   if (is_sound && (!copy || !must_be_whole)) {
     return CopyNeed::None;
   }
-  // Only what has all that the copy has may take its place.
+  // Only an original with every tensor name of the copy may replace the copy.
   bool is_better = !is_sound;
   succeeds_undamaged([&] {
     const auto original = source.open(entry);
@@ -166,7 +166,7 @@ bool CopyRefs::advances(const History& destination, const SnapshotInfo& info) co
 
 void CopyRefs::bring_up_to_date(const FileHistory& before, Catalog& after,
                                 const std::map<Uuid, SnapshotId>& ids) const {
-  std::map<SnapshotId, SnapshotInfo> copies;  // By their ids in the source.
+  std::map<SnapshotId, SnapshotInfo> copies;  // By the source's ids.
   for (const HistoryEntry& entry : source_.chosen()) {
     const auto id = ids.find(entry.info.uuid);
     const auto copy = id != ids.end() ? before.find_snapshot(id->second) : std::nullopt;

@@ -20,23 +20,23 @@ namespace ckptdb::engine {
 /// The chosen snapshots and the refs of a store, as they were at one moment.
 class CopySource {
  public:
-  /// No refs means all. Throws NotFound.
+  /// With no refs, every snapshot is chosen. Throws NotFound.
   CopySource(const StoreFolder& store, std::span<const Ref> refs);
 
   /// Oldest first.
   [[nodiscard]] const std::vector<HistoryEntry>& chosen() const { return chosen_; }
   [[nodiscard]] const Refs& refs() const { return refs_; }
   [[nodiscard]] bool has_ref_to(SnapshotId id) const { return ranks_.contains(id); }
-  /// Whether `mark` was made from this store, and not from a clone of it that has gone its own way.
+  /// Whether `mark` was made from this store, and not from a clone of it that has diverged.
   [[nodiscard]] bool agrees_with(const CopyMark& mark) const {
     return mark.id < next_id_ && uuid_of(mark.id).value_or(mark.snapshot) == mark.snapshot;
   }
-  /// Of any of its snapshots, chosen or not.
+  /// These lookups cover all of the store's snapshots, chosen or not.
   [[nodiscard]] std::optional<SnapshotId> id_of(const Uuid& uuid) const;
   [[nodiscard]] std::optional<Uuid> uuid_of(std::optional<SnapshotId> id) const;
 
-  /// Null if it has been removed since, which only happens past the first 256, with
-  /// those that refs point to counted first.
+  /// Null if the snapshot has been removed since. That cannot happen to the 256 snapshots that were
+  /// pinned at the start, among which heads and tags come first.
   [[nodiscard]] Pin open(const HistoryEntry& entry) const;
   void release(const HistoryEntry& entry) { pins_.erase(entry.info.id); }
 
@@ -48,17 +48,17 @@ class CopySource {
   std::vector<HistoryEntry> chosen_;
   Refs refs_;
   SnapshotId next_id_ = 0;
-  std::map<SnapshotId, int> ranks_;  ///< 2 for a head, 1 for any other that is tagged.
+  std::map<SnapshotId, int> ranks_;  ///< 2 for a head, 1 for any other tagged snapshot.
   std::map<Uuid, SnapshotId> ids_;
   std::map<SnapshotId, Uuid> uuids_;
   std::map<SnapshotId, Pin> pins_;
 };
 
 enum class CopyNeed : std::uint8_t {
-  None,     ///< The destination has it.
-  Removed,  ///< It had it from a copy of everything, and let it go. Back it would count as new.
+  None,     ///< The destination has the snapshot.
+  Removed,  ///< The destination removed it after a full copy. Copied again, it would look new.
   Copy,
-  Mend,  ///< The destination's is damaged, or has had tensors dropped and is wanted whole.
+  Mend,  ///< The destination's copy is damaged, or has had tensors dropped and is wanted whole.
 };
 
 /// What a copy has to do for each chosen snapshot, by what the destination holds at its start.
@@ -67,30 +67,30 @@ struct CopyPlan {
   CopyPlan(const CopySource& source, const Uuid& source_store, const StoreFolder& destination,
            bool is_of_all);
 
-  std::vector<HistoryEntry> present;     ///< All that the destination has.
-  std::map<Uuid, SnapshotId> ids;        ///< In the destination.
-  std::map<SnapshotId, CopyNeed> needs;  ///< By ids in the source.
+  std::vector<HistoryEntry> present;     ///< Every snapshot that the destination has.
+  std::map<Uuid, SnapshotId> ids;        ///< The destination's id of each snapshot.
+  std::map<SnapshotId, CopyNeed> needs;  ///< By the source's ids.
 };
 
-/// What a copy does to the branches, tags and annotations of its destination. A branch never
-/// leaves work that the source does not have for a snapshot that is older.
+/// What a copy does to the branches, tags and annotations of its destination. A branch never moves
+/// from a snapshot that the source lacks to an older snapshot.
 class CopyRefs {
  public:
-  /// `branch` is as in CopyOptions. Both must outlive this.
+  /// `branch` is as in CopyOptions. Both arguments must outlive this object.
   CopyRefs(const CopySource& source, const std::optional<std::string>& branch)
       : source_(source), branch_(branch) {}
 
   [[nodiscard]] const std::string& branch_for(const SnapshotInfo& info) const {
     return branch_ ? *branch_ : info.branch;
   }
-  /// Throws Conflict if the snapshot needs a name for a tag that is a branch there, or the reverse.
+  /// Throws Conflict if a tag that the snapshot needs is a branch in `destination`, or the reverse.
   void check(const History& destination, const SnapshotInfo& info) const;
-  /// Its tags, but for any that a copy to a named branch would take from another branch.
+  /// The snapshot's tags, less any that a copy to a named branch would take from another branch.
   [[nodiscard]] std::vector<std::string> tags_for(const History& destination,
                                                   const SnapshotInfo& info) const;
-  /// Whether its commit moves its branch.
+  /// Whether the commit of the snapshot's copy moves its branch.
   [[nodiscard]] bool advances(const History& destination, const SnapshotInfo& info) const;
-  /// Once the snapshots are there, under these ids: all that their commits have not done.
+  /// Once the snapshots are copied, under `ids`, sets the refs and properties that no commit did.
   void bring_up_to_date(const FileHistory& before, Catalog& after,
                         const std::map<Uuid, SnapshotId>& ids) const;
 

@@ -14,15 +14,15 @@
 
 namespace ckptdb::engine {
 
-/// The checksums of a store's layers as they are stored, which tell equal layers in any two stores.
-/// It keeps a bounded number of footers. Safe for many threads.
+/// The checksums of a store's layers as they are stored, which identify equal layers in any two
+/// stores. Keeps a bounded number of footers. Safe for many threads.
 class Footers {
  public:
   explicit Footers(const SegmentStore& segments) : segments_(segments) {}
 
   /// Nothing if the segment or its footer is damaged.
   [[nodiscard]] std::optional<Hash> checksum_of(const Extent& extent);
-  /// Whether the bytes there have that checksum. It reads each extent once.
+  /// Whether the extent's bytes match the footer's checksum. A sound extent is read only once.
   [[nodiscard]] bool is_sound(const Extent& extent, PageReader& reader);
 
  private:
@@ -33,8 +33,8 @@ class Footers {
   ExtentSet sound_;
 };
 
-/// For another store: layers as they are, so a compacted history stays small, but for those at the
-/// bottom of a chain that the neighbour has too. Each is checked on its way.
+/// Copies layers as they are, so a compacted history stays small, and checks each on its way. The
+/// layers at the bottom of a chain that the neighbour has too are shared instead.
 class CopyPolicy final : public RewritePolicy {
  public:
   /// `is_followed`: more snapshots are to come, which may need the rest of a chain.
@@ -48,7 +48,7 @@ class CopyPolicy final : public RewritePolicy {
   void store(std::span<OpenTable> tables, PageWriter& writer) const override;
 
  private:
-  /// Returns how many of the page's layers are in the destination after it.
+  /// Shares or rewrites what it can. Returns how many of the page's layers need no copying.
   [[nodiscard]] std::size_t start(OpenTable& table, std::size_t at, PageWriter& writer) const;
   [[nodiscard]] std::size_t layers_in_common(const Page& page, const Page& neighbour,
                                              PageWriter& writer) const;

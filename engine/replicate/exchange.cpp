@@ -41,7 +41,7 @@ Exchange::Exchange(const FileHistory& source, const FileHistory& destination,
   }
 }
 
-/// Also the newest that should agree, in case one side has been put back from a backup.
+/// Includes the newest snapshot that should agree, in case one side was put back from a backup.
 std::vector<SnapshotId> Exchange::ids_to_compare() const {
   std::vector<SnapshotId> ids;
   for (const auto& listed : source_.catalog().snapshots) {
@@ -114,7 +114,7 @@ void Exchange::update_refs(Catalog& catalog) const {
       agreed.refs[name] = target;
     }
   }
-  // A store is of little use without a head, so a branch that it lacks gets the newest that came.
+  // A store is of little use without a head, so a missing branch gets its newest new snapshot.
   for (auto id = chosen_.rbegin(); id != chosen_.rend(); ++id) {
     if (has_arrived(*id) && !destination_.catalog().snapshots.contains(*id)) {
       const std::string branch = source_.resolve(*id).info.branch;

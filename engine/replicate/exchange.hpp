@@ -1,7 +1,7 @@
 #pragma once
 
-// The rules of a push or a pull, which are the same in both directions. They move no file, and
-// never lose work that only the destination has.
+// The rules of a push or a pull, which are the same in both directions. Nothing here moves a file,
+// and the rules never lose work that only the destination has.
 
 #include <map>
 #include <set>
@@ -17,23 +17,23 @@ namespace ckptdb::engine {
 /// not seen it.
 class Exchange {
  public:
-  /// Both must outlive this. Throws NotFound for an unknown ref.
+  /// Both histories must outlive this object. Throws NotFound for an unknown ref.
   Exchange(const FileHistory& source, const FileHistory& destination, std::span<const Ref> refs);
 
-  /// Those whose manifests check() needs on both sides.
+  /// The snapshots whose manifests check() needs on both sides.
   [[nodiscard]] std::vector<SnapshotId> ids_to_compare() const;
-  /// Throws Conflict.
+  /// Throws Conflict if the two histories have diverged.
   void check() const;
 
-  /// Of the chosen snapshots, oldest first.
+  /// The chosen snapshots that the destination lacks, oldest first.
   [[nodiscard]] std::vector<SnapshotId> missing() const;
 
-  /// Given the files that move, and the destination's catalog, it makes that catalog list the new
-  /// manifests and have the source's refs, properties and record of damage.
+  /// `change` has the files that move, and the destination's catalog. Makes that catalog list the
+  /// new manifests and have the source's refs, properties and record of damage.
   void complete(Change& change) const;
 
  private:
-  /// Whether the side that has this catalog has had the other's snapshot.
+  /// Whether the side with this catalog has, or once had, the other side's snapshot `id`.
   [[nodiscard]] bool has_seen(const Catalog& side, SnapshotId id) const {
     return id <= agreed_.through || side.snapshots.contains(id);
   }
@@ -41,8 +41,8 @@ class Exchange {
   void check_ref(const std::string& name, const RefTarget& ours) const;
   /// Where the source of the last exchange had the ref, if that is known.
   [[nodiscard]] std::optional<SnapshotId> last_agreed(const std::string& name) const;
-  /// A ref follows the side that has moved it since the last exchange, even backwards, or if both
-  /// have, the later snapshot. A branch never leaves a snapshot that the source has not seen.
+  /// A ref follows the side that has moved it since the last exchange, even backwards. If both
+  /// have, the later snapshot wins. A branch never leaves a snapshot that the source has not seen.
   [[nodiscard]] bool should_move(const std::string& name, const RefTarget& ours,
                                  SnapshotId theirs) const;
 

@@ -11,7 +11,7 @@
 namespace ckptdb::engine {
 namespace {
 
-/// Files wait in a folder that clean-up does not look at, so that they outlast an interruption.
+/// Fetched files wait in `incoming/`, which clean-up ignores, so they outlast an interruption.
 class Puller {
  public:
   Puller(const StoreFolder& store, Bucket& bucket, std::span<const Ref> refs)
@@ -30,7 +30,7 @@ class Puller {
       std::erase_if(absent, [&](const auto& entry) { return is_here(entry.first, entry.second); });
       SegmentUses staged = stage_segments(absent);
       for (const auto& entry : replacements_for(ours.catalog())) {
-        // The bucket's may be no better, and that must not keep the rest from coming.
+        // The bucket's copy may be damaged too, and that must not stop the rest of the pull.
         succeeds_undamaged([&] { staged.merge(stage_segments({entry})); });
       }
       if (try_publish(ours.catalog(), exchange, needed, staged)) {
@@ -69,7 +69,7 @@ class Puller {
     return store_.segments->size_of(segment) == use.size;
   }
 
-  /// Those in use that verify has found damaged here, and that the bucket has with no known damage.
+  /// The segments in use that have recorded damage here, and no recorded damage in the bucket.
   [[nodiscard]] SegmentUses replacements_for(const Catalog& ours) {
     if (ours.damaged.empty()) {
       return {};
@@ -117,7 +117,7 @@ class Puller {
     return wanted;
   }
 
-  /// After a failed sync it could still read back well, and a second sync succeed.
+  /// A file that fails a sync is removed: it could still read back well, and a second sync succeed.
   void sync_or_remove(const Path& path) const {
     try {
       const File file = File::open(path, File::Access::Update);
@@ -149,7 +149,7 @@ class Puller {
       change.manifests[{id, generations[id]}] = incoming_.manifest({id, 0});
     }
     if (staged.empty() && !needed.empty()) {
-      store_.segments->sync_names();  // A pull that was cut off may have moved them in.
+      store_.segments->sync_names();  // A pull that was cut off may have moved segments in.
     }
     exchange.complete(change);
     publish(history, change);
@@ -157,7 +157,7 @@ class Puller {
   }
 
   /// A snapshot that was pruned here may still have a manifest, which a reader has pinned. The new
-  /// one is of a later generation, so that clean-up treats that as replaced.
+  /// manifest gets a later generation, so that clean-up treats the old manifest as replaced.
   [[nodiscard]] std::map<SnapshotId, std::uint64_t> next_generations() const {
     std::map<SnapshotId, std::uint64_t> next;
     for (const std::string& name : list_folder(store_.layout.snapshots())) {

@@ -22,8 +22,8 @@ void record_damaged_pages(const PinnedSnapshot& snapshot) {
   });
 }
 
-/// A bucket's manifest is named by its content, so that no push overwrites another's with the same
-/// id. That leaves room above it for later generations.
+/// A bucket's manifest gets its generation from its content, so that no push overwrites another's
+/// manifest of the same id. The shift leaves room for later generations.
 std::uint64_t generation_for(ByteView manifest) { return hash_of(manifest).low >> 3U; }
 
 class Pusher {
@@ -31,7 +31,7 @@ class Pusher {
   Pusher(const StoreFolder& store, Bucket& bucket, std::span<const Ref> refs)
       : store_(store), remote_(bucket, Mode::Append), exchange_(ours_, theirs_, refs) {}
 
-  /// Newest first, since those matter most and a prune takes the oldest. Each pin is a descriptor.
+  /// Newest first, as they matter most and a prune takes the oldest. Each pin takes a descriptor.
   std::vector<SnapshotId> run() {
     constexpr std::size_t kMostPinned = 256;
     std::vector<SnapshotId> missing = exchange_.missing();
@@ -103,7 +103,7 @@ class Pusher {
 
   const StoreFolder& store_;
   BucketHistory remote_;
-  FileHistory theirs_{remote_.folder(), remote_.current().catalog()};  ///< At the start.
+  FileHistory theirs_{remote_.folder(), remote_.current().catalog()};  ///< Before the push.
   FileHistory ours_ = read_history(store_);
   Exchange exchange_;
   std::vector<SnapshotId> pushed_;

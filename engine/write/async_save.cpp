@@ -35,8 +35,8 @@ struct StagedPage {
 
 using StagedPages = std::vector<StagedPage>;
 
-/// Copies the pages that differ from the parent's, for one thread. It also copies those that the
-/// writer may scrub, since the caller's memory will be gone if one fails.
+/// Copies the pages that differ from the parent's, for one thread. Also copies the pages that the
+/// writer may scrub, since the caller's memory will be gone if a check fails.
 class Stager {
  public:
   Stager(const ParentPages& parent, Encoding encoding, ScrubTurns turns, OpenSegments& files,
@@ -98,13 +98,13 @@ class Stager {
   Buffer gathered_;
 };
 
-/// The page source that hands a save's bytes from the calling thread to the writing one.
+/// The page source that hands a save's bytes from the calling thread to the writing thread.
 ///
 /// The caller stages each table that there is room for, and the writer reads any other from the
-/// source while the caller waits. So the writer never waits for room, and no budget can deadlock.
+/// caller's memory while the caller waits. So the writer never waits for room, whatever the budget.
 class Capture final : public PageSource {
  public:
-  /// `save` must outlive this. Up to `earlier_saves` may commit before it does.
+  /// `save` must outlive this object. Up to `earlier_saves` other saves may commit before it.
   Capture(const StoreFolder& store, const Save& save, std::uint64_t earlier_saves);
 
   // For the caller.
@@ -113,14 +113,14 @@ class Capture final : public PageSource {
   void run(StagingPool& pool, std::uint64_t budget, const Progress& progress);
   /// Lets the snapshot be published.
   void confirm();
-  /// Stops the writer, and returns once it has let go of the caller's memory.
+  /// Stops the writer, and returns once the writer has stopped reading the caller's memory.
   void abandon();
 
   // For the writer. All but finish() throw once the save is abandoned.
 
-  /// Until the caller has done what it can alone, since the two would compete for the processor.
+  /// Waits until the caller has staged what fits, since the two would compete for the processor.
   void wait_to_start();
-  /// Once it has started: as Staged::to_vacate.
+  /// As Staged::to_vacate. Valid after wait_to_start().
   [[nodiscard]] const std::set<SegmentId>& vacated() const { return vacated_; }
   void describe(OpenTable& table, SourceContext& context) override;
   ByteView fetch(const OpenTable& table, std::size_t at, SourceContext& context) override;
@@ -140,23 +140,23 @@ class Capture final : public PageSource {
 
   struct Origin {
     const Tensor* tensor;
-    std::optional<std::size_t> first_table;  ///< In `tables_`, which has none of a stable tensor.
+    std::optional<std::size_t> first_table;  ///< A position in `tables_`; none for a stable tensor.
   };
 
-  /// Whether the caller is done with it, one way or the other.
+  /// Returns whether the writer now has the table, staged or not.
   bool try_stage(Table& table, Stager& stager);
   void stage_as_room_appears(const ParentPages& parent, StagingPool& pool, std::uint64_t budget);
   void enter(Phase phase);
   template <typename Condition>
   void wait_as_writer(std::unique_lock<std::mutex>& lock, const Condition& condition);
-  /// Whether the condition came true within a moment.
+  /// Waits a few milliseconds at most, and returns whether `condition` came true.
   template <typename Condition>
   bool wait_briefly(const Condition& condition);
 
   const StoreFolder& store_;
   const SaveOptions& options_;
-  Parent reference_;        ///< Has the pages that were not copied.
-  ScrubTurns scrub_turns_;  ///< Any that the save may get.
+  Parent reference_;        ///< Pins the pages that were not copied.
+  ScrubTurns scrub_turns_;  ///< Every turn that the save may get.
   std::set<SegmentId> vacated_;
   std::vector<Table> tables_;
   std::unordered_map<const Box*, Origin> origins_;
@@ -165,7 +165,7 @@ class Capture final : public PageSource {
   std::condition_variable changed_;
   Phase phase_ = Phase::Staging;
   std::uint64_t reading_source_ = 0;     ///< Tables that the writer is reading where they lie.
-  std::uint64_t holding_up_caller_ = 0;  ///< Those of them that are not stable.
+  std::uint64_t holding_up_caller_ = 0;  ///< How many of those tables are not stable.
 };
 
 bool is_stable(const Tensor& tensor) {
@@ -177,7 +177,7 @@ Parent try_pin_parent(const StoreFolder& store, const SaveOptions& options) {
   try {
     return Parent::pin(store, options);
   } catch (const Error& error) {
-    // An earlier save may be about to make it. If not, the writer will say so.
+    // An earlier save may be about to create the parent. If not, the writer reports the error.
     if (error.code() != ErrorCode::NotFound) {
       throw;
     }
@@ -223,8 +223,8 @@ bool Capture::wait_briefly(const Condition& condition) {
 }
 
 void Capture::run(StagingPool& pool, std::uint64_t budget, const Progress& progress) {
-  // Footers are checked now, since the writer would need every page of a segment that fails. What
-  // the page cache has, the writer can read too, so the caller need not wait for the disk.
+  // Footers are checked now, since the writer would need every page of a segment that fails. The
+  // check may use the page cache, as the writer can, so the caller need not wait for the disk.
   const ParentPages parent = reference_.pages_for(
       options_, {scrub_turns_.first, scrub_turns_.count, /*through_cache=*/true});
   vacated_ = parent.vacated();
@@ -247,7 +247,7 @@ void Capture::run(StagingPool& pool, std::uint64_t budget, const Progress& progr
   }
 }
 
-/// From the far end, which the writer comes to last.
+/// Stages tables from the far end, which the writer reaches last.
 void Capture::stage_as_room_appears(const ParentPages& parent, StagingPool& pool,
                                     std::uint64_t budget) {
   OpenSegments files(store_, ReadPattern::Scattered);
@@ -348,7 +348,7 @@ void Capture::enter(Phase phase) {
   changed_.notify_all();
 }
 
-/// Beyond one copy of the state, so that small saves need not wait for one another's chunks.
+/// Chunks beyond one copy of the state, so that small saves need not wait for one another.
 constexpr std::uint64_t kSpareChunks = 16;
 
 SaveOptions without_progress(SaveOptions options) {
@@ -390,8 +390,8 @@ struct AsyncSave {
   Capture capture;
 };
 
-/// One copy of the state in all, and for a save that is alone also what its chunks waste. Past half
-/// of the memory that is free, the caller waits for the disk rather than be killed for lack of it.
+/// One copy of the state in all, and for a lone save also what its chunks waste. Past half of the
+/// free memory, the caller waits for the disk rather than be killed for lack of memory.
 std::uint64_t default_budget(std::uint64_t state_bytes, bool is_alone, StagingPool& pool) {
   const std::uint64_t spare = kSpareChunks * StagingPool::kChunkSize;
   const std::uint64_t wanted = is_alone ? UINT64_MAX : state_bytes + spare;

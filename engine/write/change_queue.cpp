@@ -39,11 +39,11 @@ struct ChangeQueue::State {
   std::mutex mutex;
   std::condition_variable changed;
   std::uint64_t serials = 0;
-  std::map<PlacePath, bool> places;  ///< Whether each is in the background.
-  std::set<std::uint64_t> threads;   ///< By their places' serials, until `once_done` has returned.
+  std::map<PlacePath, bool> places;  ///< Whether each place's change is in the background.
+  std::set<std::uint64_t> threads;   ///< The serial of each thread, until `once_done` has returned.
   std::deque<Started> unreported;    ///< Oldest first.
 
-  /// Returns holding the mutex, which `while_waiting` is called without.
+  /// Returns holding the mutex. `while_waiting` is called with the mutex unlocked.
   template <typename Condition>
   std::unique_lock<std::mutex> wait_until(const std::function<void()>& while_waiting,
                                           const Condition& condition) {
@@ -152,7 +152,7 @@ ChangeQueue::~ChangeQueue() {
 std::shared_ptr<ChangeQueue::State> ChangeQueue::state() {
   const auto lock = hold_off_forks();
   if (state_->process != ::getpid()) {
-    // The parent's threads may have been in the middle of changing it, so it is never destroyed.
+    // The parent's threads may have been changing the old state, so it is never destroyed.
     (void)new std::shared_ptr(std::exchange(state_, std::make_shared<State>()));
   }
   return state_;
@@ -199,7 +199,7 @@ std::shared_ptr<Outcome> ChangeQueue::start(std::shared_ptr<const Place> place, 
         const Inside inside(*place);
         outcome->set([&] { return std::exchange(change.work, nullptr)(*place); });
       }
-      // Only now, so that the next change finds the outcome.
+      // Leave the place only now, so that the next change finds the outcome.
       place = nullptr;
       if (change.once_done) {
         const Inside callback(*state, {});

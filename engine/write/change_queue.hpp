@@ -1,11 +1,11 @@
 #pragma once
 
-// The order of the changes that are made through one open store. Each takes a place when it is
-// called, and has its turn when all the earlier places have been left. A change runs on its
-// caller's thread, or in the background on one of its own.
+// The order of the changes that are made through one open store. Each change takes a place when it
+// is called, and has its turn when all the earlier places have been left. A change runs on its
+// caller's thread, or on a background thread of its own.
 //
-// A change that is called from within another, such as from its progress callback, takes a place
-// inside that one's. It waits only for what the outer change waits for, so it cannot deadlock.
+// A change that is called from within another, such as from a progress callback, takes a place
+// inside the outer change's. It waits only for what the outer change does, so it cannot deadlock.
 
 #include <cstdint>
 #include <functional>
@@ -19,15 +19,15 @@
 
 namespace ckptdb::engine {
 
-/// Safe for many threads. In the child of a fork it starts empty.
+/// Safe for many threads. In the child of a fork the queue starts empty.
 class ChangeQueue {
   struct State;
 
  public:
-  /// One change's place. It is left when this is destroyed.
+  /// One change's place in the queue. Destroying the Place leaves the queue.
   class Place {
    public:
-    /// `held` is on the mutex of `state`.
+    /// `held` is a lock on the mutex of `state`.
     Place(std::shared_ptr<State> state, std::unique_lock<std::mutex> held, bool is_in_background);
     Place(const Place&) = delete;
     Place& operator=(const Place&) = delete;
@@ -35,7 +35,7 @@ class ChangeQueue {
 
     /// `while_waiting` is as in OpenOptions.
     void wait_for_turn(const std::function<void()>& while_waiting = {}) const;
-    /// How many changes before it are unfinished.
+    /// How many changes before this place are unfinished.
     [[nodiscard]] std::uint64_t count_earlier() const;
     [[nodiscard]] const std::shared_ptr<StagingPool>& staging_pool() const;
 
@@ -43,11 +43,11 @@ class ChangeQueue {
     friend class ChangeQueue;
 
     std::shared_ptr<State> state_;
-    /// The serials of the places that enclose it, and then its own. Places sort by this.
+    /// The serials of the enclosing places, and then this place's own. Places sort by path.
     std::vector<std::uint64_t> path_;
   };
 
-  /// While it lives, the changes that this thread calls are inside `place`. An empty path is
+  /// While an Inside lives, the changes that this thread calls are inside `place`. An empty path is
   /// inside no place, and marks a callback.
   class Inside {
    public:
@@ -57,7 +57,7 @@ class ChangeQueue {
     Inside& operator=(const Inside&) = delete;
     ~Inside();
 
-    /// The innermost one of this thread for that queue, or null.
+    /// This thread's innermost Inside for the queue of `state`, or null.
     [[nodiscard]] static const Inside* find(const State& state);
     [[nodiscard]] const std::vector<std::uint64_t>& path() const { return path_; }
 
@@ -67,9 +67,9 @@ class ChangeQueue {
     const Inside* outer_;
   };
 
-  /// The turn of a change that runs on this thread. It throws the first failure in the
-  /// background that has not been seen, unless it is called from a change or a callback, whose own
-  /// caller might never look.
+  /// Waits for and holds the turn of a change that runs on this thread. The constructor throws the
+  /// first unseen failure of a background change, unless it is called from a change or a callback,
+  /// whose own caller might never look.
   class Turn {
    public:
     explicit Turn(ChangeQueue& queue);
@@ -83,12 +83,12 @@ class ChangeQueue {
   };
 
   struct Background {
-    /// It runs at once, inside its place, and waits for its turn when it needs to.
+    /// Starts at once, inside its place, and must itself wait for its turn when it needs to.
     std::function<SnapshotInfo(const Place&)> work;
     /// Runs after the place has been left, on the same thread. It must not throw.
     std::function<void(const std::shared_ptr<Outcome>&)> once_done{};
-    bool is_seen = false;     ///< So that its failure is reported nowhere but in its outcome.
-    bool is_awaited = false;  ///< By the queue's destructor.
+    bool is_seen = false;     ///< If true, a failure is reported only in the Outcome.
+    bool is_awaited = false;  ///< Whether the queue's destructor waits for the change.
   };
 
   explicit ChangeQueue(std::shared_ptr<const StoreFolder> store);
@@ -96,17 +96,17 @@ class ChangeQueue {
   ChangeQueue& operator=(const ChangeQueue&) = delete;
   ~ChangeQueue();
 
-  /// A place for start(). It waits while OpenOptions::saves_in_flight are unfinished, and throws
-  /// as Turn does for those that have ended.
+  /// Takes a place for start(). Waits while OpenOptions::saves_in_flight background changes are
+  /// unfinished, and throws as Turn does for a background change that has failed.
   [[nodiscard]] std::shared_ptr<const Place> reserve();
   static std::shared_ptr<Outcome> start(std::shared_ptr<const Place> place, Background change);
 
-  /// Waits for every change so far, and with `callbacks` for their `once_done` too, unless it is
-  /// called from within one. Then throws as Turn does.
+  /// Waits for every change so far, and with `callbacks` for their `once_done` too, unless called
+  /// from within a change or a callback. Then throws as Turn does.
   void flush(bool callbacks = false);
 
-  /// For a thread that is about to run exit handlers. From now on its changes throw no earlier
-  /// failure, which would cost the last save and be dropped. Outcome reports that at the end.
+  /// For a thread that is about to run exit handlers. Its changes then throw no earlier failure,
+  /// which would cost the last save and be dropped. Outcome reports such failures at exit.
   static void leave_failures_to_exit();
 
  private:

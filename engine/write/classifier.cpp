@@ -16,7 +16,7 @@ bool Classifier::is_duplicate(Firsts& firsts, const typename Firsts::key_type& k
 }
 
 bool Classifier::try_share_table(const TableKey& key, OpenTable& table, PageFinder& finder) {
-  // An edit goes on mapping the pages that it has changed, so they must stay in its own chains.
+  // An edit goes on mapping the pages that it has changed, so they must stay in their own chains.
   if (table.edit && !table.edit->changes.empty()) {
     return false;
   }

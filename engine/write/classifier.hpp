@@ -17,7 +17,7 @@
 namespace ckptdb::engine {
 
 /// Tables with equal keys can stand for one another. A box of one page is aligned differently from
-/// the end of a longer box, so the two are kept apart.
+/// the end of a longer box, so their keys differ.
 struct TableKey {
   Hash digest;
   std::uint64_t size = 0;
@@ -33,48 +33,48 @@ struct TableKey {
   };
 };
 
-/// Finds what the destination has that may be shared, for one thread. A save looks in its parent,
-/// and a compaction or a copy in the whole store.
+/// Finds the tables and pages in the destination that may be shared, for one thread. A save looks
+/// in its parent, and a compaction or a copy in the whole store.
 class PageFinder {
  public:
   virtual ~PageFinder() = default;
 
-  /// If there is no such table, it gives `table` its neighbours.
+  /// Finds a table with this key. If there is none to share, gives `table` its neighbours.
   [[nodiscard]] virtual std::optional<PageTable> find_table(const TableKey& key,
                                                             OpenTable& table) = 0;
   [[nodiscard]] virtual std::optional<Page> find_page(const OpenTable& table, std::size_t at) = 0;
 };
 
-/// The table that `reference` has under the same name, and at the same place of a box that starts
-/// alike.
+/// The table that `reference` has under the same tensor name, and at the same position in a box for
+/// which start_alike() holds.
 [[nodiscard]] std::optional<TableRef> same_place_in(const Manifest& reference,
                                                     const TableRef& table);
 
-/// The pages of `other`, for as long as they have the sizes of those of `table`.
+/// The pages of `other`, up to the first whose size differs from the same page of `table`.
 [[nodiscard]] std::vector<Page> read_neighbours(const TableRef& table, const TableRef& other,
                                                 PageReader& reader);
 
 /// Which duplicates within one write are stored only once.
 enum class Duplicates : std::uint8_t { None, Tables, TablesAndPages };
 
-/// Serves one write. Safe for many threads, but of two duplicates the first to arrive is stored.
+/// Serves one write. Safe for many threads; of two duplicates, the first to arrive is stored.
 class Classifier {
  public:
   explicit Classifier(Duplicates shared, std::size_t expected_tables = 0)
       : shared_(shared), first_tables_(expected_tables) {}
 
-  /// Returns whether the whole table is dealt with.
+  /// Returns whether the whole table is shared, with the destination or with a duplicate.
   [[nodiscard]] bool try_share_table(const TableKey& key, OpenTable& table, PageFinder& finder);
-  /// Lists the rest in `table.own`. The table's pages must last until copy_duplicate_pages().
+  /// Lists the unshared pages in `table.own`. Its pages must last until copy_duplicate_pages().
   void share_pages(OpenTable& table, PageFinder& finder);
 
-  /// Once the own pages have their layers.
+  /// Fills in the duplicate pages. Call it once the own pages have their layers.
   void copy_duplicate_pages() const;
-  /// Once the other tables have their results.
+  /// Fills in the duplicate tables. Call it once the other tables have their results.
   void copy_duplicate_tables() const;
 
  private:
-  /// Returns whether `firsts` has another for this key, of which `item` is then to become a copy.
+  /// Returns whether `firsts` has an earlier item for `key`, and if so adds the pair to `copies`.
   template <typename Firsts, typename Item>
   bool is_duplicate(Firsts& firsts, const typename Firsts::key_type& key, Item& item,
                     std::vector<std::pair<const Item*, Item*>>& copies);

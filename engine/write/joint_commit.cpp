@@ -86,7 +86,7 @@ Receipt Receipt::decode(ByteView bytes) {
     ExtentReader extents(in);
     Receipt receipt{in.fixed<LeaseId>()};
     receipt.parts = in.list([&] {
-      // Its writer does not know the shape of the whole.
+      // A part's writer does not know the shape of the whole tensor.
       TensorInfo bounds{.name = in.text(), .dtype = in.fixed<DType>()};
       bounds.shape.assign(in.varint_up_to(limits::kRank), limits::kTensorBytes);
       return TensorRecord{bounds, {decode_box(in, extents, bounds)}};
@@ -138,7 +138,7 @@ class Assembly {
   }
 
  private:
-  /// One node in two places is a tie. Its source is never read.
+  /// A name that occurs twice gets the same node, and so a tie. The node's source is never read.
   Value tensor_for(const TensorInfo& info) {
     const auto [known, is_new] = tensors_.try_emplace(info.name);
     if (is_new) {
@@ -216,7 +216,7 @@ SnapshotInfo JointSave::publish(const Value& state, std::span<const Bytes> recei
 
 namespace {
 
-/// The commit's owner has it pinned, so a prune or a compaction can at most have renamed it.
+/// The commit's owner has pinned the parent, so clean-up can at most have renamed its manifest.
 std::optional<PinnedSnapshot> open_parent(const StoreFolder& store, const Ticket& ticket) {
   if (!ticket.parent) {
     return std::nullopt;

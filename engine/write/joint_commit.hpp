@@ -19,14 +19,14 @@
 
 namespace ckptdb::engine {
 
-// What travels between the writers of one commit. Neither is ever stored, so they are no part of
-// the format. Decoding throws InvalidArgument.
+// Tickets and receipts travel between the processes of one commit. Neither is ever stored, so they
+// are no part of the format. Decoding throws InvalidArgument.
 
 struct Ticket {
   Uuid store{};
   LeaseId lease = 0;
-  std::optional<ManifestId> parent{};  ///< If there is one to share pages with.
-  std::set<SegmentId> lost{};          ///< Of the parent's.
+  std::optional<ManifestId> parent{};  ///< Set if there is a parent to share pages with.
+  std::set<SegmentId> lost{};          ///< The parent's ParentPages::lost_segments().
   Encoding encoding = Encoding::Auto;
   bool full = false;
   std::uint64_t scrub_turn = 0;
@@ -51,7 +51,7 @@ class JointSave {
 
   [[nodiscard]] const Bytes& ticket() const { return ticket_; }
 
-  /// As JointCommit::publish(). Once only.
+  /// As JointCommit::publish(). Call it at most once.
   SnapshotInfo publish(const Value& state, std::span<const Bytes> receipts);
 
  private:
@@ -62,7 +62,7 @@ class JointSave {
   Bytes ticket_;
 };
 
-/// As Store::write_part(). It takes no lock on the store, so any number may run at once.
+/// As Store::write_part(). Takes no lock on the store, so any number of calls may run at once.
 [[nodiscard]] Bytes write_part(const StoreFolder& store, ByteView ticket,
                                std::span<const TensorPart> parts, const Progress& progress);
 

@@ -23,13 +23,13 @@ void finish_at_exit() {
   }
 }
 
-/// Those of this process that exit may have to deal with. The caller holds off forks. They are
-/// never destroyed, since another thread may be saving while the process exits.
+/// This process's outcomes that may need waiting for or reporting at exit. The caller holds off
+/// forks. The list is never destroyed, since another thread may be saving while the process exits.
 Outcomes& outstanding() {
   static Outcomes* outcomes = nullptr;
   static pid_t owner = 0;
-  // Again in a child, since handlers run last first and it may have added some that this must
-  // precede.
+  // A child registers the exit handler again, since handlers run last first, and the child may have
+  // added handlers that must run after finish_at_exit().
   if (std::exchange(owner, ::getpid()) != ::getpid()) {
     outcomes = new Outcomes();
     (void)std::atexit(finish_at_exit);

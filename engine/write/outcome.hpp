@@ -1,7 +1,7 @@
 #pragma once
 
-// The results of background changes. No failure is lost: its owner, the next change or the exit of
-// the process reports it.
+// The results of background changes. No failure is lost: it is reported to the change's caller, by
+// the next change, or at the exit of the process.
 
 #include <sys/types.h>
 
@@ -14,29 +14,29 @@
 
 namespace ckptdb::engine {
 
-/// What becomes of a change that runs in the background. The process waits for it at exit, and if
-/// it has failed unseen, says so and exits with status 1. Safe for many threads.
+/// The result of one background change. The process waits for the change at exit, and if it has
+/// failed unseen, says so and exits with status 1. Safe for many threads.
 class Outcome {
  public:
-  /// Someone must then call set().
+  /// The caller must see that set() is then called.
   [[nodiscard]] static std::shared_ptr<Outcome> create(bool is_seen);
 
-  /// Runs `work`, destroys it, and then makes known what it returned or threw.
+  /// Runs `work`, destroys it, and only then makes its result or exception visible.
   void set(std::function<SnapshotInfo()> work);
 
   [[nodiscard]] bool is_done() const;
-  /// Only for the process that created it.
+  /// Only for the process that created this Outcome.
   void wait() const { result_.wait(); }
-  /// Waits, and returns or throws what `work` did, which is then seen. Throws InvalidArgument in
-  /// the child of a fork.
+  /// Waits, returns or throws what `work` did, and marks the outcome as seen. Throws
+  /// InvalidArgument in the child of a fork.
   SnapshotInfo get();
-  /// Once it is done: throws its failure, unless that has been seen.
+  /// Throws the change's failure, unless that has been seen. Call it once is_done().
   void report();
   void mark_as_seen() { is_seen_ = true; }
 
-  /// Waits for all that this process has begun so far.
+  /// Waits for all the background changes that this process has begun so far.
   static void wait_for_all();
-  /// The same, and prints the failures that have not been seen. Returns whether there were none.
+  /// As wait_for_all(), and prints the unseen failures. Returns whether there were none.
   [[nodiscard]] static bool report_all();
 
  private:

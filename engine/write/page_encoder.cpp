@@ -8,7 +8,7 @@ namespace ckptdb::engine {
 
 std::uint64_t room_for_patch(const Page& earlier, const TableRef& table, std::size_t at) {
   constexpr std::uint64_t kSmallestPatchedPage = 4 * kKiB;
-  // Limits differ from place to place, or one save in so many would rewrite everything.
+  // Limits differ from place to place, or a single save would rewrite every page at once.
   constexpr std::uint64_t kShallowest = 24;
   constexpr std::uint64_t kDeepest = 56;
   constexpr std::uint64_t kLimits = kDeepest - kShallowest + 1;

@@ -31,28 +31,28 @@ void add_jobs(std::vector<TableJob>& jobs, const TensorRecord& record, Box& box,
 
 enum class PageChange : std::uint8_t {
   None,
-  Written,  ///< It becomes a patch if it can.
-  Flatten,  ///< It is stored raw, whether or not it was written.
+  Written,  ///< The page becomes a patch if it can.
+  Flatten,  ///< The page is stored raw, whether or not it was written.
 };
 
 /// A job on its way through the pipeline.
 struct OpenTable : TableJob {
   /// What the source of an edit knows, so that the pipeline need not search for it. An edit's
-  /// memory shows the origin's pages unchecked, so each is checked before a change to it is stored.
+  /// memory shows stored pages unchecked, so each is checked before a change to it is stored.
   struct Edit {
-    const PageTable* origin = nullptr;      ///< In the parent. Null means zeros.
-    std::span<const PageChange> changes{};  ///< One for each page, or none if none has changed.
+    const PageTable* origin = nullptr;      ///< The table in the parent. Null means zeros.
+    std::span<const PageChange> changes{};  ///< One for each page; empty if no page has changed.
   };
 
-  // The source sets these.
-  /// Each has its hash and sample. By the end of the pipeline each has its layers too.
+  // The source sets these fields.
+  /// Each page has its hash and sample, and by the end of the pipeline its layers too.
   std::vector<Page> pages{};
-  std::vector<ByteView> bytes{};       ///< Of each page that is at hand, and else empty.
+  std::vector<ByteView> bytes{};       ///< Each page's bytes; empty if not at hand.
   std::shared_ptr<const void> hold{};  ///< Keeps `bytes` valid.
-  std::optional<Edit> edit{};          ///< With this it also sets `neighbours`.
+  std::optional<Edit> edit{};          ///< A source that sets this also sets `neighbours`.
 
-  // The classifier sets these.
-  /// Stored pages in the same places of a similar snapshot, as far as it has any.
+  // The classifier sets these fields.
+  /// The pages in the same places of a similar snapshot. May be shorter than `pages`.
   std::vector<Page> neighbours{};
   std::vector<std::size_t> unusable{};  ///< The neighbours that nothing may build on.
   std::vector<std::size_t> own{};       ///< The pages that no stored page can stand for.
@@ -60,20 +60,20 @@ struct OpenTable : TableJob {
   /// Hashes and samples the next page.
   void add_page(ByteView page);
 
-  /// Null if there is none that can be used.
+  /// Null if the page has no usable neighbour.
   [[nodiscard]] const Page* neighbour_of(std::size_t at) const;
   [[nodiscard]] PageChange change_of(std::size_t at) const {
     return edit && !edit->changes.empty() ? edit->changes[at] : PageChange::None;
   }
-  /// It goes by the hash and not the bytes, which the caller may have changed since.
+  /// Decides by the page's hash and not its bytes, which the caller may have changed since.
   [[nodiscard]] bool is_all_zero(std::size_t at) const;
   [[nodiscard]] WordForm words() const { return word_form_of(record->info.dtype); }
 };
 
 /// What a source may use on the thread that calls it.
 struct SourceContext {
-  PageReader reader;  ///< For the store that its pages lie in, if they do.
-  /// Memory for one table's bytes. Only so many threads have any at once, so this may wait.
+  PageReader reader;  ///< Reads the store that the source's pages lie in, if any.
+  /// Memory for one table's bytes. The number of such buffers is bounded, so a call may wait.
   std::function<std::span<std::byte>(std::uint64_t size)> scratch;
 };
 
@@ -82,11 +82,11 @@ class PageSource {
  public:
   virtual ~PageSource() = default;
 
-  /// Sets the pages of `table`, and the bytes of any that cost nothing more to give.
+  /// Sets the pages of `table`, and the bytes of any page that is at hand anyway.
   virtual void describe(OpenTable& table, SourceContext& context) = 0;
 
-  /// The bytes of a page that describe() left without any, valid until the next call. It is called
-  /// only for a page that has to be written. By default it reads the page's layers.
+  /// The bytes of a page that describe() left without any, valid until the next call. Called only
+  /// for a page that has to be written. The default reads the page's layers.
   [[nodiscard]] virtual ByteView fetch(const OpenTable& table, std::size_t at,
                                        SourceContext& context);
 
@@ -97,7 +97,7 @@ class PageSource {
 /// A box in the caller's memory, which is hashed where it lies if it is row-major.
 class TensorSource final : public PageSource {
  public:
-  /// `tensor` has the shape of the box, and must outlive this.
+  /// `tensor` has the shape of the box, and must outlive this object.
   explicit TensorSource(const Tensor& tensor) : tensor_(tensor) {}
   void describe(OpenTable& table, SourceContext& context) override;
 
@@ -105,7 +105,7 @@ class TensorSource final : public PageSource {
   const Tensor& tensor_;
 };
 
-/// Boxes whose tables still list the pages that some store has for them.
+/// Boxes that are stored already. Their pages come from the page tables that the boxes list.
 class StoredSource final : public PageSource {
  public:
   void describe(OpenTable& table, SourceContext& context) override {

@@ -11,7 +11,7 @@ namespace {
 constexpr std::uint64_t kSegmentBytes = 256 * kMiB;
 constexpr std::size_t kMostSlots = 12;
 
-/// A page stored under another hash would be unreadable, and every later snapshot could share it.
+/// A page stored under the wrong hash would be unreadable, and every later snapshot could share it.
 void check_unchanged(const OpenTable& table, std::size_t at, const Hash& stored) {
   if (stored != table.pages[at].hash) {
     fail(ErrorCode::Conflict, "{} changed while it was being saved",
@@ -123,7 +123,7 @@ SegmentWriter& WriterPool::segment_of(Slot& slot) {
 }
 
 SegmentSizes WriterPool::finish() {
-  // All the writes go out before the first wait.
+  // Seal every segment first, so that all the writes go out before the first sync waits.
   for (Slot& slot : slots_) {
     if (slot.segment) {
       slot.segment->seal();

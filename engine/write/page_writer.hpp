@@ -23,9 +23,9 @@ namespace ckptdb::engine {
 
 using SegmentSizes = std::map<SegmentId, std::uint64_t>;
 
-/// The open segments and the buffers of one write, which threads borrow once they have something to
-/// store. A segment each keeps threads off one another's inode locks, and tensors contiguous. The
-/// pool is bounded, which bounds memory on any number of cores.
+/// The open segments and the buffers of one write, in slots that threads borrow once they have
+/// something to store. A segment for each slot keeps threads off one another's inode locks, and
+/// tensors contiguous. The number of slots is bounded, which bounds memory on any number of cores.
 class WriterPool {
  public:
   struct Slot {
@@ -42,12 +42,12 @@ class WriterPool {
 
   explicit WriterPool(Lease& lease) : lease_(lease) {}
 
-  /// Waits if all are in use.
+  /// Waits if all slots are in use.
   [[nodiscard]] Borrowed borrow();
-  /// The slot's open segment. A full one is first synced and replaced.
+  /// The slot's open segment. A full segment is first synced and replaced.
   [[nodiscard]] SegmentWriter& segment_of(Slot& slot);
 
-  /// Makes the bytes of every segment durable, but not yet its name. No slot may be on loan.
+  /// Makes the bytes of every segment durable, but not yet its name. No slot may be borrowed.
   [[nodiscard]] SegmentSizes finish();
 
  private:
@@ -58,7 +58,7 @@ class WriterPool {
   std::vector<Slot*> idle_;
 };
 
-/// For one thread. It throws Conflict for a page that has changed since its source hashed it.
+/// For one thread. Throws Conflict for a page that has changed since its source hashed it.
 class PageWriter {
  public:
   PageWriter(WriterPool& pool, OpenSegments& source, OpenSegments& destination);
@@ -66,21 +66,21 @@ class PageWriter {
   PageWriter& operator=(const PageWriter&) = delete;
 
   [[nodiscard]] SourceContext& source() { return source_; }
-  /// For neighbours.
+  /// Reads the store that is being written to, where the neighbours lie.
   [[nodiscard]] PageReader& destination() { return destination_; }
   [[nodiscard]] PageEncoder& encoder() { return slot().encoder; }
 
   /// Everything that is appended until the next call goes into one segment.
   void begin_job() { segment_ = nullptr; }
 
-  /// From the table's source. Valid until the source's reader is next used.
+  /// The page's bytes, from the table's source. Valid until the source's reader is next used.
   [[nodiscard]] ByteView bytes_of(const OpenTable& table, std::size_t at);
 
-  /// Gives the page one layer, raw or packed if `packs` and that is smaller; or none if it is zero.
+  /// Gives the page one layer: packed if `packs` and that is smaller, else raw. Zeros get no layer.
   void write_whole(OpenTable& table, std::size_t at, bool packs, Caching caching);
 
-  /// A patch that is proved to turn `before` into the page, unless it would pass `most_bytes`. It
-  /// changes `before`. Valid until the encoder is next used.
+  /// A patch that is proved to turn `before` into the page, or nothing if it would pass
+  /// `most_bytes`. Applies the patch to `before`. Valid until the encoder is next used.
   [[nodiscard]] std::optional<ByteView> encode_patch(const OpenTable& table, std::size_t at,
                                                      std::span<std::byte> before,
                                                      std::uint64_t most_bytes);
@@ -103,7 +103,7 @@ class PageWriter {
   Buffer steady_copy_;
 };
 
-/// Chooses the forms of the own pages. Many threads use a policy at once.
+/// Chooses the form of each page in OpenTable::own. Many threads use a policy at once.
 class PagePolicy {
  public:
   virtual ~PagePolicy() = default;

@@ -10,7 +10,7 @@ namespace ckptdb::engine {
 namespace {
 
 /// The store's newest snapshot if it was saved on the branch, which may have been moved back since.
-/// Otherwise the head, unless the branch was only pointed at that.
+/// Otherwise the branch's head, unless that snapshot was saved on another branch.
 std::optional<SnapshotId> last_save_on(const History& history, const std::string& branch) {
   const SnapshotId head = history.target_of(branch, RefKind::Branch).value_or(0);
   for (const SnapshotId id : {history.next_id() - 1, head}) {
@@ -53,7 +53,7 @@ Parent Parent::pin(const StoreFolder& store, const SaveOptions& options) {
       throw;
     }
   }
-  // Each branch has a round of its own, since ids would skip the turns that other branches take.
+  // Each branch counts its own scrub turns, since ids would skip the turns of other branches.
   succeeds_undamaged([&] {
     const auto saved = last == parent.id || !last
                            ? parent.snapshot
@@ -103,13 +103,13 @@ ParentPages::ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>
   if (to_vacate != nullptr) {
     std::ranges::for_each(*to_vacate, [&](SegmentId segment) { vacate(segment); });
   } else if (parent.store().open_catalog().has_removals()) {
-    // Until snapshots are removed, older ones need all that the parent does not.
+    // Until a snapshot is removed, older snapshots need all the pages that the parent does not.
     vacate_sparse_segments();
   }
 }
 
 /// A segment goes only when none of it is needed, so a few pages could keep it for ever. Refusing
-/// to share from it makes this commit write them afresh.
+/// to share from the segment makes this commit write those pages afresh.
 void ParentPages::vacate_sparse_segments() {
   constexpr double kSparse = 0.6;
   // More than the header and the padding before a first page, which a new segment has as well.

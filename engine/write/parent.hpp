@@ -1,8 +1,8 @@
 #pragma once
 
 // The snapshot that a commit builds on, and which of its pages the commit may share. The parent
-// stays pinned until the new manifest keeps those pages alive. Damage to the parent makes less of
-// it shareable, and never fails a save.
+// stays pinned until the new manifest keeps those pages alive. Damage to the parent makes fewer
+// pages shareable, and never fails a save.
 
 #include <cstdint>
 #include <optional>
@@ -19,13 +19,13 @@ class ParentPages {
  public:
   /// Shares nothing.
   ParentPages() = default;
-  /// `parent` must outlive this, and `lost` is from lost_segments(). The commit vacates
+  /// `parent` must outlive this object, and `lost` is from lost_segments(). The commit vacates
   /// `to_vacate`, or by default the sparsest segments.
   ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>& lost,
               const std::set<SegmentId>* to_vacate = nullptr);
 
-  /// The segments of `parent` that are missing, are not as long as they were, or have their turn to
-  /// be scrubbed and a damaged header or footer.
+  /// The segments of `parent` that are missing, have the wrong size, or are due to be scrubbed and
+  /// have a damaged header or footer.
   [[nodiscard]] static std::set<SegmentId> lost_segments(const PinnedSnapshot& parent,
                                                          ScrubTurns turns = {});
 
@@ -37,7 +37,7 @@ class ParentPages {
   [[nodiscard]] bool can_share(const Extent& extent) const;
   /// Whether a commit with this encoding can list the page as it is.
   [[nodiscard]] bool can_share(const Page& page, Encoding encoding) const;
-  /// The same, once the page's patches have moved out of the segments that are being vacated.
+  /// As can_share(), but the page may have patches that must first move out of vacated segments.
   [[nodiscard]] bool can_keep(const Page& page, Encoding encoding) const;
 
   /// The segments whose pages the commit writes afresh, so that they can be reclaimed.
@@ -60,14 +60,14 @@ class ParentPages {
 
 struct Parent {
   std::optional<SnapshotId> id;
-  Pin snapshot;                  ///< Null if there is none, or it is damaged.
-  std::uint64_t scrub_turn = 0;  ///< Of the save, as in CommitEffects.
+  Pin snapshot;                  ///< Null if there is no parent, or it is damaged.
+  std::uint64_t scrub_turn = 0;  ///< The new save's turn, as in CommitEffects.
 
-  /// The parent that a save with these options has now. Throws NotFound if it is unknown, and as
-  /// check_refs() does.
+  /// Pins the parent that a save with these options has now. Throws NotFound for an unknown parent,
+  /// and also throws as check_refs() does.
   [[nodiscard]] static Parent pin(const StoreFolder& store, const SaveOptions& options);
 
-  /// What such a save may share. This must outlive the result.
+  /// The pages that a save with these options may share. This Parent must outlive the result.
   [[nodiscard]] ParentPages pages_for(const SaveOptions& options, ScrubTurns turns,
                                       const std::set<SegmentId>* to_vacate = nullptr) const;
 };

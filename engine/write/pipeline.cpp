@@ -30,7 +30,7 @@ class CommitPolicy final : public PagePolicy {
     }
   }
 
-  /// Whether the page is its neighbour, and can stay where it is but for any patches.
+  /// Whether the page equals its neighbour, whose layers can stay in place except for any patches.
   [[nodiscard]] bool can_keep(const OpenTable& table, std::size_t at) const {
     const Page* earlier = table.neighbour_of(at);
     return earlier != nullptr && earlier->hash == table.pages[at].hash &&
@@ -55,7 +55,7 @@ class CommitPolicy final : public PagePolicy {
     bool has_read_ahead = false;
   };
 
-  /// Damage to the neighbour only makes it write more.
+  /// Damage to the neighbour only means that the page is written whole.
   void store_page(OpenTable& table, std::size_t at, PageWriter& writer, PatchTries& tries) const {
     bool is_stored = false;
     succeeds_undamaged([&] {
@@ -67,7 +67,7 @@ class CommitPolicy final : public PagePolicy {
       }
     });
     if (!is_stored) {
-      // What changes throughout at every save will not be read back to make a patch.
+      // A page that changes throughout at every save will not be read back to make a patch.
       const Page* earlier = table.neighbour_of(at);
       const bool is_rewritten =
           earlier != nullptr && !look_alike(earlier->sample, table.pages[at].sample);
@@ -76,7 +76,7 @@ class CommitPolicy final : public PagePolicy {
     }
   }
 
-  /// The neighbour is read in any case, or damage to it would get a new checksum.
+  /// The neighbour is always read and checked, or damage to it would get a new checksum.
   void store_edited_page(OpenTable& table, std::size_t at, PageWriter& writer) const {
     const auto before = writer.destination().view(table.neighbours[at], table.size_of(at));
     const bool is_flattened = table.change_of(at) == PageChange::Flatten;
@@ -139,7 +139,7 @@ class CommitPolicy final : public PagePolicy {
   Encoding encoding_;
 };
 
-/// Finds tables and pages in the parent, and scrubs those that are due before anything builds on
+/// Finds tables and pages in the parent, and scrubs any that are due before the commit builds on
 /// them.
 class ParentFinder final : public PageFinder {
  public:
@@ -174,8 +174,8 @@ class ParentFinder final : public PageFinder {
   }
 
  private:
-  /// The neighbours are the pages of an equal table in any tensor, or else those in the same place.
-  /// Returns that equal table if no damage was met in it.
+  /// Sets the neighbours: the pages of an equal table in any tensor, or else the pages in the same
+  /// place. Returns the equal table if no damage was met in it.
   const PageTable* search(const TableKey& key, OpenTable& table) {
     const auto equal = parent_.find_equal(key);
     const bool is_readable = !damage_in([&] {

@@ -22,10 +22,10 @@ struct WriteSettings {
 };
 
 struct WrittenTables {
-  SegmentUses segments;     ///< All that the tables need, old and new.
+  SegmentUses segments;     ///< Every segment that the tables need, old and new.
   std::uint64_t bytes = 0;  ///< The size of the new segments.
 
-  /// Takes in what another writer of the same commit needs.
+  /// Adds what another writer of the same commit has written.
   void add(const WrittenTables& other);
 };
 

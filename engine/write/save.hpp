@@ -19,8 +19,8 @@ namespace ckptdb::engine {
 /// Throws InvalidArgument for a name or properties that a snapshot cannot have.
 void check_options(const SaveOptions& options);
 
-/// The commit that a save with these options makes. Unless they name a parent, it follows any other
-/// commit that reaches the branch first. That is safe, since a snapshot needs only its segments.
+/// The commit that a save with these options makes. Unless the options name a parent, it follows
+/// any commit that reaches the branch first. That is safe, as a snapshot needs only its segments.
 /// `options` must outlive the result.
 [[nodiscard]] Commit commit_for(const SaveOptions& options, std::optional<SnapshotId> parent,
                                 ManifestBody body, std::uint64_t segment_bytes);
@@ -34,15 +34,15 @@ struct TensorToSave {
 /// What the caller of an asynchronous save has left for its writer.
 struct Staged {
   PageSource& source;  ///< Stands for all of the caller's tensors.
-  /// The segments whose pages were copied so that they could move. Moving any other would read its
-  /// pages from the disk, with no bytes to fall back on if one has rotted.
+  /// The segments whose pages were staged so that they could move. Vacating any other segment would
+  /// read its pages from the disk, with no bytes to fall back on if a page is damaged.
   std::set<SegmentId> to_vacate;
-  std::function<void()> before_publishing;  ///< It may throw to prevent that.
+  std::function<void()> before_publishing;  ///< May throw to prevent the commit.
 };
 
 /// Tensors whose pages other writers of the commit have made durable.
 struct WrittenElsewhere {
-  std::map<const Tensor*, std::vector<Box>> boxes{};  ///< They tile the tensor.
+  std::map<const Tensor*, std::vector<Box>> boxes{};  ///< The boxes that tile each tensor.
   WrittenTables written{};
 };
 
@@ -56,9 +56,9 @@ class Save {
   [[nodiscard]] const SaveOptions& options() const { return options_; }
   [[nodiscard]] std::span<const TensorToSave> tensors() const { return to_save_; }
 
-  /// Once only.
+  /// Pins the parent, takes a lease, writes and commits. Call run() at most once.
   Pin run(const StoreFolder& store, const Staged* staged = nullptr);
-  /// The same, in a commit that has begun.
+  /// As above, for a commit that has its parent and lease already.
   Pin run(const Parent& parent, Lease& lease, const Staged* staged = nullptr);
 
  private:
@@ -70,7 +70,7 @@ class Save {
   std::vector<TensorToSave> to_save_;
   TensorTableBuilder tensors_;
   Bytes tree_;
-  TensorTableBuilder attachments_{0};  ///< Those that were given.
+  TensorTableBuilder attachments_{0};  ///< The attachments in `options_`.
 };
 
 }  // namespace ckptdb::engine

@@ -16,7 +16,7 @@ bool is_among(const ScrubTurns& turns, std::uint64_t place) {
 }  // namespace
 
 bool ScrubTurns::cover(const Extent& extent) const {
-  // Neighbours have their turn together, so that the disk reads runs. Serials are random.
+  // Adjacent extents share a turn, so that the disk reads runs. Serials are random.
   constexpr std::uint64_t kRunBytes = 2 * kMiB;
   return is_among(*this, extent.segment.serial % kScrubRound + extent.offset / kRunBytes);
 }

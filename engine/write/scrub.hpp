@@ -1,7 +1,7 @@
 #pragma once
 
-// A save shares pages without reading them, so one that rots would spoil every later snapshot.
-// Instead each save checks a hundredth of what it shares against the disk, and writes afresh
+// A save shares pages without reading them, so a damaged page would spoil every later snapshot.
+// Each save therefore checks a hundredth of what it shares against the disk, and writes afresh
 // whatever fails. Which hundredth follows from where a page lies and from the save's turn, a count
 // that each manifest passes on, so the round goes on across restarts.
 
@@ -14,7 +14,7 @@
 
 namespace ckptdb::engine {
 
-/// The saves in which every page has its turn.
+/// The number of saves in which every page is checked once.
 inline constexpr std::uint64_t kScrubRound = 100;
 
 /// Some consecutive turns. By default, none.
@@ -23,27 +23,27 @@ struct ScrubTurns {
   std::uint64_t count = 0;
   bool through_cache = false;  ///< Whether headers and footers may come from the page cache.
 
-  /// For its header and footer.
+  /// Whether the segment's header and footer are due in these turns.
   [[nodiscard]] bool cover(SegmentId segment) const { return cover(Extent{segment}); }
   [[nodiscard]] bool cover(const Extent& extent) const;
-  /// With all of its layers.
+  /// Whether the page is due. All of its layers are checked in the same turn.
   [[nodiscard]] bool cover(const Page& page) const;
 };
 
-/// Does a save's scrubbing, for one thread. It records the damage that it finds.
+/// Does a save's scrubbing, for one thread, and records the damage that it finds.
 class Scrubber {
  public:
   Scrubber(const StoreFolder& store, ScrubTurns turns) : store_(store), turns_(turns) {}
 
   [[nodiscard]] const ScrubTurns& turns() const { return turns_; }
 
-  // Both are true for what does not have its turn.
+  // Both return true for a segment or table that is not due.
 
   [[nodiscard]] bool passes(SegmentId segment) const;
   [[nodiscard]] bool passes(const TableRef& table);
 
-  /// Checks the pages at the positions that are `due`, and returns the positions that fail. The
-  /// pages have the sizes of those of `table`.
+  /// Checks the pages at the positions in `due`, and returns the positions that fail. `table` gives
+  /// the sizes of the pages.
   [[nodiscard]] std::vector<std::size_t> failures_among(const TableRef& table,
                                                         std::span<const Page> pages,
                                                         std::span<const std::size_t> due);

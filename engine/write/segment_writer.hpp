@@ -21,7 +21,7 @@ class SegmentWriter {
  public:
   struct Appended {
     Extent extent;
-    Hash checksum;  ///< Of the very bytes that go to disk, even if the source changes meanwhile.
+    Hash checksum;  ///< Of the bytes that go to disk, even if the source changes meanwhile.
   };
 
   explicit SegmentWriter(Lease& lease);

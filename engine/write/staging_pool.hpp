@@ -13,19 +13,19 @@
 
 namespace ckptdb::engine {
 
-/// The memory that a store's asynchronous saves copy into. It is kept from save to save, because
-/// fresh memory is several times slower to fill. Safe for many threads.
+/// A store keeps its pool from save to save, because fresh memory is several times slower to fill.
+/// Safe for many threads.
 class StagingPool : public std::enable_shared_from_this<StagingPool> {
  public:
   static constexpr std::uint64_t kChunkSize = 2 * kMiB;
 
-  /// A chunk, which comes back when it is released. Null if more than `budget` bytes would be out.
+  /// A chunk, which returns to the pool on release. Null if the loans would pass `budget` bytes.
   [[nodiscard]] std::shared_ptr<std::byte> try_lend(std::uint64_t budget);
   [[nodiscard]] bool has_room(std::uint64_t bytes, std::uint64_t budget);
-  /// The bytes that it has, lent or idle.
+  /// The bytes in the pool's chunks, lent or idle.
   [[nodiscard]] std::uint64_t size();
 
-  /// Frees what has not been needed since the call before last.
+  /// Frees the chunks that have not been needed since the trim() before last.
   void trim();
 
  private:
@@ -43,7 +43,7 @@ class StagingArena {
  public:
   StagingArena(StagingPool& pool, std::uint64_t budget) : pool_(pool), budget_(budget) {}
 
-  /// Starts on a cache line, and keeps its chunk out on loan. Null if the budget is spent.
+  /// Memory that starts on a cache line, and keeps its chunk on loan. Null if the budget is spent.
   [[nodiscard]] std::shared_ptr<std::byte> try_take(std::uint64_t size);
 
  private:

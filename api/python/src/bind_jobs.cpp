@@ -17,12 +17,12 @@
 namespace ckptdb::python {
 namespace {
 
-/// The threads that have yet to leave Python for good. It rises only under the GIL.
+/// The number of job threads that have yet to leave Python for good. Rises only under the GIL.
 std::atomic<int> job_threads = 0;
-/// Guarded by the GIL. Once it is set no thread may be left to run Python, so jobs run in the call.
+/// Guarded by the GIL. Once set, no job thread may be left to run Python, so jobs run in the call.
 bool is_exiting = false;
 
-/// What a job has raised. The engine may keep it past the interpreter, and drop it on any thread.
+/// A job's exception. The engine may keep it past the interpreter, and drop it on any thread.
 class RaisedInPython : public std::runtime_error {
  public:
   explicit RaisedInPython(const nb::python_error& error)
@@ -118,7 +118,7 @@ void start_job(const Store& store, nb::object work, nb::object once_done) {
   is_exiting ? run_in_the_call(store, *job) : run_in_background(store, job);
 }
 
-/// Python drops what an exit handler raises, and exits with status 0.
+/// Needed because Python drops what an exit handler raises, and exits with status 0.
 void prepare_for_exit_handlers() {
   BindingAccess::leave_failures_to_exit();
   keep_changes_on_this_thread();

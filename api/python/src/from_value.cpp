@@ -46,7 +46,7 @@ Tensors each_tensor_once(const Value& tree) {
   return tensors;
 }
 
-/// Null for anything else.
+/// Null if `node` is not a scalar.
 nb::object from_scalar(const Value& node) {
   if (const auto* flag = node.get_if<bool>()) {
     return nb::bool_(*flag);
@@ -182,7 +182,7 @@ nb::tuple forms_in(const Value& tree) {
     const Properties* attributes = nullptr;
     nb::list names;
   };
-  // Attributes have no order, so only the latest of each key is compared.
+  // Attributes cannot be part of a map's key, so only each key's latest form is compared.
   std::map<std::tuple<const DType&, const Shape&, const std::string&>, Form> latest;
   nb::list forms;
   nb::list tied;

@@ -10,17 +10,17 @@ namespace ckptdb::python {
 /// The TensorInfo of each tensor in a tree from Snapshot::tree(), once.
 [[nodiscard]] nb::list tensors_in(const Value& tree);
 
-/// The same tensors, as two lists. The first pairs a TensorInfo with the names of tensors that are
-/// like it in all else and tied to none. The second has the TensorInfo of each tied one.
+/// The tensors of tensors_in(), as two lists. The first pairs a TensorInfo with the names of untied
+/// tensors that differ from it only in name. The second has each tied tensor's TensorInfo.
 [[nodiscard]] nb::tuple forms_in(const Value& tree);
 
-/// If that tree is a dict under any tags, its keys: strings as they are, and others by name.
+/// If `tree` is a dict under any tags, its keys: strings as they are, and other keys by name.
 [[nodiscard]] nb::list keys_in(const Value& tree);
 
-/// The names that the children of that tree have, if its own is `parent`.
+/// The names of the children of `tree`, if its own name is `parent`.
 [[nodiscard]] nb::list children_in(const Value& tree, nb::handle parent);
 
-/// That tree as Python objects. `tensors` has an object for each tensor's name, and
+/// `tree` as Python objects. `tensors` has an object for each tensor's name, and
 /// `decode(tag, content, detail)` makes the tagged values.
 [[nodiscard]] nb::object from_value(const Value& tree, const nb::dict& tensors, nb::handle decode);
 

@@ -13,7 +13,7 @@ struct Gaps {
   std::vector<std::size_t> positions;
 };
 
-/// Never destroyed, since the interpreter is gone by then.
+/// The map is never destroyed, since the interpreter is gone by then.
 std::unordered_map<PyObject*, Gaps>& known_gaps() {
   static auto* const known = new std::unordered_map<PyObject*, Gaps>();
   return *known;
@@ -22,7 +22,7 @@ std::unordered_map<PyObject*, Gaps>& known_gaps() {
 }  // namespace
 
 void forget_dropped_containers() {
-  // Releasing one may release those within it, and may run code that comes back here.
+  // Releasing a container may release the containers within it, and run code that comes back here.
   for (bool has_dropped = true; has_dropped;) {
     std::vector<nb::object> dropped;
     for (auto entry = known_gaps().begin(); entry != known_gaps().end();) {

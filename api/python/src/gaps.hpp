@@ -1,9 +1,9 @@
 #pragma once
 
 // A load with `include` puts None where it leaves out an item of a list or tuple, and a save must
-// not take that None for a value. The container stays a plain one, which has no room for a mark and
-// no weak references. So it is held here, until a collection finds that nothing else holds it. All
-// of this needs the GIL.
+// not take that None for a value. The container stays a plain list or tuple, which has no room for
+// a mark and no weak references. So each such container is held here, until a garbage collection
+// finds that nothing else holds it. Every function needs the GIL.
 
 #include <cstddef>
 #include <string>
@@ -14,12 +14,12 @@
 
 namespace ckptdb::python {
 
-/// The tag of a gap in a tree. It is never stored.
+/// The tag of a gap in a tree, which is never stored.
 inline constexpr std::string_view kGapTag = "ckptdb.gap";
 
 void remember_gaps(nb::handle container, std::vector<std::size_t> positions);
 
-/// Each load calls it too, so that a loop of them holds one state at most without any collection.
+/// Runs at each collection and each load, so that a loop of loads holds at most one state.
 void forget_dropped_containers();
 
 /// Throws Unsupported if `object`, which has this name in a state, still has None in a gap.

@@ -36,7 +36,7 @@ namespace nb = nanobind;
 [[nodiscard]] Properties to_properties(const nb::dict& properties);
 [[nodiscard]] nb::dict from_properties(const Properties& properties);
 
-// By the names that Python gives them. Both throw for any other.
+// Both take the name that Python uses, and throw for an unknown name.
 [[nodiscard]] DType to_dtype(std::string_view name);
 [[nodiscard]] Encoding to_encoding(nb::handle name);
 

@@ -13,17 +13,17 @@
 namespace ckptdb::python {
 namespace {
 
-/// Set on a thread that works for the main one.
+/// Set on a thread that works for the main thread.
 thread_local const std::atomic<bool>* stop_request = nullptr;
 
-/// Set while the engine has called back to run handlers, and for good once exit handlers run. A
-/// change then stays on this thread, by which the queue knows it: on another it would wait behind
-/// the change that is waiting for the handler.
+/// Set while the engine has called back to run signal handlers, and for good once exit handlers
+/// run. A change then stays on this thread, which is how the queue knows that it is nested: on
+/// another thread it would wait behind the change that is waiting for the handler.
 thread_local bool keeps_changes = false;
 
 bool is_main_thread() { return ::gettid() == ::getpid(); }
 
-/// Unlike a wait on a condition variable, a wait for this ends as soon as a signal arrives.
+/// Unlike a wait on a condition variable, a wait for an Event ends as soon as a signal arrives.
 class Event {
  public:
   Event() : descriptor_(::eventfd(0, EFD_CLOEXEC)) {
@@ -66,7 +66,7 @@ void in_python(const std::function<void()>& work) {
       }
     }
   } sleeper;
-  // The end of a thread is no C++ exception, so only that leaves the sleeper armed.
+  // A thread's forced exit is not a std::exception, so only that exit leaves the sleeper armed.
   try {
     work();
   } catch (const std::exception&) {
@@ -90,7 +90,7 @@ void check_signals() {
   if (stop_request != nullptr && *stop_request) {
     throw Error(ErrorCode::Conflict, "the call was interrupted");
   }
-  // Handlers run on the main thread only. Any other would just contend for the GIL.
+  // Handlers run on the main thread only. Any other thread would just contend for the GIL.
   if (is_main_thread()) {
     struct Restore {
       bool before;

@@ -62,12 +62,12 @@ void check_signals();
 /// A progress callback that only answers signals.
 [[nodiscard]] Progress interruptible();
 
-/// As without_gil(), for a change that takes long. Handlers run on the main thread, so that hands
-/// `work` to another and waits. A handler that saves then follows this change, where it would
-/// otherwise hold it up and overtake it. If a handler raises, `work` is stopped.
+/// As without_gil(), for a change that takes long. Signal handlers run on the main thread, so that
+/// thread hands `work` to another and waits. A handler that saves then follows this change, instead
+/// of holding it up and overtaking it. If a handler raises, `work` is stopped.
 void run_beside_handlers(const std::function<void()>& work);
 
-/// From now on run_beside_handlers() is the same as without_gil() here.
+/// From now on, run_beside_handlers() is the same as without_gil() on this thread.
 void keep_changes_on_this_thread();
 
 template <typename Work>

@@ -47,11 +47,11 @@ Value to_scalar(nb::handle object) {
   return nb::isinstance<nb::str>(object) ? Value(to_text(object)) : Value(to_bytes(object));
 }
 
-/// Adds up the least that a state will take as a record. The engine refuses one that is past the
-/// limit too, but only once it has been copied, for which there may be no memory.
+/// Adds up the least that a state will take as a record. The engine also refuses a state that is
+/// past the limit, but only after the state has been copied, for which there may be no memory.
 class SizeCheck {
  public:
-  /// It takes in built-in values at any depth. What an adapter makes of others is added later.
+  /// Counts built-in values at any depth. What an adapter makes of other objects is added later.
   void add(nb::handle object, std::uint64_t depth = 0) {
     PyObject* const self = object.ptr();
     if (PyByteArray_CheckExact(self) == 0 || seen_.try_emplace(self, nb::borrow(object)).second) {
@@ -78,7 +78,7 @@ class SizeCheck {
     }
   }
 
-  /// For what an adapter has made of `original`.
+  /// Counts the `content` that an adapter has made of `original`.
   void add_content(nb::handle original, nb::handle content) {
     if (PyByteArray_CheckExact(original.ptr()) == 0) {
       add(content);
@@ -113,7 +113,7 @@ class SizeCheck {
   }
 
   std::uint64_t total_ = 0;
-  std::unordered_map<PyObject*, nb::object> seen_;  ///< Held, so that no other gets an address.
+  std::unordered_map<PyObject*, nb::object> seen_;  ///< Held, so that no address is reused.
 };
 
 struct Place {
@@ -166,7 +166,7 @@ class Converter {
         seen_.insert_or_assign(object.ptr(), Seen{nb::borrow(object), place.name, is_incomplete});
       }
     };
-    // Anything but a dict or list is built after its parts, so none of them can link back to it.
+    // Anything but a dict or list is built after its parts, so no part can link back to it.
     const auto complete = [&](bool is_worth_linking) {
       remember(false);
       if (is_link_target && !is_worth_linking) {
@@ -207,7 +207,7 @@ class Converter {
     return is_scalar(content) ? to_scalar(content) : convert_new(content, place.child(""), false);
   }
 
-  // Both work on a copy, because adapt() runs code that could change the container.
+  // convert_items() and convert_dict() work on a copy, since adapt() could change the container.
   List convert_items(nb::handle sequence, const Place& place) {
     if (purpose_ == Purpose::Save) {
       refuse_unfilled_gaps(sequence, place.name);
@@ -234,7 +234,7 @@ class Converter {
     return entries;
   }
 
-  /// A key in a tree is a scalar, tagged or not. Any other is kept as the detail of its repr.
+  /// A key in a tree is a scalar, tagged or not. Any other key becomes its repr, with a detail.
   Value convert_key(nb::handle key, const Place& place) {
     Value converted = convert(key, place);
     const auto* tagged = converted.get_if<Tagged>();

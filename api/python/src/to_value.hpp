@@ -1,7 +1,7 @@
 #pragma once
 
 // Turns a Python state into the engine's tree, which points to the caller's tensors and copies
-// none. It needs the GIL.
+// none. The caller holds the GIL.
 
 #include "records.hpp"
 

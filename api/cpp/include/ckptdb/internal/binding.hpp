@@ -1,7 +1,7 @@
 #pragma once
 
 // What a language binding needs of a store besides its public calls: background jobs in the store's
-// order, and their fate at exit. This folder is not installed.
+// queue, and their handling at exit. This folder is not installed.
 
 #include <functional>
 
@@ -14,9 +14,9 @@ class BindingAccess {
   /// Marks a job's failure as seen, so that no later change throws it.
   using MarkAsSeen = std::function<void()>;
 
-  /// Runs `work` on a thread of its own as one change in the store's order, and waits and throws
-  /// first as Store::save_async() does. The changes that `work` makes through `store` take its
-  /// place. `once_done` follows on that thread, and must not throw.
+  /// Runs `work` on a thread of its own as one change in the store's queue, after waiting and
+  /// throwing as Store::save_async() does. The changes that `work` makes through `store` run inside
+  /// the job's place. `once_done` follows on that thread, and must not throw.
   static void start_job(const Store& store, std::function<void()> work,
                         std::function<void(MarkAsSeen)> once_done);
 
@@ -28,16 +28,16 @@ class BindingAccess {
 
   /// Waits for all the changes that this process has begun in the background.
   static void wait_for_all();
-  /// The same, and prints the failures that have not been seen. Returns whether there were none.
+  /// As wait_for_all(), and prints the unseen failures. Returns whether there were none.
   [[nodiscard]] static bool report_all();
-  /// This thread's changes no longer throw an earlier failure. It is reported at exit instead.
+  /// This thread's changes no longer throw an earlier failure, which is reported at exit instead.
   static void leave_failures_to_exit();
 
-  /// Makes the folder unless it exists, open to whoever may change the one that it is in.
+  /// Makes the folder unless it exists, writable by whoever may change its parent folder.
   static void make_shared_folder(const std::filesystem::path& folder);
 
-  /// `other` has hard links to files of `store`. The damage that is recorded in it is recorded in
-  /// `store` too.
+  /// Copies the recorded damage of the store `other`, which has hard links to files of `store`,
+  /// into the record of `store`.
   static void adopt_damage(const Store& store, const std::filesystem::path& other);
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The one reading of a path that a user has typed, for the engine, the converters and the command.
+// Resolving a path that a user has typed, for the engine, the converters and the command.
 // This folder is not installed.
 
 #include <filesystem>
@@ -9,8 +9,8 @@
 
 namespace ckptdb {
 
-/// A path that a user has given, as an absolute one, with a leading `~` or `~user` expanded as a
-/// shell would. Throws InvalidArgument for a URL, and for a `~` that could mean two things.
+/// Makes a user's path absolute, with a leading `~` or `~user` expanded as a shell would. Throws
+/// InvalidArgument for a URL, and for a `~` that could mean two things.
 [[nodiscard]] CKPTDB_API std::filesystem::path local_path(const std::filesystem::path& given);
 
 }  // namespace ckptdb

@@ -15,7 +15,7 @@ namespace ckptdb {
 /// `text` as messages quote it: printable, in single quotes, and cut short if it is very long.
 [[nodiscard]] std::string quote(std::string_view text);
 
-/// Quotes the first few, and counts the rest.
+/// Quotes the first few names, and counts the rest.
 [[nodiscard]] std::string quote_some(std::span<const std::string> names);
 
 }  // namespace ckptdb
