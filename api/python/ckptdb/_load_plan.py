@@ -3,7 +3,7 @@
 Adding an array checks it and changes nothing, so whatever is refused is refused before `fill`.
 """
 
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from . import _core, arrays
@@ -41,8 +41,9 @@ class LoadPlan:
     read. `holder` is what messages call the owner of the arrays.
     """
 
-    def __init__(self, snapshot: _core.Snapshot, holder: str = "state") -> None:
+    def __init__(self, snapshot: Callable[[], _core.Snapshot], holder: str = "state") -> None:
         self._snapshot = snapshot
+        """A getter, so that a plan which outlives its load keeps no closed snapshot pinned."""
         self._holder = holder
         self._first_names: dict[Hashable, tuple[str, Any]] = {}
         """By its memory, an array's first name, and the array, which keeps that key valid."""
@@ -96,7 +97,7 @@ class LoadPlan:
                 requests.append((name, []))
             else:
                 requests += ((name, ranges) for _, ranges in _boxes_of(like, name))
-        self._snapshot.check(requests)
+        self._snapshot().check(requests)
 
     def fill(self, only: Container[int] | None = None) -> None:
         """Fills the arrays, or those whose ids are in `only`, and takes them out of the plan."""
@@ -119,7 +120,7 @@ class LoadPlan:
             described = adapter.describe(into, info.name)
             requests[library.view_of(into), 0] = info.name, described, ranges
 
-        self._snapshot.read(list(requests.values()))
+        self._snapshot().read(list(requests.values()))
         adapter.finish_filling()
         for array, values in casts:
             array[...] = values
@@ -131,13 +132,13 @@ class LoadPlan:
         does that in one call, which is quick and can read only what has changed `since`.
         """
         adapter = Adapter(to_fill=True)
-        status = LoadStatus(*self._snapshot.load_into(state, adapter, root, strict, since))
+        status = LoadStatus(*self._snapshot().load_into(state, adapter, root, strict, since))
         adapter.finish_filling()
         return status
 
     def _check_tie(self, memory: Hashable, name: str, array: Any) -> None:
         first, _ = self._first_names.setdefault(memory, (name, array))
-        if first != name and not self._snapshot.hold_the_same(first, name):
+        if first != name and not self._snapshot().hold_the_same(first, name):
             raise InvalidArgumentError(
                 f"{first!r} and {name!r} differ, but are tied in the {self._holder}"
             )

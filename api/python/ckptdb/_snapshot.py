@@ -115,7 +115,7 @@ class Snapshot:
         so with one the tensors are hashed to see what they really hold.
         """
         held = None if since is None else _native_or_ref(since)
-        return LoadPlan(self._open()).fill_tree(state, root, bool(strict), held)
+        return LoadPlan(self._open).fill_tree(state, root, bool(strict), held)
 
     def diff(self, other: "Snapshot | Ref") -> SnapshotDiff:
         """Return which tensors are new, gone or changed since `other`, by their checksums."""

@@ -194,7 +194,7 @@ class Reader(dcp.StorageReader):
 
 
 def _fill(flat: _FlatSnapshot, items: list[dcp.ReadItem], planner: dcp.LoadPlanner) -> None:
-    plan, targets = LoadPlan(flat.snap._open()), []
+    plan, targets = LoadPlan(flat.snap._open), []
     for item in items:
         info = flat.tensor(item.storage_index.fqn)
         targets.append(planner.resolve_tensor(item).detach())

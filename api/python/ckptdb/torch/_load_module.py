@@ -173,7 +173,7 @@ def _load_tensors(
             _check_mappable(next(iter(target.stored)), target.tensor)
     # Of each tie, the tensor that the others become. One that can be filled in place is best.
     heads = [min(tie, key=lambda target: target.tensor.is_meta) for tie in ties.values()]
-    plan, replaced = LoadPlan(snap._open(), "module"), []
+    plan, replaced = LoadPlan(snap._open, "module"), []
     for head, tie in zip(heads, ties.values(), strict=True):
         is_replaced = mmap or head.tensor.is_meta or nn.parameter.is_lazy(head.tensor)
         if is_replaced:

@@ -61,7 +61,7 @@ class RestorePass:
         self._undo = undo
         self._places = {graph.root.name: ""}
         """The name in the snapshot of each node that it has."""
-        self._load_plan = LoadPlan(self._stored.snap._open(), "objects")
+        self._load_plan = LoadPlan(self._stored.snap._open, "objects")
         self._loaded_in_steps: list[tuple[str, Mapping[str, Any]]] = []
         """The other places that `run` reads, each with the parameters that its children follow."""
         self._steps: list[Callable[[], object]] = []

@@ -23,7 +23,7 @@ def forms_of(tensor: Any) -> list[Any]:
 
 def load_shards(snap: Snapshot, tree: _core.Tree, template_of: TemplateOf) -> dict[str, Any]:
     """By name, this rank's shards of each tensor in the tree whose template is a DTensor."""
-    plan, loaded = LoadPlan(snap._open()), {}
+    plan, loaded = LoadPlan(snap._open), {}
     for place, info in tensors_by_place(tree).items():
         if info.name not in loaded and is_sharded(template := template_of(place, info)):
             dtype = LIBRARY.dtype_of(info)
