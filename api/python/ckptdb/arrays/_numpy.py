@@ -68,16 +68,21 @@ class _Describer(Describer):
         super().__init__(to_fill, read_later)
         self._copies: dict[Hashable, NDArray[Any]] = {}
         """By view, so that tied arrays get one copy and stay tied."""
+        self._forms: dict[Hashable, _core.Tensor] = {}
 
     def adapt(self, value: Any, name: str) -> Adapted | None:
         if type(value) not in _ARRAY_TYPES:
             return _encode_scalar(value) if isinstance(value, np.generic) else None
         self._originals.append(value)
-        if self._read_later is None:
-            return describe(value)
-        if (view := LIBRARY.view_of(value)) not in self._copies:
-            self._copies[view] = value.copy("K")
-        return describe(self._copies[view])
+        if self._read_later is not None:
+            if (view := LIBRARY.view_of(value)) not in self._copies:
+                self._copies[view] = value.copy("K")
+            value = self._copies[view]
+        # A model repeats a few forms many times.
+        form = value.dtype, value.shape, value.strides, value.flags.writeable
+        if (like := self._forms.get(form)) is None:
+            like = self._forms[form] = describe(value)
+        return like.at(value.__array_interface__["data"][0])
 
 
 class _NumPy(Library):
