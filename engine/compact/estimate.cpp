@@ -113,7 +113,8 @@ class Estimator {
             : std::nullopt;
     if (layer) {
       const std::uint64_t cost = chain_cost(layer->codec, layer->bytes.size(), size);
-      const std::uint64_t load = page.layers.size() == 1 ? statistics_.load_on(page, size) : 0;
+      const std::uint64_t load =
+          page.layers.size() == 1 ? statistics_.cost_of_dependents(page, size) : 0;
       const bool starts_chain = depth % (kNewChain / cost + 1) == 0 || cost + load > kFullChain;
       stored = starts_chain ? stored : layer->bytes.size();
     }

@@ -9,7 +9,7 @@ KnownPages::KnownPages(const StoreFolder& store)
     : store_(store), damaged_(read_recorded_damage(store)) {}
 
 void KnownPages::add(const TableRef& table) {
-  constexpr std::uint64_t kGenerationBytes = 20 * kMiB;
+  constexpr std::uint64_t kEpochBytes = 20 * kMiB;
   constexpr std::uint64_t kBytesForTable = 160;
   constexpr std::uint64_t kBytesForPage = 40;
   const std::size_t owner = owners_.size() - 1;
@@ -27,7 +27,7 @@ void KnownPages::add(const TableRef& table) {
   if (std::ranges::any_of(pages, [&](const Page& page) { return is_damaged(page); })) {
     return;
   }
-  if (newer_.bytes >= kGenerationBytes) {
+  if (newer_.bytes >= kEpochBytes) {
     older_ = std::exchange(newer_, {});
   }
   const Entry& entry = newer_.tables.emplace(key, Entry{table.listed(), owner}).first->second;
@@ -38,9 +38,9 @@ void KnownPages::add(const TableRef& table) {
 }
 
 std::optional<PageTable> KnownPages::find(const TableKey& key) {
-  for (const Generation* generation : {&newer_, &older_}) {
-    const auto known = generation->tables.find(key);
-    if (known != generation->tables.end() && try_pin(known->second)) {
+  for (const Epoch* epoch : {&newer_, &older_}) {
+    const auto known = epoch->tables.find(key);
+    if (known != epoch->tables.end() && try_pin(known->second)) {
       return known->second.table;
     }
   }
@@ -48,9 +48,9 @@ std::optional<PageTable> KnownPages::find(const TableKey& key) {
 }
 
 std::optional<Page> KnownPages::find(const Hash& page) {
-  for (const Generation* generation : {&newer_, &older_}) {
-    const auto known = generation->pages.find(page.low);
-    if (known != generation->pages.end() && try_pin(*known->second)) {
+  for (const Epoch* epoch : {&newer_, &older_}) {
+    const auto known = epoch->pages.find(page.low);
+    if (known != epoch->pages.end() && try_pin(*known->second)) {
       const std::vector<Page>& pages = pages_of(known->second->table);
       if (const auto found = std::ranges::find(pages, page, &Page::hash); found != pages.end()) {
         return *found;
@@ -58,11 +58,6 @@ std::optional<Page> KnownPages::find(const Hash& page) {
     }
   }
   return std::nullopt;
-}
-
-bool KnownPages::is_damaged(const Page& page) const {
-  return std::ranges::any_of(page.layers,
-                             [&](const Layer& layer) { return damaged_.contains(layer.extent); });
 }
 
 bool KnownPages::try_pin(const Entry& entry) {

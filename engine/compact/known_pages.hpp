@@ -34,14 +34,16 @@ class KnownPages {
   [[nodiscard]] std::optional<Page> find(const Hash& page);
   void release() { pins_.clear(); }
 
-  [[nodiscard]] bool is_damaged(const Page& page) const;
+  [[nodiscard]] bool is_damaged(const Page& page) const {
+    return has_damaged_layer(damaged_, page);
+  }
 
  private:
   struct Entry {
     PageTable table;
     std::size_t owner;  ///< A position in `owners_`.
   };
-  struct Generation {
+  struct Epoch {
     std::unordered_map<TableKey, Entry, TableKey::Hasher> tables;
     /// Keyed by half of the hash, to save memory. The table tells whether the other half agrees.
     std::unordered_map<std::uint64_t, const Entry*> pages;
@@ -53,8 +55,8 @@ class KnownPages {
 
   const StoreFolder& store_;
   std::set<Extent> damaged_;
-  Generation newer_;
-  Generation older_;
+  Epoch newer_;
+  Epoch older_;
   std::vector<SnapshotId> owners_;
   std::map<std::size_t, Pin> pins_;  ///< By owner. Null if that snapshot has been removed.
   std::optional<PageTable> last_read_;

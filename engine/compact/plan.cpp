@@ -6,6 +6,7 @@
 #include "compact/policies.hpp"
 #include "core/fail.hpp"
 #include "history/lookup.hpp"
+#include "maintain/page_checker.hpp"
 
 namespace ckptdb::engine {
 
@@ -96,7 +97,7 @@ struct StoreStatistics::Tally {
             group.emplace_back(OpenTable{{each, nullptr, nullptr}, reader.pages_of(each)});
         for (std::size_t at = 0; at < table.pages.size(); ++at) {
           if (!table.pages[at].is_zero()) {
-            table.own.push_back(at);
+            table.unshared.push_back(at);
           }
         }
       }
@@ -153,9 +154,8 @@ StoreStatistics::StoreStatistics(const StoreFolder& store, CompactionPlan& plan,
 }
 
 void StoreStatistics::count_compacted(const TableRef& table, bool is_compacted, Tally& tally) {
-  const StoredTable* stored = table.stored();
-  if (is_compacted && stored != nullptr &&
-      !tally.compacted_tables.add(hash_of(std::as_bytes(std::span(stored, 1))))) {
+  if (is_compacted && table.stored() != nullptr &&
+      !tally.compacted_tables.add(identity_of(table))) {
     return;
   }
   const std::vector<Page> pages = tally.reader.pages_of(table);
@@ -181,7 +181,7 @@ void StoreStatistics::note_chain(const Page& page, std::uint64_t page_size) {
   }
 }
 
-std::uint64_t StoreStatistics::load_on(const Page& page, std::uint64_t page_size) const {
+std::uint64_t StoreStatistics::cost_of_dependents(const Page& page, std::uint64_t page_size) const {
   const auto longest = longest_chains_.find(area_of(page));
   return longest == longest_chains_.end()
              ? 0

@@ -77,7 +77,7 @@ class StoreStatistics {
   /// The segments with too much waste beside their live extents, which therefore have to move.
   [[nodiscard]] const std::set<SegmentId>& wasteful() const { return wasteful_; }
   /// At least the chain_cost() of the longest chain that older snapshots have built on this page.
-  [[nodiscard]] std::uint64_t load_on(const Page& page, std::uint64_t page_size) const;
+  [[nodiscard]] std::uint64_t cost_of_dependents(const Page& page, std::uint64_t page_size) const;
   /// The logical size of all the snapshots together.
   [[nodiscard]] std::uint64_t logical_bytes() const { return logical_bytes_; }
 

@@ -10,7 +10,7 @@ bool RawPolicy::has_work(std::span<const OpenTable> tables) const {
   const Extent* last = nullptr;
   std::uint64_t last_end_in_box = 0;
   for (const OpenTable& table : tables) {
-    for (const std::size_t at : table.own) {
+    for (const std::size_t at : table.unshared) {
       const Extent& extent = table.pages[at].layers[0].extent;
       const ByteRange range = table.box->paging.page_range(table.table, at);
       const bool is_apart = last != nullptr && last_end_in_box == range.offset &&
@@ -29,11 +29,11 @@ bool RawPolicy::has_work(std::span<const OpenTable> tables) const {
 void RawPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
   for (OpenTable& table : tables) {
     std::vector<Layer> layers;
-    for (const std::size_t at : table.own) {
+    for (const std::size_t at : table.unshared) {
       std::ranges::copy(table.pages[at].layers, std::back_inserter(layers));
     }
     writer.source().reader.read_ahead(layers);
-    for (const std::size_t at : table.own) {
+    for (const std::size_t at : table.unshared) {
       writer.write_whole(table, at, /*packs=*/false, Caching::Bypass);
     }
   }
@@ -55,7 +55,7 @@ void put_on(const Page& below, Layer top, Page& page) {
 
 bool DeltaPolicy::has_work(std::span<const OpenTable> tables) const {
   return std::ranges::any_of(tables, [&](const OpenTable& table) {
-    return std::ranges::any_of(table.own, [&](std::size_t at) {
+    return std::ranges::any_of(table.unshared, [&](std::size_t at) {
       return !is_final(table, at) || !may_keep(table.pages[at].layers.back().extent);
     });
   });
@@ -63,7 +63,7 @@ bool DeltaPolicy::has_work(std::span<const OpenTable> tables) const {
 
 void DeltaPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
   for (OpenTable& table : tables) {
-    for (const std::size_t at : table.own) {
+    for (const std::size_t at : table.unshared) {
       if (!is_final(table, at) && !try_relink(table, at, writer)) {
         encode(table, at, writer);
       }
@@ -132,9 +132,10 @@ bool DeltaPolicy::try_difference(OpenTable& table, std::size_t at, ByteView plai
   Page& page = table.pages[at];
   const Page* neighbour = table.neighbour_of(at);
   // Older snapshots' chains will be built on this page. None is built on a save's patches.
-  const std::uint64_t load = std::max(
-      kFullChain - kNewChain,
-      was_ever_compacted_ || page.layers.size() == 1 ? statistics_.load_on(page, plain.size()) : 0);
+  const std::uint64_t load =
+      std::max(kFullChain - kNewChain, was_ever_compacted_ || page.layers.size() == 1
+                                           ? statistics_.cost_of_dependents(page, plain.size())
+                                           : 0);
   ByteView base;
   if (neighbour == nullptr || !fits_on(*neighbour, Codec::Patch, 0, plain.size(), load) ||
       !succeeds_undamaged([&] { base = writer.destination().view(*neighbour, plain.size()); })) {

@@ -59,18 +59,18 @@ class Step {
   /// `jobs` are one group of tables, as RewritePolicy::group_size() counts them.
   void classify(std::span<const TableJob> jobs) {
     const std::size_t first = open_.size();
-    std::uint64_t own_bytes = 0;
+    std::uint64_t unshared_bytes = 0;
     for (const TableJob& job : jobs) {
       result_.tables.push_back(job);
       result_.bytes_in_all += job.size();
       listed_before_.push_back(job.listed());
-      about(job, [&] { own_bytes += classify(OpenTable{job}); });
+      about(job, [&] { unshared_bytes += classify(OpenTable{job}); });
       settings_.meter.advance();
     }
     if (policy_.has_work(std::span(open_).subspan(first))) {
       groups_.push_back({first, open_.size()});
-      group_bytes_.push_back(own_bytes);
-      result_.bytes_stored += own_bytes;
+      group_bytes_.push_back(unshared_bytes);
+      result_.bytes_stored += unshared_bytes;
     }
   }
 
@@ -96,7 +96,7 @@ class Step {
     with_context([&] { return quote_node(table.record->info.name); }, work);
   }
 
-  /// Returns the size of the table's own pages. A table that is shared whole is never read.
+  /// Returns the size of the table's unshared pages. A table that is shared whole is never read.
   std::uint64_t classify(OpenTable table) {
     constexpr std::uint64_t kLayersForTable = 12;  // A table's records take as much memory.
     layers_in_memory_ += kLayersForTable;
@@ -112,7 +112,7 @@ class Step {
     }
     classifier_.share_pages(open_.emplace_back(std::move(table)), finder_);
     std::uint64_t bytes = 0;
-    for (const std::size_t at : open_.back().own) {
+    for (const std::size_t at : open_.back().unshared) {
       bytes += open_.back().size_of(at);
     }
     return bytes;

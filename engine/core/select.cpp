@@ -25,11 +25,6 @@ struct Replaced {
   std::string name;
 };
 
-/// Makes a tree of its own from `part`, whose links still lead into the original tree. Each
-/// container then stands where it is first reached, and is a link everywhere else.
-[[nodiscard]] Value relink(const Value& part, const LinkTargets& targets,
-                           std::span<const Replaced> replaced = {});
-
 class Relinker {
  public:
   Relinker(const LinkTargets& targets, std::span<const Replaced> replaced) : targets_(targets) {
@@ -87,7 +82,10 @@ class Relinker {
   std::unordered_map<const void*, std::string> placed_;
 };
 
-Value relink(const Value& part, const LinkTargets& targets, std::span<const Replaced> replaced) {
+/// Makes a tree of its own from `part`, whose links still lead into the original tree. Each
+/// container then stands where it is first reached, and is a link everywhere else.
+Value relink(const Value& part, const LinkTargets& targets,
+             std::span<const Replaced> replaced = {}) {
   return targets.empty() ? part : Relinker(targets, replaced).place(part, "", 0);
 }
 

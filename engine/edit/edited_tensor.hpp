@@ -82,4 +82,12 @@ class EditedTensor {
   std::vector<Hash> hashes_;
 };
 
+/// Finds what has changed in each tensor, on all cores.
+void find_changes(const StoreFolder& store, std::span<EditedTensor* const> tensors,
+                  const Progress& progress);
+
+/// After find_changes(): marks the extents with the most private memory to be stored raw and mapped
+/// afresh, until the rest is within `budget`.
+void flatten_dirtiest(std::span<EditedTensor* const> tensors, std::uint64_t budget);
+
 }  // namespace ckptdb::engine

@@ -35,7 +35,7 @@ Bytes encode_catalog(const Catalog& catalog) {
   });
   history.list(catalog.agreed, [&](const auto& mark) {
     history.fixed(mark.first);
-    history.varint(mark.second.turn);
+    history.varint(mark.second.sequence);
     history.varint(mark.second.through);
     encode_refs(mark.second.refs);
   });
@@ -95,7 +95,7 @@ Catalog CatalogFile::read() const {
     });
     in.each([&] {
       Agreement& agreement = read.agreed[in.fixed<Uuid>()];
-      agreement.turn = in.varint_up_to(kMostSnapshots);
+      agreement.sequence = in.varint_up_to(kMostSnapshots);
       agreement.through = in.varint();
       in.each([&] { agreement.refs.insert(decode_ref(in)); });
     });

@@ -52,8 +52,9 @@ struct CopyMark {
 
 /// What a push or a pull left its destination knowing of its source.
 struct Agreement {
-  /// Each side has a record of the other, and the record with the higher turn is the later.
-  std::uint64_t turn = 0;
+  /// Each side has a record of the other, and the record with the higher sequence number is the
+  /// later.
+  std::uint64_t sequence = 0;
   SnapshotId through = 0;  ///< The two histories agreed up to this id.
   Refs refs{};             ///< The source's refs at that time.
 

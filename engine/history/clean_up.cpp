@@ -22,13 +22,6 @@ namespace {
 // to meet the manifest writes a hold, which lists every segment of the store, and later segments
 // are reclaimed as usual. The caller holds the exclusive lock.
 
-/// The segments that the manifest's hold lists. If there is no readable hold, returns `present`,
-/// and writes those segments as a new hold unless the disk refuses.
-[[nodiscard]] std::set<SegmentId> hold_segments(const Layout& layout, ManifestId id,
-                                                const std::set<SegmentId>& present);
-
-void release_holds_except(const Layout& layout, const std::set<ManifestId>& unreadable);
-
 std::set<SegmentId> read_hold(const Path& path) {
   const File file = open_listed_file(path);
   return decode_record(file, read_header(file, FileKind::Hold).fields, [](ByteReader& in) {
@@ -50,6 +43,8 @@ void try_write_hold(const Layout& layout, ManifestId id, const std::set<SegmentI
   }
 }
 
+/// The segments that the manifest's hold lists. If there is no readable hold, returns `present`,
+/// and writes those segments as a new hold unless the disk refuses.
 std::set<SegmentId> hold_segments(const Layout& layout, ManifestId id,
                                   const std::set<SegmentId>& present) {
   std::set<SegmentId> held = present;

@@ -116,10 +116,10 @@ LmdbPages::LmdbPages(std::uint64_t last_page, ReadPage read)
 
 void LmdbPages::walk(const Wanted& wanted) {
   claimed_.clear();
-  bring_in({root_, height_}, wanted);
+  load({root_, height_}, wanted);
 }
 
-void LmdbPages::bring_in(const Subtree& tree, const Wanted& wanted) {
+void LmdbPages::load(const Subtree& tree, const Wanted& wanted) {
   const KeyOrder sorts_before;
   claim(tree.root);
   const bool is_leaf = tree.height == 1;
@@ -140,16 +140,16 @@ void LmdbPages::bring_in(const Subtree& tree, const Wanted& wanted) {
   for (bool goes_on = true; goes_on && node != nodes.end(); ++node) {
     if (!is_leaf) {
       const auto end = node + 1 != nodes.end() ? std::optional((node + 1)->key) : tree.end;
-      bring_in({*node->page, tree.height - 1, node->key, end}, wanted);
+      load({*node->page, tree.height - 1, node->key, end}, wanted);
     } else if (node->page && has_prefix(node->key, wanted.key)) {
-      bring_in_value(*node->page, node->value_size);
+      load_value(*node->page, node->value_size);
     }
     goes_on = wanted.is_prefix &&
               (sorts_before(node->key, wanted.key) || has_prefix(node->key, wanted.key));
   }
 }
 
-void LmdbPages::bring_in_value(std::uint64_t first, std::uint64_t size) {
+void LmdbPages::load_value(std::uint64_t first, std::uint64_t size) {
   for (std::uint64_t at = 0; at < divide_up(sizeof(LmdbPageHeader) + size, page_size_); ++at) {
     claim(first + at);
     file_.write((first + at) * page_size_, read_(first + at));
@@ -239,7 +239,7 @@ LmdbReader::LmdbReader(std::uint64_t last_page, LmdbPages::ReadPage read)
     : pages_(last_page, std::move(read)), transaction_(pages_.file(), MDB_RDONLY, pages_.size()) {}
 
 std::optional<ByteView> LmdbReader::get(ByteView key) {
-  pages_.bring_in_key(key);
+  pages_.load_key(key);
   MDB_val wanted = to_lmdb(key);
   MDB_val value{};
   const int status = mdb_get(transaction_.get(), transaction_.database(), &wanted, &value);
@@ -251,7 +251,7 @@ std::optional<ByteView> LmdbReader::get(ByteView key) {
 }
 
 IndexRecords LmdbReader::starting_with(ByteView prefix) {
-  pages_.bring_in_prefix(prefix);
+  pages_.load_prefix(prefix);
   MDB_cursor* opened = nullptr;
   check(mdb_cursor_open(transaction_.get(), transaction_.database(), &opened));
   const std::unique_ptr<MDB_cursor, decltype(&mdb_cursor_close)> cursor(opened, mdb_cursor_close);

@@ -42,9 +42,9 @@ class LmdbPages {
   [[nodiscard]] std::uint64_t size() const { return (last_page_ + 1) * page_size_; }
 
   /// Copies in every page that LMDB reads to find `key`.
-  void bring_in_key(ByteView key) { walk({key, false}); }
+  void load_key(ByteView key) { walk({key, false}); }
   /// Copies in the pages of every key with `prefix`, and of the next key, where a cursor stops.
-  void bring_in_prefix(ByteView prefix) { walk({prefix, true}); }
+  void load_prefix(ByteView prefix) { walk({prefix, true}); }
 
  private:
   struct Wanted {
@@ -61,8 +61,8 @@ class LmdbPages {
   };
 
   void walk(const Wanted& wanted);
-  void bring_in(const Subtree& tree, const Wanted& wanted);
-  void bring_in_value(std::uint64_t first, std::uint64_t size);
+  void load(const Subtree& tree, const Wanted& wanted);
+  void load_value(std::uint64_t first, std::uint64_t size);
   void claim(std::uint64_t number);
 
   std::uint64_t last_page_;

@@ -76,7 +76,7 @@ void look_for_damage(const StoreFolder& store, const PruneOptions& options,
     });
     has_found = false;
     for (const auto& [kept, removed] : to_read) {
-      has_found = damage.look(kept, removed) || has_found;
+      has_found = damage.read_back(kept, removed) || has_found;
     }
   }
 }

@@ -84,8 +84,8 @@ bool SnapshotDamage::is_damaged(const History& history, SnapshotId id) {
   return verdict->second;
 }
 
-bool SnapshotDamage::look(ManifestId id, std::optional<ManifestId> removed) {
-  if (!looked_at_.insert(id.snapshot).second) {
+bool SnapshotDamage::read_back(ManifestId id, std::optional<ManifestId> removed) {
+  if (!read_back_.insert(id.snapshot).second) {
     return false;
   }
   const auto read = [&] {

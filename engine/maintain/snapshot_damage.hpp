@@ -22,19 +22,19 @@ class SnapshotDamage {
   explicit SnapshotDamage(const StoreFolder& store)
       : store_(store), recorded_(read_recorded_damage(store)) {}
 
-  /// Whether look() has found damage in the snapshot, its manifest cannot be read, or a page with
-  /// recorded damage fails again. Reads no other page.
+  /// Whether read_back() has found damage in the snapshot, its manifest cannot be read, or a page
+  /// with recorded damage fails again. Reads no other page.
   [[nodiscard]] bool is_damaged(const History& history, SnapshotId id);
 
   /// Reads a snapshot that is to stay, except the pages that it shares with `removed`, since damage
   /// there spoils both. Returns whether damage was found.
-  bool look(ManifestId id, std::optional<ManifestId> removed);
+  bool read_back(ManifestId id, std::optional<ManifestId> removed);
 
  private:
   const StoreFolder& store_;
   std::set<Extent> recorded_;
   std::map<SnapshotId, bool> verdicts_;
-  std::set<SnapshotId> looked_at_;
+  std::set<SnapshotId> read_back_;
 };
 
 }  // namespace ckptdb::engine

@@ -73,13 +73,13 @@ void CopyPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
   OpenTable& table = tables[0];
   std::vector<std::size_t> in_place(table.pages.size());
   std::size_t deepest = 0;
-  for (const std::size_t at : table.own) {
-    in_place[at] = start(table, at, writer);
+  for (const std::size_t at : table.unshared) {
+    in_place[at] = share_lower_layers(table, at, writer);
     deepest = std::max(deepest, table.pages[at].layers.size());
   }
   // Depth by depth, so that raw bases come to lie side by side, as do one commit's patches.
   for (std::size_t depth = 0; depth < deepest; ++depth) {
-    for (const std::size_t at : table.own) {
+    for (const std::size_t at : table.unshared) {
       std::vector<Layer>& layers = table.pages[at].layers;
       if (depth >= in_place[at] && depth < layers.size()) {
         layers[depth] = copy(table, layers[depth], writer);
@@ -88,7 +88,8 @@ void CopyPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
   }
 }
 
-std::size_t CopyPolicy::start(OpenTable& table, std::size_t at, PageWriter& writer) const {
+std::size_t CopyPolicy::share_lower_layers(OpenTable& table, std::size_t at,
+                                           PageWriter& writer) const {
   Page& page = table.pages[at];
   const std::uint64_t size = table.size_of(at);
   const Page* neighbour = table.neighbour_of(at);

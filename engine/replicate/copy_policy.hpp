@@ -43,13 +43,14 @@ class CopyPolicy final : public RewritePolicy {
 
   [[nodiscard]] bool may_keep(const Extent& /*extent*/) const override { return false; }
   [[nodiscard]] bool has_work(std::span<const OpenTable> tables) const override {
-    return !tables.empty() && !tables[0].own.empty();
+    return !tables.empty() && !tables[0].unshared.empty();
   }
   void store(std::span<OpenTable> tables, PageWriter& writer) const override;
 
  private:
   /// Shares or rewrites what it can. Returns how many of the page's layers need no copying.
-  [[nodiscard]] std::size_t start(OpenTable& table, std::size_t at, PageWriter& writer) const;
+  [[nodiscard]] std::size_t share_lower_layers(OpenTable& table, std::size_t at,
+                                               PageWriter& writer) const;
   [[nodiscard]] std::size_t layers_in_common(const Page& page, const Page& neighbour,
                                              PageWriter& writer) const;
   [[nodiscard]] Layer copy(const OpenTable& table, const Layer& layer, PageWriter& writer) const;

@@ -13,7 +13,7 @@ Agreement last_agreement(const Catalog& one, const Catalog& other) {
     const auto found = side.agreed.find(peer.store);
     return found != side.agreed.end() ? found->second : Agreement();
   };
-  return std::ranges::max(record_of(one, other), record_of(other, one), {}, &Agreement::turn);
+  return std::ranges::max(record_of(one, other), record_of(other, one), {}, &Agreement::sequence);
 }
 
 [[noreturn]] void fail_diverged(const std::string& evidence) {
@@ -133,7 +133,7 @@ void Exchange::update_refs(Catalog& catalog) const {
     agreed.through = is_unbroken ? std::max(agreed.through, id) : agreed.through;
   }
   if (agreed != agreed_) {
-    ++agreed.turn;
+    ++agreed.sequence;
     catalog.agreed[source.store] = std::move(agreed);
   }
 }

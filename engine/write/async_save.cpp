@@ -37,10 +37,10 @@ using StagedPages = std::vector<StagedPage>;
 
 /// Copies the pages that differ from the parent's, for one thread. Also copies the pages that the
 /// writer may scrub, since the caller's memory will be gone if a check fails.
-class Stager {
+class PageStager {
  public:
-  Stager(const ParentPages& parent, Encoding encoding, ScrubTurns turns, OpenSegments& files,
-         StagingArena arena)
+  PageStager(const ParentPages& parent, Encoding encoding, ScrubTurns turns, OpenSegments& files,
+             StagingArena arena)
       : parent_(parent),
         encoding_(encoding),
         turns_(turns),
@@ -79,7 +79,7 @@ class Stager {
   /// The sample comes first, so that a page which has changed throughout costs only its copy.
   [[nodiscard]] bool is_stored(ByteView bytes, DType dtype, const Page& earlier) const {
     return sample_of(bytes, word_size(dtype)) == earlier.sample &&
-           parent_.can_keep(earlier, encoding_) && !turns_.cover(earlier) &&
+           parent_.can_keep(earlier, encoding_) && !turns_.is_due(earlier) &&
            hash_of(bytes) == earlier.hash;
   }
 
@@ -102,10 +102,10 @@ class Stager {
 ///
 /// The caller stages each table that there is room for, and the writer reads any other from the
 /// caller's memory while the caller waits. So the writer never waits for room, whatever the budget.
-class Capture final : public PageSource {
+class StagingSource final : public PageSource {
  public:
   /// `save` must outlive this object. Up to `earlier_saves` other saves may commit before it.
-  Capture(const StoreFolder& store, const Save& save, std::uint64_t earlier_saves);
+  StagingSource(const StoreFolder& store, const Save& save, std::uint64_t earlier_saves);
 
   // For the caller.
 
@@ -129,12 +129,12 @@ class Capture final : public PageSource {
 
  private:
   enum class Phase : std::uint8_t { Staging, Writing, Confirmed, Abandoned, Finished };
-  enum class Holder : std::uint8_t { Nobody, Caller, Writer };
+  enum class Owner : std::uint8_t { Nobody, Caller, Writer };
 
   struct Table {
     TableRef of;
     const Tensor* tensor;
-    Holder holder = Holder::Nobody;
+    Owner owner = Owner::Nobody;
     StagedPages staged{};
   };
 
@@ -144,7 +144,7 @@ class Capture final : public PageSource {
   };
 
   /// Returns whether the writer now has the table, staged or not.
-  bool try_stage(Table& table, Stager& stager);
+  bool try_stage(Table& table, PageStager& stager);
   void stage_as_room_appears(const ParentPages& parent, StagingPool& pool, std::uint64_t budget);
   void enter(Phase phase);
   template <typename Condition>
@@ -185,7 +185,8 @@ Parent try_pin_parent(const StoreFolder& store, const SaveOptions& options) {
   }
 }
 
-Capture::Capture(const StoreFolder& store, const Save& save, std::uint64_t earlier_saves)
+StagingSource::StagingSource(const StoreFolder& store, const Save& save,
+                             std::uint64_t earlier_saves)
     : store_(store),
       options_(save.options()),
       reference_(try_pin_parent(store, options_)),
@@ -203,7 +204,7 @@ Capture::Capture(const StoreFolder& store, const Save& save, std::uint64_t earli
 }
 
 template <typename Condition>
-void Capture::wait_as_writer(std::unique_lock<std::mutex>& lock, const Condition& condition) {
+void StagingSource::wait_as_writer(std::unique_lock<std::mutex>& lock, const Condition& condition) {
   changed_.wait(lock, [&] { return phase_ == Phase::Abandoned || condition(); });
   if (phase_ == Phase::Abandoned) {
     fail(ErrorCode::Conflict, "the save was abandoned");
@@ -211,7 +212,7 @@ void Capture::wait_as_writer(std::unique_lock<std::mutex>& lock, const Condition
 }
 
 template <typename Condition>
-bool Capture::wait_briefly(const Condition& condition) {
+bool StagingSource::wait_briefly(const Condition& condition) {
   if (std::unique_lock lock(mutex_);
       changed_.wait_for(lock, std::chrono::milliseconds(5), condition)) {
     return true;
@@ -222,7 +223,7 @@ bool Capture::wait_briefly(const Condition& condition) {
   return false;
 }
 
-void Capture::run(StagingPool& pool, std::uint64_t budget, const Progress& progress) {
+void StagingSource::run(StagingPool& pool, std::uint64_t budget, const Progress& progress) {
   // Footers are checked now, since the writer would need every page of a segment that fails. The
   // check may use the page cache, as the writer can, so the caller need not wait for the disk.
   const ParentPages parent = reference_.pages_for(
@@ -235,7 +236,7 @@ void Capture::run(StagingPool& pool, std::uint64_t budget, const Progress& progr
   }
   Workers workers(store_.options.threads, progress);
   workers.run(job_bytes, [&](Batch batch) {
-    Stager stager(parent, options_.encoding, scrub_turns_, files, {pool, budget});
+    PageStager stager(parent, options_.encoding, scrub_turns_, files, {pool, budget});
     for (std::size_t at = batch.first; at < batch.last; ++at) {
       try_stage(tables_[at], stager);
       workers.finished(job_bytes[at]);
@@ -248,13 +249,13 @@ void Capture::run(StagingPool& pool, std::uint64_t budget, const Progress& progr
 }
 
 /// Stages tables from the far end, which the writer reaches last.
-void Capture::stage_as_room_appears(const ParentPages& parent, StagingPool& pool,
-                                    std::uint64_t budget) {
+void StagingSource::stage_as_room_appears(const ParentPages& parent, StagingPool& pool,
+                                          std::uint64_t budget) {
   OpenSegments files(store_, ReadPattern::Scattered);
-  Stager stager(parent, options_.encoding, scrub_turns_, files, {pool, budget});
+  PageStager stager(parent, options_.encoding, scrub_turns_, files, {pool, budget});
   for (auto table = tables_.rbegin(); table != tables_.rend(); ++table) {
     const auto is_taken = [&] {
-      return table->holder == Holder::Writer || phase_ == Phase::Finished;
+      return table->owner == Owner::Writer || phase_ == Phase::Finished;
     };
     while (!(pool.has_room(table->of.size(), budget) && try_stage(*table, stager)) &&
            !wait_briefly(is_taken)) {
@@ -262,45 +263,45 @@ void Capture::stage_as_room_appears(const ParentPages& parent, StagingPool& pool
   }
 }
 
-bool Capture::try_stage(Table& table, Stager& stager) {
+bool StagingSource::try_stage(Table& table, PageStager& stager) {
   std::unique_lock lock(mutex_);
-  if (table.holder != Holder::Nobody) {
+  if (table.owner != Owner::Nobody) {
     return true;
   }
-  table.holder = Holder::Caller;
+  table.owner = Owner::Caller;
   lock.unlock();
   auto staged = stager.try_stage(table.of, *table.tensor);
   lock.lock();
-  table.holder = staged ? Holder::Writer : Holder::Nobody;
+  table.owner = staged ? Owner::Writer : Owner::Nobody;
   if (staged) {
     table.staged = std::move(*staged);
   }
   changed_.notify_all();
-  return table.holder == Holder::Writer;
+  return table.owner == Owner::Writer;
 }
 
-void Capture::confirm() { enter(Phase::Confirmed); }
+void StagingSource::confirm() { enter(Phase::Confirmed); }
 
-void Capture::abandon() {
+void StagingSource::abandon() {
   enter(Phase::Abandoned);
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return reading_source_ == 0; });
 }
 
-void Capture::wait_to_start() {
+void StagingSource::wait_to_start() {
   std::unique_lock lock(mutex_);
   wait_as_writer(lock, [&] { return phase_ != Phase::Staging; });
 }
 
-void Capture::describe(OpenTable& table, SourceContext& context) {
+void StagingSource::describe(OpenTable& table, SourceContext& context) {
   const auto& [tensor, first_table] = origins_.at(table.box);
   Table* taken = first_table ? &tables_[*first_table + table.table] : nullptr;
   std::unique_lock lock(mutex_);
-  wait_as_writer(lock, [&] { return taken == nullptr || taken->holder != Holder::Caller; });
-  if (taken != nullptr && std::exchange(taken->holder, Holder::Writer) == Holder::Writer) {
+  wait_as_writer(lock, [&] { return taken == nullptr || taken->owner != Owner::Caller; });
+  if (taken != nullptr && std::exchange(taken->owner, Owner::Writer) == Owner::Writer) {
     const auto staged = std::make_shared<StagedPages>(std::move(taken->staged));
     lock.unlock();
-    table.hold = staged;
+    table.keep_alive = staged;
     for (auto& [copy, stored] : *staged) {
       if (copy) {
         table.add_page({copy.get(), table.size_of(table.pages.size())});
@@ -316,16 +317,16 @@ void Capture::describe(OpenTable& table, SourceContext& context) {
   ++reading_source_;
   holding_up_caller_ += holds_up_caller;
   lock.unlock();
-  table.hold = {nullptr, [this, holds_up_caller](const void* /*none*/) {
-                  const std::scoped_lock held(mutex_);
-                  --reading_source_;
-                  holding_up_caller_ -= holds_up_caller;
-                  changed_.notify_all();
-                }};
+  table.keep_alive = {nullptr, [this, holds_up_caller](const void* /*none*/) {
+                        const std::scoped_lock held(mutex_);
+                        --reading_source_;
+                        holding_up_caller_ -= holds_up_caller;
+                        changed_.notify_all();
+                      }};
   TensorSource(*tensor).describe(table, context);
 }
 
-ByteView Capture::fetch(const OpenTable& table, std::size_t at, SourceContext& context) {
+ByteView StagingSource::fetch(const OpenTable& table, std::size_t at, SourceContext& context) {
   return with_context(
       [&] {
         return quote(table.record->info.name) +
@@ -335,14 +336,14 @@ ByteView Capture::fetch(const OpenTable& table, std::size_t at, SourceContext& c
       [&] { return PageSource::fetch(table, at, context); });
 }
 
-void Capture::wait_for_confirmation() {
+void StagingSource::wait_for_confirmation() {
   std::unique_lock lock(mutex_);
   wait_as_writer(lock, [&] { return phase_ == Phase::Confirmed; });
 }
 
-void Capture::finish() { enter(Phase::Finished); }
+void StagingSource::finish() { enter(Phase::Finished); }
 
-void Capture::enter(Phase phase) {
+void StagingSource::enter(Phase phase) {
   const std::scoped_lock lock(mutex_);
   phase_ = std::max(phase_, phase);
   changed_.notify_all();
@@ -362,18 +363,18 @@ struct AsyncSave {
             const SaveOptions& options, std::uint64_t earlier_saves)
       : store(std::move(folder)),
         save(state, without_progress(options)),
-        capture(*store, save, earlier_saves) {}
+        staging(*store, save, earlier_saves) {}
 
   SnapshotInfo write(const ChangeQueue::Place& place) {
-    const auto finish = [&](Capture* ended) {
+    const auto finish = [&](StagingSource* ended) {
       ended->finish();
       place.staging_pool()->trim();
     };
-    const std::unique_ptr<Capture, decltype(finish)> at_end(&capture, finish);
+    const std::unique_ptr<StagingSource, decltype(finish)> at_end(&staging, finish);
     place.wait_for_turn();
-    capture.wait_to_start();
+    staging.wait_to_start();
     clean_up_if_due(*store);
-    const Staged staged{capture, capture.vacated(), [&] { capture.wait_for_confirmation(); }};
+    const Staged staged{staging, staging.vacated(), [&] { staging.wait_for_confirmation(); }};
     return save.run(*store, &staged)->info();
   }
 
@@ -387,7 +388,7 @@ struct AsyncSave {
 
   std::shared_ptr<const StoreFolder> store;
   Save save;
-  Capture capture;
+  StagingSource staging;
 };
 
 /// One copy of the state in all, and for a lone save also what its chunks waste. Past half of the
@@ -416,16 +417,16 @@ std::shared_ptr<Outcome> start_save(const std::shared_ptr<const StoreFolder>& st
                          .is_seen = async.is_watched,
                          .is_awaited = !async.is_watched});
   try {
-    job->capture.run(*pool, budget, options.progress);
+    job->staging.run(*pool, budget, options.progress);
     if (async.once_captured) {
       async.once_captured();
     }
   } catch (...) {
     outcome->mark_as_seen();
-    job->capture.abandon();
+    job->staging.abandon();
     throw;
   }
-  job->capture.confirm();
+  job->staging.confirm();
   return outcome;
 }
 

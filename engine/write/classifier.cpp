@@ -39,7 +39,7 @@ void Classifier::share_pages(OpenTable& table, PageFinder& finder) {
       page = std::move(*found);
     } else if (shared_ != Duplicates::TablesAndPages ||
                !is_duplicate(first_pages_, page.hash, page, page_copies_)) {
-      table.own.push_back(at);
+      table.unshared.push_back(at);
     }
   }
 }

@@ -2,7 +2,7 @@
 
 // The second stage of the write pipeline. From hashes alone, the classifier decides what need not
 // be written: a table or a page that the destination has already, or that occurs earlier in the
-// same write. The pages that are left are the table's own, and go on to a PagePolicy.
+// same write. The pages that are left unshared go on to a PagePolicy.
 
 #include <cstddef>
 #include <cstdint>
@@ -65,10 +65,10 @@ class Classifier {
 
   /// Returns whether the whole table is shared, with the destination or with a duplicate.
   [[nodiscard]] bool try_share_table(const TableKey& key, OpenTable& table, PageFinder& finder);
-  /// Lists the unshared pages in `table.own`. Its pages must last until copy_duplicate_pages().
+  /// Lists the rest in `table.unshared`. The pages must last until copy_duplicate_pages().
   void share_pages(OpenTable& table, PageFinder& finder);
 
-  /// Fills in the duplicate pages. Call it once the own pages have their layers.
+  /// Fills in the duplicate pages. Call it once the unshared pages have their layers.
   void copy_duplicate_pages() const;
   /// Fills in the duplicate tables. Call it once the other tables have their results.
   void copy_duplicate_tables() const;

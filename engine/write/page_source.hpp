@@ -47,15 +47,15 @@ struct OpenTable : TableJob {
   // The source sets these fields.
   /// Each page has its hash and sample, and by the end of the pipeline its layers too.
   std::vector<Page> pages{};
-  std::vector<ByteView> bytes{};       ///< Each page's bytes; empty if not at hand.
-  std::shared_ptr<const void> hold{};  ///< Keeps `bytes` valid.
-  std::optional<Edit> edit{};          ///< A source that sets this also sets `neighbours`.
+  std::vector<ByteView> bytes{};             ///< Each page's bytes; empty if not at hand.
+  std::shared_ptr<const void> keep_alive{};  ///< Keeps `bytes` valid.
+  std::optional<Edit> edit{};                ///< A source that sets this also sets `neighbours`.
 
   // The classifier sets these fields.
   /// The pages in the same places of a similar snapshot. May be shorter than `pages`.
   std::vector<Page> neighbours{};
   std::vector<std::size_t> unusable{};  ///< The neighbours that nothing may build on.
-  std::vector<std::size_t> own{};       ///< The pages that no stored page can stand for.
+  std::vector<std::size_t> unshared{};  ///< The pages that no stored page can stand for.
 
   /// Hashes and samples the next page.
   void add_page(ByteView page);

@@ -103,12 +103,12 @@ class PageWriter {
   Buffer steady_copy_;
 };
 
-/// Chooses the form of each page in OpenTable::own. Many threads use a policy at once.
+/// Chooses the form of each unshared page. Many threads use a policy at once.
 class PagePolicy {
  public:
   virtual ~PagePolicy() = default;
 
-  /// Gives each own page its layers. The tables are of one box, and in order.
+  /// Gives each unshared page its layers. The tables are of one box, and in order.
   virtual void store(std::span<OpenTable> tables, PageWriter& writer) const = 0;
 };
 

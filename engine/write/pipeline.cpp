@@ -23,7 +23,7 @@ class CommitPolicy final : public PagePolicy {
   void store(std::span<OpenTable> tables, PageWriter& writer) const override {
     for (OpenTable& table : tables) {
       PatchTries tries;
-      for (const std::size_t at : table.own) {
+      for (const std::size_t at : table.unshared) {
         table.change_of(at) == PageChange::None ? store_page(table, at, writer, tries)
                                                 : store_edited_page(table, at, writer);
       }
@@ -186,7 +186,7 @@ class ParentFinder final : public PageFinder {
     // Only what may be built on is scrubbed, so a save in which everything changes reads nothing.
     std::vector<std::size_t> due;
     for (std::size_t at = 0; at < table.neighbours.size(); ++at) {
-      if (scrubber_.turns().cover(table.neighbours[at]) &&
+      if (scrubber_.turns().is_due(table.neighbours[at]) &&
           (policy_.can_keep(table, at) || policy_.room_for_patch(table, at) > 0)) {
         due.push_back(at);
       }

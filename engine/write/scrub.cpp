@@ -15,27 +15,27 @@ bool is_among(const ScrubTurns& turns, std::uint64_t place) {
 
 }  // namespace
 
-bool ScrubTurns::cover(const Extent& extent) const {
+bool ScrubTurns::is_due(const Extent& extent) const {
   // Adjacent extents share a turn, so that the disk reads runs. Serials are random.
   constexpr std::uint64_t kRunBytes = 2 * kMiB;
   return is_among(*this, extent.segment.serial % kScrubRound + extent.offset / kRunBytes);
 }
 
-bool ScrubTurns::cover(const Page& page) const {
+bool ScrubTurns::is_due(const Page& page) const {
   // A page keeps its turn while it is patched, and while its patches move to other segments.
   return !page.is_zero() && (page.is_patched_zero() ? is_among(*this, page.layers[0].extent.size)
-                                                    : cover(page.layers[0].extent));
+                                                    : is_due(page.layers[0].extent));
 }
 
 bool Scrubber::passes(SegmentId segment) const {
-  return !turns_.cover(segment) || !damage_in([&] {
+  return !turns_.is_due(segment) || !damage_in([&] {
     const auto pattern = turns_.through_cache ? ReadPattern::Scattered : ReadPattern::Uncached;
     (void)read_segment_footer(*store_.segments->open(segment, pattern), segment);
   });
 }
 
 bool Scrubber::passes(const TableRef& table) {
-  return table.stored() == nullptr || !turns_.cover(table.stored()->extent) ||
+  return table.stored() == nullptr || !turns_.is_due(table.stored()->extent) ||
          !damage_in([&] { disk().check_table(table); });
 }
 

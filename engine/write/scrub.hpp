@@ -24,10 +24,10 @@ struct ScrubTurns {
   bool through_cache = false;  ///< Whether headers and footers may come from the page cache.
 
   /// Whether the segment's header and footer are due in these turns.
-  [[nodiscard]] bool cover(SegmentId segment) const { return cover(Extent{segment}); }
-  [[nodiscard]] bool cover(const Extent& extent) const;
+  [[nodiscard]] bool is_due(SegmentId segment) const { return is_due(Extent{segment}); }
+  [[nodiscard]] bool is_due(const Extent& extent) const;
   /// Whether the page is due. All of its layers are checked in the same turn.
-  [[nodiscard]] bool cover(const Page& page) const;
+  [[nodiscard]] bool is_due(const Page& page) const;
 };
 
 /// Does a save's scrubbing, for one thread, and records the damage that it finds.
