@@ -107,13 +107,12 @@ class Store:
     def open(
         path: _Path,
         append: bool,
-        threads: int,
-        private_memory_limit: int | None,
-        staging_budget: int | None,
-        saves_in_flight: int,
+        threads: int = ...,
+        private_memory_limit: int | None = None,
+        staging_budget: int | None = None,
+        saves_in_flight: int = ...,
+        cleans_up: bool = True,
     ) -> Store: ...
-    @staticmethod
-    def open_without_clean_up(path: _Path, /) -> Store: ...
     def path(self) -> Path: ...
     def save(self, state: Any, adapt: _Adapt, options: SaveOptions) -> _Fields: ...
     def save_and_open(self, tree: Tree, options: SaveOptions, /) -> Snapshot: ...

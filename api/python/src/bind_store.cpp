@@ -43,19 +43,14 @@ void make_save_options(SaveOptions* self, std::optional<std::int64_t> step,
 
 Store open(const std::filesystem::path& path, bool append, unsigned threads,
            std::optional<std::uint64_t> private_memory_limit,
-           std::optional<std::uint64_t> staging_budget, unsigned saves_in_flight) {
+           std::optional<std::uint64_t> staging_budget, unsigned saves_in_flight, bool cleans_up) {
   const OpenOptions options{.mode = append ? Mode::Append : Mode::Read,
                             .threads = threads,
                             .while_waiting = check_signals,
                             .private_memory_limit = private_memory_limit,
                             .staging_budget = staging_budget,
-                            .saves_in_flight = saves_in_flight};
-  return without_gil([&] { return Store::open(path, options); });
-}
-
-Store open_without_clean_up(const std::filesystem::path& path) {
-  const OpenOptions options{
-      .mode = Mode::Append, .while_waiting = check_signals, .cleans_up = false};
+                            .saves_in_flight = saves_in_flight,
+                            .cleans_up = cleans_up};
   return without_gil([&] { return Store::open(path, options); });
 }
 
@@ -217,9 +212,9 @@ void bind_store(nb::module_& module) {
   const nb::class_<BranchLock> branch_lock(module, "BranchLock", nb::is_weak_referenceable());
 
   nb::class_<Store>(module, "Store")
-      .def_static("open_without_clean_up", open_without_clean_up)
-      .def_static("open", open, "path"_a, "append"_a, "threads"_a, "private_memory_limit"_a.none(),
-                  "staging_budget"_a.none(), "saves_in_flight"_a)
+      .def_static("open", open, "path"_a, "append"_a, "threads"_a = 0,
+                  "private_memory_limit"_a = nb::none(), "staging_budget"_a = nb::none(),
+                  "saves_in_flight"_a = OpenOptions().saves_in_flight, "cleans_up"_a = true)
       .def("path", &Store::path)
       .def("save", save, "state"_a.none(), "adapt"_a, "options"_a)
       .def("save_and_open", save_and_open)

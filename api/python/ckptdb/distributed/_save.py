@@ -1,7 +1,8 @@
-"""A background save that all ranks write, in two exchanges with rank 0.
+"""A background save that all ranks write, in three exchanges with rank 0.
 
-In the first, ranks send summaries of their tensors, and get their assignments and the ticket. In
-the second, they send receipts and get the published snapshot. A failure in either reaches them all.
+Ranks send summaries of their tensors, and get their assignments. Once they have copied their parts
+they get the ticket, so training never waits for the store's lock. Last, they send receipts and get
+the published snapshot. A failure in any exchange reaches them all.
 """
 
 import time
@@ -24,7 +25,6 @@ _WAIT_SECONDS = 1.0
 class _Instructions(NamedTuple):
     """Rank 0's answer to one rank in the first exchange."""
 
-    ticket: bytes
     assignments: dict[str, Assignment]
     has_unequal: bool
     root_digests: dict[str, bytes]
@@ -86,11 +86,12 @@ class DistributedSave(BackgroundSave):
             self._timeout = 0
             self.capture()
         try:
-            self._instructions = self._group.coordinate(self._summarize, self._begin)
+            self._instructions = self._group.coordinate(self._summarize, self._assign)
         finally:
             self._has_answer.set()
             self.future.captured.wait()
-        info = self._group.coordinate(self._write, self._publish)
+        ticket = self._group.coordinate(self._check_sound, self._begin)
+        info = self._group.coordinate(lambda: self._write(ticket), self._publish)
         if self._group.rank == 0:
             self._then(info)
         return info
@@ -105,18 +106,23 @@ class DistributedSave(BackgroundSave):
     def _summarize(self) -> dict[str, TensorSummary]:
         return self._sound_state().summaries
 
-    def _begin(self, summaries: list[dict[str, TensorSummary]]) -> list[_Instructions]:
+    def _assign(self, summaries: list[dict[str, TensorSummary]]) -> list[_Instructions]:
         by_rank, self._unequal = assign(summaries)
         self._root_outline, digests = self._sound_state().outline(
             by_rank[0], without=set(self._unequal), root_digests={}
         )
-        ticket = self._in_parts.begin(self._options)
-        return [_Instructions(ticket, each, bool(self._unequal), digests) for each in by_rank]
+        return [_Instructions(each, bool(self._unequal), digests) for each in by_rank]
 
-    def _write(self) -> tuple[bytes, Any]:
+    def _check_sound(self) -> None:
+        self._sound_state()
+
+    def _begin(self, ranks: list[None]) -> list[bytes]:
+        return [self._in_parts.begin(self._options)] * len(ranks)
+
+    def _write(self, ticket: bytes) -> tuple[bytes, Any]:
         """Returns the receipt, and this rank's outline unless the root's serves for it."""
         assert self._instructions is not None
-        ticket, assignments, has_unequal, root_digests = self._instructions
+        assignments, has_unequal, root_digests = self._instructions
         outline = None
         if self._group.rank > 0 or has_unequal:
             outline, own = self._sound_state().outline(

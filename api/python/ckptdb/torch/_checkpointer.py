@@ -154,7 +154,8 @@ class Checkpointer:
         self._owns_store = not isinstance(path, _store.Store)
         if not isinstance(path, _store.Store):
             # An evaluator only restores, and must not hold the lock if it is stopped.
-            path = _store.Store(_core.Store.open_without_clean_up(path_text(path)), None, None)
+            native = _core.Store.open(path_text(path), append=True, cleans_up=False)
+            path = _store.Store(native, None, None)
         self._store = path
         self._objects = objects
         self._branch = branch
