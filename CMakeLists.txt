@@ -7,6 +7,8 @@ if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
 endif()
 
 option(CKPTDB_CLI "Build the ckptdb command" ON)
+option(CKPTDB_CONVERTERS "Build import and export of other systems' files" ON)
+option(CKPTDB_HIGHWAY "Speed up the codecs with Highway's vector instructions" ${CKPTDB_CONVERTERS})
 option(CKPTDB_PYTHON "Build the Python extension" OFF)
 option(CKPTDB_OBJC "Build the Objective-C class, with GNUstep" OFF)
 option(CKPTDB_TESTS "Build the C++ tests" OFF)

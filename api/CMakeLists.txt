@@ -11,11 +11,18 @@ target_link_libraries(ckptdb_cpp PRIVATE ckptdb_engine)
 ckptdb_warnings(ckptdb_cpp)
 
 # The engine's headers are not on this target's path: converters use the public API alone.
-file(GLOB_RECURSE format_sources CONFIGURE_DEPENDS formats/*.cpp)
-add_library(ckptdb_formats OBJECT ${format_sources})
+add_library(ckptdb_formats OBJECT)
 target_include_directories(ckptdb_formats PRIVATE formats ${public_headers})
-target_link_libraries(ckptdb_formats PRIVATE fmt::fmt nlohmann_json::nlohmann_json
-                      system::flatbuffers system::protozero system::snappy system::zip)
+target_link_libraries(ckptdb_formats PRIVATE fmt::fmt)
+if(CKPTDB_CONVERTERS)
+  file(GLOB format_sources CONFIGURE_DEPENDS formats/formats.cpp formats/*/*.cpp)
+  target_link_libraries(ckptdb_formats PRIVATE nlohmann_json::nlohmann_json system::flatbuffers
+                        system::protozero system::snappy system::zip system::isal)
+else()
+  # The C API saves one snapshot from another with the common code, which needs only fmt.
+  file(GLOB format_sources CONFIGURE_DEPENDS formats/no_converters.cpp formats/common/*.cpp)
+endif()
+target_sources(ckptdb_formats PRIVATE ${format_sources})
 if(CKPTDB_SANITIZE AND NOT CKPTDB_SANITIZE MATCHES fuzzer)
   target_compile_options(ckptdb_formats PRIVATE -O0)  # Their tests take less time than optimising.
 endif()

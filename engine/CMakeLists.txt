@@ -13,4 +13,9 @@ target_link_libraries(ckptdb_engine
 if(CKPTDB_XXHASH_DISPATCH)
   target_compile_definitions(ckptdb_engine PRIVATE CKPTDB_XXHASH_DISPATCH)
 endif()
+if(CKPTDB_HIGHWAY)
+  target_link_libraries(ckptdb_engine PRIVATE system::hwy)
+  # That file includes itself once for each instruction set.
+  set_source_files_properties(codec/vector_loops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 ckptdb_warnings(ckptdb_engine)

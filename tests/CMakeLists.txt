@@ -1,12 +1,22 @@
 file(GLOB support_sources CONFIGURE_DEPENDS cpp/support/*.cpp fuzz/*targets.cpp)
+if(NOT CKPTDB_CONVERTERS)
+  list(FILTER support_sources EXCLUDE REGEX /foreign_targets.cpp$)
+endif()
 add_library(ckptdb_test_support STATIC ${support_sources})
 # Some tests go below the public API: to the parsers, and to the file-system seam.
 target_include_directories(ckptdb_test_support PUBLIC cpp ${PROJECT_SOURCE_DIR}/engine
                            ${PROJECT_SOURCE_DIR}/api/formats)
 target_link_libraries(ckptdb_test_support PUBLIC ckptdb_static fmt::fmt system::zstd Threads::Threads)
+if(CKPTDB_HIGHWAY)
+  target_link_libraries(ckptdb_test_support PUBLIC system::hwy)
+endif()
+if(CKPTDB_CONVERTERS)
+  target_link_libraries(ckptdb_test_support PRIVATE system::protozero system::isal)
+  target_compile_definitions(ckptdb_test_support PRIVATE CKPTDB_CONVERTERS)
+endif()
 string(COMPARE NOTEQUAL "${CKPTDB_SANITIZE}" "" is_sanitized)
 target_compile_definitions(ckptdb_test_support PUBLIC CKPTDB_SANITIZED=${is_sanitized}
-                           PRIVATE CKPTDB_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+                           CKPTDB_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 ckptdb_warnings(ckptdb_test_support)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)
@@ -34,6 +44,11 @@ foreach(suite ${suites})
   get_filename_component(name ${suite} NAME_WE)
   add_test(NAME ${name} COMMAND ckptdb_tests --filenames-as-tags --warn NoAssertions "[#${name}]")
 endforeach()
+
+# The remaining tests import and export. minimal_build.sh checks the libraries that cannot.
+if(NOT CKPTDB_CONVERTERS)
+  return()
+endif()
 
 function(ckptdb_program_test name source library)
   add_executable(${name} ${source})

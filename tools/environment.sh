@@ -5,7 +5,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${CKPTDB_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/ckptdb/venv}
 build=$root/build/package
 build_packages=(g++ cmake make ninja-build ccache liblmdb-dev libzstd-dev libxxhash-dev libfmt-dev
-  libcli11-dev nlohmann-json3-dev libflatbuffers-dev libprotozero-dev libsnappy-dev libzip-dev catch2)
+  libcli11-dev nlohmann-json3-dev libflatbuffers-dev libprotozero-dev libsnappy-dev libzip-dev
+  libisal-dev libhwy-dev catch2)
 export CMAKE_CXX_COMPILER_LAUNCHER=ccache
 
 need_system_packages() {

@@ -1,5 +1,9 @@
 #pragma once
 
+// The primitives of everything stored: little-endian numbers, varints and blobs for records, and
+// unsigned words, whose sums wrap, for pages. Bytes from disk are untrusted, so reading a malformed
+// record throws Corruption and never passes its end.
+
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -12,7 +16,6 @@
 
 #include "ckptdb/value.hpp"
 
-// The primitives that every record is made of.
 namespace ckptdb::engine {
 
 static_assert(std::endian::native == std::endian::little, "ckptdb needs a little-endian processor");
@@ -67,7 +70,6 @@ inline void expect(bool condition, std::string_view problem) {
   }
 }
 
-/// Reads untrusted bytes. Every method throws Corruption rather than pass their end.
 class ByteReader {
  public:
   explicit ByteReader(ByteView bytes) : rest_(bytes) {}
@@ -115,5 +117,29 @@ class ByteReader {
  private:
   ByteView rest_;
 };
+
+template <typename Word>
+Word load_word(const std::byte* words, std::size_t at) {
+  Word word = 0;
+  std::memcpy(&word, words + at * sizeof word, sizeof word);
+  return word;
+}
+
+template <typename Word>
+void store_word(std::byte* words, std::size_t at, Word word) {
+  std::memcpy(words + at * sizeof word, &word, sizeof word);
+}
+
+/// Calls `work` with a zero of the word type that has this width.
+/// Throws Corruption if there is none, or if such words do not fill the page.
+template <typename Work>
+auto with_word_type(std::uint64_t width, std::uint64_t page_size, const Work& work) {
+  expect(width == 1 || width == 2 || width == 4 || width == 8, "has an impossible word size");
+  expect(page_size % width == 0, "has words that do not fill its page");
+  return width == 1   ? work(std::uint8_t{0})
+         : width == 2 ? work(std::uint16_t{0})
+         : width == 4 ? work(std::uint32_t{0})
+                      : work(std::uint64_t{0});
+}
 
 }  // namespace ckptdb::engine

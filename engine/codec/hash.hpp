@@ -1,5 +1,8 @@
 #pragma once
 
+// XXH3-128 with seed 0, which is the checksum of every stored byte and the identity of a page: two
+// pages with one hash are taken to be equal. The function is part of the file format.
+
 #include <compare>
 #include <cstddef>
 #include <cstdint>
@@ -7,7 +10,6 @@
 
 namespace ckptdb::engine {
 
-/// XXH3-128 with seed 0: the checksum of every stored byte, and the identity of a page.
 struct Hash {
   std::uint64_t low = 0;
   std::uint64_t high = 0;

@@ -1,5 +1,8 @@
 #pragma once
 
+// A stored page is a stack of layers: a base that holds the whole page, and then changes to it.
+// This header names the codecs of layers and decodes any of them. Every codec is lossless.
+
 #include <cstddef>
 #include <cstdint>
 #include <span>

@@ -8,7 +8,7 @@
 #include <new>
 #include <numeric>
 
-#include "codec/words.hpp"
+#include "codec/vector_loops.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -78,6 +78,43 @@ std::span<std::byte> scratch_for_thread(std::size_t size) {
 
 }  // namespace
 
+void split_planes(ByteView words, WordForm form, std::byte* planes, const std::byte* base) {
+  with_word_type(form.size, words.size(), [=]<typename Word>(Word word) {
+    const std::size_t count = words.size() / sizeof word;
+    for (std::size_t at = vector_loops().split(words, form, planes, base); at < count; ++at) {
+      word = load_word<Word>(words.data(), at);
+      if (base != nullptr) {
+        word = static_cast<Word>(word - load_word<Word>(base, at));
+        word = static_cast<Word>((word + word) ^ (0 - (word >> (8 * sizeof word - 1))));
+      } else if (form.is_rotated) {
+        word = std::rotl(word, 1);
+      }
+      for (std::size_t byte = 0; byte < sizeof word; ++byte) {
+        planes[byte * count + at] = static_cast<std::byte>(word >> (8 * byte));
+      }
+    }
+  });
+}
+
+void join_planes(const Planes& planes, WordForm form, std::span<std::byte> words,
+                 const std::byte* base) {
+  with_word_type(form.size, words.size(), [=]<typename Word>(Word word) {
+    const std::size_t count = words.size() / sizeof word;
+    for (std::size_t at = vector_loops().join(planes, form, words, base); at < count; ++at) {
+      word = 0;
+      for (std::size_t byte = 0; byte < sizeof word; ++byte) {
+        word |= static_cast<Word>(std::to_integer<Word>(planes[byte][at]) << (8 * byte));
+      }
+      if (base != nullptr) {
+        word = static_cast<Word>(load_word<Word>(base, at) + ((word >> 1U) ^ (0 - (word & 1U))));
+      } else if (form.is_rotated) {
+        word = std::rotr(word, 1);
+      }
+      store_word(words.data(), at, word);
+    }
+  });
+}
+
 void Packer::Coder::Free::operator()(ZSTD_CCtx* unused) const { ZSTD_freeCCtx(unused); }
 
 ByteView Packer::Coder::code(ByteView plane, Effort effort) {
@@ -93,7 +130,7 @@ ByteView Packer::Coder::code(ByteView plane, Effort effort) {
 
 std::optional<ByteView> Packer::pack(ByteView page, WordForm form, Effort effort) {
   planes_.resize(page.size());
-  split_planes(page, form, planes_);
+  split_planes(page, form, planes_.data());
   packed_.clear();
   packed_.varint(form.size);
   packed_.varint(form.is_rotated ? 1 : 0);
@@ -103,7 +140,7 @@ std::optional<ByteView> Packer::pack(ByteView page, WordForm form, Effort effort
 std::optional<ByteView> Packer::pack_difference(ByteView base, ByteView page,
                                                 std::uint64_t word_size) {
   planes_.resize(page.size());
-  split_differences(base, page, word_size, planes_);
+  split_planes(page, {word_size}, planes_.data(), base.data());
   packed_.clear();
   packed_.varint(word_size);
   return add_planes(word_size, Effort::Thorough);
@@ -135,7 +172,7 @@ void apply_packed(ByteView stored, std::span<std::byte> page) {
 void apply_delta(ByteView stored, std::span<std::byte> page) {
   ByteReader in(stored);
   const std::uint64_t width = in.varint();
-  add_differences(read_planes(in, width, scratch_for_thread(page.size())), width, page);
+  join_planes(read_planes(in, width, scratch_for_thread(page.size())), {width}, page, page.data());
 }
 
 }  // namespace ckptdb::engine

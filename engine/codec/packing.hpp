@@ -1,17 +1,43 @@
 #pragma once
 
-#include <cstddef>
+// The codecs of packed and delta layers. A byte plane holds the same byte of every word in a page,
+// so the exponents of floats lie together, and compress. Each plane is stored as a zstd frame, or
+// as it is if that is no larger. A stored plane's length therefore tells which of the two it is.
+
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
 
 #include "codec/bytes.hpp"
-#include "codec/planes.hpp"
+#include "core/word_size.hpp"
 
 struct ZSTD_CCtx_s;
 
-// Packed and delta layers: byte planes, each entropy-coded or kept as it is.
 namespace ckptdb::engine {
+
+struct WordForm {
+  std::uint64_t size = 1;
+  /// Left by one bit, which takes a float's sign out of its top byte and the whole exponent in.
+  bool is_rotated = false;
+};
+
+[[nodiscard]] inline WordForm word_form_of(DType dtype) {
+  return {word_size(dtype), is_wide_float(dtype)};
+}
+
+/// Lowest byte first. Those past the word's size are not used.
+using Planes = std::array<const std::byte*, 8>;
+
+/// Writes the planes one after another to `planes`, which is as long as `words`. Given a `base`, it
+/// rotates nothing, and splits the zigzag form of each word's difference from the base's word, so
+/// that small differences of either sign leave the upper planes zero.
+void split_planes(ByteView words, WordForm form, std::byte* planes,
+                  const std::byte* base = nullptr);
+
+/// The inverse of split_planes(). `base` may be `words` itself.
+void join_planes(const Planes& planes, WordForm form, std::span<std::byte> words,
+                 const std::byte* base = nullptr);
 
 enum class Effort : std::uint8_t {
   Quick,     ///< Entropy coding alone, which is all that weights gain from.

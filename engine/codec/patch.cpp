@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "codec/words.hpp"
+#include "codec/vector_loops.hpp"
 #include "core/arithmetic.hpp"
 
 namespace ckptdb::engine {
@@ -36,6 +36,11 @@ Positions first_group(Positions words, bool is_run) {
 std::uint64_t sixty_fourths(std::uint64_t first, std::uint64_t last, std::uint64_t whole) {
   const std::uint64_t all = ~std::uint64_t{0};
   return all << (first * 64 / whole) & all >> (63 - last * 64 / whole);
+}
+
+template <typename Word>
+void add_to_word(std::byte* words, std::size_t at, Word difference) {
+  store_word(words, at, static_cast<Word>(load_word<Word>(words, at) + difference));
 }
 
 /// Adds to `kCount` scattered words from `next` on, and returns the word after the last. The
@@ -87,6 +92,22 @@ std::uint64_t apply_groups(ByteReader& in, std::span<std::byte> page) {
 
 }  // namespace
 
+std::span<const ChangedBlock> compare(ByteView a, ByteView b, std::vector<ChangedBlock>& scratch) {
+  scratch.resize(std::max<std::size_t>(scratch.size(), a.size() / kComparedBlock + 1));
+  ChangedBlock* end = scratch.data();
+  for (auto first = vector_loops().compare(a, b, end); first < a.size(); first += kComparedBlock) {
+    const std::size_t size = std::min<std::size_t>(kComparedBlock, a.size() - first);
+    if (std::memcmp(&a[first], &b[first], size) != 0) {
+      std::uint64_t bytes = 0;
+      for (std::size_t at = 0; at < size; ++at) {
+        bytes |= std::uint64_t{a[first + at] != b[first + at]} << at;
+      }
+      *end++ = {static_cast<std::uint32_t>(first), bytes};
+    }
+  }
+  return {scratch.data(), end};
+}
+
 std::optional<ByteView> PatchEncoder::encode(ByteView before, ByteView after,
                                              std::uint64_t word_size, std::uint64_t most_bytes) {
   const bool fits = with_word_type(word_size, after.size(), [&]<typename Word>(Word /*zero*/) {
@@ -101,7 +122,7 @@ bool PatchEncoder::list_changed_words(ByteView before, ByteView after, std::uint
   constexpr std::uint32_t kWidth = sizeof(Word);
   constexpr std::uint64_t kOneWord = (1U << kWidth) - 1;
   changed_.clear();
-  for (const Difference& block : compare(before, after, blocks_)) {
+  for (const ChangedBlock& block : compare(before, after, blocks_)) {
     for (std::uint64_t bytes = block.bytes; bytes != 0;) {
       const auto word = static_cast<std::uint32_t>(std::countr_zero(bytes)) / kWidth;
       changed_.push_back(block.offset / kWidth + word);

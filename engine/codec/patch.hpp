@@ -1,5 +1,9 @@
 #pragma once
 
+// The codec of patch layers, for pages in which few words changed. A patch lists groups of changed
+// words with their differences: runs, and scattered words with a byte for each gap. Steps of one
+// width make applying a patch a loop without branches, which a long chain of patches needs.
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -7,11 +11,21 @@
 #include <vector>
 
 #include "codec/bytes.hpp"
-#include "codec/compare.hpp"
 
-// A patch lists groups of changed words: runs, and scattered words with a byte for each gap.
-// Steps of one width make applying it a loop without branches, which a long chain needs.
 namespace ckptdb::engine {
+
+inline constexpr std::uint32_t kComparedBlock = 64;
+
+struct ChangedBlock {
+  std::uint32_t offset = 0;  ///< A multiple of kComparedBlock.
+  std::uint64_t bytes = 0;   ///< Bit N is set if the byte at `offset` + N differs.
+
+  bool operator==(const ChangedBlock&) const = default;
+};
+
+/// The blocks in which two pages of one size differ, in order. The result lies in `scratch`.
+[[nodiscard]] std::span<const ChangedBlock> compare(ByteView a, ByteView b,
+                                                    std::vector<ChangedBlock>& scratch);
 
 /// Makes patches for one thread, and keeps its memory from one to the next.
 class PatchEncoder {
@@ -27,7 +41,7 @@ class PatchEncoder {
   template <typename Word>
   bool write_groups(ByteView before, ByteView after, std::uint64_t most_bytes);
 
-  std::vector<Difference> blocks_;
+  std::vector<ChangedBlock> blocks_;
   std::vector<std::uint32_t> changed_;
   Bytes gaps_;
   Bytes differences_;

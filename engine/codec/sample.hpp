@@ -1,5 +1,9 @@
 #pragma once
 
+// A sample is one byte's digest of each of eight words across a page. Kept beside the page's hash,
+// it lets a save guess whether most of a page has changed without reading the earlier version. A
+// wrong guess costs time or space, and never correctness.
+
 #include <array>
 #include <cstdint>
 
@@ -7,8 +11,6 @@
 
 namespace ckptdb::engine {
 
-/// A byte's digest of each of eight words across a page. Kept beside the page's hash, it lets a
-/// save tell whether most of a page has changed without reading the earlier version.
 using Sample = std::array<std::uint8_t, 8>;
 
 /// Zeros give zeros.

@@ -1,34 +1,21 @@
 #pragma once
 
-#include <cstddef>
-#include <span>
+// Copies with non-temporal stores, which bypass the processor's caches and so need not first read
+// what they replace. Another thread may read a copy only after finish_streaming().
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#else
-#include <cstring>
-#endif
+#include "codec/vector_loops.hpp"
 
-// Stores that go past the processor's caches, and so need not first read what they replace.
 namespace ckptdb::engine {
 
 inline constexpr std::size_t kCacheLine = 64;
 
-#ifdef __SSE2__
 /// `to` starts a cache line and `bytes` is whole lines.
-inline void stream_lines(std::span<const std::byte> bytes, std::byte* to) {
-  for (std::size_t at = 0; at < bytes.size(); at += sizeof(__m128i)) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes.data() + at)));
+inline void stream_lines(ByteView bytes, std::byte* to) {
+  if (const std::size_t done = vector_loops().stream(bytes, to); done < bytes.size()) {
+    std::memcpy(to + done, &bytes[done], bytes.size() - done);
   }
 }
-/// Before another thread may read what was streamed.
-inline void finish_streaming() { _mm_sfence(); }
-#else
-inline void stream_lines(std::span<const std::byte> bytes, std::byte* to) {
-  std::memcpy(to, bytes.data(), bytes.size());
-}
-inline void finish_streaming() {}
-#endif
+
+inline void finish_streaming() { vector_loops().finish_streaming(); }
 
 }  // namespace ckptdb::engine

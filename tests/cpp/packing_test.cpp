@@ -6,9 +6,12 @@
 #include <cstring>
 #include <random>
 
+#include "codec/hash.hpp"
+#include "codec/vector_loops.hpp"
 #include "support/catch.hpp"
 #include "support/drift.hpp"
 #include "support/inside.hpp"
+#include "support/instruction_sets.hpp"
 #include "support/read_counter.hpp"
 
 namespace ckptdb::test {
@@ -29,13 +32,13 @@ TEST_CASE("planes are the same with any instructions, and join into their words"
           form.is_rotated ? words[at] << 1 | below >> 7 : words[at];
       planes[byte] = &expected[byte * count];
     }
-    for (const auto path : {engine::Instructions::Portable, engine::Instructions::Fastest}) {
+    with_each_instruction_set([&] {
       Bytes found(words.size());
-      engine::split_planes(words, form, found, path);
+      engine::split_planes(words, form, found.data());
       REQUIRE(same_bytes(found, expected));
-      engine::join_planes(planes, form, found, path);
+      engine::join_planes(planes, form, found);
       REQUIRE(same_bytes(found, words));
-    }
+    });
   }
 }
 
@@ -46,22 +49,55 @@ TEST_CASE("differences are the same with any instructions, and add up to their w
     const std::size_t count = 1 + random() % 300;
     const Bytes base = random_bytes(width * count, random());
     const Bytes words = random_bytes(width * count, random());
-    Bytes portable(words.size());
-    Bytes fastest(words.size());
-    engine::split_differences(base, words, width, portable, engine::Instructions::Portable);
-    engine::split_differences(base, words, width, fastest);
-    REQUIRE(same_bytes(portable, fastest));
+    Bytes expected(words.size());
     engine::Planes planes{};
-    for (std::size_t byte = 0; byte < width; ++byte) {
-      planes[byte] = &fastest[byte * count];
+    for (std::size_t at = 0; at < count; ++at) {
+      std::uint64_t before = 0;
+      std::uint64_t after = 0;
+      std::memcpy(&before, &base[at * width], width);
+      std::memcpy(&after, &words[at * width], width);
+      const bool is_negative = ((after - before) >> (8 * width - 1) & 1U) != 0;
+      const std::uint64_t zigzag = is_negative ? 2 * (before - after) - 1 : 2 * (after - before);
+      for (std::size_t byte = 0; byte < width; ++byte) {
+        expected[byte * count + at] = static_cast<std::byte>(zigzag >> (8 * byte));
+        planes[byte] = &expected[byte * count];
+      }
     }
-    for (const auto path : {engine::Instructions::Portable, engine::Instructions::Fastest}) {
-      Bytes found = base;
-      engine::add_differences(planes, width, found, path);
+    with_each_instruction_set([&] {
+      Bytes found(words.size());
+      engine::split_planes(words, {width}, found.data(), base.data());
+      REQUIRE(same_bytes(found, expected));
+      found = base;
+      engine::join_planes(planes, {width}, found, found.data());
       REQUIRE(same_bytes(found, words));
-    }
+    });
   }
 }
+
+TEST_CASE("a streamed copy and its hash are right with any instructions, at any alignment") {
+  std::mt19937_64 random(4);
+  for (int round = 0; round < 100; ++round) {
+    const Bytes bytes = random_bytes(1 + random() % (1U << random() % 14), random());
+    const std::size_t margin = random() % 128;
+    Bytes expected(margin + bytes.size() + 64);
+    std::ranges::copy(bytes, &expected[margin]);
+    with_each_instruction_set([&] {
+      Bytes found(expected.size());
+      REQUIRE(engine::hash_and_stream(bytes, &found[margin]) == engine::hash_of(bytes));
+      REQUIRE(same_bytes(found, expected));
+    });
+  }
+}
+
+#ifdef CKPTDB_HIGHWAY
+TEST_CASE("a processor with vectors uses them") {
+  const Bytes words(256);
+  Bytes planes(words.size());
+  const bool has_vectors = (hwy::SupportedTargets() & (HWY_SSSE3 | HWY_NEON)) != 0;
+  const std::size_t done = engine::vector_loops().split(words, {2}, planes.data(), nullptr);
+  CHECK((done == 128 || !has_vectors));
+}
+#endif
 
 TEST_CASE("floats shrink by their exponents, and noise is left as it is") {
   std::mt19937_64 random(2);

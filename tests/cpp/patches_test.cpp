@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <random>
 
-#include "codec/compare.hpp"
 #include "codec/patch.hpp"
 #include "support/catch.hpp"
 #include "support/inside.hpp"
+#include "support/instruction_sets.hpp"
 #include "support/read_counter.hpp"
 
 namespace ckptdb::test {
@@ -22,15 +22,15 @@ void scatter(Bytes& bytes, std::uint64_t count, std::uint64_t length, std::mt199
   }
 }
 
-TEST_CASE("the vectorised and the portable comparison both find just the bytes that differ") {
+TEST_CASE("a comparison finds just the bytes that differ, with any instructions") {
   std::mt19937_64 random(1);
-  std::vector<engine::Difference> scratch;
+  std::vector<engine::ChangedBlock> scratch;
   for (int round = 0; round < 300; ++round) {
     const Bytes before = random_bytes(1 + random() % 3000, random());
     Bytes after = before;
     scatter(after, random() % 40, 1 + random() % 20, random);
     after[random() % after.size()] ^= std::byte{0x80};
-    std::vector<engine::Difference> expected;
+    std::vector<engine::ChangedBlock> expected;
     for (std::uint32_t at = 0; at < before.size(); ++at) {
       if (before[at] != after[at] && (expected.empty() || expected.back().offset != at / 64 * 64)) {
         expected.push_back({at / 64 * 64});
@@ -39,9 +39,8 @@ TEST_CASE("the vectorised and the portable comparison both find just the bytes t
         expected.back().bytes |= std::uint64_t{1} << at % 64;
       }
     }
-    for (const auto path : {engine::Instructions::Portable, engine::Instructions::Fastest}) {
-      REQUIRE(std::ranges::equal(engine::compare(before, after, scratch, path), expected));
-    }
+    with_each_instruction_set(
+        [&] { REQUIRE(std::ranges::equal(engine::compare(before, after, scratch), expected)); });
   }
 }
 

@@ -8,7 +8,9 @@ namespace ckptdb::test {
 const FuzzTargets& fuzz_targets() {
   static const FuzzTargets targets = [] {
     FuzzTargets all = store_targets();
+#ifdef CKPTDB_CONVERTERS
     all.merge(foreign_targets());
+#endif
     return all;
   }();
   return targets;

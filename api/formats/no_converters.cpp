@@ -1,0 +1,32 @@
+// Takes the place of formats.cpp under CKPTDB_CONVERTERS=OFF, so that programs link to either
+// build.
+
+#include "common/converter.hpp"
+
+namespace ckptdb {
+namespace {
+
+[[noreturn]] void refuse_to(std::string_view action) {
+  formats::unsupported("cannot {}: this ckptdb was built with CKPTDB_CONVERTERS=OFF", action);
+}
+
+}  // namespace
+
+std::vector<std::string> format_names() { return {}; }
+
+SnapshotInfo import_file(const formats::Path& /*source*/, const Store& /*store*/,
+                         const ImportOptions& /*options*/) {
+  refuse_to("import");
+}
+
+SnapshotInfo import_file(const formats::Path& /*source*/, const formats::Path& /*store*/,
+                         const ImportOptions& /*options*/, OpenOptions /*open*/) {
+  refuse_to("import");
+}
+
+std::string export_file(const Snapshot& /*snapshot*/, const formats::Path& /*destination*/,
+                        const ExportOptions& /*options*/) {
+  refuse_to("export");
+}
+
+}  // namespace ckptdb
