@@ -1,4 +1,4 @@
-#include "arguments.hpp"
+#include "wrapper.hpp"
 
 using namespace ckptdb::c;
 

@@ -1,5 +1,5 @@
-#include "arguments.hpp"
 #include "ckptdb/formats.hpp"
+#include "wrapper.hpp"
 
 using namespace ckptdb::c;
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "arguments.hpp"
 #include "ckptdb/formats.hpp"
-#include "common/carry.hpp"
+#include "common/lazy_copy.hpp"
+#include "wrapper.hpp"
 
 using namespace ckptdb::c;
 
@@ -48,12 +48,12 @@ ckptdb_status ckptdb_store_save_from(const ckptdb_store* store, const ckptdb_sna
     const ckptdb::SaveOptions options{
         .step = from.info().step,
         .properties = (properties != nullptr ? *properties : source->properties).values,
-        .attachments = ckptdb::formats::carried_attachments(from),
+        .attachments = ckptdb::formats::copy_of_attachments(from),
         .drop_attachments = {"*"}};
     const ckptdb::Value tree =
         without != nullptr ? ckptdb::formats::tree_without(from, without) : from.tree();
-    give_id(required(store, "store")
-                ->store.save(ckptdb::formats::carried_over(from, tree, ""), options),
-            id);
+    give_id(
+        required(store, "store")->store.save(ckptdb::formats::lazy_copy(from, tree, ""), options),
+        id);
   });
 }

@@ -10,17 +10,11 @@
 
 #include "ckptdb/internal/local_path.hpp"
 #include "common/blob.hpp"
-#include "common/carry.hpp"
+#include "common/lazy_copy.hpp"
 #include "common/nodes.hpp"
 #include "common/run_record.hpp"
 #include "common/staging.hpp"
-#include "huggingface/converter.hpp"
-#include "ort/converter.hpp"
-#include "paddle/converter.hpp"
-#include "safetensors/converter.hpp"
-#include "tensorflow/converter.hpp"
-#include "torch/converter.hpp"
-#include "torchsharp/converter.hpp"
+#include "converters.hpp"
 
 namespace ckptdb {
 namespace {
@@ -136,10 +130,10 @@ void join_model(const Store& store, const Path& source, const ImportOptions& opt
   const std::string key(formats::kModelKey);
   const auto model = formats::subtree(parent, key);
   if (auto both =
-          model ? checkpoint.beside(formats::carried_over(parent, *model, key)) : std::nullopt) {
+          model ? checkpoint.with_model(formats::lazy_copy(parent, *model, key)) : std::nullopt) {
     checkpoint.state = std::move(*both);
     checkpoint.properties.merge(Properties(parent.info().properties));
-    checkpoint.attachments = formats::carried_attachments(parent);
+    checkpoint.attachments = formats::copy_of_attachments(parent);
   } else if (model && options.on_skip) {
     options.on_skip(key, fmt::format("that of snapshot {} does not match the optimizer in {}",
                                      parent.info().id, quote(source.native())));
@@ -149,7 +143,7 @@ void join_model(const Store& store, const Path& source, const ImportOptions& opt
 SnapshotInfo save_checkpoint(const Store& store, const Path& source, Checkpoint checkpoint,
                              const ImportOptions& options) {
   SaveOptions save = options.save;
-  if (checkpoint.beside) {
+  if (checkpoint.with_model) {
     store.flush();
     join_model(store, source, options, checkpoint);
   }

@@ -3,18 +3,15 @@
 #include "codec/bytes.hpp"
 #include "common/nodes.hpp"
 #include "common/protobuf.hpp"
-#include "ort/converter.hpp"
-#include "paddle/converter.hpp"
+#include "converters.hpp"
 #include "safetensors/reader.hpp"
 #include "support/helpers.hpp"
 #include "targets.hpp"
 #include "tensorflow/crc32c.hpp"
 #include "tensorflow/entry.hpp"
+#include "tensorflow/graph.hpp"
 #include "tensorflow/prefix.hpp"
 #include "tensorflow/table.hpp"
-#include "tensorflow/to_tree.hpp"
-#include "torch/converter.hpp"
-#include "torchsharp/converter.hpp"
 
 namespace ckptdb::test {
 namespace {
@@ -53,8 +50,8 @@ void read_as(const formats::Converter& converter, const fs::path& source) {
   (void)converter.recognises_source(source);
   const formats::Checkpoint checkpoint = converter.read(source, {});
   read_tensors(checkpoint.state);
-  if (checkpoint.beside) {
-    (void)checkpoint.beside(Dict{{"w", Blob::of_text("ab").as_attachment()}});
+  if (checkpoint.with_model) {
+    (void)checkpoint.with_model(Dict{{"w", Blob::of_text("ab").as_attachment()}});
   }
 }
 

@@ -1,5 +1,9 @@
 #pragma once
 
+// Reading foreign files in bounded memory. A Blob is a range of untrusted bytes that stay where
+// they are until they are read, and a Cursor reads a Blob in order. Any read that would pass the
+// end throws Corruption.
+
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -11,8 +15,7 @@
 
 namespace ckptdb::formats {
 
-/// Untrusted bytes that stay where they are until they are read. Safe for many threads. Whatever
-/// would pass its end throws Corruption.
+/// Safe for many threads.
 struct Blob {
   std::uint64_t size = 0;
   ByteSource read{};
@@ -37,7 +40,6 @@ struct Blob {
 /// take out of all proportion to it.
 void check_expansion(std::uint64_t tensor_bytes, std::uint64_t file_bytes);
 
-/// Reads a blob from start to end.
 class Cursor {
  public:
   explicit Cursor(Blob blob) : blob_(std::move(blob)) {}

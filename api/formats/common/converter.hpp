@@ -1,5 +1,8 @@
 #pragma once
 
+// What each converter of a foreign format provides, and the errors that converters throw. An import
+// checks its source before anything is committed, and its errors name the file at fault.
+
 #include <fmt/format.h>
 
 #include <cstdint>
@@ -35,7 +38,7 @@ struct Checkpoint {
   Properties properties{};
   Attachments attachments{};
   /// For an optimizer's file: the state with `model` in it too, if that is the optimizer's model.
-  std::function<std::optional<Value>(const Value& model)> beside{};
+  std::function<std::optional<Value>(const Value& model)> with_model{};
 };
 
 enum class Match : std::uint8_t { No, ByName, ByContent };

@@ -1,5 +1,8 @@
 #pragma once
 
+// Flattens a snapshot's tree into tensors under dotted keys, for formats that hold only such a map.
+// No two tensors get the same key.
+
 #include <string>
 #include <vector>
 

@@ -6,16 +6,15 @@
 namespace ckptdb::formats {
 namespace {
 
-void copy_items(const Transfer& transfer, std::size_t dim, const std::byte* from, std::byte* to) {
-  const bool is_last = dim + 1 == transfer.lengths.size();
-  if (dim == transfer.lengths.size()) {
-    std::memcpy(to, from, transfer.item_size);
-  } else if (is_last && transfer.from_steps[dim] == transfer.item_size) {
-    std::memcpy(to, from, transfer.lengths[dim] * transfer.item_size);
+void copy_items(const StridedRead& items, std::size_t dim, const std::byte* from, std::byte* to) {
+  const bool is_last = dim + 1 == items.lengths.size();
+  if (dim == items.lengths.size()) {
+    std::memcpy(to, from, items.item_size);
+  } else if (is_last && items.from_steps[dim] == items.item_size) {
+    std::memcpy(to, from, items.lengths[dim] * items.item_size);
   } else {
-    for (std::uint64_t at = 0; at < transfer.lengths[dim]; ++at) {
-      copy_items(transfer, dim + 1, from + at * transfer.from_steps[dim],
-                 to + at * transfer.to_steps[dim]);
+    for (std::uint64_t at = 0; at < items.lengths[dim]; ++at) {
+      copy_items(items, dim + 1, from + at * items.from_steps[dim], to + at * items.to_steps[dim]);
     }
   }
 }
@@ -76,31 +75,31 @@ Shape lengths_in(const Slice& slice) {
   return lengths;
 }
 
-void gather(const Blob& blob, const Transfer& transfer) {
+void gather(const Blob& blob, const StridedRead& items) {
   constexpr std::uint64_t kShortestRead = 32768;
   constexpr std::uint64_t kLongestRead = 4U << 20U;
-  std::uint64_t span = transfer.item_size;
-  std::uint64_t wanted = transfer.item_size;
+  std::uint64_t span = items.item_size;
+  std::uint64_t wanted = items.item_size;
   Shape extents;
-  for (std::size_t dim = 0; dim < transfer.lengths.size(); ++dim) {
-    span += extents.emplace_back((transfer.lengths[dim] - 1) * transfer.from_steps[dim]);
-    wanted *= transfer.lengths[dim];
+  for (std::size_t dim = 0; dim < items.lengths.size(); ++dim) {
+    span += extents.emplace_back((items.lengths[dim] - 1) * items.from_steps[dim]);
+    wanted *= items.lengths[dim];
   }
   if (span <= std::clamp(4 * wanted, kShortestRead, kLongestRead)) {
     Bytes bytes(span);
-    blob.read(transfer.from, bytes);
-    copy_items(transfer, 0, bytes.data(), transfer.to);
+    blob.read(items.from, bytes);
+    copy_items(items, 0, bytes.data(), items.to);
     return;
   }
   // Too much of it would be read in vain, so it is halved where it reaches furthest.
   const auto dim = static_cast<std::size_t>(std::ranges::max_element(extents) - extents.begin());
-  const std::uint64_t first = transfer.lengths[dim] / 2;
-  Transfer half = transfer;
+  const std::uint64_t first = items.lengths[dim] / 2;
+  StridedRead half = items;
   half.lengths[dim] = first;
   gather(blob, half);
-  half.lengths[dim] = transfer.lengths[dim] - first;
-  half.from += first * transfer.from_steps[dim];
-  half.to += first * transfer.to_steps[dim];
+  half.lengths[dim] = items.lengths[dim] - first;
+  half.from += first * items.from_steps[dim];
+  half.to += first * items.to_steps[dim];
   gather(blob, half);
 }
 

@@ -1,12 +1,13 @@
 #pragma once
 
+// Reads strided, permuted or sliced tensors of a foreign file as row-major bytes, in bounded
+// memory.
+
 #include <cstdint>
 #include <functional>
 #include <span>
 
 #include "common/blob.hpp"
-
-// Row-major bytes from tensors that lie otherwise, in bounded memory.
 
 namespace ckptdb::formats {
 
@@ -21,7 +22,7 @@ using SliceReader = std::function<void(const Slice& slice, std::span<std::byte> 
 [[nodiscard]] Shape lengths_in(const Slice& slice);
 
 /// Items in a blob that go to memory. Steps are bytes from one item to the next.
-struct Transfer {
+struct StridedRead {
   std::uint64_t item_size;
   Shape lengths;
   std::uint64_t from;
@@ -31,7 +32,7 @@ struct Transfer {
 };
 
 /// The items must lie within the blob.
-void gather(const Blob& blob, const Transfer& transfer);
+void gather(const Blob& blob, const StridedRead& items);
 
 /// A view of a blob, with its `dim_order` if it is permuted. The offset and strides count items.
 /// Throws Corruption if it reaches outside.

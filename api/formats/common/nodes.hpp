@@ -1,5 +1,7 @@
 #pragma once
 
+// Walks and rebuilds a snapshot's state tree, looking through tags. The given tree never changes.
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -7,8 +9,6 @@
 #include <vector>
 
 #include "common/converter.hpp"
-
-// Ways into a snapshot's tree.
 
 namespace ckptdb::formats {
 

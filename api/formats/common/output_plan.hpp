@@ -1,5 +1,8 @@
 #pragma once
 
+// An export is planned as files that list their contents, and only then written. So whatever a
+// format cannot hold is refused before any byte is written.
+
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -9,7 +12,6 @@
 
 namespace ckptdb::formats {
 
-/// A file as a list of what goes into it, so that all is known to fit before any of it is written.
 class OutputFile {
  public:
   struct Stored {

@@ -1,5 +1,7 @@
 #pragma once
 
+// Reports an export's progress to its callback: at most every 50 ms, and always at the end.
+
 #include <chrono>
 #include <cstdint>
 
@@ -7,7 +9,6 @@
 
 namespace ckptdb::formats {
 
-/// Reports an export's progress, no more often than Progress promises.
 class ProgressMeter {
  public:
   ProgressMeter(const Progress& progress, std::uint64_t total)

@@ -1,5 +1,9 @@
 #pragma once
 
+// Reads and writes Protocol Buffers by field number, without generated code. Messages are
+// untrusted, and protozero only asserts a field's wire type, so a wrong type throws Corruption
+// here.
+
 #include <algorithm>
 #include <iterator>
 #include <protozero/exception.hpp>
@@ -13,8 +17,6 @@
 
 namespace ckptdb::formats {
 
-/// One field of an untrusted message. protozero only asserts a field's wire type, so this checks
-/// it.
 class ProtoField {
  public:
   explicit ProtoField(protozero::pbf_reader& reader)

@@ -1,5 +1,8 @@
 #pragma once
 
+// Reads the record that a training run saves beside its state, as far as an export has to heed it.
+// A snapshot need not have such a record.
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -7,7 +10,6 @@
 
 #include "common/converter.hpp"
 
-// What a training run has recorded about its state, as far as an export has to heed it.
 namespace ckptdb::formats {
 
 /// One entry of the record. Nothing if the snapshot has no record, or the record no such entry.

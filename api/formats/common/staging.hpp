@@ -1,5 +1,8 @@
 #pragma once
 
+// An export is written to a hidden folder on the destination's file system, and renamed into place
+// when complete. A failed export is removed with that folder. Only a stream is written directly.
+
 #include <cstdint>
 #include <vector>
 
@@ -13,9 +16,6 @@ inline constexpr std::string_view kStandardOutput = "/dev/stdout";
 /// Whether it is to be written to and not replaced: a FIFO, a device, or a name for a descriptor.
 [[nodiscard]] bool is_stream(const Path& path);
 
-/// A hidden folder on the destination's own file system, where an export is written before it is
-/// renamed into place. Whatever has not been published is removed with it. A stream is written
-/// to directly.
 class Staging {
  public:
   enum class Target : std::uint8_t {

@@ -1,5 +1,8 @@
 #pragma once
 
+// Reads an optimizer that a snapshot holds in the training layout, for export to a format with a
+// layout of its own. A missing or malformed entry throws Unsupported.
+
 #include <map>
 #include <string>
 #include <vector>
@@ -8,8 +11,6 @@
 
 namespace ckptdb::formats {
 
-/// An optimizer in the training layout, for formats that have one of their own. Whatever finds it
-/// otherwise throws Unsupported.
 class StoredOptimizer {
  public:
   /// A group's options, or a parameter's state.

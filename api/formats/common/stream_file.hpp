@@ -1,5 +1,8 @@
 #pragma once
 
+// The converters' access to files outside any store, which they read or write in sequence. A failed
+// system call throws a Storage error that names the file.
+
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -13,7 +16,6 @@
 
 namespace ckptdb::formats {
 
-/// A file outside any store, read or written in sequence. Failures are Storage errors.
 class StreamFile {
  public:
   [[nodiscard]] static StreamFile open(const Path& path) { return {path, "rbe"}; }

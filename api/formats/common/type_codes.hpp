@@ -1,5 +1,8 @@
 #pragma once
 
+// Translates between dtypes and the numbers by which a foreign format knows them. A dtype or a
+// number with no counterpart throws Unsupported.
+
 #include <algorithm>
 #include <cstdint>
 #include <span>
@@ -14,7 +17,6 @@ struct TypeCode {
   DType dtype;
 };
 
-/// The numbers by which a format knows dtypes. Both ways throw Unsupported.
 struct TypeCodes {
   std::string_view format;
   std::span<const TypeCode> rows;

@@ -15,7 +15,7 @@ bool can_hold(DType wide, DType narrow) {
   return wide == narrow || item_size(wide) > item_size(narrow);
 }
 
-struct Mention {
+struct DtypeField {
   std::size_t offset;  ///< Of the dtype's name.
   DType dtype;
 };
@@ -36,13 +36,13 @@ bool is_quantized(std::string_view config) {
                              [](std::string_view value) { return value.starts_with('{'); });
 }
 
-bool is_any_at_the_top(std::span<const Mention> mentions, std::string_view config) {
+bool is_any_at_the_top(std::span<const DtypeField> fields, std::string_view config) {
   std::ptrdiff_t depth = 0;
   std::size_t done = 0;
-  return std::ranges::any_of(mentions, [&](const Mention& mention) {
-    const std::string_view passed = config.substr(done, mention.offset - done);
+  return std::ranges::any_of(fields, [&](const DtypeField& field) {
+    const std::string_view passed = config.substr(done, field.offset - done);
     depth += std::ranges::count(passed, '{') - std::ranges::count(passed, '}');
-    done = mention.offset;
+    done = field.offset;
     return depth == 1;
   });
 }
@@ -52,19 +52,19 @@ std::string with_a_dtype_added(std::string config, DType dtype) {
   return config.insert(last + 1, ",\n  \"dtype\": \"" + std::string(dtype_name(dtype)) + '"');
 }
 
-std::vector<Mention> dtypes_in(std::string_view config) {
-  std::vector<Mention> mentions;
+std::vector<DtypeField> dtypes_in(std::string_view config) {
+  std::vector<DtypeField> fields;
   for (const std::string_view key : {R"("dtype")", R"("torch_dtype")"}) {
     for (const std::string_view value : values_of(key, config)) {
       for (const DType dtype : kFloats) {
         if (value.starts_with('"' + std::string(dtype_name(dtype)) + '"')) {
-          mentions.push_back({config.size() - value.size() + 1, dtype});
+          fields.push_back({config.size() - value.size() + 1, dtype});
         }
       }
     }
   }
-  std::ranges::sort(mentions, {}, &Mention::offset);
-  return mentions;
+  std::ranges::sort(fields, {}, &DtypeField::offset);
+  return fields;
 }
 
 }  // namespace
@@ -93,8 +93,8 @@ std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string
       *std::ranges::find_if(kFloats, [&](DType each) { return holds_all(each, present); });
   std::string changed;
   std::size_t done = 0;
-  const std::vector<Mention> mentions = dtypes_in(config);
-  for (const auto& [offset, dtype] : mentions) {
+  const std::vector<DtypeField> fields = dtypes_in(config);
+  for (const auto& [offset, dtype] : fields) {
     if (!holds_all(dtype, present.contains(dtype) ? tuned : present)) {
       changed.append(config, done, offset - done).append(dtype_name(needed));
       done = offset + dtype_name(dtype).size();
@@ -102,7 +102,7 @@ std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string
   }
   changed.append(config, done);
   // Without a dtype, from_pretrained casts every weight to that of the first.
-  const bool lacks_one = !is_any_at_the_top(mentions, config) && present.size() > 1 &&
+  const bool lacks_one = !is_any_at_the_top(fields, config) && present.size() > 1 &&
                          !tuned.empty() && !values_of(R"("model_type")", config).empty();
   return lacks_one ? with_a_dtype_added(changed, needed) : changed;
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+// `from_pretrained` casts every weight to the dtypes in config.json, so an export corrects those
+// dtypes, or adds one, where they would change a weight. All other bytes of the file stay.
+
 #include <span>
 #include <string>
 
@@ -7,9 +10,6 @@
 
 namespace ckptdb::formats::huggingface {
 
-/// The text of a config.json, with its dtypes changed, or one added, where `from_pretrained`, which
-/// casts every weight to them, would not give back these weights. All other bytes stay.
-///
 /// `is_own` says that Transformers wrote it for this very model, mixed dtypes and all.
 [[nodiscard]] std::string with_dtype_of(std::span<const FlatTensor> weights,
                                         const std::string& config, bool is_own);

@@ -1,17 +1,17 @@
-#include "huggingface/converter.hpp"
-
 #include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 #include <set>
 
 #include "common/blob.hpp"
-#include "common/neighbours.hpp"
+#include "common/folder_listing.hpp"
+#include "common/nodes.hpp"
 #include "common/run_record.hpp"
+#include "converters.hpp"
 #include "huggingface/config.hpp"
-#include "huggingface/pickled_weights.hpp"
 #include "huggingface/pretrained.hpp"
 #include "safetensors/reader.hpp"
 #include "safetensors/writer.hpp"
@@ -21,6 +21,48 @@ namespace {
 
 namespace fs = std::filesystem;
 using safetensors::WeightsWriter;
+
+/// The weights that torch.save wrote before safetensors: one file, or the index of its shards.
+std::optional<Path> find_pickled_weights(const Path& folder) {
+  for (const char* name : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
+    if (std::filesystem::is_regular_file(folder / name)) {
+      return folder / name;
+    }
+  }
+  return std::nullopt;
+}
+
+safetensors::Weights read_pickled_weights(const Path& file_or_index) {
+  if (file_or_index.extension() != ".json") {
+    return {torch::kConverter.read(file_or_index, {}), {file_or_index}};
+  }
+  std::map<std::string, std::map<std::string, Value>> shards;
+  std::vector<Path> files{file_or_index};
+  Dict model;
+  for (const auto& [key, shard] : safetensors::read_index(file_or_index)) {
+    if (!shards.contains(shard)) {
+      const Value state =
+          torch::kConverter.read(files.emplace_back(file_or_index.parent_path() / shard), {}).state;
+      const Value* tensors = entry_in(state, kModelKey);
+      for (const Child& child : children_in(tensors != nullptr ? *tensors : state)) {
+        shards[shard].emplace(child.key, *child.value);
+      }
+    }
+    const auto found = shards[shard].extract(key);
+    if (!found || !found.mapped().is<Tensor>()) {
+      refuse(ErrorCode::Corruption, file_or_index, "places {} in {}, which does not hold it",
+             quote(key), quote(shard));
+    }
+    model.emplace_back(key, found.mapped());
+  }
+  for (const auto& [shard, unlisted] : shards) {
+    if (!unlisted.empty()) {
+      refuse(ErrorCode::Corruption, file_or_index, "does not place {} in {}, which holds it",
+             quote(unlisted.begin()->first), quote(shard));
+    }
+  }
+  return {{Dict{{std::string(kModelKey), std::move(model)}}}, std::move(files)};
+}
 
 constexpr std::string_view kConfig = "config.json";
 constexpr std::string_view kAdapterWeights = "adapter_model.safetensors";

@@ -1,5 +1,8 @@
 #pragma once
 
+// A Trainer's snapshot records which files and keys `save_pretrained` would have written. An export
+// follows that record, so that `from_pretrained` finds the weights that it expects.
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,9 +18,8 @@ struct WeightsFile {
   safetensors::Metadata metadata;
 };
 
-/// The weights that `save_pretrained` would have written, as a Trainer recorded them, or nothing if
-/// the snapshot has no such record. Throws Corruption if the record is malformed, and NotFound or
-/// Unsupported if a tensor that it needs has since been removed or reshaped.
+/// Nothing if the snapshot has no record. Throws Corruption if the record is malformed, and
+/// NotFound or Unsupported if a tensor that it needs has since been removed or reshaped.
 [[nodiscard]] std::optional<std::vector<WeightsFile>> recorded_weights(const Snapshot& snapshot);
 
 }  // namespace ckptdb::formats::huggingface

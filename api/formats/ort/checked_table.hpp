@@ -1,5 +1,8 @@
 #pragma once
 
+// Reads the tables of an untrusted FlatBuffers file. Each field is verified as it is asked for, and
+// damage throws Corruption. Absent fields, and all fields of an absent table, are empty.
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,8 +11,6 @@
 
 namespace ckptdb::formats::ort {
 
-/// A FlatBuffers table that verifies each field as it is asked for, and throws Corruption. Fields
-/// that are absent, and all of those of an absent table, are empty.
 class CheckedTable {
  public:
   /// The buffer that tables lie in, which must outlive them.
@@ -29,7 +30,7 @@ class CheckedTable {
     friend class CheckedTable;
 
     /// Offsets may lead to the same bytes again and again, so what is read is held to their number.
-    void spend(std::uint64_t bytes) {
+    void charge_bytes(std::uint64_t bytes) {
       expect(bytes <= budget_);
       budget_ -= bytes;
     }
@@ -39,7 +40,7 @@ class CheckedTable {
       expect(distance != 0);
       const auto* table = reinterpret_cast<const flatbuffers::Table*>(pointer + distance);
       expect(table->VerifyTableStart(verifier_) && verifier_.EndTable());
-      spend(sizeof(flatbuffers::soffset_t));
+      charge_bytes(sizeof(flatbuffers::soffset_t));
       return {*this, table};
     }
 
@@ -72,7 +73,7 @@ class CheckedTable {
   template <typename Slot>
   [[nodiscard]] std::string text(Slot slot) const {
     const auto bytes = vector<char>(slot);
-    buffer_.spend(bytes.size());
+    buffer_.charge_bytes(bytes.size());
     return {bytes.begin(), bytes.end()};
   }
 

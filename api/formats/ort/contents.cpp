@@ -1,10 +1,9 @@
-#include "ort/contents.hpp"
-
 #include <algorithm>
 #include <cmath>
 
 #include "common/flat_tensors.hpp"
 #include "common/stored_optimizer.hpp"
+#include "ort/checkpoint.hpp"
 #include "ort/schema.hpp"
 
 namespace ckptdb::formats::ort {

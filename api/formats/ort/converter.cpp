@@ -1,9 +1,7 @@
-#include "ort/converter.hpp"
-
 #include "common/blob.hpp"
-#include "ort/reader.hpp"
+#include "converters.hpp"
+#include "ort/checkpoint.hpp"
 #include "ort/schema.hpp"
-#include "ort/writer.hpp"
 
 namespace ckptdb::formats::ort {
 namespace {

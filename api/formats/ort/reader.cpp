@@ -1,13 +1,37 @@
-#include "ort/reader.hpp"
+#include <sys/mman.h>
 
+#include <cerrno>
 #include <set>
 
 #include "common/blob.hpp"
-#include "common/mapped_file.hpp"
+#include "common/stream_file.hpp"
 #include "ort/checked_table.hpp"
+#include "ort/checkpoint.hpp"
 
 namespace ckptdb::formats::ort {
 namespace {
+
+/// A file, which must not be empty, as read-only memory. The parser jumps about in a small part.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path) {
+    const std::uint64_t size = size_of_file(path);
+    const StreamFile file = StreamFile::open(path);
+    void* const memory = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+    if (memory == MAP_FAILED) {
+      throw Error("map", path, errno);
+    }
+    bytes_ = {static_cast<std::uint8_t*>(memory), size};
+  }
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile() { ::munmap(bytes_.data(), bytes_.size()); }
+
+  [[nodiscard]] std::span<const std::uint8_t> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::uint8_t> bytes_;
+};
 
 void add_once(Dict& dict, std::set<std::string>& keys, const std::string& key, Value value) {
   if (!keys.insert(key).second) {

@@ -1,12 +1,13 @@
 #pragma once
 
+// The FlatBuffers schema of an ONNX Runtime training checkpoint. The enums number the fields of its
+// tables, so their order is fixed by ONNX Runtime.
+
 #include <flatbuffers/flatbuffers.h>
 
 #include <array>
 
 #include "common/type_codes.hpp"
-
-// The tables of an ONNX Runtime training checkpoint, as the slots of their fields.
 
 namespace ckptdb::formats::ort {
 

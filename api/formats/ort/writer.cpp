@@ -1,6 +1,5 @@
-#include "ort/writer.hpp"
-
 #include "common/blob.hpp"
+#include "ort/checkpoint.hpp"
 #include "ort/schema.hpp"
 
 namespace ckptdb::formats::ort {
@@ -58,7 +57,7 @@ class CheckpointWriter {
   }
 
  private:
-  struct Awaited {
+  struct DeferredTensor {
     uoffset_t field_from_end;
     const Contents::Named* tensor;
   };
@@ -86,7 +85,7 @@ class CheckpointWriter {
         add_data(outside_, named);
       } else {
         builder_.AddElement<uoffset_t>(field_of(TensorSlot::RawData), 1, 0);
-        awaited_.push_back({builder_.GetSize(), &named});
+        deferred_.push_back({builder_.GetSize(), &named});
       }
     });
   }
@@ -176,7 +175,7 @@ class CheckpointWriter {
       return (kWidestItem + sizeof(uoffset_t) - size % kWidestItem) % kWidestItem;
     };
     std::uint64_t end = builder_.GetSize();
-    for (const auto& [field_from_end, named] : awaited_) {
+    for (const auto& [field_from_end, named] : deferred_) {
       const uoffset_t field = builder_.GetSize() - field_from_end;
       end += padding_after(end);
       flatbuffers::WriteScalar(builder_.GetBufferPointer() + field,
@@ -184,7 +183,7 @@ class CheckpointWriter {
       end += sizeof(uoffset_t) + size_of(*named);
     }
     inside_.add(text_in(std::as_bytes(std::span(builder_.GetBufferPointer(), builder_.GetSize()))));
-    for (const Awaited& each : awaited_) {
+    for (const DeferredTensor& each : deferred_) {
       std::string head(padding_after(inside_.size()), '\0');
       append_fixed(head, static_cast<uoffset_t>(size_of(*each.tensor)));
       inside_.add(head);
@@ -197,7 +196,7 @@ class CheckpointWriter {
   OutputFile outside_;
   bool is_large_ = false;
   flatbuffers::FlatBufferBuilder builder_;
-  std::vector<Awaited> awaited_;
+  std::vector<DeferredTensor> deferred_;
 };
 
 }  // namespace

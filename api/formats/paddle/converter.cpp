@@ -1,14 +1,12 @@
-#include "paddle/converter.hpp"
-
 #include <algorithm>
 #include <array>
 #include <set>
 
-#include "common/neighbours.hpp"
+#include "common/folder_listing.hpp"
 #include "common/nodes.hpp"
+#include "converters.hpp"
 #include "paddle/jit.hpp"
-#include "paddle/state_reader.hpp"
-#include "paddle/state_writer.hpp"
+#include "paddle/state.hpp"
 #include "pickle/reader.hpp"
 
 namespace ckptdb::formats::paddle {
@@ -79,8 +77,9 @@ Match recognises(const Path& source) {
 }
 
 Checkpoint read(const Path& source, const ImportOptions& options) {
-  const Path prefix = std::filesystem::is_directory(source) ? the_only(prefixes_in(source), source)
-                                                            : without_jit_suffix(source);
+  const Path prefix = std::filesystem::is_directory(source)
+                          ? single_match(prefixes_in(source), source)
+                          : without_jit_suffix(source);
   if (prefix == source && std::filesystem::is_regular_file(source)) {
     return read_state(source);
   }
@@ -97,7 +96,7 @@ Checkpoint read(const Path& source, const ImportOptions& options) {
   const Value* model = entry_in(checkpoint.state, kModelKey);
   if (model != nullptr && is_file(prefix, kOptimizerState)) {
     const Checkpoint optimizer = read_state(with_suffix(prefix, kOptimizerState));
-    checkpoint.state = optimizer.beside(*model).value_or(
+    checkpoint.state = optimizer.with_model(*model).value_or(
         Dict{{std::string(kModelKey), *model},
              {std::string(kOptimizerKey), *entry_in(optimizer.state, kOptimizerKey)}});
   }

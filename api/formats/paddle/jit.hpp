@@ -1,12 +1,18 @@
 #pragma once
 
+// Reads and writes what Paddle's jit.save makes: programs, files of parameters, and a .meta file of
+// properties. An import keeps the programs and the place of each tensor as attachments, from which
+// an export makes the same files again.
+
+#include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "ckptdb/properties.hpp"
+#include "common/blob.hpp"
 #include "common/output_plan.hpp"
-
-// What jit.save writes. The programs are attachments, and so is a list of which tensor goes where.
 
 namespace ckptdb::formats::paddle {
 
@@ -29,5 +35,34 @@ inline constexpr const char* kLayoutAttachment = "paddle/parameters.json";
 [[nodiscard]] std::vector<OutputFile> plan_jit(const Snapshot& snapshot,
                                                const ExportOptions& options,
                                                const std::string& prefix);
+
+struct Variable {
+  std::vector<std::int64_t> dims;
+  Properties attributes{};  ///< `stop_gradient` and `trainable`, if the program says.
+};
+
+/// Those whose values are saved, in the order that they are saved in.
+using Variables = std::map<std::string, Variable>;
+
+/// Of a .pdmodel or a .json. Throws Corruption or Unsupported.
+[[nodiscard]] Variables variables_of(std::string_view program);
+
+/// What comes before a tensor's data in a file of parameters.
+struct RecordHeader {
+  DType dtype;
+  Shape shape;
+  std::string bytes;  ///< All of it, with any levels of detail.
+
+  /// Throws Corruption or Unsupported.
+  [[nodiscard]] static RecordHeader read(Cursor& in);
+};
+
+/// From a TensorDesc message. A length that is not known comes out negative.
+[[nodiscard]] std::vector<std::int64_t> dims_in(std::string_view description);
+
+/// Throws Corruption.
+[[nodiscard]] Properties decode_meta(std::string_view message);
+/// `message` with the values that `properties` has for its names.
+[[nodiscard]] std::string update_meta(std::string_view message, const Properties& properties);
 
 }  // namespace ckptdb::formats::paddle

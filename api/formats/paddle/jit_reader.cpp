@@ -2,13 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/neighbours.hpp"
+#include "common/folder_listing.hpp"
 #include "common/nodes.hpp"
 #include "paddle/jit.hpp"
-#include "paddle/meta.hpp"
-#include "paddle/program.hpp"
-#include "paddle/record.hpp"
-#include "paddle/state_reader.hpp"
+#include "paddle/state.hpp"
 #include "pickle/values.hpp"
 
 namespace ckptdb::formats::paddle {

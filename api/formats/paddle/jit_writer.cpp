@@ -5,10 +5,8 @@
 #include <set>
 
 #include "common/flat_tensors.hpp"
-#include "common/neighbours.hpp"
+#include "common/folder_listing.hpp"
 #include "paddle/jit.hpp"
-#include "paddle/meta.hpp"
-#include "paddle/record.hpp"
 
 namespace ckptdb::formats::paddle {
 namespace {

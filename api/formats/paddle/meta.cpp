@@ -1,8 +1,7 @@
-#include "paddle/meta.hpp"
-
 #include <bit>
 
 #include "common/protobuf.hpp"
+#include "paddle/jit.hpp"
 
 namespace ckptdb::formats::paddle {
 namespace {

@@ -1,9 +1,7 @@
-#include "paddle/program.hpp"
-
 #include <nlohmann/json.hpp>
 
 #include "common/protobuf.hpp"
-#include "paddle/record.hpp"
+#include "paddle/jit.hpp"
 
 namespace ckptdb::formats::paddle {
 namespace {

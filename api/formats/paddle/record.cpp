@@ -1,9 +1,8 @@
-#include "paddle/record.hpp"
-
 #include <array>
 
 #include "common/protobuf.hpp"
 #include "common/type_codes.hpp"
+#include "paddle/jit.hpp"
 
 namespace ckptdb::formats::paddle {
 namespace {

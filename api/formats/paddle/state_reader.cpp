@@ -1,9 +1,8 @@
-#include "paddle/state_reader.hpp"
-
 #include <algorithm>
 #include <array>
 
 #include "common/nodes.hpp"
+#include "paddle/state.hpp"
 #include "pickle/numpy.hpp"
 #include "pickle/values.hpp"
 
@@ -140,7 +139,7 @@ Value optimizer_tree(const Dict& flat, const std::map<std::string, std::string>&
 }
 
 Checkpoint optimizer_checkpoint(const Dict& flat) {
-  const auto beside = [flat](const Value& model) -> std::optional<Value> {
+  const auto with_model = [flat](const Value& model) -> std::optional<Value> {
     std::map<std::string, std::string> keys;
     for (const Child& child : children_in(model)) {
       const auto* tensor = child.value->get_if<Tensor>();
@@ -161,7 +160,8 @@ Checkpoint optimizer_checkpoint(const Dict& flat) {
     return Dict{{std::string(kModelKey), model},
                 {std::string(kOptimizerKey), optimizer_tree(flat, keys)}};
   };
-  return {.state = Dict{{std::string(kOptimizerKey), optimizer_tree(flat, {})}}, .beside = beside};
+  return {.state = Dict{{std::string(kOptimizerKey), optimizer_tree(flat, {})}},
+          .with_model = with_model};
 }
 
 }  // namespace

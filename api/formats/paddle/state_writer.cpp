@@ -1,10 +1,8 @@
-#include "paddle/state_writer.hpp"
-
 #include <algorithm>
 
 #include "common/flat_tensors.hpp"
 #include "common/nodes.hpp"
-#include "paddle/state_reader.hpp"
+#include "paddle/state.hpp"
 #include "pickle/writer.hpp"
 
 namespace ckptdb::formats::paddle {

@@ -1,12 +1,12 @@
 #pragma once
 
+// Recognises NumPy's arrays and scalars in a pickle. A dtype that is not a plain little-endian
+// number throws Unsupported.
+
 #include <optional>
 #include <string>
 
 #include "pickle/reader.hpp"
-
-// NumPy's arrays and scalars, as it pickles them. Each function throws Unsupported for a dtype that
-// is not a plain little-endian number.
 
 namespace ckptdb::formats::pickle {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "pickle/machine.hpp"
+#include "pickle/reader.hpp"
 
 namespace ckptdb::formats::pickle {
 namespace {

@@ -1,5 +1,8 @@
 #pragma once
 
+// Parses a Python pickle into a graph of objects. No code is ever run: a call in the pickle becomes
+// a record of the call, and only the names that the caller allows may appear.
+
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -7,8 +10,6 @@
 #include <vector>
 
 #include "common/blob.hpp"
-
-// Python's pickles, as data. A call in one becomes a record that it was asked for; none is made.
 
 namespace ckptdb::formats::pickle {
 
@@ -87,5 +88,9 @@ class Pickle {
 [[nodiscard]] inline bool starts_pickle(std::string_view start) {
   return start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
 }
+
+/// Follows one pickle's opcodes, and returns what it leaves, which lies among `objects`.
+[[nodiscard]] const Object& run_opcodes(Cursor& in, const IsAllowed& is_allowed,
+                                        std::deque<Object>& objects);
 
 }  // namespace ckptdb::formats::pickle

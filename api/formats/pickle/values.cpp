@@ -44,7 +44,7 @@ bool is_plain_data(std::string_view name) {
 
 Value ValueMaker::make_at(const Object& object, const Place& place) {
   constexpr std::uint64_t kBytesForNode = 32;
-  spend(kBytesForNode);
+  charge_bytes(kBytesForNode);
   if (place.depth > limits::kTreeDepth || place.name.size() > limits::kNameBytes) {
     unsupported("it is nested too deeply, or has too long a name, at {}", quote(place.name));
   }
@@ -68,7 +68,7 @@ Value ValueMaker::make_at(const Object& object, const Place& place) {
 Value ValueMaker::make_new(const Object& object, const Place& place) {
   switch (object.kind) {
     case Kind::Scalar:
-      spend(object.value.is<BigInt>() ? object.value.get_if<BigInt>()->bytes.size() : 0);
+      charge_bytes(object.value.is<BigInt>() ? object.value.get_if<BigInt>()->bytes.size() : 0);
       return object.value;
     case Kind::Text:
     case Kind::OldText:
@@ -172,11 +172,11 @@ Value ValueMaker::make_ordered_dict(const Object& call, const Place& place) {
 }
 
 std::string ValueMaker::text_of(const Blob& blob) {
-  spend(blob.size);
+  charge_bytes(blob.size);
   return blob.text(blob.size);
 }
 
-void ValueMaker::spend(std::uint64_t bytes) {
+void ValueMaker::charge_bytes(std::uint64_t bytes) {
   // In proportion to the file, so that one which repeats itself is refused at once.
   const std::uint64_t most = std::min(limits::kRecordBytes, (16U << 20U) + 64 * file_bytes_);
   if ((other_bytes_ += bytes) > most) {

@@ -1,5 +1,8 @@
 #pragma once
 
+// Turns a pickle's objects into a state tree. An object that is reached twice becomes a link or a
+// tie, and the tree's size is bounded. Errors are Corruption or Unsupported.
+
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -13,8 +16,6 @@ namespace ckptdb::formats::pickle {
 /// Whether it is one of Python's or NumPy's own that ValueMaker knows.
 [[nodiscard]] bool is_plain_data(std::string_view name);
 
-/// Turns a pickle's objects into a state tree. What is reached twice becomes a link or a tie.
-/// Throws Corruption or Unsupported.
 class ValueMaker {
  public:
   /// A format's own meaning of a Call or a Global, if it has one.
@@ -43,7 +44,7 @@ class ValueMaker {
   Dict make_entries(const std::vector<Object*>& items, const Place& place);
   Value make_ordered_dict(const Object& call, const Place& place);
   std::string text_of(const Blob& blob);
-  void spend(std::uint64_t bytes);
+  void charge_bytes(std::uint64_t bytes);
 
   const Pickle& pickle_;
   std::uint64_t file_bytes_;

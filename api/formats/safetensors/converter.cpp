@@ -1,5 +1,4 @@
-#include "safetensors/converter.hpp"
-
+#include "converters.hpp"
 #include "safetensors/reader.hpp"
 #include "safetensors/writer.hpp"
 

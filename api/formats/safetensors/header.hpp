@@ -1,5 +1,8 @@
 #pragma once
 
+// Parses and encodes the JSON header of a safetensors file. The tensors of a parsed header fill the
+// data after it exactly, with no gap or overlap.
+
 #include <cstdint>
 #include <map>
 #include <span>
@@ -9,7 +12,6 @@
 
 #include "common/flat_tensors.hpp"
 
-// The JSON that starts a safetensors file.
 namespace ckptdb::formats::safetensors {
 
 /// The reference implementation's own limit.
@@ -29,8 +31,7 @@ struct Header {
   Metadata metadata;
 };
 
-/// Checks that the tensors fill the `data_size` bytes after the header, with no gap or overlap.
-/// Throws Corruption or Unsupported.
+/// `data_size` bytes follow the header. Throws Corruption or Unsupported.
 [[nodiscard]] Header parse_header(std::string_view json, std::uint64_t data_size);
 
 /// The length and the padded JSON, for tensors that follow in this order. Throws Unsupported.

@@ -9,7 +9,7 @@
 #include <set>
 #include <utility>
 
-#include "common/neighbours.hpp"
+#include "common/folder_listing.hpp"
 #include "common/stream_file.hpp"
 #include "safetensors/header.hpp"
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Finds and reads safetensors weights: one file, or shards with their index. Only the headers are
+// read here. The data stays in the files until it is saved.
+
 #include <string_view>
 #include <vector>
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// Writes a snapshot's weights as one safetensors file, or as shards with an index. Constructing the
+// writer plans every file, and so refuses what they cannot hold before any is written.
+
 #include <cstdint>
 #include <span>
 #include <string>
@@ -14,7 +17,6 @@ namespace ckptdb::formats::safetensors {
 /// What a file's header says of the snapshot, from its properties.
 [[nodiscard]] Metadata metadata_of(const Snapshot& snapshot);
 
-/// The files that a snapshot's weights will become. Making it refuses whatever they cannot hold.
 class WeightsWriter {
  public:
   enum class Layout : std::uint8_t {

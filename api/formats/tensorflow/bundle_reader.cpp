@@ -1,9 +1,8 @@
-#include "tensorflow/bundle_reader.hpp"
-
 #include <algorithm>
 
 #include "common/gather.hpp"
 #include "common/protobuf.hpp"
+#include "tensorflow/bundle.hpp"
 #include "tensorflow/crc32c.hpp"
 #include "tensorflow/strings.hpp"
 
@@ -30,17 +29,17 @@ Tensor joined(DType dtype, const Shape& shape, const std::vector<Part>& parts) {
   const auto read = [dtype, parts](const Slice& wanted, std::span<std::byte> out) {
     for (const auto& [place, data] : parts) {
       if (const auto both = overlap_of(place, wanted)) {
-        Transfer transfer{item_size(dtype),
+        StridedRead items{item_size(dtype),
                           lengths_in(*both),
                           0,
                           row_major_steps(dtype, lengths_in(place)),
                           out.data(),
                           row_major_steps(dtype, lengths_in(wanted))};
         for (std::size_t dim = 0; dim < place.size(); ++dim) {
-          transfer.from += ((*both)[dim].start - place[dim].start) * transfer.from_steps[dim];
-          transfer.to += ((*both)[dim].start - wanted[dim].start) * transfer.to_steps[dim];
+          items.from += ((*both)[dim].start - place[dim].start) * items.from_steps[dim];
+          items.to += ((*both)[dim].start - wanted[dim].start) * items.to_steps[dim];
         }
-        gather(data, transfer);
+        gather(data, items);
       }
     }
   };

@@ -1,6 +1,5 @@
-#include "tensorflow/bundle_writer.hpp"
-
 #include "common/progress_meter.hpp"
+#include "tensorflow/bundle.hpp"
 #include "tensorflow/crc32c.hpp"
 #include "tensorflow/strings.hpp"
 

@@ -1,13 +1,11 @@
-#include "tensorflow/converter.hpp"
-
 #include <algorithm>
 
 #include "common/flat_tensors.hpp"
 #include "common/nodes.hpp"
-#include "tensorflow/bundle_writer.hpp"
-#include "tensorflow/from_tree.hpp"
+#include "converters.hpp"
+#include "tensorflow/bundle.hpp"
+#include "tensorflow/graph.hpp"
 #include "tensorflow/prefix.hpp"
-#include "tensorflow/to_tree.hpp"
 
 namespace ckptdb::formats::tensorflow {
 namespace {

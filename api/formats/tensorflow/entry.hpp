@@ -1,5 +1,8 @@
 #pragma once
 
+// An entry of a TensorFlow bundle's index gives one tensor's type, shape, place and checksum.
+// Decoding an entry does not check that place against the shards.
+
 #include <array>
 #include <string>
 #include <string_view>
@@ -21,7 +24,6 @@ inline constexpr auto kDataTypes = std::to_array<TypeCode>(
      {24, DType::Float8E5M2}, {25, DType::Float8E4M3Fn}});
 inline constexpr TypeCodes kTensorTypes{"TensorFlow", kDataTypes};
 
-/// What the index says of one tensor.
 struct Entry {
   struct Extent {
     std::int64_t start;

@@ -1,5 +1,3 @@
-#include "tensorflow/from_tree.hpp"
-
 #include "common/nodes.hpp"
 #include "tensorflow/graph.hpp"
 #include "tensorflow/strings.hpp"

@@ -1,9 +1,14 @@
 #pragma once
 
+// The object graph of a TensorFlow checkpoint, which says which object owns each tensor, and its
+// conversion to and from a state tree. Every edge of a decoded graph leads to one of its nodes.
+
 #include <cstddef>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "tensorflow/bundle.hpp"
 
 namespace ckptdb::formats::tensorflow {
 
@@ -50,5 +55,13 @@ using Graph = std::vector<Node>;
 
 /// `path` and then the edge `name`, as in TensorFlow's keys.
 [[nodiscard]] std::string extend_path(const std::string& path, std::string_view name);
+
+/// Each object stands at its shortest path, as in TensorFlow's keys, and is a link at any other. A
+/// plain variable is its tensor, and any other object a dict of its children. Throws Corruption.
+[[nodiscard]] Value tree_of(const Graph& graph, const Bundle& bundle);
+
+/// The reverse of tree_of(), with the object graph among the tensors. `tree` is what a snapshot has
+/// at `root`, and may be any tree of tensors. Throws Unsupported for any other value but none.
+[[nodiscard]] Bundle bundle_of(const Value& tree, const std::string& root);
 
 }  // namespace ckptdb::formats::tensorflow

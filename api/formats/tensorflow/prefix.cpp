@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "common/neighbours.hpp"
+#include "common/folder_listing.hpp"
 #include "tensorflow/table.hpp"
 
 namespace ckptdb::formats::tensorflow {
@@ -76,7 +76,7 @@ Path prefix_of(const Path& source) {
   if (std::filesystem::is_directory(source)) {
     return is_state_file(source / kStateFile)
                ? latest_in(source / kStateFile)
-               : the_only(files_ending_in(kIndexSuffix, source), source).replace_extension();
+               : single_match(files_ending_in(kIndexSuffix, source), source).replace_extension();
   }
   if (is_state_file(source)) {
     return latest_in(source);

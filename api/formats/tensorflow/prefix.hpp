@@ -1,5 +1,8 @@
 #pragma once
 
+// TensorFlow names a bundle by the prefix that its files share. These functions find that prefix
+// from whichever path a user gives.
+
 #include "common/converter.hpp"
 
 namespace ckptdb::formats::tensorflow {

@@ -1,13 +1,14 @@
 #pragma once
 
+// ckptdb has no dtype for TensorFlow's strings, so a tensor of them becomes bytes, in a tuple for
+// each dimension. A tensor of variants, such as an iterator's state, becomes the same under the key
+// ".VARIANT" of a dict.
+
 #include <optional>
 #include <string>
 
 #include "common/blob.hpp"
 #include "tensorflow/entry.hpp"
-
-// A tensor of strings is bytes, in a tuple for each dimension. One of variants, such as the state
-// of an iterator, is the same under the key ".VARIANT" of a dict.
 
 namespace ckptdb::formats::tensorflow {
 

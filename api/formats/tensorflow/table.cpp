@@ -11,14 +11,14 @@ constexpr std::uint64_t kTableMagic = 0xdb4775248b80fb57;
 constexpr std::uint64_t kFooterBytes = 48;
 constexpr std::uint64_t kTrailerBytes = 5;
 
-struct Handle {
+struct BlockHandle {
   std::uint64_t offset;
   std::uint64_t size;
 
-  static Handle read(Cursor& in) { return {in.varint(), in.varint()}; }
+  static BlockHandle read(Cursor& in) { return {in.varint(), in.varint()}; }
 };
 
-std::string read_block(const Blob& file, const Handle& handle) {
+std::string read_block(const Blob& file, const BlockHandle& handle) {
   constexpr std::uint64_t kLargestBlock = 64U << 20U;
   const std::string stored = file.part(handle.offset, handle.size).text(kLargestBlock);
   Cursor trailer(file.part(handle.offset + handle.size, kTrailerBytes));
@@ -70,14 +70,14 @@ Table read_table(const Blob& file) {
     malformed("it is truncated, or is no index: it does not end as one does");
   }
   Cursor footer(file.part(file.size - kFooterBytes, kFooterBytes));
-  (void)Handle::read(footer);
+  (void)BlockHandle::read(footer);
   Table blocks;
-  decode_block(read_block(file, Handle::read(footer)), blocks);
+  decode_block(read_block(file, BlockHandle::read(footer)), blocks);
   Table table;
   std::uint64_t end = 0;
   for (const auto& block : blocks) {
     Cursor in(Blob::of_text(block.second));
-    const Handle handle = Handle::read(in);
+    const BlockHandle handle = BlockHandle::read(in);
     if (handle.offset < end) {
       malformed("its blocks overlap");
     }

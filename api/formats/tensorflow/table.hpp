@@ -1,11 +1,12 @@
 #pragma once
 
+// Reads and writes TensorFlow's .index file, which is a LevelDB table. Reading checks each block's
+// checksum and the order of the keys.
+
 #include <map>
 #include <string>
 
 #include "common/blob.hpp"
-
-// The sorted table of an .index file, which is LevelDB's.
 
 namespace ckptdb::formats::tensorflow {
 

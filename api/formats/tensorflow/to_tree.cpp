@@ -1,8 +1,8 @@
-#include "tensorflow/to_tree.hpp"
-
 #include <algorithm>
 #include <optional>
 #include <set>
+
+#include "tensorflow/graph.hpp"
 
 namespace ckptdb::formats::tensorflow {
 namespace {
@@ -19,7 +19,7 @@ std::string name_below(const std::string& parent, const std::string& key) {
 class TreeMaker {
  public:
   TreeMaker(const Graph& graph, const Bundle& bundle)
-      : graph_(graph), bundle_(bundle), homes_(graph.size()) {}
+      : graph_(graph), bundle_(bundle), placements_(graph.size()) {}
 
   Value run() {
     find_homes();
@@ -37,7 +37,7 @@ class TreeMaker {
   }
 
  private:
-  struct Home {
+  struct Placement {
     const void* edge = nullptr;  ///< The child or slot by which it is first reached.
     std::string name;            ///< In the tree.
     std::string path;            ///< As TensorFlow writes it.
@@ -47,48 +47,48 @@ class TreeMaker {
   /// Breadth first, and slots after all else.
   void find_homes() {
     std::vector<std::size_t> order{0};
-    homes_[0].emplace();
+    placements_[0].emplace();
     const auto reach = [&](std::size_t node, const void* edge, const std::string& name,
                            const std::string& path) {
-      if (homes_[node]) {
-        homes_[node]->is_shared = true;
+      if (placements_[node]) {
+        placements_[node]->is_shared = true;
       } else {
-        homes_[node] = {edge, name, path};
+        placements_[node] = {edge, name, path};
         order.push_back(node);
       }
     };
     std::size_t next = 0;
     for (std::size_t slotted = 0; slotted < order.size(); ++slotted) {
       for (; next < order.size(); ++next) {
-        const Home home = *homes_[order[next]];
+        const Placement placement = *placements_[order[next]];
         for (const Node::Edge& edge : graph_[order[next]].children) {
-          reach(edge.node, &edge, name_below(home.name, edge.name),
-                extend_path(home.path, edge.name));
+          reach(edge.node, &edge, name_below(placement.name, edge.name),
+                extend_path(placement.path, edge.name));
         }
       }
-      const std::string slots = name_below(homes_[order[slotted]]->name, kSlotsKey);
+      const std::string slots = name_below(placements_[order[slotted]]->name, kSlotsKey);
       for (const Node::Slot& slot : graph_[order[slotted]].slots) {
-        if (!homes_[slot.variable]) {
+        if (!placements_[slot.variable]) {
           malformed("the slot {} belongs to a variable that nothing leads to", quote(slot.name));
         }
         const std::string name =
-            name_below(name_below(slots, homes_[slot.variable]->path), slot.name);
+            name_below(name_below(slots, placements_[slot.variable]->path), slot.name);
         reach(slot.node, &slot, name, name);
       }
     }
   }
 
   Value value_at(const void* edge, std::size_t id) {
-    const Home& home = *homes_[id];
-    if (home.edge != edge) {
-      return Link{home.name};
+    const Placement& placement = *placements_[id];
+    if (placement.edge != edge) {
+      return Link{placement.name};
     }
     const Node& node = graph_[id];
     if (node.children.empty() && node.slots.empty() && node.saver.empty() &&
         node.attributes.size() == 1 && node.attributes[0].name == kVariableValue &&
         bundle_.contains(node.attributes[0].key)) {
       // No link can lead to a string, so one that is shared keeps its dict.
-      if (bundle_.at(node.attributes[0].key).is<Tensor>() || !home.is_shared) {
+      if (bundle_.at(node.attributes[0].key).is<Tensor>() || !placement.is_shared) {
         return value_of(node.attributes[0]);
       }
     }
@@ -111,7 +111,7 @@ class TreeMaker {
     }
     std::map<std::string, Dict> slots;
     for (const Node::Slot& slot : node.slots) {
-      slots[homes_[slot.variable]->path].emplace_back(slot.name, value_at(&slot, slot.node));
+      slots[placements_[slot.variable]->path].emplace_back(slot.name, value_at(&slot, slot.node));
     }
     if (!attributes.empty()) {
       entries.emplace_back(kAttributesKey, std::move(attributes));
@@ -155,7 +155,7 @@ class TreeMaker {
 
   const Graph& graph_;
   const Bundle& bundle_;
-  std::vector<std::optional<Home>> homes_;
+  std::vector<std::optional<Placement>> placements_;
   std::set<std::string> used_;
 };
 

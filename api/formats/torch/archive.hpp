@@ -1,5 +1,7 @@
 #pragma once
 
+// Reads the entries of the zip file that torch.save writes. Each blob keeps the file open.
+
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,7 +10,6 @@
 
 namespace ckptdb::formats::torch {
 
-/// The zip file of a torch.save. Its blobs keep it open.
 class Archive {
  public:
   /// Throws Corruption.

@@ -1,7 +1,6 @@
-#include "torch/converter.hpp"
-
 #include <algorithm>
 
+#include "converters.hpp"
 #include "pickle/values.hpp"
 #include "torch/archive.hpp"
 #include "torch/tensors.hpp"

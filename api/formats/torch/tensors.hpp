@@ -1,5 +1,8 @@
 #pragma once
 
+// Turns PyTorch's tensors, sizes, dtypes and devices in a pickle into the values that a save from
+// Python would store. Equal views of one storage become tied tensors.
+
 #include <functional>
 #include <map>
 #include <optional>
@@ -24,7 +27,6 @@ struct StorageId {
   StorageId(const pickle::Pickle& pickle, const pickle::Object& persistent);
 };
 
-/// Gives PyTorch's tensors, sizes, dtypes and devices the form that a save from Python would.
 class TensorMaker {
  public:
   /// `storages` has each key. Both must outlive this.

@@ -1,11 +1,9 @@
-#include "torchsharp/converter.hpp"
-
 #include <array>
 
 #include "common/flat_tensors.hpp"
-#include "common/neighbours.hpp"
-#include "torchsharp/optimizer_reader.hpp"
-#include "torchsharp/optimizer_writer.hpp"
+#include "common/folder_listing.hpp"
+#include "converters.hpp"
+#include "torchsharp/optimizers.hpp"
 #include "torchsharp/tensors.hpp"
 
 namespace ckptdb::formats::torchsharp {
@@ -38,12 +36,12 @@ Value with_optimizer(const Value& model, const OptimizerFile& optimizer,
 Checkpoint read_file(const Path& file) {
   if (is_optimizer(file)) {
     const OptimizerFile optimizer = optimizer_in(file);
-    const auto beside = [optimizer](const Value& model) -> std::optional<Value> {
+    const auto with_model = [optimizer](const Value& model) -> std::optional<Value> {
       auto names = optimizer.names_in(model);
       return names ? std::optional(with_optimizer(model, optimizer, names)) : std::nullopt;
     };
     return {.state = Dict{{std::string(kOptimizerKey), optimizer.tree(std::nullopt)}},
-            .beside = beside};
+            .with_model = with_model};
   }
   try {
     return {Dict{
@@ -71,12 +69,12 @@ Checkpoint read(const Path& source, const ImportOptions& options) {
   for (const Path& file : files_ending_in(kSuffix, source)) {
     files.at(is_optimizer(file) ? 1 : 0).push_back(file);
   }
-  Checkpoint checkpoint = read_file(the_only(files[0], source));
+  Checkpoint checkpoint = read_file(single_match(files[0], source));
   const Value* model = entry_in(checkpoint.state, kModelKey);
   if (files[1].empty() || model == nullptr) {
     return checkpoint;
   }
-  const OptimizerFile optimizer = optimizer_in(the_only(files[1], source));
+  const OptimizerFile optimizer = optimizer_in(single_match(files[1], source));
   auto names = optimizer.names_in(*model);
   if (!names && options.on_skip) {
     options.on_skip(

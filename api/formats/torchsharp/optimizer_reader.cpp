@@ -1,5 +1,3 @@
-#include "torchsharp/optimizer_reader.hpp"
-
 #include <algorithm>
 #include <array>
 #include <set>

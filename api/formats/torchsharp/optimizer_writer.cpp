@@ -1,5 +1,3 @@
-#include "torchsharp/optimizer_writer.hpp"
-
 #include <algorithm>
 #include <cmath>
 

@@ -1,9 +1,18 @@
 #pragma once
 
+// Reads and writes TorchSharp's optimizer files. A file is only values in a fixed order, so one
+// layout of fields for each optimizer serves both directions.
+
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
+
+#include "common/blob.hpp"
+#include "common/output_plan.hpp"
+#include "common/stored_optimizer.hpp"
 
 namespace ckptdb::formats::torchsharp {
 
@@ -33,5 +42,29 @@ struct OptimizerLayout {
 };
 
 [[nodiscard]] std::span<const OptimizerLayout> optimizer_layouts();
+
+/// An optimizer's file. It names no parameter, and does not say how many each group has.
+class OptimizerFile {
+ public:
+  /// Whether a file starts with the name of one.
+  [[nodiscard]] static bool starts(std::string_view start);
+
+  explicit OptimizerFile(Cursor& in);
+
+  /// The names of its parameters, if the model's tensors, in their order, match them in only one
+  /// way.
+  [[nodiscard]] std::optional<List> names_in(const Value& model) const;
+  /// In the training layout. With no names, the parameters are numbered.
+  [[nodiscard]] Value tree(const std::optional<List>& names) const;
+
+ private:
+  std::string class_;
+  std::vector<Dict> groups_;
+  std::vector<Dict> states_;
+};
+
+/// A parameter that has never stepped gets its initial state, as in TorchSharp. Throws Unsupported
+/// for an optimizer or an option that TorchSharp lacks.
+void write_optimizer(const Snapshot& snapshot, const StoredOptimizer& optimizer, OutputFile& out);
 
 }  // namespace ckptdb::formats::torchsharp

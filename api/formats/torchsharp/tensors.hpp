@@ -1,11 +1,12 @@
 #pragma once
 
+// Reads and writes the counts, strings and tensors that all of TorchSharp's files are made of.
+// Reading a tensor passes over its data, which stays in the file until it is saved.
+
 #include <string>
 
 #include "common/blob.hpp"
 #include "common/output_plan.hpp"
-
-// What all of TorchSharp's files are made of.
 
 namespace ckptdb::formats::torchsharp {
 

@@ -1,4 +1,4 @@
-#include "common/neighbours.hpp"
+#include "common/folder_listing.hpp"
 
 #include <algorithm>
 
@@ -25,7 +25,7 @@ bool is_plain_file_name(const std::string& name) {
          name.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
 }
 
-Path the_only(const std::vector<Path>& found, const Path& folder) {
+Path single_match(const std::vector<Path>& found, const Path& folder) {
   if (found.empty()) {
     refuse(ErrorCode::NotFound, folder, "holds no checkpoint of that format");
   }

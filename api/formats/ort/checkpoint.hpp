@@ -1,10 +1,14 @@
 #pragma once
 
+// Reads and writes ONNX Runtime's training checkpoints: parameters, one optimizer and properties.
+// An export refuses what the format cannot hold before any file is written.
+
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "common/converter.hpp"
+#include "common/output_plan.hpp"
 
 namespace ckptdb::formats::ort {
 
@@ -33,5 +37,12 @@ struct Contents {
   bool is_nominal = false;
   std::optional<Group> optimizer;
 };
+
+[[nodiscard]] Checkpoint read_checkpoint(const Path& file);
+
+/// The checkpoint `name`; and before it, from 1800 MiB on, its external data. Throws Unsupported
+/// for a dtype or a property that the format cannot hold.
+[[nodiscard]] std::vector<OutputFile> plan_files(const Contents& contents,
+                                                 const Properties& properties, const Path& name);
 
 }  // namespace ckptdb::formats::ort

@@ -1,5 +1,8 @@
 #pragma once
 
+// Finds the files that make up a checkpoint in a folder. A file name that comes from another file
+// is untrusted, and must not lead out of the folder.
+
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +18,6 @@ namespace ckptdb::formats {
 [[nodiscard]] bool is_plain_file_name(const std::string& name);
 
 /// Throws InvalidArgument, and asks for a choice, unless there is just one.
-[[nodiscard]] Path the_only(const std::vector<Path>& found, const Path& folder);
+[[nodiscard]] Path single_match(const std::vector<Path>& found, const Path& folder);
 
 }  // namespace ckptdb::formats

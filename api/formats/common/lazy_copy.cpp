@@ -1,4 +1,4 @@
-#include "common/carry.hpp"
+#include "common/lazy_copy.hpp"
 
 #include <map>
 
@@ -8,12 +8,12 @@
 namespace ckptdb::formats {
 namespace {
 
-class Carrier {
+class LazyCopier {
  public:
-  Carrier(const Snapshot& snapshot, std::string root)
+  LazyCopier(const Snapshot& snapshot, std::string root)
       : snapshot_(snapshot), root_(std::move(root)) {}
 
-  Value carry(const Value& node, const std::string& name) {
+  Value copy(const Value& node, const std::string& name) {
     if (const auto* link = node.get_if<Link>()) {
       return Link{child_name(root_, link->target)};
     }
@@ -23,7 +23,7 @@ class Carrier {
       return tensor = tensor.is<None>() ? tensor_of(*info) : tensor;
     }
     return with_children(node, name, [&](const Value& child, const std::string& its_name) {
-      return carry(child, its_name);
+      return copy(child, its_name);
     });
   }
 
@@ -44,11 +44,11 @@ class Carrier {
 
 }  // namespace
 
-Value carried_over(const Snapshot& snapshot, const Value& tree, const std::string& name) {
-  return Carrier(snapshot, name).carry(tree, name);
+Value lazy_copy(const Snapshot& snapshot, const Value& tree, const std::string& name) {
+  return LazyCopier(snapshot, name).copy(tree, name);
 }
 
-Attachments carried_attachments(const Snapshot& snapshot) {
+Attachments copy_of_attachments(const Snapshot& snapshot) {
   Attachments attachments;
   for (const std::string& name : snapshot.attachments()) {
     attachments[name] =

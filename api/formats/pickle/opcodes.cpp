@@ -1,7 +1,7 @@
-#include "pickle/machine.hpp"
-
 #include <algorithm>
 #include <bit>
+
+#include "pickle/reader.hpp"
 
 namespace ckptdb::formats::pickle {
 namespace {
@@ -74,9 +74,9 @@ enum class Op : std::uint8_t {
   ByteArray8 = 0x96,
 };
 
-class Machine {
+class Unpickler {
  public:
-  Machine(Cursor& in, const IsAllowed& is_allowed, std::deque<Object>& objects)
+  Unpickler(Cursor& in, const IsAllowed& is_allowed, std::deque<Object>& objects)
       : in_(in), is_allowed_(is_allowed), objects_(objects) {}
 
   const Object& run() {
@@ -341,7 +341,7 @@ class Machine {
 }  // namespace
 
 const Object& run_opcodes(Cursor& in, const IsAllowed& is_allowed, std::deque<Object>& objects) {
-  return Machine(in, is_allowed, objects).run();
+  return Unpickler(in, is_allowed, objects).run();
 }
 
 }  // namespace ckptdb::formats::pickle
