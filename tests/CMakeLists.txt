@@ -20,7 +20,7 @@ target_compile_definitions(ckptdb_test_support PUBLIC CKPTDB_SANITIZED=${is_sani
 ckptdb_warnings(ckptdb_test_support)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)
-add_executable(ckptdb_tests ${sources})
+add_executable(ckptdb_tests ${sources} ${PROJECT_SOURCE_DIR}/tools/cli/json.cpp)
 # That file is all of Catch2 and none of ckptdb.
 set_source_files_properties(cpp/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS -fno-sanitize=all)

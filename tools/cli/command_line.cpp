@@ -98,7 +98,6 @@ class CommandLine {
     to.add_option("--at", arguments_.at, "A snapshot id, tag or branch (default: main)")
         ->type_name("REF");
   }
-  void add_json(CLI::App& to) { to.add_flag("--json", arguments_.json, "Print JSON"); }
   void add_threads(CLI::App& to) {
     to.add_option("--threads", arguments_.threads, "Threads to use (default: one for each core)")
         ->transform(decimal())
@@ -112,8 +111,12 @@ class CommandLine {
   }
 
   void add_format(CLI::App& to) {
-    to.add_option("--format", arguments_.format, "The format, if the path does not tell it")
-        ->check(CLI::IsMember(format_names()));
+    CLI::Option* option =
+        to.add_option("--format", arguments_.format, "The format, if the path does not tell it");
+    // A build without converters knows no format, and says so itself whichever is asked for.
+    if (!format_names().empty()) {
+      option->check(CLI::IsMember(format_names()));
+    }
   }
 
   void declare_import() {

@@ -1,5 +1,8 @@
 #pragma once
 
+// The entry point of the `ckptdb` command, and its exit statuses. Wrong usage and failed work have
+// different statuses, so that scripts can tell them apart.
+
 #include <stdexcept>
 
 namespace ckptdb::cli {

@@ -1,5 +1,8 @@
 #pragma once
 
+// The subcommands of `ckptdb`, and their parsed arguments. Each subcommand uses only the public
+// API, and prints text for people or, with --json, one JSON value.
+
 #include <cstdint>
 #include <optional>
 #include <string>

@@ -68,14 +68,14 @@ class Comparison {
       }
     }
     ProgressBar bar("comparing");
-    const Advance advance = bar.counter(bytes);
+    const AddProgress add_progress = bar.counter(bytes);
     for (auto& [name, change] : changes_) {
-      change = measure_change(before_, after_, name, advance);
+      change = measure_change(before_, after_, name, add_progress);
     }
   }
 
   [[nodiscard]] Json json() const {
-    Json changed = Json::array();
+    Json::Array changed;
     for (const std::string& name : diff_.changed) {
       Json entry = changes_.contains(name) ? json_of_change(changes_.at(name))
                                            : Json{{"before", json_of(before_.tensor(name))},

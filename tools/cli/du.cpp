@@ -30,7 +30,7 @@ Json json_of_part(const PartUsage& part) {
 }
 
 Json json_of_parts(const std::vector<PartUsage>& parts) {
-  Json object = Json::object();
+  Json::Object object;
   for (const PartUsage& part : parts) {
     object[part.name] = json_of_part(part);
   }
@@ -78,7 +78,7 @@ int run_du(const Arguments& arguments) {
   Usage usage = usage_with_progress(store, arguments);
   const PartUsage total = total_of(usage);
   if (arguments.json) {
-    Json snapshots = Json::array();
+    Json::Array snapshots;
     for (const SnapshotUsage& each : usage.snapshots) {
       snapshots.push_back(json_of(each));
     }

@@ -1,5 +1,8 @@
 #pragma once
 
+// Parses the NumPy-style index with which `ckptdb show` picks a part of a tensor. The slice that
+// results always lies within the tensor's shape.
+
 #include <string_view>
 #include <vector>
 

@@ -13,11 +13,11 @@ namespace ckptdb::cli {
 namespace {
 
 void print_contents_as_json(const Snapshot& snapshot) {
-  Json tensors = Json::array();
+  Json::Array tensors;
   for (const std::string& name : snapshot.names()) {
     tensors.push_back(json_of(snapshot.tensor(name)));
   }
-  Json attachments = Json::array();
+  Json::Array attachments;
   for (const std::string& name : snapshot.attachments()) {
     attachments.push_back({{"name", name}, {"bytes", snapshot.attachment_size(name)}});
   }
@@ -53,7 +53,7 @@ int run_log(const Arguments& arguments) {
   const Store store = Store::open(arguments.store);
   const auto snapshots = store.snapshots(arguments.branch);
   if (arguments.json) {
-    Json list = Json::array();
+    Json::Array list;
     for (const SnapshotInfo& info : snapshots) {
       list.push_back(json_of(info));
     }

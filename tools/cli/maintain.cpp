@@ -44,7 +44,7 @@ int run_delete(const Arguments& arguments) {
   open_existing(arguments.store, {Mode::Append}).delete_snapshot(arguments.name);
   if (arguments.json) {
     // Only an id can have been deleted, since a name would still point to it.
-    print_json({{"removed", {std::stoull(arguments.name)}}});
+    print_json({{"removed", std::vector{std::stoull(arguments.name)}}});
   }
   return 0;
 }

@@ -112,7 +112,7 @@ double Statistics::standard_deviation() const {
 }
 
 Statistics measure(const Snapshot& snapshot, const std::string& name, const Slice& slice,
-                   const Advance& advance) {
+                   const AddProgress& add_progress) {
   const DType dtype = snapshot.tensor(name).dtype;
   const std::size_t batch = kItemsAtOnce * item_size(dtype);
   Statistics statistics;
@@ -124,7 +124,7 @@ Statistics measure(const Snapshot& snapshot, const std::string& name, const Slic
       NumberReader::of(dtype).read(items.subspan(at, std::min(batch, bytes - at)), numbers);
       add_numbers(statistics, numbers);
     }
-    advance(bytes);
+    add_progress(bytes);
   });
   return statistics;
 }
@@ -158,7 +158,7 @@ bool are_comparable(const TensorInfo& before, const TensorInfo& after) {
 }
 
 Change measure_change(const Snapshot& before, const Snapshot& after, const std::string& name,
-                      const Advance& advance) {
+                      const AddProgress& add_progress) {
   const TensorInfo& tensor = after.tensor(name);
   const NumberReader& reader = NumberReader::of(tensor.dtype);
   const std::uint64_t item = item_size(tensor.dtype);
@@ -182,7 +182,7 @@ Change measure_change(const Snapshot& before, const Snapshot& after, const std::
           change += change_between(old_numbers, new_numbers);
         }
         change.changed += count_unequal(old_items, new_items, item);
-        advance(bytes);
+        add_progress(bytes);
       });
   return change;
 }

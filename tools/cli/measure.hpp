@@ -1,13 +1,14 @@
 #pragma once
 
+// Statistics of a tensor, and of its change between two snapshots. Tensors of any size are measured
+// in bounded memory, and from checked reads.
+
 #include <cstdint>
 #include <limits>
 #include <string>
 
 #include "ckptdb/snapshot.hpp"
 #include "progress_bar.hpp"
-
-// Sums over tensors of any size, in bounded memory and from checked reads.
 
 namespace ckptdb::cli {
 
@@ -29,7 +30,7 @@ struct Statistics {
 
 /// `slice` has a range for every dimension.
 [[nodiscard]] Statistics measure(const Snapshot& snapshot, const std::string& name,
-                                 const Slice& slice, const Advance& advance);
+                                 const Slice& slice, const AddProgress& add_progress);
 
 struct Change {
   std::uint64_t items = 0;
@@ -51,7 +52,7 @@ struct Change {
 /// Whether they have one dtype and shape, as measure_change() needs.
 [[nodiscard]] bool are_comparable(const TensorInfo& before, const TensorInfo& after);
 [[nodiscard]] Change measure_change(const Snapshot& before, const Snapshot& after,
-                                    const std::string& name, const Advance& advance);
+                                    const std::string& name, const AddProgress& add_progress);
 
 [[nodiscard]] Slice whole_of(const Shape& shape);
 [[nodiscard]] Shape lengths_of(const Slice& slice);

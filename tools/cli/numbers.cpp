@@ -175,13 +175,13 @@ Json NumberReader::json_of(std::span<const std::byte> item) const {
   }
   std::vector<double> numbers;
   read(item, numbers);
-  Json list = Json::array();
+  Json::Array list;
   for (const double number : numbers) {
     list.push_back(is_float_               ? cli::json_of(number)
                    : dtype_ == DType::Bool ? Json(number != 0)
                                            : Json(static_cast<std::int64_t>(number)));
   }
-  return count_ == 1 ? list[0] : list;
+  return count_ == 1 ? list[0] : Json(std::move(list));
 }
 
 }  // namespace ckptdb::cli

@@ -1,5 +1,8 @@
 #pragma once
 
+// Reads the items of any dtype as numbers, to show or measure them. A complex or packed item holds
+// several numbers, and a quantized item counts as its integer.
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,8 +13,6 @@
 
 namespace ckptdb::cli {
 
-/// Reads the items of any dtype as numbers. A complex or packed item holds several, and a quantized
-/// one counts as its integer.
 class NumberReader {
  public:
   /// Valid until the process ends. For one thread.

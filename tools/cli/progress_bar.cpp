@@ -43,7 +43,7 @@ Progress ProgressBar::callback() {
   return [this](std::uint64_t done, std::uint64_t total) { update(done, total); };
 }
 
-Advance ProgressBar::counter(std::uint64_t total) {
+AddProgress ProgressBar::counter(std::uint64_t total) {
   return [this, total, done = std::uint64_t{0}](std::uint64_t bytes) mutable {
     update(done = std::min(total, done + bytes), total);
   };

@@ -1,5 +1,8 @@
 #pragma once
 
+// Shows the progress of long work on standard error, if that is a terminal. While a bar exists, the
+// first SIGINT or SIGTERM throws Interrupted, so that the work can remove what it has half written.
+
 #include <chrono>
 #include <cstdint>
 #include <exception>
@@ -11,7 +14,7 @@
 namespace ckptdb::cli {
 
 /// Told how many more bytes have been gone through.
-using Advance = std::function<void(std::uint64_t bytes)>;
+using AddProgress = std::function<void(std::uint64_t bytes)>;
 
 class Interrupted : public std::exception {
  public:
@@ -22,8 +25,6 @@ class Interrupted : public std::exception {
   int signal_;
 };
 
-/// Follows long work. It draws on standard error if that is a terminal, and turns the first SIGINT
-/// or SIGTERM into Interrupted, so that the work can remove what it has half written.
 class ProgressBar {
  public:
   explicit ProgressBar(std::string label);
@@ -33,7 +34,7 @@ class ProgressBar {
 
   // Each is valid as long as this is.
   [[nodiscard]] Progress callback();
-  [[nodiscard]] Advance counter(std::uint64_t total);
+  [[nodiscard]] AddProgress counter(std::uint64_t total);
   /// For OpenOptions.
   [[nodiscard]] std::function<void()> while_waiting();
 

@@ -124,7 +124,7 @@ int run_compact(const Arguments& arguments) {
 
 int run_copy(const Arguments& arguments) {
   const auto [copied, refs_before, refs_after] = copy_with_progress(arguments);
-  Json snapshots = Json::array();
+  Json::Array snapshots;
   Table table({{"FROM", Table::kRight}, {"TO", Table::kRight}, {"WRITTEN", Table::kRight}});
   std::uint64_t bytes = 0;
   std::uint64_t count = 0;
@@ -140,7 +140,7 @@ int run_copy(const Arguments& arguments) {
       ++count;
     }
   }
-  Json moved = Json::object();
+  Json::Object moved;
   std::string moves;
   for (const auto& [name, id] : refs_after) {
     if (const auto was = refs_before.find(name); was == refs_before.end() || was->second != id) {

@@ -53,7 +53,7 @@ class Excerpt {
 
   [[nodiscard]] Json json() const {
     std::uint64_t next = 0;
-    return items_.empty() ? Json::array() : nest(0, next);
+    return items_.empty() ? Json(Json::Array()) : nest(0, next);
   }
 
   [[nodiscard]] std::string text() const {
@@ -75,22 +75,22 @@ class Excerpt {
     return NumberReader::of(dtype_).json_of(std::span(items_).subspan(at * size, size));
   }
 
-  static std::string text_of(const Json& value) {
-    if (value.is_array()) {
-      std::vector<std::string> parts(value.size());
-      std::transform(value.begin(), value.end(), parts.begin(), text_of);
+  static std::string text_of(const Json& json) {
+    if (const auto* items = std::get_if<Json::Array>(&json.value)) {
+      std::vector<std::string> parts(items->size());
+      std::ranges::transform(*items, parts.begin(), text_of);
       return fmt::format("({})", fmt::join(parts, ", "));
     }
-    return value.is_number_float() ? readable_number(value.get<double>())
-           : value.is_string()     ? value.get<std::string>()
-                                   : value.dump();
+    const auto* number = std::get_if<double>(&json.value);
+    const auto* word = std::get_if<std::string>(&json.value);
+    return number != nullptr ? readable_number(*number) : word != nullptr ? *word : json.text();
   }
 
   [[nodiscard]] Json nest(std::size_t dim, std::uint64_t& next) const {
     if (dim == shown_.size()) {
       return item(next++);
     }
-    Json list = Json::array();
+    Json::Array list;
     while (list.size() < shown_[dim]) {
       list.push_back(nest(dim + 1, next));
     }

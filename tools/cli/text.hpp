@@ -1,5 +1,8 @@
 #pragma once
 
+// Formats sizes, numbers, times and tables for people. Names come from stores and may hold control
+// characters, so a table makes every cell printable.
+
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -10,7 +13,6 @@
 #include "ckptdb/snapshot_info.hpp"
 #include "ckptdb/tensor.hpp"
 
-// Output for people.
 namespace ckptdb::cli {
 
 /// "512 B", "1.49 GB".
@@ -41,7 +43,6 @@ template <typename T>
 /// "loss=0.25 note=warm", with long values cut short.
 [[nodiscard]] std::string readable_properties(const Properties& properties);
 
-/// Prints aligned columns. Every cell is made printable first.
 class Table {
  public:
   enum class Align : std::uint8_t { Left, Right };

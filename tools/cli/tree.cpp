@@ -173,11 +173,12 @@ Json json_of_tree(const Value& tree) {
   if (!tree.is<Dict>() && items_in(tree) == nullptr) {
     return json_of_leaf(tree);
   }
-  Json container = tree.is<Dict>() ? Json::object() : Json::array();
+  Json::Object members;
+  Json::Array items;
   for (const auto& [part, child] : children_of(tree)) {
-    (container.is_object() ? container[part] : container[container.size()]) = json_of_tree(*child);
+    (tree.is<Dict>() ? members[part] : items.emplace_back()) = json_of_tree(*child);
   }
-  return container;
+  return tree.is<Dict>() ? Json(std::move(members)) : Json(std::move(items));
 }
 
 std::vector<std::string> selected_names(const Snapshot& snapshot, const Selection& selection) {

@@ -1,12 +1,12 @@
 #pragma once
 
+// Shows a snapshot's state tree as text or as JSON, without reading any tensor's data.
+
 #include <string>
 #include <vector>
 
 #include "ckptdb/snapshot.hpp"
 #include "json.hpp"
-
-// State trees, for people and for programs.
 
 namespace ckptdb::cli {
 

@@ -21,7 +21,7 @@ VerifyReport verify_with_progress(const Arguments& arguments) {
 }
 
 int print(const VerifyReport& report, bool as_json) {
-  Json damaged = Json::array();
+  Json::Array damaged;
   std::string text;
   for (const DamagedTensor& tensor : report.damaged) {
     damaged.push_back(

@@ -1,10 +1,11 @@
 #pragma once
 
+// Draws the report's line and bar charts as SVG, in the styles of the report's page. Callers pass
+// plain text, which is escaped here.
+
 #include <cstdint>
 #include <string>
 #include <vector>
-
-// Charts as SVG, for the styles of the report's page. Their texts are plain, and escaped here.
 
 namespace ckptdb::cli {
 

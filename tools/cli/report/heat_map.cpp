@@ -11,11 +11,11 @@
 namespace ckptdb::cli {
 namespace {
 
-/// Shades relative changes by their logarithm, from the least of them to the greatest.
-class Shades {
+/// ColourScale relative changes by their logarithm, from the least of them to the greatest.
+class ColourScale {
  public:
-  explicit Shades(const Movement& movement) {
-    for (const Movement::Layer& layer : movement.layers) {
+  explicit ColourScale(const LayerChanges& layer_changes) {
+    for (const LayerChanges::Layer& layer : layer_changes.layers) {
       for (const auto& change : layer.changes) {
         if (const double size = change.value_or(Change()).relative(); std::isnormal(size)) {
           least_ = least_ == 0 ? size : std::min(least_, size);
@@ -23,7 +23,7 @@ class Shades {
         }
       }
     }
-    least_ = std::min(least_, greatest_ / 10);  // So that noise does not span all the shades.
+    least_ = std::min(least_, greatest_ / 10);  // So that noise does not span the whole scale.
   }
 
   [[nodiscard]] std::string of(double size) const {
@@ -51,7 +51,7 @@ class Shades {
 };
 
 std::string heat_cell(const std::optional<Change>& change, const std::string& when,
-                      const Shades& shades) {
+                      const ColourScale& scale) {
   if (!change) {
     return fmt::format(R"(<td title="{}: not in both"></td>)", when);
   }
@@ -61,7 +61,7 @@ std::string heat_cell(const std::optional<Change>& change, const std::string& wh
   const std::string warning = warning_of(*change);
   return fmt::format(R"(<td {} title="{}: moved {}, in {} of its elements{}"></td>)",
                      warning.empty()
-                         ? fmt::format(R"(style="background:{}")", shades.of(change->relative()))
+                         ? fmt::format(R"(style="background:{}")", scale.of(change->relative()))
                          : R"(class="bad")",
                      when, readable_number(change->relative(), 3),
                      escaped(readable_share(change->changed, change->items)),
@@ -70,24 +70,24 @@ std::string heat_cell(const std::optional<Change>& change, const std::string& wh
 
 }  // namespace
 
-std::string heat_map(const Movement& movement) {
-  const auto& snapshots = movement.snapshots;
+std::string heat_map(const LayerChanges& layer_changes) {
+  const auto& snapshots = layer_changes.snapshots;
   const bool has_steps = std::ranges::all_of(
       snapshots, [](const SnapshotInfo& info) { return info.step.has_value(); });
-  const Shades shades(movement);
+  const ColourScale scale(layer_changes);
   std::string html =
-      shades.legend() + fmt::format(R"(<div class="wide"><table class="map"><tr><th>up to {}</th>)",
-                                    has_steps ? "step" : "snapshot");
+      scale.legend() + fmt::format(R"(<div class="wide"><table class="map"><tr><th>up to {}</th>)",
+                                   has_steps ? "step" : "snapshot");
   for (const SnapshotInfo& info : std::span(snapshots).subspan(1)) {
     html += fmt::format("<th><span>{}</span></th>",
                         has_steps ? or_dash(info.step) : std::to_string(info.id));
   }
-  for (const Movement::Layer& layer : movement.layers) {
+  for (const LayerChanges::Layer& layer : layer_changes.layers) {
     html += fmt::format("</tr>\n<tr><th title=\"{0}\">{0}</th>", escaped(layer.name));
     for (std::size_t at = 0; at < layer.changes.size(); ++at) {
       html += heat_cell(layer.changes[at],
                         fmt::format("snapshot {} to {}", snapshots[at].id, snapshots[at + 1].id),
-                        shades);
+                        scale);
     }
   }
   return html + "</tr></table></div>\n";

@@ -1,5 +1,8 @@
 #pragma once
 
+// Escapes text for an HTML element or a quoted attribute. All text from a store goes through here
+// on its way into the report, so no name can add markup.
+
 #include <string>
 #include <string_view>
 
@@ -8,8 +11,6 @@
 
 namespace ckptdb::cli {
 
-/// `text` as it may stand in an element or a quoted attribute. All that comes from a store goes
-/// through this.
 [[nodiscard]] inline std::string escaped(std::string_view text) {
   std::string safe;
   for (const char letter : printable(text)) {

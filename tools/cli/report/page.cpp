@@ -76,7 +76,7 @@ class PageWriter {
         "<h2>Snapshots</h2>\n{9}</body></html>\n",
         kHead, escaped(report_.store), counted(report_.snapshots.size(), "snapshot"),
         readable_size(logical), readable_size(report_.bytes_on_disk), legend(), metrics(), bytes(),
-        movement(), snapshots());
+        layer_changes(), snapshots());
   }
 
  private:
@@ -166,16 +166,16 @@ class PageWriter {
                        bar_chart("Stored now, for what it adds", added));
   }
 
-  [[nodiscard]] std::string movement() const {
+  [[nodiscard]] std::string layer_changes() const {
     const std::string branch = "<bdi>" + escaped(report_.mapped_branch) + "</bdi>";
-    if (report_.movement.layers.empty()) {
+    if (report_.layer_changes.layers.empty()) {
       return fmt::format("<p>The branch {} has no two snapshots with tensors to compare.</p>\n",
                          branch);
     }
     return fmt::format(
         "<p>On the branch {}: the norm of the change since the column before, over the norm of the "
         "layer.</p>\n{}",
-        branch, heat_map(report_.movement));
+        branch, heat_map(report_.layer_changes));
   }
 
   [[nodiscard]] std::string snapshots() const {

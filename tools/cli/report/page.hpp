@@ -1,11 +1,13 @@
 #pragma once
 
+// Renders the page of `ckptdb report`: one HTML file that runs no script and loads nothing.
+
 #include <map>
 #include <string>
 #include <vector>
 
 #include "ckptdb/maintenance.hpp"
-#include "report/movement.hpp"
+#include "report/layer_changes.hpp"
 
 namespace ckptdb::cli {
 
@@ -16,10 +18,9 @@ struct Report {
   std::map<SnapshotId, SnapshotUsage> usage{};
   std::uint64_t bytes_on_disk = 0;
   std::string mapped_branch{};
-  Movement movement{};
+  LayerChanges layer_changes{};
 };
 
-/// One HTML file that runs no script and loads nothing.
 [[nodiscard]] std::string render_page(const Report& report);
 
 }  // namespace ckptdb::cli

@@ -30,25 +30,25 @@ Report gather(const Arguments& arguments) {
   for (const PartUsage& kind : usage.kinds) {
     report.bytes_on_disk += kind.stored;
   }
-  report.movement = measure_movement(store, store.snapshots(report.mapped_branch),
-                                     arguments.include, arguments.columns, bar);
+  report.layer_changes = measure_layer_changes(store, store.snapshots(report.mapped_branch),
+                                               arguments.include, arguments.columns, bar);
   return report;
 }
 
 Json json_of_report(const Report& report, const std::string& file) {
-  Json snapshots = Json::array();
+  Json::Array snapshots;
   for (const SnapshotInfo& info : report.snapshots) {
     snapshots.push_back(json_of(info));
     snapshots.back()["usage"] =
         report.usage.contains(info.id) ? json_of(report.usage.at(info.id)) : Json();
   }
-  Json compared = Json::array();
-  for (const SnapshotInfo& info : report.movement.snapshots) {
+  Json::Array compared;
+  for (const SnapshotInfo& info : report.layer_changes.snapshots) {
     compared.push_back(info.id);
   }
-  Json layers = Json::array();
-  for (const Movement::Layer& layer : report.movement.layers) {
-    Json changes = Json::array();
+  Json::Array layers;
+  for (const LayerChanges::Layer& layer : report.layer_changes.layers) {
+    Json::Array changes;
     for (const auto& change : layer.changes) {
       changes.push_back(change ? json_of(change->relative()) : Json());
     }
@@ -79,7 +79,7 @@ int run_report(const Arguments& arguments) {
     print_json(json_of_report(report, name));
   } else {
     fmt::print("wrote {}: {}, {}\n", printable(name), counted(report.snapshots.size(), "snapshot"),
-               counted(report.movement.layers.size(), "layer"));
+               counted(report.layer_changes.layers.size(), "layer"));
   }
   return 0;
 }

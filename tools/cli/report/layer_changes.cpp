@@ -1,4 +1,4 @@
-#include "report/movement.hpp"
+#include "report/layer_changes.hpp"
 
 #include <algorithm>
 #include <map>
@@ -58,7 +58,7 @@ std::vector<std::string> tensors_to_map(const Snapshot& snapshot, std::vector<st
 /// What is unchanged in a layer that has moved still counts towards its size, and so is read.
 void add_column(const Snapshot& before, const Snapshot& after,
                 const std::vector<NamedGroup>& groups, const Snapshot& newest,
-                const Advance& advance, Movement& movement) {
+                const AddProgress& add_progress, LayerChanges& layer_changes) {
   const SnapshotDiff diff = after.diff(before);
   const std::vector<std::string> names = after.names();
   const auto is_common = [&](const std::string& name) {
@@ -70,13 +70,13 @@ void add_column(const Snapshot& before, const Snapshot& after,
     const bool has_moved = std::ranges::any_of(groups[row].tensors, [&](const std::string& name) {
       return std::ranges::binary_search(diff.changed, name);
     });
-    std::optional<Change>& change = movement.layers[row].changes.emplace_back();
+    std::optional<Change>& change = layer_changes.layers[row].changes.emplace_back();
     for (const std::string& name : groups[row].tensors) {
       if (is_common(name)) {
         (change ? *change : change.emplace()) +=
-            has_moved ? measure_change(before, after, name, advance) : Change();
+            has_moved ? measure_change(before, after, name, add_progress) : Change();
       }
-      advance(has_moved && is_common(name) ? 0 : size_of(newest.tensor(name)));
+      add_progress(has_moved && is_common(name) ? 0 : size_of(newest.tensor(name)));
     }
   }
 }
@@ -94,40 +94,40 @@ std::optional<Snapshot> unless_removed(const Store& store, const SnapshotInfo& i
 
 }  // namespace
 
-Movement measure_movement(const Store& store, const std::vector<SnapshotInfo>& line,
-                          const std::vector<std::string>& globs, std::size_t most_columns,
-                          ProgressBar& bar) {
+LayerChanges measure_layer_changes(const Store& store, const std::vector<SnapshotInfo>& line,
+                                   const std::vector<std::string>& globs, std::size_t most_columns,
+                                   ProgressBar& bar) {
   // Equally far apart and ending at the newest, or wider columns would look like events.
   const std::size_t gaps = std::max<std::size_t>(line.size(), 2) - 1;
   const std::size_t stride = (gaps + most_columns - 1) / most_columns;
   std::vector<Snapshot> snapshots;
-  Movement movement;
+  LayerChanges layer_changes;
   for (std::size_t at = gaps % stride; at < line.size(); at += stride) {
     const SnapshotInfo& info = line[at];
     if (auto snapshot = unless_removed(store, info)) {
       snapshots.push_back(std::move(*snapshot));
-      movement.snapshots.push_back(info);
+      layer_changes.snapshots.push_back(info);
     }
   }
   if (snapshots.size() < 2) {
-    return movement;
+    return layer_changes;
   }
   const Snapshot newest = snapshots.back();
   const auto tensors = tensors_to_map(newest, globs);
   const auto groups = group_into_layers(tensors);
   for (const NamedGroup& group : groups) {
-    movement.layers.push_back({group.name});
+    layer_changes.layers.push_back({group.name});
   }
   std::uint64_t bytes = 0;
   for (const std::string& name : tensors) {
     bytes += size_of(newest.tensor(name));
   }
-  const Advance advance = bar.counter(bytes * (snapshots.size() - 1));
+  const AddProgress add_progress = bar.counter(bytes * (snapshots.size() - 1));
   // Each is let go once it is done with, and the records that it has read with it.
   for (; snapshots.size() > 1; snapshots.erase(snapshots.begin())) {
-    add_column(snapshots[0], snapshots[1], groups, newest, advance, movement);
+    add_column(snapshots[0], snapshots[1], groups, newest, add_progress, layer_changes);
   }
-  return movement;
+  return layer_changes;
 }
 
 }  // namespace ckptdb::cli

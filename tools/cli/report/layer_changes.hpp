@@ -1,5 +1,8 @@
 #pragma once
 
+// Measures how far each layer of a model moved from one snapshot to the next, for the report's heat
+// map. Every layer has one entry for each pair of successive snapshots.
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,8 +13,7 @@
 
 namespace ckptdb::cli {
 
-/// How far each layer moved from one snapshot to the next.
-struct Movement {
+struct LayerChanges {
   struct Layer {
     std::string name;
     /// One for each snapshot but the first. None where the two have no tensor of it in common.
@@ -24,8 +26,9 @@ struct Movement {
 
 /// Over at most `most_columns` + 1 of `line`, evenly spaced. With no globs it takes the tensors
 /// under "model", or failing that all. It reads each tensor that has changed, whole.
-[[nodiscard]] Movement measure_movement(const Store& store, const std::vector<SnapshotInfo>& line,
-                                        const std::vector<std::string>& globs,
-                                        std::size_t most_columns, ProgressBar& bar);
+[[nodiscard]] LayerChanges measure_layer_changes(const Store& store,
+                                                 const std::vector<SnapshotInfo>& line,
+                                                 const std::vector<std::string>& globs,
+                                                 std::size_t most_columns, ProgressBar& bar);
 
 }  // namespace ckptdb::cli
