@@ -20,7 +20,9 @@ SnapshotInfo import_file(const formats::Path& /*source*/, const Store& /*store*/
 }
 
 SnapshotInfo import_file(const formats::Path& /*source*/, const formats::Path& /*store*/,
-                         const ImportOptions& /*options*/, OpenOptions /*open*/) {
+                         const ImportOptions& /*options*/,
+                         // NOLINTNEXTLINE(performance-unnecessary-value-param): a public signature.
+                         OpenOptions /*open*/) {
   refuse_to("import");
 }
 
