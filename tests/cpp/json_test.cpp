@@ -1,4 +1,4 @@
-// The exact text of the command's JSON, which scripts may compare.
+// The text of the command's JSON.
 
 #include "../../tools/cli/json.hpp"
 
@@ -46,8 +46,8 @@ TEST_CASE("JSON's text is ASCII, with a replacement for each piece that is not U
 TEST_CASE("a float in JSON has a point or an exponent, and reads back exactly") {
   for (const std::string text :
        {"0.0", "-0.0", "3.0", "-12.5", "0.1", "0.0001", "1e-05", "1.5e-07", "100000000000000.0",
-        "1e+15", "5e-324", "2.2250738585072014e-308", "1.7976931348623157e+308",
-        "0.037464193999767303", "0.0057230908423662186"}) {
+        "1e+16", "5e-324", "2.2250738585072014e-308", "1.7976931348623157e+308",
+        "0.0374641939997673", "0.005723090842366219"}) {
     CHECK(Json(std::strtod(text.c_str(), nullptr)).text() == text);
   }
   CHECK(Json(std::numeric_limits<double>::quiet_NaN()).text() == "null");

@@ -232,7 +232,7 @@ def test_a_failure_on_one_rank_reaches_all_and_costs_one_save(store, ranks_that_
 
 
 def fail_at_each_step(path):
-    """Before the first exchange, in rank 0's part of it, and before the second."""
+    """While a rank prepares, while rank 0 begins the commit, and while a rank writes."""
 
     class Local(Exception):
         """It cannot be pickled."""

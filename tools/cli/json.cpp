@@ -25,59 +25,10 @@ Json plain(const std::vector<T>& items) {
   return list;
 }
 
-/// A positive number as digits times a power of ten, by Loitsch's Grisu2. For one number in a
-/// thousand, fmt would choose other digits than the command has always printed.
-std::pair<std::uint64_t, int> decimal_of(double number) {
-  using Wide = __uint128_t;
-  const int exponent = std::max(std::ilogb(number), -1022) - 54;
-  const auto middle = static_cast<std::uint64_t>(std::ldexp(number, -exponent));
-  const int shift = std::countl_zero(middle + 2);
-  // Scaling by this power of ten leaves 32 to 60 bits after the point.
-  const int scale =
-      (static_cast<int>(std::ceil((shift - exponent - 61) * std::log10(2.0))) + 307) / 8 * 8 - 300;
-  int scale_bits = 0;
-  const long double fraction = std::frexp(std::stold(fmt::format("1e{}", scale)), &scale_bits);
-  const auto factor = static_cast<std::uint64_t>(std::round(std::ldexp(fraction, 64)));
-  const auto scaled = [&](std::uint64_t x) {
-    return (Wide{x << shift} * factor + (1ULL << 63U)) >> 64U;
-  };
-
-  // Whatever lies at most `width` below `top` reads back as the number.
-  const bool is_power_of_two = middle == 1ULL << 54U && exponent > -1076;
-  Wide top = scaled(middle + 2) - 1;
-  Wide width = top - scaled(middle - (is_power_of_two ? 1 : 2)) - 1;
-  Wide distance = top - scaled(middle);
-  Wide unit = Wide{1'000'000'000} << (shift - exponent - scale_bits);
-  int power = 9 - scale;
-  for (; top % unit > width; --power) {
-    if (power + scale > 0) {
-      unit /= 10;
-    } else {
-      top *= 10, width *= 10, distance *= 10;
-    }
-  }
-  auto digits = static_cast<std::uint64_t>(top / unit);
-  for (Wide rest = top % unit; rest + unit <= width && 2 * rest + unit < 2 * distance;
-       rest += unit) {
-    --digits;
-  }
-  return {digits, power};
-}
-
 /// With a point or an exponent, so that a reader takes it for a float.
 std::string float_text(double number) {
-  if (std::signbit(number)) {
-    return "-" + float_text(-number);
-  }
-  const auto [digits, power] = number == 0 ? std::pair<std::uint64_t, int>() : decimal_of(number);
-  std::string text = std::to_string(digits);
-  const int point = static_cast<int>(text.size()) + power;
-  if (point < -3 || point > 15) {
-    return fmt::format("{}e{:+03}", text.insert(1, text.size() > 1 ? "." : ""), point - 1);
-  }
-  return power >= 0  ? fmt::format("{:0<{}}.0", text, point)
-         : point > 0 ? text.insert(static_cast<std::size_t>(point), ".")
-                     : fmt::format("0.{:0>{}}", text, -power);
+  const std::string text = fmt::format("{}", number);
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
 /// Takes one character off the front of `text`, or else the longest start of one, as U+FFFD.
