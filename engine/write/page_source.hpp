@@ -12,7 +12,7 @@
 #include <span>
 #include <vector>
 
-#include "codec/planes.hpp"
+#include "codec/packing.hpp"
 #include "read/page_reader.hpp"
 
 namespace ckptdb::engine {
