@@ -4,6 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${CKPTDB_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/ckptdb/venv}
 build=$root/build/package
+lock=$root/tools/requirements.lock
 build_packages=(g++ cmake make ninja-build ccache liblmdb-dev libzstd-dev libxxhash-dev libfmt-dev
   libcli11-dev nlohmann-json3-dev libflatbuffers-dev libprotozero-dev libsnappy-dev libzip-dev
   libisal-dev libhwy-dev catch2)
@@ -27,17 +28,18 @@ need_system_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Whatever the lock file names is installed at its pinned version.
 need_python_packages() {
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
   [[ $PATH == "$venv/bin:"* ]] || export PATH=$venv/bin:$PATH
   echo "== Checking for $* in $venv"
-  pip install --quiet --disable-pip-version-check "$@"
+  pip install --quiet --disable-pip-version-check --constraint "$lock" "$@"
 }
 
 # The arguments are CMake options, as NAME=VALUE.
 install_ckptdb() {
   need_system_packages "${build_packages[@]}" ca-certificates python3-dev python3-venv
-  need_python_packages 'scikit-build-core>=1.0' 'nanobind>=2.4' numpy
+  need_python_packages scikit-build-core nanobind numpy
   echo "== Building ckptdb, which takes a few minutes the first time"
   local defines=("$@" "CKPTDB_WERROR=${CKPTDB_WERROR:-OFF}")
   pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps --force-reinstall \

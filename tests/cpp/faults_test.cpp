@@ -25,12 +25,13 @@ struct Fault {
 std::vector<Fault> faults() {
   std::vector<Fault> all{{"EIO once", EIO, false},
                          {"short", InterceptingFileSystem::kCutShort, true}};
-  // Those two strike every call. The rest would take minutes more under a sanitizer.
+  // Those two strike every call, and the rest take minutes more.
   if (!kIsSanitized || is_long_run()) {
-    all.insert(all.end(), {{"EIO", EIO, true},
-                           {"ENOSPC once", ENOSPC, false},
-                           {"ENOSPC", ENOSPC, true},
-                           {"EINTR", EINTR, false}});
+    all.push_back({"ENOSPC", ENOSPC, true});
+  }
+  if (is_long_run()) {
+    all.insert(all.end(),
+               {{"EIO", EIO, true}, {"ENOSPC once", ENOSPC, false}, {"EINTR", EINTR, false}});
   }
   return all;
 }

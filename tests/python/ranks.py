@@ -4,6 +4,7 @@ import datetime
 import multiprocessing
 import os
 import pickle
+import runpy
 import tempfile
 import traceback
 from pathlib import Path
@@ -58,6 +59,21 @@ def run_on_ranks(count, function, *arguments):
     failures = [failure for _, failure in outcomes if failure]
     assert not failures, "\n".join(failures)
     return [result for result, _ in outcomes]
+
+
+def _run_script(code, folder):
+    os.chdir(folder)
+    Path("script.py").write_text(code)
+    runpy.run_path("script.py", run_name="__main__")
+
+
+def status_of_script(code, folder):
+    """Runs it in a new process that has PyTorch imported already, which saves seconds."""
+    process = _processes.Process(target=_run_script, args=(code, folder))
+    process.start()
+    process.join(200)
+    process.kill()
+    return process.exitcode
 
 
 def mesh_of_all():

@@ -21,6 +21,8 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import ckptdb
 from ckptdb.torch import Checkpointer
 
+pytestmark = pytest.mark.slow
+
 STEPS = 6
 
 

@@ -12,9 +12,12 @@ import sys
 import pytest
 import torch
 import transformers
-from helpers import COMMAND, ROOT, run_python
+from helpers import COMMAND, ROOT
+from ranks import status_of_script
 
 import ckptdb
+
+pytestmark = pytest.mark.slow
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,7 +32,7 @@ def blocks(language, start=""):
 
 @pytest.mark.parametrize("code", blocks("python", start=r'(?!"""\w+\.py: )'))
 def test_a_snippet_runs(code, tmp_path):
-    run_python(code, cwd=tmp_path)
+    assert status_of_script(code, tmp_path) == 0
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +78,7 @@ def run_example(name):
     return done.stdout, [float(number) for number in re.findall(r"([\d.]+) MB", done.stdout)]
 
 
+@pytest.mark.long
 def test_training_in_place_equals_training_in_plain_memory():
     output, (written, size) = run_example("train_in_place.py")
     assert "After 200 commits the store has the same bits" in output

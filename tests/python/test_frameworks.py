@@ -11,7 +11,10 @@ import training_runs as runs
 from torch.utils.data import DataLoader
 from training_runs import BATCHES, STEPS, Setting
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
+]
 RUNS = [runs.plain, runs.in_lightning, runs.in_trainer]
 
 
@@ -67,6 +70,7 @@ def processes():
     return context
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("run", RUNS)
 def test_distilgpt2_is_killed_at_a_random_moment_and_ends_with_the_same_bits(
     run, processes, tmp_path

@@ -102,6 +102,7 @@ def test_an_attached_config_does_not_cast_tuned_weights_back(store, tmp_path, ke
     assert_same(loaded.transformer.ln_f.weight, norm.weight)
 
 
+@pytest.mark.long
 def test_gpt2_is_imported_tuned_reloaded_and_exported(tmp_path):
     patterns = ["*.json", "*.txt", "model.safetensors"]
     cached = huggingface_hub.snapshot_download("openai-community/gpt2", allow_patterns=patterns)

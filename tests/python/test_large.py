@@ -31,6 +31,7 @@ def assert_marked(found, size):
     assert found[-4:].tolist() == [0, 7, 8, 9]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [2**31 + 5, 2**32 + 5])
 def test_a_tensor_just_past_a_limit(folder, size):
     store, array = ckptdb.open(folder / "store", "a"), marked(size)

@@ -30,7 +30,10 @@ from training_runs import BATCHES, Setting, bytes_in, steps_in
 import ckptdb
 from ckptdb.lightning import CheckpointIO, load_from_checkpoint
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
+]
 plugin = CheckpointIO()
 
 

@@ -7,6 +7,8 @@ from helpers import assert_same, files_of, run_python
 
 import ckptdb
 
+pytestmark = pytest.mark.slow
+
 
 def nested(depth):
     state = []

@@ -14,6 +14,8 @@ from helpers import files_of, python_command, run_python
 
 import ckptdb
 
+pytestmark = pytest.mark.slow
+
 SAVES = {
     "save": "store.save(state)",
     "save_async": "store.save_async(state).result()",

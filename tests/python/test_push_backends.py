@@ -14,6 +14,8 @@ from helpers import assert_same, python_command
 import ckptdb
 from ckptdb.remote import pull, push
 
+pytestmark = pytest.mark.slow
+
 
 class Folder(LocalFileSystem):
     """Calls `before` ahead of each call that a push makes."""

@@ -14,6 +14,8 @@ from helpers import COMMAND, assert_same, python_command
 import ckptdb
 from ckptdb.remote import pull, push
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def url(s3):

@@ -263,6 +263,7 @@ def test_100_000_tensors_are_mapped(store):
     assert mappings < 500
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("encoding", ["auto", "raw"])
 def test_a_tensor_rewritten_in_1100_scattered_places_is_mapped(store, encoding):
     rng = np.random.default_rng(0)

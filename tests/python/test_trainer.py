@@ -14,7 +14,10 @@ from training_runs import STEPS, Setting, bytes_in, steps_in
 
 import ckptdb
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
+]
 BEST = {
     "eval_strategy": "steps",
     "eval_steps": 1,

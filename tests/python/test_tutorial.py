@@ -15,6 +15,8 @@ import sys
 import pytest
 from helpers import COMMAND, ROOT, flip_bit
 
+pytestmark = pytest.mark.slow
+
 FOLDER = "/data"  # What the pages call the folder in which they run.
 FILE = r'```python\n("""(\w+\.py): .*?)```'
 VARYING = {

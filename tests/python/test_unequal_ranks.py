@@ -17,6 +17,8 @@ from torch.distributed.tensor import DTensor, Shard
 import ckptdb
 from ckptdb.torch import Checkpointer
 
+pytestmark = pytest.mark.slow
+
 
 def carry(path, saved, live):
     with Checkpointer(path, saved) as ck:

@@ -18,7 +18,10 @@ from torch.optim import lr_scheduler, swa_utils
 import ckptdb
 from ckptdb.torch import Checkpointer
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning"),
+]
 
 
 def states_of(objects):
