@@ -18,7 +18,7 @@ import torch.distributed.checkpoint as dcp
 from contenders import Ckptdb, Contender, Incremental
 from speed import require_equal
 from states import State
-from timing import race, settle
+from timing import prepare_to_save, race
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
@@ -118,7 +118,7 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
             before_round=functools.partial(
                 states.change_every_value, {name: shards[name] for name in names}
             ),
-            before=lambda contender: _on_rank_0(lambda: settle(contender)),
+            before=lambda contender: _on_rank_0(lambda: prepare_to_save(contender)),
         )
 
     target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}

@@ -11,7 +11,7 @@ import torch
 from contenders import ALL, ROWS, Ckptdb, Contender, Dcp, Safetensors, TorchSave, Ztensor
 from speed import require_equal
 from states import State
-from timing import in_new_process, race, settle
+from timing import in_new_process, prepare_to_save, race
 
 import ckptdb
 
@@ -64,7 +64,7 @@ def _race_at_size(
             if isinstance(each, _Latest):  # So that only one of them holds two states at a time.
                 each.prepare_to_save()
         drop_all(contender)
-        settle(contender)
+        prepare_to_save(contender)
 
     race(
         f"Save {what}, all changed",

@@ -9,7 +9,7 @@ import states
 import torch
 from contenders import Ckptdb, Contender
 from states import State
-from timing import in_new_process, race, settle
+from timing import in_new_process, prepare_to_save, race
 
 
 def _saved(folder: Path, state: State, kinds: list[type[Contender]]) -> list[Contender]:
@@ -38,7 +38,7 @@ def dense_save(folder: Path, rounds: int) -> None:
     everyone = [kind(folder) for kind in contenders.ALL]
 
     def before(contender: Contender) -> None:
-        settle(contender)
+        prepare_to_save(contender)
         for other in everyone:
             other.drop_cached_pages()
 
@@ -64,7 +64,7 @@ def sparse_save(folder: Path, rounds: int) -> None:
         lambda contender: contender.save(state),
         rounds=rounds,
         before_round=lambda: states.change_every_value(changing),
-        before=settle,
+        before=prepare_to_save,
     )
     excess = ours.last_save.bytes_written - states.size_of(changing)
     print(

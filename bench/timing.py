@@ -100,7 +100,7 @@ def _release_freed_memory() -> None:
         bytearray(100_000)
 
 
-def settle(contender: Contender) -> None:
+def prepare_to_save(contender: Contender) -> None:
     """Before a save: nobody inherits another's dirty pages, or gains from its own cached ones."""
     contender.prepare_to_save()
     contender.drop_cached_pages()
