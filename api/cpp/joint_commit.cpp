@@ -6,7 +6,7 @@
 
 namespace ckptdb {
 
-JointCommit::JointCommit(std::unique_ptr<engine::JointSave> save,
+JointCommit::JointCommit(std::unique_ptr<engine::JointCommitOwner> save,
                          std::shared_ptr<engine::ChangeQueue> changes)
     : save_(std::move(save)), changes_(std::move(changes)) {}
 JointCommit::JointCommit(JointCommit&& other) noexcept = default;
@@ -21,7 +21,7 @@ Bytes JointCommit::ticket() const {
 SnapshotInfo JointCommit::publish(const Value& state, std::span<const Bytes> receipts) {
   check_running();
   const auto save = std::move(save_);
-  const engine::ChangeQueue::Turn turn(*changes_);
+  const engine::ChangeQueue::InOrder in_order(*changes_);
   return save->publish(state, receipts);
 }
 

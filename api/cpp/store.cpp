@@ -19,7 +19,7 @@
 namespace ckptdb {
 
 using engine::RefKind;
-using Turn = engine::ChangeQueue::Turn;
+using InOrder = engine::ChangeQueue::InOrder;
 
 Store::Store(std::shared_ptr<const engine::StoreFolder> folder)
     : folder_(std::move(folder)), changes_(std::make_shared<engine::ChangeQueue>(folder_)) {}
@@ -40,7 +40,7 @@ SnapshotInfo Store::save(const Value& state, const SaveOptions& options) const {
 
 Snapshot Store::save_and_open(const Value& state, const SaveOptions& options) const {
   folder_->check_writable();
-  const Turn turn(*changes_);
+  const InOrder in_order(*changes_);
   engine::clean_up_if_due(*folder_);  // First, since this save may need the space.
   return Snapshot(engine::Save(state, options).run(*folder_));
 }
@@ -55,9 +55,9 @@ void Store::flush() const { changes_->flush(); }
 
 JointCommit Store::begin_commit(const SaveOptions& options) const {
   folder_->check_writable();
-  const Turn turn(*changes_);
+  const InOrder in_order(*changes_);
   engine::clean_up_if_due(*folder_);
-  return JointCommit(std::make_unique<engine::JointSave>(*folder_, options), changes_);
+  return JointCommit(std::make_unique<engine::JointCommitOwner>(*folder_, options), changes_);
 }
 
 Bytes Store::write_part(std::span<const std::byte> ticket, std::span<const TensorPart> parts,
@@ -84,17 +84,17 @@ Snapshot Store::snapshot(const Ref& ref) const {
 }
 
 void Store::tag(const std::string& name, const Ref& ref) const {
-  const Turn turn(*changes_);
+  const InOrder in_order(*changes_);
   engine::set_ref(*folder_, RefKind::Tag, name, ref, /*may_move=*/true);
 }
 
 void Store::untag(const std::string& name) const {
-  const Turn turn(*changes_);
+  const InOrder in_order(*changes_);
   engine::remove_ref(*folder_, RefKind::Tag, name);
 }
 
 void Store::branch(const std::string& name, const Ref& ref, bool force) const {
-  const Turn turn(*changes_);
+  const InOrder in_order(*changes_);
   engine::set_ref(*folder_, RefKind::Branch, name, ref, force);
 }
 
@@ -108,22 +108,22 @@ std::map<std::string, SnapshotId> Store::branches() const {
 }
 
 void Store::delete_branch(const std::string& name) const {
-  const Turn turn(*changes_);
+  const InOrder in_order(*changes_);
   engine::remove_ref(*folder_, RefKind::Branch, name);
 }
 
 void Store::annotate(const Ref& ref, const Properties& properties) const {
-  const Turn turn(*changes_);
+  const InOrder in_order(*changes_);
   engine::annotate(*folder_, ref, properties);
 }
 
 std::vector<SnapshotId> Store::prune(const PruneOptions& options) const {
-  const Turn turn(*changes_);
+  const InOrder in_order(*changes_);
   return engine::prune(*folder_, options);
 }
 
 void Store::delete_snapshot(const Ref& ref) const {
-  const Turn turn(*changes_);
+  const InOrder in_order(*changes_);
   engine::remove_snapshot(*folder_, ref);
 }
 

@@ -77,13 +77,13 @@ void Transaction::set_properties(Properties properties) const {
 }
 
 SnapshotInfo Transaction::commit(const CommitOptions& options) const {
-  const engine::ChangeQueue::Turn turn(*changes_);
+  const engine::ChangeQueue::InOrder in_order(*changes_);
   engine::clean_up_if_due(*folder_);
   return *edit_->commit(options, /*always=*/true);
 }
 
 std::optional<SnapshotInfo> Transaction::commit_if_changed(const CommitOptions& options) const {
-  const engine::ChangeQueue::Turn turn(*changes_);
+  const engine::ChangeQueue::InOrder in_order(*changes_);
   engine::clean_up_if_due(*folder_);
   return edit_->commit(options, /*always=*/false);
 }

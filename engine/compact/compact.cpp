@@ -169,7 +169,7 @@ class Compactor {
   }
 
   bool list(const Replacement& replacement) {
-    const auto listed = replace_listing(store_, replacement);
+    const auto listed = publish_replacement(store_, replacement);
     listed ? plan_.update(replacement.of.snapshot, *listed) : plan_.remove(replacement.of.snapshot);
     return listed.has_value();
   }

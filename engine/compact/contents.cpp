@@ -122,8 +122,8 @@ std::uint64_t logical_bytes(const Manifest& manifest) {
   return bytes;
 }
 
-std::optional<CatalogEntry> replace_listing(const StoreFolder& store,
-                                            const Replacement& replacement) {
+std::optional<CatalogEntry> publish_replacement(const StoreFolder& store,
+                                                const Replacement& replacement) {
   const SnapshotId id = replacement.of.snapshot;
   const auto& next = replacement.manifest;
   const Path new_manifest = next ? next->lease.write_manifest(next->header, next->body) : Path();

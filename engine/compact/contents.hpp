@@ -53,7 +53,7 @@ struct Replacement {
 /// Changes what the catalog lists for one snapshot, atomically and durably, and returns the new
 /// entry. Returns nothing, and changes nothing, if the snapshot has been removed or has a ref
 /// despite `needs_no_ref`. Clean-up removes the old manifest, and the segments that only it needs.
-[[nodiscard]] std::optional<CatalogEntry> replace_listing(const StoreFolder& store,
-                                                          const Replacement& replacement);
+[[nodiscard]] std::optional<CatalogEntry> publish_replacement(const StoreFolder& store,
+                                                              const Replacement& replacement);
 
 }  // namespace ckptdb::engine

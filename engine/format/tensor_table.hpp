@@ -1,7 +1,8 @@
 #pragma once
 
-// A manifest's table of tensors, sorted by name and cut into blocks, so that finding one tensor
-// does not read the rest.
+// A manifest's tensor table, which is sorted by name and cut into blocks, so that finding one
+// tensor does not read the rest. Elsewhere in the engine a plain "table" is a page table, and
+// TableRef refers to one of a tensor's page tables.
 
 #include <cstddef>
 #include <cstdint>

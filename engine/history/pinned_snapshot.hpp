@@ -17,6 +17,7 @@
 namespace ckptdb::engine {
 
 class PinnedSnapshot;
+/// The handle of an open snapshot. Its files stay until the last copy of the handle is gone.
 using Pin = std::shared_ptr<const PinnedSnapshot>;
 
 /// A snapshot with a shared lock on its manifest. While the lock is held, by this process or a

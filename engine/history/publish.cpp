@@ -160,8 +160,9 @@ void LockedHistory::replace_catalog(const Catalog& catalog) {
   write_index([&](const IndexHistory& index, const CatalogFile& file) {
     index.record_difference(before, FileHistory(store_, catalog, index_), file);
   });
-  remove_damage_notes(store_.layout, damage_notes_);
-  current_.reset();
+  // Notes that have come since are not in this catalog, so they stay for the next change.
+  remove_damage_notes(store_.layout, std::exchange(damage_notes_, {}));
+  current_.emplace(store_, catalog, index_);
 }
 
 /// If a manifest in the log cannot be read, the index supplies what that commit did.

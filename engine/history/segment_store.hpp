@@ -1,8 +1,8 @@
 #pragma once
 
-// Where a store's segments are kept. The engine creates, reads, lists and removes segments only
-// through this interface, so another kind of storage needs only another implementation. A segment
-// has a random name, is written once from start to end, and never changes.
+// Where a store's segments are kept. A segment has a random name, is written once from start to
+// end, and never changes. Saves, reads, compaction and clean-up reach segments only through this
+// interface. Push, pull and linked stores move whole files, and so need the folder.
 
 #include <cstdint>
 #include <memory>

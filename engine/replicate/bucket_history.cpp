@@ -104,18 +104,22 @@ void BucketHistory::refuse_a_store() {
   }
 }
 
-void BucketHistory::fetch_manifests(std::span<const ManifestId> ids) {
+Path BucketHistory::manifest_path(SnapshotId id) const {
+  return folder_.layout.manifest({id, current_->catalog().snapshots.at(id).generation});
+}
+
+void BucketHistory::fetch_manifests(std::span<const SnapshotId> ids) {
   std::vector<Bucket::Move> moves;
-  for (const ManifestId id : ids) {
-    if (!size_if_present(folder_.layout.manifest(id))) {
-      moves.push_back(move_of(folder_.layout.manifest(id)));
+  for (const SnapshotId id : ids) {
+    if (!size_if_present(manifest_path(id))) {
+      moves.push_back(move_of(manifest_path(id)));
     }
   }
   bucket_.get(moves);
 }
 
-Manifest BucketHistory::manifest(ManifestId id) const {
-  return naming_bucket([&] { return Manifest(open_listed_file(folder_.layout.manifest(id))); });
+Manifest BucketHistory::manifest(SnapshotId id) const {
+  return naming_bucket([&] { return Manifest(open_listed_file(manifest_path(id))); });
 }
 
 SegmentUses BucketHistory::list_segments() {

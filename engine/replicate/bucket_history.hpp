@@ -32,8 +32,8 @@ class BucketHistory final : public HistoryWriter {
   /// catalog would then not list every snapshot.
   void refuse_a_store();
   /// Skips the manifests that have been fetched already.
-  void fetch_manifests(std::span<const ManifestId> ids);
-  [[nodiscard]] Manifest manifest(ManifestId id) const;
+  void fetch_manifests(std::span<const SnapshotId> ids);
+  [[nodiscard]] Manifest manifest(SnapshotId id) const;
   [[nodiscard]] SegmentUses list_segments();
 
   [[nodiscard]] Bucket::Move move_of(SegmentId segment, Path local, std::uint64_t size) const;
@@ -61,6 +61,7 @@ class BucketHistory final : public HistoryWriter {
   [[nodiscard]] Catalog new_catalog() const;
   /// `path` is in folder().
   [[nodiscard]] Bucket::Move move_of(const Path& path) const;
+  [[nodiscard]] Path manifest_path(SnapshotId id) const;
   [[noreturn]] void fail_overtaken() const;
 
   Bucket& bucket_;

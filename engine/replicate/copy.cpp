@@ -146,7 +146,7 @@ class Copier {
     SnapshotInfo copy = old.info;
     const Bytes header = encode_manifest_header(to_.uuid, copy, body.sections,
                                                 {true, original.effects().scrub_turn});
-    if (!replace_listing(to_, {old.manifest(), NextGeneration{lease, header, body}, 0})) {
+    if (!publish_replacement(to_, {old.manifest(), NextGeneration{lease, header, body}, 0})) {
       fail(ErrorCode::Conflict, "snapshot {} was removed from the destination meanwhile", id);
     }
     copy.bytes_written = bytes + header.size() + body.bytes.size();

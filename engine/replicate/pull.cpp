@@ -22,7 +22,7 @@ class Puller {
     for (;;) {
       const FileHistory ours = read_history(store_);
       const Exchange exchange(theirs_, ours, refs_);
-      fetch_manifests(exchange.ids_to_compare());
+      remote_.fetch_manifests(exchange.ids_to_compare());
       exchange.check();
       std::vector<SnapshotId> missing = exchange.missing();
       const SegmentUses needed = stage_manifests(missing);
@@ -42,23 +42,12 @@ class Puller {
   }
 
  private:
-  [[nodiscard]] ManifestId their_manifest(SnapshotId id) const {
-    return {id, theirs_.catalog().snapshots.at(id).generation};
-  }
-
-  void fetch_manifests(const std::vector<SnapshotId>& ids) {
-    std::vector<ManifestId> manifests(ids.size());
-    std::ranges::transform(ids, manifests.begin(),
-                           [&](SnapshotId id) { return their_manifest(id); });
-    remote_.fetch_manifests(manifests);
-  }
-
   SegmentUses stage_manifests(const std::vector<SnapshotId>& ids) {
     make_folders(incoming_.snapshots(), permissions_);
-    fetch_manifests(ids);
+    remote_.fetch_manifests(ids);
     SegmentUses needed;
     for (const SnapshotId id : ids) {
-      const Manifest manifest = remote_.manifest(their_manifest(id));
+      const Manifest manifest = remote_.manifest(id);
       needed.merge(remote_.naming_bucket([&] { return check_manifest(manifest); }));
       write_file(incoming_.manifest({id, 0}), {manifest.encode_for(store_.uuid)}, permissions_);
     }

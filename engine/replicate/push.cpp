@@ -56,11 +56,7 @@ class Pusher {
 
   void compare() {
     remote_.refuse_a_store();
-    std::vector<ManifestId> manifests;
-    for (const SnapshotId id : exchange_.ids_to_compare()) {
-      manifests.push_back({id, theirs_.catalog().snapshots.at(id).generation});
-    }
-    remote_.fetch_manifests(manifests);
+    remote_.fetch_manifests(exchange_.ids_to_compare());
     exchange_.check();
   }
 

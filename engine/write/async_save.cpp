@@ -371,7 +371,7 @@ struct AsyncSave {
       place.staging_pool()->trim();
     };
     const std::unique_ptr<StagingSource, decltype(finish)> at_end(&staging, finish);
-    place.wait_for_turn();
+    place.wait_for_earlier();
     staging.wait_to_start();
     clean_up_if_due(*store);
     const Staged staged{staging, staging.vacated(), [&] { staging.wait_for_confirmation(); }};

@@ -91,7 +91,7 @@ ChangeQueue::Place::~Place() {
   }
 }
 
-void ChangeQueue::Place::wait_for_turn(const std::function<void()>& while_waiting) const {
+void ChangeQueue::Place::wait_for_earlier(const std::function<void()>& while_waiting) const {
   state_->wait_until(while_waiting, [&] {
     return std::all_of(state_->places.begin(), state_->places.find(path_),
                        [&](const auto& earlier) { return encloses(earlier.first, path_); });
@@ -123,12 +123,12 @@ const ChangeQueue::Inside* ChangeQueue::Inside::find(const State& state) {
   return found;
 }
 
-ChangeQueue::Turn::Turn(ChangeQueue& queue) : Turn(queue, queue.state()) {}
+ChangeQueue::InOrder::InOrder(ChangeQueue& queue) : InOrder(queue, queue.state()) {}
 
-ChangeQueue::Turn::Turn(const ChangeQueue& queue, const std::shared_ptr<State>& state)
+ChangeQueue::InOrder::InOrder(const ChangeQueue& queue, const std::shared_ptr<State>& state)
     : is_outermost_(Inside::find(*state) == nullptr),
       place_(state, std::unique_lock(state->mutex), false) {
-  place_.wait_for_turn(queue.store_->options.while_waiting);
+  place_.wait_for_earlier(queue.store_->options.while_waiting);
   if (is_outermost_) {
     place_.state_->report();
   }
@@ -227,7 +227,7 @@ void ChangeQueue::flush(bool callbacks) {
     own->wait_until(store_->options.while_waiting,
                     [&] { return own->threads.empty() || *own->threads.begin() > last; });
   }
-  const Turn turn(*this);
+  const InOrder in_order(*this);
 }
 
 }  // namespace ckptdb::engine

@@ -1,7 +1,7 @@
 #pragma once
 
 // The order of the changes that are made through one open store. Each change takes a place when it
-// is called, and has its turn when all the earlier places have been left. A change runs on its
+// is called, and runs when all the earlier places have been left. A change runs on its
 // caller's thread, or on a background thread of its own.
 //
 // A change that is called from within another, such as from a progress callback, takes a place
@@ -34,7 +34,7 @@ class ChangeQueue {
     ~Place();
 
     /// `while_waiting` is as in OpenOptions.
-    void wait_for_turn(const std::function<void()>& while_waiting = {}) const;
+    void wait_for_earlier(const std::function<void()>& while_waiting = {}) const;
     /// How many changes before this place are unfinished.
     [[nodiscard]] std::uint64_t count_earlier() const;
     [[nodiscard]] const std::shared_ptr<StagingPool>& staging_pool() const;
@@ -67,15 +67,15 @@ class ChangeQueue {
     const Inside* outer_;
   };
 
-  /// Waits for and holds the turn of a change that runs on this thread. The constructor throws the
-  /// first unseen failure of a background change, unless it is called from a change or a callback,
-  /// whose own caller might never look.
-  class Turn {
+  /// Waits for the earlier changes, and holds the place of one that runs on this thread. The
+  /// constructor throws the first unseen failure of a background change, unless it is called from a
+  /// change or a callback, whose own caller might never look.
+  class InOrder {
    public:
-    explicit Turn(ChangeQueue& queue);
+    explicit InOrder(ChangeQueue& queue);
 
    private:
-    Turn(const ChangeQueue& queue, const std::shared_ptr<State>& state);
+    InOrder(const ChangeQueue& queue, const std::shared_ptr<State>& state);
 
     bool is_outermost_;
     Place place_;
@@ -83,7 +83,8 @@ class ChangeQueue {
   };
 
   struct Background {
-    /// Starts at once, inside its place, and must itself wait for its turn when it needs to.
+    /// Starts at once, inside its place, and must itself wait for the earlier changes when it needs
+    /// to.
     std::function<SnapshotInfo(const Place&)> work;
     /// Runs after the place has been left, on the same thread. It must not throw.
     std::function<void(const std::shared_ptr<Outcome>&)> once_done{};
@@ -97,12 +98,12 @@ class ChangeQueue {
   ~ChangeQueue();
 
   /// Takes a place for start(). Waits while OpenOptions::saves_in_flight background changes are
-  /// unfinished, and throws as Turn does for a background change that has failed.
+  /// unfinished, and throws as InOrder does for a background change that has failed.
   [[nodiscard]] std::shared_ptr<const Place> reserve();
   static std::shared_ptr<Outcome> start(std::shared_ptr<const Place> place, Background change);
 
   /// Waits for every change so far, and with `callbacks` for their `once_done` too, unless called
-  /// from within a change or a callback. Then throws as Turn does.
+  /// from within a change or a callback. Then throws as InOrder does.
   void flush(bool callbacks = false);
 
   /// For a thread that is about to run exit handlers. Its changes then throw no earlier failure,

@@ -181,7 +181,7 @@ class Assembly {
 
 }  // namespace
 
-JointSave::JointSave(StoreFolder store, SaveOptions options)
+JointCommitOwner::JointCommitOwner(StoreFolder store, SaveOptions options)
     : store_(std::move(store)),
       options_(checked(std::move(options))),
       parent_(Parent::pin(store_, options_)),
@@ -199,7 +199,7 @@ JointSave::JointSave(StoreFolder store, SaveOptions options)
   ticket_ = ticket.encode();
 }
 
-SnapshotInfo JointSave::publish(const Value& state, std::span<const Bytes> receipts) {
+SnapshotInfo JointCommitOwner::publish(const Value& state, std::span<const Bytes> receipts) {
   Assembly assembly;
   for (const Bytes& encoded : receipts) {
     Receipt receipt = Receipt::decode(encoded);

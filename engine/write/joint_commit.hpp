@@ -45,9 +45,9 @@ struct Receipt {
 };
 
 /// The owner's side of a commit in parts. Its pin and its lease protect every writer's pages.
-class JointSave {
+class JointCommitOwner {
  public:
-  JointSave(StoreFolder store, SaveOptions options);
+  JointCommitOwner(StoreFolder store, SaveOptions options);
 
   [[nodiscard]] const Bytes& ticket() const { return ticket_; }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 // The first stage of the write pipeline. A page source answers two questions about the pages of a
-// table: their hashes, and their bytes. Saves, edits, parts of a commit, copies and compaction each
-// bring a source, so a new place for tensors to lie, such as a device, needs only a new source.
+// table: their hashes and samples, and their bytes. Saves, edits, parts of a commit, copies and
+// compaction each bring a source. The later stages never learn where a tensor lies.
 
 #include <cstddef>
 #include <cstdint>

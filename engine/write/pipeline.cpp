@@ -15,10 +15,9 @@ namespace {
 
 /// How a commit stores a page that it cannot share: as a patch on the parent's if few words have
 /// changed, and else whole.
-class CommitPolicy final : public PagePolicy {
+class SavePolicy final : public PagePolicy {
  public:
-  CommitPolicy(const ParentPages& parent, Encoding encoding)
-      : parent_(parent), encoding_(encoding) {}
+  SavePolicy(const ParentPages& parent, Encoding encoding) : parent_(parent), encoding_(encoding) {}
 
   void store(std::span<OpenTable> tables, PageWriter& writer) const override {
     for (OpenTable& table : tables) {
@@ -143,7 +142,7 @@ class CommitPolicy final : public PagePolicy {
 /// them.
 class ParentFinder final : public PageFinder {
  public:
-  ParentFinder(const StoreFolder& store, const WriteSettings& settings, const CommitPolicy& policy,
+  ParentFinder(const StoreFolder& store, const WriteSettings& settings, const SavePolicy& policy,
                PageReader& reader, SegmentUses& uses)
       : parent_(settings.parent),
         encoding_(settings.encoding),
@@ -200,7 +199,7 @@ class ParentFinder final : public PageFinder {
 
   const ParentPages& parent_;
   Encoding encoding_;
-  const CommitPolicy& policy_;
+  const SavePolicy& policy_;
   PageReader& reader_;
   Scrubber scrubber_;
   SegmentUses& uses_;
@@ -258,7 +257,7 @@ class BatchWriter {
   };
 
   Classifier& classifier_;
-  CommitPolicy policy_;
+  SavePolicy policy_;
   PageWriter writer_;
   SegmentUses uses_;
   ParentFinder finder_;

@@ -207,6 +207,31 @@ TEST_CASE("a whole history is described by the index, or else by the manifests")
   CHECK(watcher.opens == 20);
 }
 
+TEST_CASE("damage that a reader notes in the middle of a change stays recorded") {
+  struct Reader : engine::FileSystem {
+    int rename(const char* from, const char* to, unsigned flags) override {
+      if (fs::path(to).parent_path() == store->layout.segments()) {
+        engine::record_damage(*store, std::array{damaged}, /*as_notes=*/true);
+      }
+      return FileSystem::rename(from, to, flags);
+    }
+    const engine::StoreFolder* store = nullptr;
+    engine::Extent damaged{{1, 2}, 3, 4};
+  } reader;
+  const Scratch scratch;
+  const auto store = engine::open_store(scratch / "store", {.mode = Mode::Append});
+  reader.store = &store;
+  overwrite_file(scratch / "segment", random_bytes(10, 1));
+
+  const engine::ScopedFileSystem installed(reader);
+  engine::LockedHistory history(store);
+  engine::Change change{.segments = {{{5, 6}, scratch / "segment"}},
+                        .catalog = history.current().catalog()};
+  change.catalog->next_id = 9;
+  engine::publish(history, change);
+  CHECK(engine::read_recorded_damage(store).contains(reader.damaged));
+}
+
 TEST_CASE("a snapshot decodes its tree once") {
   const Scratch scratch;
   const Snapshot snapshot = open_to_append(scratch.path()).save_and_open(Dict{{"a", 1}, {"b", 2}});

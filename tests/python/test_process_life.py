@@ -206,6 +206,19 @@ def test_objects_that_a_restore_has_not_finished_with_are_not_saved(tmp_path, ra
         assert ck.save().result().id == 2
 
 
+def test_a_fresh_run_saves_after_an_interrupted_restore_that_changed_nothing(store, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with ckptdb.torch.Checkpointer(store, {"w": torch.ones(3)}) as ck:
+        with monkeypatch.context() as patch:
+            patch.setattr(ckptdb.Store, "branches", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                ck.restore()
+        assert ck.restore().info is None
+        assert ck.save().result().id == 1
+
+
 def test_nor_are_those_that_an_io_error_has_left_half_filled(tmp_path):
     class Unplug:
         """It loads after the weights and before the moments, once all pages have been checked."""

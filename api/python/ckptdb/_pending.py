@@ -239,7 +239,7 @@ class _ExitHandler:
 
 atexit.register(_ExitHandler())
 with contextlib.suppress(RuntimeError):  # The exit has begun.
-    # fsspec needs it, and an exit handler that pushes would be too read_later to import it.
+    # fsspec needs it, and an exit handler that pushes would be too late to import it.
     import concurrent.futures.thread  # noqa: F401
 
     # Before any exit handler, which may upload the store or destroy the process group.

@@ -15,7 +15,7 @@ namespace ckptdb {
 
 namespace engine {
 class ChangeQueue;
-class JointSave;
+class JointCommitOwner;
 }  // namespace engine
 
 /// A commit in parts, from Store::begin_commit(). Its owner hands the ticket to each writer, which
@@ -43,12 +43,12 @@ class CKPTDB_API JointCommit {
 
  private:
   friend class Store;
-  CKPTDB_HIDDEN JointCommit(std::unique_ptr<engine::JointSave> save,
+  CKPTDB_HIDDEN JointCommit(std::unique_ptr<engine::JointCommitOwner> save,
                             std::shared_ptr<engine::ChangeQueue> changes);
 
   CKPTDB_HIDDEN void check_running() const;
 
-  std::unique_ptr<engine::JointSave> save_;
+  std::unique_ptr<engine::JointCommitOwner> save_;
   std::shared_ptr<engine::ChangeQueue> changes_;
 };
 

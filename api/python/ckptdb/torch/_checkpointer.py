@@ -170,6 +170,9 @@ class Checkpointer:
         self._claims: dict[str, _core.BranchLock] = {}
         self._finish_capture: Callable[[], None] | None = None
         self._is_half_restored = False
+        """Whether a restore is running or has not finished, so that saves are refused."""
+        self._has_half_filled = False
+        """Whether such a restore is known to have changed the objects."""
         self._is_closed = False
 
     @property
@@ -209,12 +212,17 @@ class Checkpointer:
         attempts: list[Restore] = []
         try:
             status = self._restore_newest_sound(ref, bool(strict), bool(deferred), attempts)
-        except Error as error:
+        except BaseException as error:
             is_half_done = any(each.is_half_done for each in attempts)
-            if not is_half_done and not isinstance(error, UnfinishedRestoreError):
+            self._has_half_filled |= is_half_done
+            is_refusal = isinstance(error, Error) and not isinstance(error, UnfinishedRestoreError)
+            if is_refusal and not is_half_done:
                 self._is_half_restored = was_half_restored
             raise
-        self._is_half_restored = was_half_restored and status.info is None
+        # An empty branch mends nothing.
+        self._is_half_restored = self._has_half_filled = (
+            self._has_half_filled and status.info is None
+        )
         return status
 
     def rollback(self, ref: Ref) -> RestoreStatus:
