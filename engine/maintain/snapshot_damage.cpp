@@ -75,11 +75,19 @@ bool has_recorded_damage(const StoreFolder& store, const Manifest& manifest,
 bool SnapshotDamage::is_damaged(const History& history, SnapshotId id) {
   const auto [verdict, is_new] = verdicts_.try_emplace(id, false);
   if (is_new) {
-    const Path path = store_.layout.manifest(history.resolve(id).manifest());
+    const ManifestId listed = history.resolve(id).manifest();
     const auto check = [&] {
-      check_recorded_pages(store_, Manifest(open_listed_file(path)), recorded_);
+      check_recorded_pages(store_, Manifest(open_listed_file(store_.layout.manifest(listed))),
+                           recorded_);
     };
-    verdict->second = fails_twice(check);
+    // Without the lock, a compaction may have replaced the files since the lookup. So a failure is
+    // tried again under a pin, which follows the snapshot to its new manifest.
+    const auto check_pinned = [&] {
+      if (const Pin snapshot = PinnedSnapshot::open_unless_removed(store_, listed)) {
+        check_recorded_pages(store_, snapshot->manifest(), recorded_);
+      }
+    };
+    verdict->second = damage_in(check) && damage_in(check_pinned);
   }
   return verdict->second;
 }

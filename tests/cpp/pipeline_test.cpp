@@ -232,6 +232,27 @@ TEST_CASE("damage that a reader notes in the middle of a change stays recorded")
   CHECK(engine::read_recorded_damage(store).contains(reader.damaged));
 }
 
+TEST_CASE("a prune does not take a manifest that compaction has just replaced for damage") {
+  struct Compactor : engine::FileSystem {
+    int open(const char* path, int flags) override {
+      if (fs::path(path).filename() == "2.0" && !std::exchange(has_run, true)) {
+        open_to_append(fs::path(path).parent_path().parent_path(), 1).compact({.archive = true});
+      }
+      return FileSystem::open(path, flags);
+    }
+    bool has_run = false;
+  } compactor;
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path(), 1);
+  for (const int value : {1, 2}) {
+    store.save(state_of({{"w", Bytes(kPage, static_cast<std::byte>(value))}}));
+  }
+
+  const engine::ScopedFileSystem installed(compactor);
+  CHECK(store.prune({.keep_last = 1}) == std::vector<SnapshotId>{1});
+  CHECK(fs::exists(scratch / "snapshots/2.1"));
+}
+
 TEST_CASE("a snapshot decodes its tree once") {
   const Scratch scratch;
   const Snapshot snapshot = open_to_append(scratch.path()).save_and_open(Dict{{"a", 1}, {"b", 2}});
