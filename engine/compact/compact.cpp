@@ -65,13 +65,8 @@ class Compactor {
     for (const SnapshotId id : plan_.order()) {
       if (const Pin snapshot = plan_.has_ref(id) ? plan_.pin(id) : nullptr) {
         const auto tables = tables_of(snapshot->manifest().tensors().all());
-        for (const auto& finding : checker_.check(store_, tables, meter_.part(0))) {
-          with_context(
-              [&] {
-                return "nothing was dropped, because " +
-                       snapshot->describe(finding.first->info.name);
-              },
-              [&] { throw finding.second; });
+        for (const auto& [record, error] : checker_.check(store_, tables, meter_.part(0))) {
+          fail_in("nothing was dropped, because " + snapshot->describe(record->info.name), error);
         }
       }
     }
@@ -129,10 +124,8 @@ class Compactor {
   /// Reads, as any reader will, every page that the step has given other layers.
   void check(const RewriteStep& step) {
     const Progress other_half = meter_.part(divide_up(step.bytes_in_all, 2));
-    const auto findings = checker_.check(store_, step.changed, other_half);
-    for (const auto& finding : findings) {
-      with_context([&] { return quote_node(finding.first->info.name) + " does not read back"; },
-                   [&] { throw finding.second; });
+    for (const auto& [record, error] : checker_.check(store_, step.changed, other_half)) {
+      fail_in(quote_node(record->info.name) + " does not read back", error);
     }
   }
 

@@ -83,17 +83,12 @@ class DamagedSnapshots {
   /// Returns false if `work` threw Corruption.
   template <typename Work>
   bool attempt(SnapshotId id, const Work& work) {
-    try {
-      work();
-      return true;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::Corruption) {
-        throw;
-      }
-      first_ = ids_.empty() ? fmt::format("In snapshot {}, {}", id, error.what()) : first_;
+    const auto error = corruption_in(work);
+    if (error) {
+      first_ = ids_.empty() ? fmt::format("In snapshot {}, {}", id, error->what()) : first_;
       ids_.push_back(id);
-      return false;
     }
+    return !error;
   }
 
   /// Throws Corruption if any attempt did. `outcome` says what became of the other snapshots.

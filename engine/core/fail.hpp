@@ -18,19 +18,42 @@ template <typename... Args>
   throw Error(code, fmt::format(message, std::forward<Args>(args)...));
 }
 
-/// Runs `work`, and prefixes any error's message with `describe()`. A decoder knows what is wrong;
-/// only its caller knows where. Storage errors name their file already.
+/// Throws `error` with `context` in front of its message. A decoder knows what is wrong; only its
+/// caller knows where. Storage errors name their file already.
+[[noreturn]] inline void fail_in(std::string_view context, const Error& error) {
+  if (context.empty() || error.code() == ErrorCode::Storage) {
+    throw Error(error);
+  }
+  fail(error.code(), "{}: {}", context, error.what());
+}
+
+/// Runs `work`, and passes any error to fail_in(), with `describe()` as its context.
 template <typename Describe, typename Work>
 decltype(auto) with_context(const Describe& describe, const Work& work) {
   try {
     return work();
   } catch (const Error& error) {
-    const std::string context = error.code() == ErrorCode::Storage ? "" : describe();
-    if (context.empty()) {
+    fail_in(describe(), error);
+  }
+}
+
+/// Runs `work`. Returns an error that `is_expected` accepts, and throws any other.
+template <typename Work>
+[[nodiscard]] std::optional<Error> error_in(bool (*is_expected)(const Error&), const Work& work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (!is_expected(error)) {
       throw;
     }
-    fail(error.code(), "{}: {}", context, error.what());
+    return error;
   }
+}
+
+template <ErrorCode kCode>
+[[nodiscard]] bool has_code(const Error& error) {
+  return error.code() == kCode;
 }
 
 /// Whether `error` says that stored bytes are wrong, or lie in a sector that cannot be read.
@@ -38,31 +61,33 @@ decltype(auto) with_context(const Describe& describe, const Work& work) {
   return error.code() == ErrorCode::Corruption || error.system_error() == EIO;
 }
 
-/// Runs `work`, which only reads. Returns an error that means damage, and throws any other.
+/// For work that only reads: in a write, EIO says nothing of the stored bytes.
 template <typename Work>
 [[nodiscard]] std::optional<Error> damage_in(const Work& work) {
-  try {
-    work();
-    return std::nullopt;
-  } catch (const Error& error) {
-    if (!means_damage(error)) {
-      throw;
-    }
-    return error;
-  }
+  return error_in(means_damage, work);
 }
 
-/// Runs `work`, and returns false if it throws Corruption. For callers that have a fallback.
+template <typename Work>
+[[nodiscard]] std::optional<Error> corruption_in(const Work& work) {
+  return error_in(has_code<ErrorCode::Corruption>, work);
+}
+
+/// For callers that have a fallback, and need no message.
 template <typename Work>
 bool succeeds_undamaged(const Work& work) {
+  return !corruption_in(work);
+}
+
+/// Returns the result of `work`. A Corruption error gets the message `reword(its message)`.
+template <typename Reword, typename Work>
+auto rewording_corruption(const Reword& reword, const Work& work) {
   try {
-    work();
-    return true;
+    return work();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::Corruption) {
       throw;
     }
-    return false;
+    throw Error(error.code(), reword(error.what()));
   }
 }
 

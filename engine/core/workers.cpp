@@ -129,4 +129,14 @@ void Workers::report() {
   }
 }
 
+void allow_interruption(const OpenOptions& options) {
+  if (options.while_waiting) {
+    options.while_waiting();
+  }
+}
+
+Progress interruptible(const OpenOptions& options) {
+  return [&](std::uint64_t /*done*/, std::uint64_t /*total*/) { allow_interruption(options); };
+}
+
 }  // namespace ckptdb::engine

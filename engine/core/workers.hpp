@@ -94,4 +94,11 @@ class ProgressMeter {
   Clock::time_point last_report_ = Clock::now();
 };
 
+/// Calls OpenOptions::while_waiting, which may throw to give up.
+void allow_interruption(const OpenOptions& options);
+
+/// For work that reports no progress, and must still be easy to stop. `options` outlives the
+/// result.
+[[nodiscard]] Progress interruptible(const OpenOptions& options);
+
 }  // namespace ckptdb::engine

@@ -209,13 +209,9 @@ void collect(const StoreFolder& store, bool is_thorough) {
 }  // namespace
 
 void request_clean_up(const Layout& layout) {
-  try {
+  (void)error_in(means_disk_is_full, [&] {
     create_file(layout.clean_up_request(random_number()), layout.permissions());
-  } catch (const Error& error) {
-    if (!means_disk_is_full(error)) {
-      throw;
-    }
-  }
+  });
 }
 
 void clean_up(const StoreFolder& store) { collect(store, /*is_thorough=*/true); }

@@ -19,7 +19,7 @@ void replay_log(const StoreFolder& store, Catalog& catalog, SnapshotId known_nex
   }
   while (catalog.next_id < end) {
     const ManifestId id{catalog.next_id, 0};
-    const Manifest manifest(open_listed_file(store.layout.manifest(id)));
+    const Manifest manifest = store.open_manifest(id);
     if (manifest.store() != catalog.store) {
       fail(ErrorCode::Corruption, "{} belongs to another store",
            quote(manifest.file().path().native()));
@@ -58,22 +58,19 @@ Catalog replay_catalog(const StoreFolder& store, SnapshotId known_next_id) {
   while (true) {
     std::set<Extent> noted = read_damage_notes(store.layout);
     const CatalogFile file = store.open_catalog();
-    try {
-      Catalog catalog = file.read();
+    Catalog catalog;
+    const auto error = corruption_in([&] {
+      catalog = file.read();
       catalog.damaged.merge(noted);
       replay_log(store, catalog, known_next_id);
-      if (file.is_current()) {
-        return catalog;
-      }
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::Corruption) {
-        throw;
-      }
-      if (file.is_current()) {
-        fail(error.code(), "{}; {}", error.what(), store.advise_repair());
-      }
+    });
+    if (!file.is_current()) {
+      continue;  // The writer that replaced the catalog may have removed manifests of the old log.
     }
-    // A writer has replaced the catalog meanwhile, and may have removed manifests of the old log.
+    if (error) {
+      fail(error->code(), "{}; {}", error->what(), store.advise_repair());
+    }
+    return catalog;
   }
 }
 
@@ -126,8 +123,7 @@ HistoryEntry FileHistory::read_manifest(ManifestId id) const {
   // Without the lock, compaction may have replaced the manifest since the catalog was read.
   do {
     entry.is_described = succeeds_undamaged([&] {
-      const Path path = store_.layout.manifest({id.snapshot, entry.generation});
-      entry.info = Manifest(open_listed_file(path)).summary();
+      entry.info = store_.open_manifest({id.snapshot, entry.generation}).summary();
     });
   } while (!entry.is_described &&
            follow_to_later_generation(store_, id.snapshot, entry.generation));

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/names.hpp"
+#include "core/workers.hpp"
 #include "history/store_lock.hpp"
 
 namespace ckptdb::engine {
@@ -24,9 +25,7 @@ std::unique_ptr<IndexHistory> await_current_index(const StoreFolder& store) {
       break;
     }
     if (is_locked) {
-      if (store.options.while_waiting) {
-        store.options.while_waiting();
-      }
+      allow_interruption(store.options);
       std::this_thread::sleep_for(kPause);
     }
   }
@@ -90,9 +89,7 @@ std::optional<SnapshotInfo> wait_for_head(const StoreFolder& store, const Ref& a
     if (moved || !(left > Seconds::zero())) {
       return moved;
     }
-    if (store.options.while_waiting) {
-      store.options.while_waiting();
-    }
+    allow_interruption(store.options);
     std::this_thread::sleep_for(std::min(pause, left));
   }
 }

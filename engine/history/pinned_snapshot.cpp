@@ -76,14 +76,9 @@ Pin PinnedSnapshot::open_unless_removed(const StoreFolder& store, ManifestId id)
 }
 
 Pin PinnedSnapshot::open_unless_removed(const StoreFolder& store, SnapshotId id) {
-  try {
-    return open(store, id);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::NotFound) {
-      throw;
-    }
-    return nullptr;
-  }
+  Pin snapshot;
+  (void)error_in(has_code<ErrorCode::NotFound>, [&] { snapshot = open(store, id); });
+  return snapshot;
 }
 
 Pin PinnedSnapshot::open_unpublished(const StoreFolder& store, const Path& manifest,

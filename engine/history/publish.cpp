@@ -14,13 +14,15 @@ const StoreFolder& writable(const StoreFolder& store) {
   return store;
 }
 
-/// Also sets the bytes written, which count the header and do not change its size.
-Bytes encode_header_of(const StoreFolder& store, Commit& draft) {
-  const auto encode = [&] {
-    return encode_manifest_header(store.uuid, draft.info, draft.body.sections, draft.effects);
-  };
-  draft.info.bytes_written = draft.segment_bytes + encode().size() + draft.body.bytes.size();
-  return encode();
+Bytes header_of(const StoreFolder& store, const Commit& draft) {
+  return encode_manifest_header(store.uuid, draft.info, draft.body.sections, draft.effects);
+}
+
+/// Sets the bytes written, which count the header and do not change its size. Returns the header.
+Bytes finish_header(const StoreFolder& store, Commit& draft) {
+  draft.info.bytes_written =
+      draft.segment_bytes + header_of(store, draft).size() + draft.body.bytes.size();
+  return header_of(store, draft);
 }
 
 }  // namespace
@@ -52,7 +54,7 @@ void publish(HistoryWriter& history, const Change& change) {
 Pin commit(Lease& lease, Commit draft) {
   const StoreFolder& store = lease.store();
   // The manifest is synced before the lock is taken, and written again only if it is revised.
-  const Bytes header = encode_header_of(store, draft);
+  const Bytes header = finish_header(store, draft);
   const Path path = lease.write_manifest(header, draft.body);
 
   LockedHistory history(store);
@@ -63,8 +65,8 @@ Pin commit(Lease& lease, Commit draft) {
     }
     return before.next_id();
   });
-  if (const Bytes revised = encode_header_of(store, draft); revised != header) {
-    lease.write_manifest(revised, draft.body);
+  if (header_of(store, draft) != header) {
+    lease.write_manifest(finish_header(store, draft), draft.body);
   }
   draft.info.id = std::max(next_id, draft.lowest_id);
   if (draft.info.id > next_id) {
@@ -73,7 +75,9 @@ Pin commit(Lease& lease, Commit draft) {
     publish(history, skip);
   }
   Pin snapshot = PinnedSnapshot::open_unpublished(store, path, draft.info);
-  publish(history, {.lease = &lease, .manifests = {{{draft.info.id, 0}, path}}});
+  publish(history, {.lease = &lease,
+                    .manifests = {{{draft.info.id, 0}, path}},
+                    .commit = &snapshot->manifest()});
   return snapshot;
 }
 
@@ -105,14 +109,14 @@ LockedHistory::LockedHistory(const StoreFolder& store)
 const FileHistory& LockedHistory::current() {
   if (!current_) {
     damage_notes_ = read_damage_notes(store_.layout);
-    current_.emplace(store_, read_catalog(), index_);
+    current_ = std::make_unique<FileHistory>(store_, read_catalog(), index_);
   }
   return *current_;
 }
 
 void LockedHistory::add_files(const Change& change) {
-  if (!change.catalog) {
-    extend_log(change.manifests.begin()->first, change.manifests.begin()->second);
+  if (change.commit != nullptr) {
+    extend_log(change);
     return;
   }
   for (const auto& [id, path] : change.segments) {
@@ -131,9 +135,10 @@ void LockedHistory::add_files(const Change& change) {
 }
 
 /// This rename is the commit. The catalog stays as it is, so the cost is the same for any history.
-void LockedHistory::extend_log(ManifestId id, const Path& new_manifest) {
+void LockedHistory::extend_log(const Change& change) {
+  const ManifestId id = change.manifests.begin()->first;
   const Path path = store_.layout.manifest(id);
-  rename_without_replacing(new_manifest, path);
+  rename_without_replacing(change.manifests.at(id), path);
   try {
     sync_folder(store_.layout.snapshots());
   } catch (const Error&) {
@@ -143,7 +148,7 @@ void LockedHistory::extend_log(ManifestId id, const Path& new_manifest) {
   next_id_ = id.snapshot + 1;
   current_.reset();
   write_index([&](const IndexHistory& index, const CatalogFile& catalog) {
-    index.record_commit(id.snapshot, Manifest(open_listed_file(path)), catalog);
+    index.record_commit(id.snapshot, *change.commit, catalog);
   });
 }
 
@@ -157,35 +162,34 @@ void LockedHistory::replace_catalog(const Catalog& catalog) {
     index_ = nullptr;
   }
   next_id_ = catalog.next_id;
+  auto after = std::make_unique<FileHistory>(store_, catalog, index_);
   write_index([&](const IndexHistory& index, const CatalogFile& file) {
-    index.record_difference(before, FileHistory(store_, catalog, index_), file);
+    index.record_difference(before, *after, file);
   });
   // Notes that have come since are not in this catalog, so they stay for the next change.
   remove_damage_notes(store_.layout, std::exchange(damage_notes_, {}));
-  current_.emplace(store_, catalog, index_);
+  current_ = std::move(after);
 }
 
-/// If a manifest in the log cannot be read, the index supplies what that commit did.
+/// If a manifest in the log cannot be read, the index supplies what that commit did. With no index
+/// to ask, the error stands.
 Catalog LockedHistory::read_catalog() const {
-  try {
-    return replay_catalog(store_, next_id_);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::Corruption) {
-      throw;
-    }
-    // With no index to ask, the error stands.
-    Refs refs = query_index_or_files(
-        index_.get(), []() -> const History& { throw; },
-        [](const History& index) { return index.refs(); });
-    refuse_later_manifests();
-    Catalog catalog = store_.advising_repair([&] { return store_.open_catalog().read(); });
-    catalog.damaged.merge(read_damage_notes(store_.layout));
-    catalog.refs = std::move(refs);
-    for (; catalog.next_id < next_id_; ++catalog.next_id) {
-      catalog.snapshots[catalog.next_id] = {};
-    }
+  Catalog catalog;
+  const auto error = corruption_in([&] { catalog = replay_catalog(store_, next_id_); });
+  if (!error) {
     return catalog;
   }
+  Refs refs = query_index_or_files(
+      index_.get(), [&]() -> const History& { throw Error(*error); },
+      [](const History& index) { return index.refs(); });
+  refuse_later_manifests();
+  catalog = store_.advising_repair([&] { return store_.open_catalog().read(); });
+  catalog.damaged.merge(read_damage_notes(store_.layout));
+  catalog.refs = std::move(refs);
+  for (; catalog.next_id < next_id_; ++catalog.next_id) {
+    catalog.snapshots[catalog.next_id] = {};
+  }
+  return catalog;
 }
 
 /// Returns the history as the files record it.
@@ -194,7 +198,8 @@ const FileHistory& LockedHistory::rebuild_index() {
   sync_folder(store_.layout.snapshots());
   sync_folder(store_.layout.root());
   damage_notes_ = read_damage_notes(store_.layout);
-  next_id_ = current_.emplace(store_, read_catalog()).next_id();
+  current_ = std::make_unique<FileHistory>(store_, read_catalog());
+  next_id_ = current_->next_id();
   index_ = nullptr;
   if (IndexHistory::try_rebuild(store_, *current_)) {
     try_writing_index([&] { index_ = std::make_shared<IndexHistory>(store_.layout); });

@@ -21,9 +21,9 @@ struct Change {
   Lease* lease = nullptr;                ///< Keeps clean-up away from the files meanwhile.
   std::map<SegmentId, Path> segments{};  ///< Whole segments of another store.
   std::map<ManifestId, Path> manifests{};
-  /// The new catalog, which lists the files. With no catalog the change is a commit: its one
-  /// manifest has the next id, and so extends the log.
-  std::optional<Catalog> catalog{};
+  std::optional<Catalog> catalog{};  ///< The new catalog, which lists the files.
+  /// A commit has no catalog. Its one manifest, open here, has the next id and so extends the log.
+  const Manifest* commit = nullptr;
 };
 
 /// The right to change one history, in a folder or in a bucket.
@@ -67,7 +67,7 @@ class LockedHistory final : public HistoryWriter {
   void add_files(const Change& change) override;
   void replace_catalog(const Catalog& catalog) override;
 
-  void extend_log(ManifestId id, const Path& new_manifest);
+  void extend_log(const Change& change);
   [[nodiscard]] Catalog read_catalog() const;
   const FileHistory& rebuild_index();
   void refuse_later_manifests() const;
@@ -77,7 +77,7 @@ class LockedHistory final : public HistoryWriter {
   StoreLock lock_;
   std::shared_ptr<const IndexHistory> index_;  ///< Null unless the index is current.
   SnapshotId next_id_ = 0;
-  std::optional<FileHistory> current_;
+  std::unique_ptr<FileHistory> current_;
   std::set<Extent> damage_notes_;  ///< The notes that `current_` includes.
 };
 

@@ -31,13 +31,8 @@ void restore_reserve(const Layout& layout) {
 }
 
 bool write_catalog_from_reserve(const StoreFolder& store, const Catalog& catalog) {
-  try {
-    store.write_catalog(catalog);
+  if (!error_in(means_disk_is_full, [&] { store.write_catalog(catalog); })) {
     return true;
-  } catch (const Error& error) {
-    if (!means_disk_is_full(error)) {
-      throw;
-    }
   }
   remove_file(store.layout.reserve());
   remove_file(store.layout.index());

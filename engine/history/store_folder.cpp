@@ -86,6 +86,10 @@ CatalogFile StoreFolder::open_catalog() const {
   return catalog;
 }
 
+Manifest StoreFolder::open_manifest(ManifestId id) const {
+  return Manifest(open_listed_file(layout.manifest(id)));
+}
+
 void StoreFolder::write_catalog(const Catalog& catalog) const {
   write_file(layout.new_catalog(), {encode_catalog(catalog)}, layout.permissions());
   rename_over(layout.new_catalog(), layout.catalog());

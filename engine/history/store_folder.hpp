@@ -9,6 +9,7 @@
 #include <string>
 
 #include "ckptdb/options.hpp"
+#include "core/fail.hpp"
 #include "format/catalog.hpp"
 #include "history/segment_store.hpp"
 
@@ -53,6 +54,8 @@ struct StoreFolder {
   /// Throws Corruption if the catalog is missing, and Conflict if it is now another store's.
   [[nodiscard]] CatalogFile open_catalog() const;
 
+  /// Takes no pin. Throws Corruption if the manifest is missing or its header is damaged.
+  [[nodiscard]] Manifest open_manifest(ManifestId id) const;
   /// Replaces the catalog, atomically and durably. The caller holds the exclusive lock.
   void write_catalog(const Catalog& catalog) const;
 
@@ -65,14 +68,8 @@ struct StoreFolder {
   /// Runs `work`, and adds advise_repair() to the message of any Corruption that it throws.
   template <typename Work>
   auto advising_repair(const Work& work) const {
-    try {
-      return work();
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::Corruption) {
-        throw;
-      }
-      throw Error(error.code(), error.what() + ("; " + advise_repair()));
-    }
+    return rewording_corruption(
+        [&](const std::string& message) { return message + "; " + advise_repair(); }, work);
   }
 };
 

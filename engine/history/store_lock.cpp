@@ -8,6 +8,7 @@
 #include "codec/bytes.hpp"
 #include "codec/hash.hpp"
 #include "core/fail.hpp"
+#include "core/workers.hpp"
 
 namespace ckptdb::engine {
 namespace {
@@ -41,9 +42,7 @@ template <typename Attempt>
 bool keep_trying(const OpenOptions& options, Clock::time_point deadline, const Attempt& attempt) {
   constexpr std::chrono::milliseconds kLongestAttempt{20};
   while (!attempt(std::min(deadline, Clock::now() + kLongestAttempt))) {
-    if (options.while_waiting) {
-      options.while_waiting();
-    }
+    allow_interruption(options);
     if (Clock::now() >= deadline) {
       return false;
     }

@@ -6,7 +6,6 @@
 #include "core/fail.hpp"
 #include "history/clean_up.hpp"
 #include "history/publish.hpp"
-#include "io/folder.hpp"
 #include "maintain/linked_store.hpp"
 #include "maintain/retention.hpp"
 #include "maintain/snapshot_damage.hpp"
@@ -42,8 +41,8 @@ void forget_reclaimed_damage(const StoreFolder& store, Catalog& catalog) {
   for (auto next = catalog.snapshots.begin(); next != catalog.snapshots.end() && !gone.empty();
        ++next) {
     succeeds_undamaged([&] {
-      const Path path = store.layout.manifest({next->first, next->second.generation});
-      for (const auto& use : Manifest(open_listed_file(path)).read_segments()) {
+      const ManifestId id{next->first, next->second.generation};
+      for (const auto& use : store.open_manifest(id).read_segments()) {
         gone.erase(use.first);
       }
     });

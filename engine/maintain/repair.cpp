@@ -145,10 +145,8 @@ class Repairer {
 
   [[nodiscard]] bool is_whole(ManifestId id) const {
     bool has_all = false;
-    succeeds_undamaged([&] {
-      has_all = store_.segments->has_all(
-          Manifest(open_listed_file(layout_.manifest(id))).read_segments());
-    });
+    succeeds_undamaged(
+        [&] { has_all = store_.segments->has_all(store_.open_manifest(id).read_segments()); });
     return has_all;
   }
 
@@ -208,7 +206,7 @@ class Repairer {
 
   void adopt(ManifestId id) {
     const bool is_readable = succeeds_undamaged([&] {
-      const Manifest manifest(open_listed_file(layout_.manifest(id)));
+      const Manifest manifest = store_.open_manifest(id);
       if (catalog_.store == Uuid{}) {
         catalog_.store = manifest.store();
       }

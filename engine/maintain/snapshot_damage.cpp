@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "io/folder.hpp"
+#include "core/workers.hpp"
 #include "maintain/page_checker.hpp"
 #include "read/page_reader.hpp"
 
@@ -76,18 +76,13 @@ bool SnapshotDamage::is_damaged(const History& history, SnapshotId id) {
   const auto [verdict, is_new] = verdicts_.try_emplace(id, false);
   if (is_new) {
     const ManifestId listed = history.resolve(id).manifest();
-    const auto check = [&] {
-      check_recorded_pages(store_, Manifest(open_listed_file(store_.layout.manifest(listed))),
-                           recorded_);
-    };
-    // Without the lock, a compaction may have replaced the files since the lookup. So a failure is
-    // tried again under a pin, which follows the snapshot to its new manifest.
-    const auto check_pinned = [&] {
+    // Without the lock, a compaction may have replaced the manifest since the lookup. A pin follows
+    // the snapshot to its new manifest.
+    verdict->second = fails_twice([&] {
       if (const Pin snapshot = PinnedSnapshot::open_unless_removed(store_, listed)) {
         check_recorded_pages(store_, snapshot->manifest(), recorded_);
       }
-    };
-    verdict->second = damage_in(check) && damage_in(check_pinned);
+    });
   }
   return verdict->second;
 }
@@ -114,12 +109,7 @@ bool SnapshotDamage::read_back(ManifestId id, std::optional<ManifestId> removed)
     if (is_too_new_to_read_back(*snapshot, bytes)) {
       return;
     }
-    const Progress interruptible = [&](std::uint64_t /*done*/, std::uint64_t /*total*/) {
-      if (store_.options.while_waiting) {
-        store_.options.while_waiting();
-      }
-    };
-    if (const auto findings = PageChecker(1).check(store_, tables, interruptible);
+    if (const auto findings = PageChecker(1).check(store_, tables, interruptible(store_.options));
         !findings.empty()) {
       throw Error(findings.begin()->second);
     }

@@ -104,22 +104,26 @@ void BucketHistory::refuse_a_store() {
   }
 }
 
-Path BucketHistory::manifest_path(SnapshotId id) const {
-  return folder_.layout.manifest({id, current_->catalog().snapshots.at(id).generation});
+std::string BucketHistory::describe_damage(std::string_view problem) const {
+  return fmt::format("what was fetched from {} is damaged: {}", quote(bucket_.name()), problem);
+}
+
+ManifestId BucketHistory::manifest_id(SnapshotId id) const {
+  return {id, current_->catalog().snapshots.at(id).generation};
 }
 
 void BucketHistory::fetch_manifests(std::span<const SnapshotId> ids) {
   std::vector<Bucket::Move> moves;
   for (const SnapshotId id : ids) {
-    if (!size_if_present(manifest_path(id))) {
-      moves.push_back(move_of(manifest_path(id)));
+    if (const Path path = folder_.layout.manifest(manifest_id(id)); !size_if_present(path)) {
+      moves.push_back(move_of(path));
     }
   }
   bucket_.get(moves);
 }
 
 Manifest BucketHistory::manifest(SnapshotId id) const {
-  return naming_bucket([&] { return Manifest(open_listed_file(manifest_path(id))); });
+  return naming_bucket([&] { return folder_.open_manifest(manifest_id(id)); });
 }
 
 SegmentUses BucketHistory::list_segments() {
@@ -174,25 +178,18 @@ std::map<SegmentId, std::string> check_segments(const SegmentStore& store,
     ids.push_back(id);
     sizes.push_back(use.size);
   }
-  const Progress interruptible = [&](std::uint64_t /*done*/, std::uint64_t /*total*/) {
-    if (options.while_waiting) {
-      options.while_waiting();
-    }
-  };
   std::mutex mutex;
   std::map<SegmentId, std::string> problems;
-  Workers workers(options.threads, interruptible, kFewestReaders);
+  const Progress progress = interruptible(options);
+  Workers workers(options.threads, progress, kFewestReaders);
   workers.run(sizes, [&](Batch batch) {
     for (std::size_t at = batch.first; at < batch.last; ++at) {
-      try {
+      const auto error = corruption_in([&] {
         check_segment(*store.open(ids[at], ReadPattern::Sequential), ids[at], sizes[at], known,
                       workers);
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::Corruption) {
-          throw;
-        }
-        const std::scoped_lock lock(mutex);
-        problems.emplace(ids[at], error.what());
+      });
+      if (const std::scoped_lock lock(mutex); error) {
+        problems.emplace(ids[at], error->what());
       }
     }
   });

@@ -38,18 +38,12 @@ class BucketHistory final : public HistoryWriter {
 
   [[nodiscard]] Bucket::Move move_of(SegmentId segment, Path local, std::uint64_t size) const;
 
+  [[nodiscard]] std::string describe_damage(std::string_view problem) const;
   /// Runs `read`, and names the bucket in any damage that it meets.
   template <typename Read>
   auto naming_bucket(const Read& read) const {
-    try {
-      return read();
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::Corruption) {
-        throw;
-      }
-      throw Error(error.code(), "what was fetched from " + quote(bucket_.name()) +
-                                    " is damaged: " + error.what());
-    }
+    return rewording_corruption([&](const char* message) { return describe_damage(message); },
+                                read);
   }
 
  private:
@@ -61,7 +55,7 @@ class BucketHistory final : public HistoryWriter {
   [[nodiscard]] Catalog new_catalog() const;
   /// `path` is in folder().
   [[nodiscard]] Bucket::Move move_of(const Path& path) const;
-  [[nodiscard]] Path manifest_path(SnapshotId id) const;
+  [[nodiscard]] ManifestId manifest_id(SnapshotId id) const;
   [[noreturn]] void fail_overtaken() const;
 
   Bucket& bucket_;

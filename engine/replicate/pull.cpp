@@ -64,9 +64,9 @@ class Puller {
       return {};
     }
     SegmentUses used;
-    for (const auto& listed : ours.snapshots) {
-      const Path path = store_.layout.manifest({listed.first, listed.second.generation});
-      succeeds_undamaged([&] { used.merge(Manifest(open_listed_file(path)).read_segments()); });
+    for (const auto& [id, listed] : ours.snapshots) {
+      const ManifestId manifest{id, listed.generation};
+      succeeds_undamaged([&] { used.merge(store_.open_manifest(manifest).read_segments()); });
     }
     const SegmentUses there = remote_.list_segments();
     SegmentUses found;
@@ -97,7 +97,7 @@ class Puller {
     }
     bucket_.get(moves);
     if (const auto problems = check(fetched); !problems.empty()) {
-      remote_.naming_bucket([&] { throw Error(ErrorCode::Corruption, problems.begin()->second); });
+      throw Error(ErrorCode::Corruption, remote_.describe_damage(problems.begin()->second));
     }
     for (const auto& entry : fresh) {
       sync_or_remove(incoming_.segment(entry.first));

@@ -174,15 +174,10 @@ bool is_stable(const Tensor& tensor) {
 }
 
 Parent try_pin_parent(const StoreFolder& store, const SaveOptions& options) {
-  try {
-    return Parent::pin(store, options);
-  } catch (const Error& error) {
-    // An earlier save may be about to create the parent. If not, the writer reports the error.
-    if (error.code() != ErrorCode::NotFound) {
-      throw;
-    }
-    return {};
-  }
+  // An earlier save may be about to create the parent. If not, the writer reports the error.
+  Parent parent;
+  (void)error_in(has_code<ErrorCode::NotFound>, [&] { parent = Parent::pin(store, options); });
+  return parent;
 }
 
 StagingSource::StagingSource(const StoreFolder& store, const Save& save,
@@ -217,9 +212,7 @@ bool StagingSource::wait_briefly(const Condition& condition) {
       changed_.wait_for(lock, std::chrono::milliseconds(5), condition)) {
     return true;
   }
-  if (store_.options.while_waiting) {
-    store_.options.while_waiting();
-  }
+  allow_interruption(store_.options);
   return false;
 }
 
