@@ -3,6 +3,7 @@
 It never saves objects that a restore has left half filled, or to a branch that another job claims.
 """
 
+import enum
 import functools
 import os
 import warnings
@@ -66,6 +67,16 @@ def _hook_optimizers() -> None:
 
     register_optimizer_step_pre_hook(wait)
     os.register_at_fork(after_in_child=_uncaptured.clear)
+
+
+class _Objects(enum.IntEnum):
+    """What restores have left of a Checkpointer's objects. Only whole objects may be saved."""
+
+    WHOLE = 0
+    IN_DOUBT = 1
+    """A restore is running, or was interrupted."""
+    HALF_FILLED = 2
+    """A restore stopped while it was changing the objects."""
 
 
 class UnfinishedRestoreError(ConflictError):
@@ -169,10 +180,7 @@ class Checkpointer:
         self._pre_save_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
         self._claims: dict[str, _core.BranchLock] = {}
         self._finish_capture: Callable[[], None] | None = None
-        self._is_half_restored = False
-        """Whether a restore is running or has not finished, so that saves are refused."""
-        self._has_half_filled = False
-        """Whether such a restore is known to have changed the objects."""
+        self._state = _Objects.WHOLE
         self._is_closed = False
 
     @property
@@ -207,22 +215,17 @@ class Checkpointer:
         until a later restore succeeds.
         """
         self._check_open()
-        # The flag is set first, since a signal's handler or a hook can save or raise at any point.
-        was_half_restored, self._is_half_restored = self._is_half_restored, True
-        attempts: list[Restore] = []
+        # The state is set first, since a signal's handler or a hook can save or raise at any point.
+        before, self._state = self._state, max(self._state, _Objects.IN_DOUBT)
         try:
-            status = self._restore_newest_sound(ref, bool(strict), bool(deferred), attempts)
-        except BaseException as error:
-            is_half_done = any(each.is_half_done for each in attempts)
-            self._has_half_filled |= is_half_done
-            is_refusal = isinstance(error, Error) and not isinstance(error, UnfinishedRestoreError)
-            if is_refusal and not is_half_done:
-                self._is_half_restored = was_half_restored
+            status = self._restore_newest_sound(ref, bool(strict), bool(deferred))
+        except Error as error:
+            if self._state is _Objects.IN_DOUBT and not isinstance(error, UnfinishedRestoreError):
+                self._state = before
             raise
         # An empty branch mends nothing.
-        self._is_half_restored = self._has_half_filled = (
-            self._has_half_filled and status.info is None
-        )
+        if status.info is not None or self._state is _Objects.IN_DOUBT:
+            self._state = _Objects.WHOLE
         return status
 
     def rollback(self, ref: Ref) -> RestoreStatus:
@@ -247,7 +250,7 @@ class Checkpointer:
         The result is a future that gives the `SnapshotInfo` once the snapshot is durable.
         """
         self._check_open()
-        if self._is_half_restored:
+        if self._state is not _Objects.WHOLE:
             raise UnfinishedRestoreError(
                 "a restore has not finished, so a save would make half-filled objects the run's "
                 "latest snapshot; restore again, or make a new Checkpointer"
@@ -306,10 +309,7 @@ class Checkpointer:
         """Close the Checkpointer."""
         self.close()
 
-    def _restore_newest_sound(
-        self, ref: Ref | None, strict: bool, deferred: bool, attempts: list[Restore]
-    ) -> RestoreStatus:
-        """Adds to `attempts` a restore for each snapshot that it tries."""
+    def _restore_newest_sound(self, ref: Ref | None, strict: bool, deferred: bool) -> RestoreStatus:
         choice = SnapshotChoice(self._store, self._groups.current(), self._branch, ref, self.wait)
         while True:
             try:
@@ -317,13 +317,15 @@ class Checkpointer:
                     choice.report_damage(has_restored=False)
                     return RestoreStatus()
                 restore = Restore(stored, rng=self._rng, grads=self._grads, deferred=deferred)
-                attempts.append(restore)
                 self._stop_deferring()
-                restore.apply(ObjectGraph(self._objects), strict=strict)
+                try:
+                    restore.apply(ObjectGraph(self._objects), strict=strict)
+                finally:
+                    if restore.is_half_done:
+                        self._state = _Objects.HALF_FILLED
                 break
             except DamagedSnapshotError as damage:
                 choice.skip(damage)
-                attempts.clear()
         choice.report_damage(has_restored=True)
         self._saves = stored.saves
         self._source, self._is_at_source = stored.snap.info, True
