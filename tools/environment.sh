@@ -8,6 +8,10 @@ lock=$root/tools/requirements.lock
 build_packages=(g++ cmake make ninja-build ccache liblmdb-dev libzstd-dev libxxhash-dev libfmt-dev
   libcli11-dev nlohmann-json3-dev libflatbuffers-dev libprotozero-dev libsnappy-dev libzip-dev
   libisal-dev libhwy-dev catch2)
+python_packages=(ca-certificates python3-dev python3-venv)
+objc_packages=(gobjc libgnustep-base-dev)
+lint_packages=(git clang-format clang-tidy)
+docs_packages=(doxygen)
 export CMAKE_CXX_COMPILER_LAUNCHER=ccache
 
 need_system_packages() {
@@ -32,13 +36,22 @@ need_system_packages() {
 need_python_packages() {
   [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
   [[ $PATH == "$venv/bin:"* ]] || export PATH=$venv/bin:$PATH
+  [[ ! -v CKPTDB_HAS_PACKAGES ]] || return 0
   echo "== Checking for $* in $venv"
   pip install --quiet --disable-pip-version-check --constraint "$lock" "$@"
 }
 
+# Two installs cannot run at once. After this, scripts install nothing, and may run side by side.
+need_all_packages() {
+  need_system_packages "${build_packages[@]}" "${python_packages[@]}" "${objc_packages[@]}" \
+    "${lint_packages[@]}" "${docs_packages[@]}"
+  need_python_packages --requirement "$root/tools/requirements.in"
+  export CKPTDB_HAS_PACKAGES=1
+}
+
 # The arguments are CMake options, as NAME=VALUE.
 install_ckptdb() {
-  need_system_packages "${build_packages[@]}" ca-certificates python3-dev python3-venv
+  need_system_packages "${build_packages[@]}" "${python_packages[@]}"
   need_python_packages scikit-build-core nanobind numpy
   echo "== Building ckptdb, which takes a few minutes the first time"
   local defines=("$@" "CKPTDB_WERROR=${CKPTDB_WERROR:-OFF}")
