@@ -8,6 +8,7 @@
 #include "read/diff.hpp"
 #include "read/load_into.hpp"
 #include "read/mapping.hpp"
+#include "read/overlap.hpp"
 #include "read/read_plan.hpp"
 
 namespace ckptdb {
@@ -41,10 +42,16 @@ Value Snapshot::tree(const Selection& selection) const {
 
 void Snapshot::read(std::span<const ReadRequest> requests, const Progress& progress) const {
   engine::ReadPlan plan(*pinned_);
+  std::vector<engine::FilledTensor> whole;
   for (const ReadRequest& request : requests) {
-    plan.add(pinned_->holder_of(request.name), request.slice, request.into);
+    const engine::TensorRecord& holder = pinned_->holder_of(request.name);
+    plan.add(holder, request.slice, request.into);
+    if (request.slice.empty()) {
+      whole.push_back({&holder, &request.into});
+    }
   }
   plan.run(progress);
+  engine::check_overlaps(*pinned_, whole);
 }
 
 void Snapshot::read(std::string_view name, const Slice& slice, std::span<std::byte> out) const {

@@ -8,6 +8,7 @@
 #include "core/tree.hpp"
 #include "history/lookup.hpp"
 #include "read/diff.hpp"
+#include "read/overlap.hpp"
 #include "read/read_plan.hpp"
 
 namespace ckptdb::engine {
@@ -41,6 +42,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
   // The record that fills each piece of the caller's memory, by the position of its first name.
   std::vector<const TensorRecord*> sources(targets.size());
   std::unordered_set<const TensorRecord*> matched;
+  std::vector<FilledTensor> filled;
   for (const NamedTensor& target : targets) {
     const TensorRecord* record = table.find(child_name(options.root, target.name));
     if (record == nullptr) {
@@ -51,6 +53,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
     const TensorRecord*& source = sources[target.holder];
     if (source == nullptr) {
       source = &holder;
+      filled.push_back({&holder, target.tensor});
       if (since != nullptr && since->manifest().tensors().find(record->info.name) != nullptr) {
         plan.add_since(holder, since->holder_of(record->info.name), *target.tensor, is_certain);
       } else {
@@ -82,6 +85,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
     check_all_matched(snapshot, status);
   }
   plan.run(options.progress);
+  check_overlaps(snapshot, filled);
   return status;
 }
 

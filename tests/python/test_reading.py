@@ -137,3 +137,40 @@ def test_damage_is_found_by_every_read_that_checks(store):
     ):
         with pytest.raises(ckptdb.CorruptionError, match="'w' in snapshot 1"):
             read()
+
+
+OVERLAPS = {
+    "transposed": lambda a: {"a": a, "b": a.T},
+    "in NumPy": lambda a: {"a": a, "b": a.numpy()},
+    "reversed": lambda a: {"a": a[:1], "b": a.numpy()[::-1, ::-1]},
+    "one item": lambda a: {"a": a, "b": a[1, 1:2], "c": a[-1, -1]},
+    "end to start": lambda a: {"a": a.view(-1)[:9], "b": a.view(-1)[8:]},
+    "windows": lambda a: {"a": a.view(-1).unfold(0, 3, 1)},
+}
+
+
+@pytest.mark.parametrize("views_of", OVERLAPS.values(), ids=OVERLAPS)
+@pytest.mark.parametrize("through", ["load_into", "restore"])
+def test_tensors_that_overlap_are_filled_only_if_their_values_agree(store, views_of, through):
+    def load(state):
+        if through == "load_into":
+            store.snapshot().load_into(state)
+        else:
+            ckptdb.torch.Checkpointer(store, state).restore()
+
+    saved, live = torch.arange(16.0).view(4, 4), torch.zeros(4, 4)
+    store.save(views_of(saved))
+    load(views_of(live))
+    assert_same(views_of(live), views_of(saved))
+
+    torch.manual_seed(0)
+    store.save({name: torch.rand(view.shape) for name, view in views_of(saved).items()})
+    with pytest.raises(ckptdb.InvalidArgumentError, match="was overwritten|but are tied"):
+        load(views_of(live))
+
+
+def test_tensors_that_interleave_keep_their_own_values(store):
+    saved, live = torch.arange(12.0).view(3, 4), torch.zeros(4, 3)
+    store.save(list(saved))
+    store.snapshot().load_into(list(live.T))
+    assert torch.equal(live.T, saved)

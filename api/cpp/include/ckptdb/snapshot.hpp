@@ -53,6 +53,7 @@ class CKPTDB_API Snapshot {
 
   /// Copies slices into the caller's memory, on all cores, reading only the pages that they need.
   /// Throws OutOfRange or InvalidArgument, before it writes anything, if a request does not fit.
+  /// Whole tensors may overlap as in load_into(); the memory for any other slice must not.
   void read(std::span<const ReadRequest> requests, const Progress& progress = {}) const;
 
   /// Copies one slice, row-major, into `out`, which must be exactly that long.
@@ -69,7 +70,8 @@ class CKPTDB_API Snapshot {
 
   /// Fills the tensors of `state`, which are writable Memory, by name; its other values play no
   /// part. Throws InvalidArgument, before it writes anything, if a dtype or shape differs or if
-  /// tensors that are tied in `state` differ in the snapshot.
+  /// tensors that are tied in `state` differ in the snapshot. Tensors that overlap in any other
+  /// way are compared afterwards, and throw InvalidArgument if one has overwritten another.
   LoadStatus load_into(const Value& state, const LoadIntoOptions& options = {}) const;
 
   /// The same, with an open snapshot of this store in place of `options.since`. That snapshot
