@@ -6,7 +6,7 @@
 
 namespace ckptdb {
 
-JointCommit::JointCommit(std::unique_ptr<engine::JointCommitOwner> save,
+JointCommit::JointCommit(std::unique_ptr<engine::CommitCoordinator> save,
                          std::shared_ptr<engine::ChangeQueue> changes)
     : save_(std::move(save)), changes_(std::move(changes)) {}
 JointCommit::JointCommit(JointCommit&& other) noexcept = default;

@@ -57,7 +57,7 @@ JointCommit Store::begin_commit(const SaveOptions& options) const {
   folder_->check_writable();
   const InOrder in_order(*changes_);
   engine::clean_up_if_due(*folder_);
-  return JointCommit(std::make_unique<engine::JointCommitOwner>(*folder_, options), changes_);
+  return JointCommit(std::make_unique<engine::CommitCoordinator>(*folder_, options), changes_);
 }
 
 Bytes Store::write_part(std::span<const std::byte> ticket, std::span<const TensorPart> parts,

@@ -13,12 +13,12 @@ namespace {
 
 /// Every holder locks this byte, shared, and clean-up tests it.
 constexpr std::uint64_t kWritersByte = 0;
-constexpr std::uint64_t kOwnerByte = 1;
+constexpr std::uint64_t kCoordinatorByte = 1;
 
 }  // namespace
 
-// The owner of a lease for many writers never knows all of the lease's segments, so the lease is in
-// doubt until the commit.
+// The coordinator of a lease for many writers never knows all of the lease's segments, so the lease
+// is in doubt until the commit.
 Lease::Lease(const StoreFolder& store, Writers writers)
     : store_(store), file_(acquire(writers)), is_in_doubt_(writers == Writers::Many) {}
 
@@ -69,18 +69,19 @@ UninheritedFile Lease::acquire(Writers writers) {
     id_ = random_number();
     auto file = UninheritedFile::try_open(store_.layout.lease(id_), File::Access::Create);
     if (file && (*file)->try_lock(kWritersByte, LockMode::Shared) &&
-        (writers == Writers::One || (*file)->try_lock(kOwnerByte, LockMode::Exclusive))) {
+        (writers == Writers::One || (*file)->try_lock(kCoordinatorByte, LockMode::Exclusive))) {
       permissions.give_to(**file);
       return std::move(*file);
     }
   }
 }
 
-/// If the owner still holds its byte after this writer has locked, the lease has never looked dead.
+/// If the coordinator still holds its byte after this writer has locked, the lease has never looked
+/// dead.
 UninheritedFile Lease::join() {
   auto file = UninheritedFile::try_open(store_.layout.lease(id_), File::Access::Read);
   if (!file || !(*file)->try_lock(kWritersByte, LockMode::Shared) ||
-      !(*file)->is_locked_by_another(kOwnerByte)) {
+      !(*file)->is_locked_by_another(kCoordinatorByte)) {
     fail(ErrorCode::Conflict,
          "the commit that this part belongs to has ended, or the file system of {} does not share "
          "locks between machines",

@@ -19,7 +19,7 @@ class Lease {
 
   explicit Lease(const StoreFolder& store, Writers writers = Writers::One);
   /// Joins another Lease that was taken for Writers::Many. The lease stays locked until its last
-  /// holder has ended. Throws Conflict if the owner has released the lease.
+  /// holder has ended. Throws Conflict if the coordinator has released the lease.
   Lease(const StoreFolder& store, LeaseId joined);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;

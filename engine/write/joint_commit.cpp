@@ -181,7 +181,7 @@ class Assembly {
 
 }  // namespace
 
-JointCommitOwner::JointCommitOwner(StoreFolder store, SaveOptions options)
+CommitCoordinator::CommitCoordinator(StoreFolder store, SaveOptions options)
     : store_(std::move(store)),
       options_(checked(std::move(options))),
       parent_(Parent::pin(store_, options_)),
@@ -199,7 +199,7 @@ JointCommitOwner::JointCommitOwner(StoreFolder store, SaveOptions options)
   ticket_ = ticket.encode();
 }
 
-SnapshotInfo JointCommitOwner::publish(const Value& state, std::span<const Bytes> receipts) {
+SnapshotInfo CommitCoordinator::publish(const Value& state, std::span<const Bytes> receipts) {
   Assembly assembly;
   for (const Bytes& encoded : receipts) {
     Receipt receipt = Receipt::decode(encoded);
@@ -216,7 +216,8 @@ SnapshotInfo JointCommitOwner::publish(const Value& state, std::span<const Bytes
 
 namespace {
 
-/// The commit's owner has pinned the parent, so clean-up can at most have renamed its manifest.
+/// The commit's coordinator has pinned the parent, so clean-up can at most have renamed its
+/// manifest.
 std::optional<PinnedSnapshot> open_parent(const StoreFolder& store, const Ticket& ticket) {
   if (!ticket.parent) {
     return std::nullopt;

@@ -1,8 +1,8 @@
 #pragma once
 
-// A commit that several processes write. Its owner hands out a ticket, each writer runs the write
-// pipeline over its parts and returns a receipt, and the owner commits once the parts tile every
-// tensor.
+// A commit that several processes write. Its coordinator hands out a ticket, each writer runs the
+// write pipeline over its parts and returns a receipt, and the coordinator commits once the parts
+// tile every tensor.
 
 #include <optional>
 #include <set>
@@ -44,10 +44,10 @@ struct Receipt {
   [[nodiscard]] static Receipt decode(ByteView bytes);
 };
 
-/// The owner's side of a commit in parts. Its pin and its lease protect every writer's pages.
-class JointCommitOwner {
+/// The coordinator's side of a commit in parts. Its pin and its lease protect every writer's pages.
+class CommitCoordinator {
  public:
-  JointCommitOwner(StoreFolder store, SaveOptions options);
+  CommitCoordinator(StoreFolder store, SaveOptions options);
 
   [[nodiscard]] const Bytes& ticket() const { return ticket_; }
 

@@ -143,7 +143,7 @@ TEST_CASE_METHOD(Halves, "a receipt must be sound, of this commit, and have its 
   CHECK(has_left_nothing());
 }
 
-TEST_CASE_METHOD(Halves, "a ticket is good for one store, while its owner lives") {
+TEST_CASE_METHOD(Halves, "a ticket is good for one store, while its coordinator lives") {
   const Bytes ended = store.begin_commit().ticket();
   CHECK(fails(ErrorCode::Conflict, "has ended", [&] { (void)write(ended, part(0)); }));
   CHECK(fails(ErrorCode::InvalidArgument, "no sound ticket", [&] { (void)write({}, part(0)); }));
@@ -153,13 +153,13 @@ TEST_CASE_METHOD(Halves, "a ticket is good for one store, while its owner lives"
   CHECK(has_left_nothing());
 }
 
-TEST_CASE_METHOD(Halves, "an owner that is killed leaves what the next save reclaims") {
-  Child owner([&] {
+TEST_CASE_METHOD(Halves, "a coordinator that is killed leaves what the next save reclaims") {
+  Child coordinator([&] {
     const JointCommit commit = store.begin_commit();
     (void)write_both(commit);
     (void)std::raise(SIGKILL);
   });
-  CHECK(!owner.succeeds());
+  CHECK(!coordinator.succeeds());
   CHECK(bytes_in(path / "segments") > w.size());
   CHECK(has_left_nothing());
 }

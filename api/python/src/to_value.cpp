@@ -125,7 +125,7 @@ struct Place {
     return {can_link ? child_name(name, part) : name, depth + 1, can_link};
   }
   [[nodiscard]] Place nameless() const { return {name, depth + 1, false}; }
-  [[nodiscard]] std::string cited() const { return name.empty() ? "the state" : quote(name); }
+  [[nodiscard]] std::string describe() const { return name.empty() ? "the state" : quote(name); }
 };
 
 class Converter {
@@ -142,7 +142,7 @@ class Converter {
       return convert_new(object, place, place.can_link);
     }
     if (seen->second.is_incomplete) {
-      throw Error(ErrorCode::Unsupported, place.cited() + " closes a cycle on a " +
+      throw Error(ErrorCode::Unsupported, place.describe() + " closes a cycle on a " +
                                               nb::inst_name(object).c_str() +
                                               ", and only a dict or a list can contain itself");
     }
@@ -251,7 +251,7 @@ class Converter {
     try {
       return key_names(entries);
     } catch (const Error& error) {
-      throw Error(error.code(), place.cited() + ": " + error.what());
+      throw Error(error.code(), place.describe() + ": " + error.what());
     }
   }
 

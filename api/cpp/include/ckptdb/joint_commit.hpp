@@ -1,6 +1,6 @@
 /// @file
 /// A commit in parts, which several processes write. Readers see none of the parts until the
-/// commit's owner publishes them all.
+/// commit's coordinator publishes them all.
 #pragma once
 
 #include <memory>
@@ -15,11 +15,12 @@ namespace ckptdb {
 
 namespace engine {
 class ChangeQueue;
-class JointCommitOwner;
+class CommitCoordinator;
 }  // namespace engine
 
-/// A commit in parts, from Store::begin_commit(). Its owner hands the ticket to each writer, which
-/// calls Store::write_part() and hands a receipt back. How those bytes travel is up to the caller.
+/// A commit in parts, from Store::begin_commit(). Its coordinator hands the ticket to each writer,
+/// which calls Store::write_part() and hands a receipt back. How those bytes travel is up to the
+/// caller.
 ///
 /// While the commit lives, no prune or compaction removes what the parts have written or shared. If
 /// it ends unpublished, or its process dies, the next save reclaims the parts. For one thread at a
@@ -43,12 +44,12 @@ class CKPTDB_API JointCommit {
 
  private:
   friend class Store;
-  CKPTDB_HIDDEN JointCommit(std::unique_ptr<engine::JointCommitOwner> save,
+  CKPTDB_HIDDEN JointCommit(std::unique_ptr<engine::CommitCoordinator> save,
                             std::shared_ptr<engine::ChangeQueue> changes);
 
   CKPTDB_HIDDEN void check_running() const;
 
-  std::unique_ptr<engine::JointCommitOwner> save_;
+  std::unique_ptr<engine::CommitCoordinator> save_;
   std::shared_ptr<engine::ChangeQueue> changes_;
 };
 
