@@ -1,5 +1,6 @@
 """One Checkpointer on each of several ranks."""
 
+import contextlib
 import errno
 import os
 import resource
@@ -233,6 +234,11 @@ def test_a_failure_on_one_rank_reaches_all_and_costs_one_save(store, ranks_that_
     assert [info.step for info in store.snapshots()] == [2, 3, 4]
 
 
+class FormattedError(Exception):
+    def __init__(self, code):
+        super().__init__(f"code {code}")
+
+
 def fail_at_each_step(path):
     """While a rank prepares, while rank 0 begins the commit, and while a rank writes."""
 
@@ -249,7 +255,11 @@ def fail_at_each_step(path):
 
     rank = dist.get_rank()
     with Checkpointer(path, {"own": torch.rand(1 << 18)}) as ck:
-        assert type(fail_with(ZeroDivisionError())) is ZeroDivisionError
+        error = fail_with(ZeroDivisionError())
+        assert type(error) is ZeroDivisionError
+        assert getattr(error, "__notes__", []) == ([] if rank == 1 else ["on rank 1"])
+        expected = "code 3" if rank == 1 else "on rank 1: FormattedError: code 3"
+        assert str(fail_with(FormattedError(3))) == expected
         assert type(fail_with(Local())) is (Local if rank == 1 else ckptdb.ConflictError)
         assert type(ck.save(parent="nowhere").exception()) is ckptdb.NotFoundError
 
@@ -266,6 +276,32 @@ def fail_at_each_step(path):
 def test_all_ranks_get_the_error_of_any_step_and_nothing_is_published(store):
     assert run_on_ranks(3, fail_at_each_step, store.path) == [1] * 3
     assert store.verify().ok
+
+
+def fail_while_filling(path):
+    class Counter:
+        fails = dist.get_rank() == 1
+
+        def state_dict(self):
+            return {"count": 1}
+
+        def load_state_dict(self, state):
+            if self.fails:
+                raise ckptdb.NotFoundError("no such count")
+
+    with Checkpointer(path, {"weight": torch.ones(3), "counter": (counter := Counter())}) as ck:
+        ck.save().result()
+        with pytest.raises(ckptdb.NotFoundError) if counter.fails else contextlib.nullcontext():
+            ck.restore()
+        with pytest.raises(ckptdb.ConflictError, match="restore has not finished"):
+            ck.save().result()
+        counter.fails = False
+        ck.restore()
+        return ck.save().result().id
+
+
+def test_a_rank_that_is_half_restored_fails_the_save_of_all(store):
+    assert run_on_ranks(2, fail_while_filling, store.path) == [2, 2]
 
 
 def end_the_job_during_a_save(path):

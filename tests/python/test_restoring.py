@@ -11,6 +11,7 @@ import subprocess
 import types
 
 import accelerate
+import numpy
 import pytest
 import torch
 from helpers import assert_same, files_of, python_command, run_python
@@ -669,3 +670,31 @@ def test_closing_frees_the_branch_though_a_forked_worker_lives_on(store):
         assert run_python(JOB, store.path, "main", input="") == "2\n"
     finally:
         worker.kill()
+
+
+@pytest.mark.parametrize("make", [lambda: torch.rand(3), lambda: nn.Linear(2, 2)])
+def test_one_object_cannot_take_the_values_of_two(store, make):
+    with ckptdb.torch.Checkpointer(store, {"a": make(), "b": make()}) as ck:
+        ck.save()
+    with ckptdb.torch.Checkpointer(store, dict.fromkeys("ab", make())) as ck:
+        with pytest.raises(ckptdb.NotFoundError, match="has 'b', for which there is no place"):
+            ck.restore()
+        assert ck.restore(strict=False).unexpected == ["b"]
+        ck.save().result()
+        assert ck.restore().unexpected == []
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [torch.ones(5).expand(3, -1), numpy.frombuffer(bytes(8))],
+    ids=["broadcast", "read-only"],
+)
+def test_what_cannot_be_filled_is_refused_before_any_change_and_stops_no_save(store, mask):
+    weight = torch.zeros(3)
+    with ckptdb.torch.Checkpointer(store, {"weight": weight, "mask": mask}) as ck:
+        ck.save().result()
+        weight += 1
+        with pytest.raises(ckptdb.InvalidArgumentError, match="'mask': it is read-only or broad"):
+            ck.restore()
+        assert weight.tolist() == [1, 1, 1]
+        assert ck.save().result().id == 2

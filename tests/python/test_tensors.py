@@ -312,3 +312,11 @@ def test_cuda_tensors_are_saved_tied_and_filled(store):
     target = torch.zeros_like(weight)
     store.snapshot().load_into(target, root="b")
     assert torch.equal(target, weight)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
+def test_a_nested_tensor_is_refused_by_name(store, layout):
+    nested = torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=layout)
+    with pytest.raises(ckptdb.UnsupportedError, match="cannot save 'rows'"):
+        store.save({"rows": nested})

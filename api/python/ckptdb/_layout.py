@@ -63,3 +63,10 @@ def is_row_major(info: TensorInfo) -> bool:
         return True
     order = [dim for dim in _saved_dim_order(info) or () if info.shape[dim] != 1]
     return order == sorted(order)
+
+
+def is_broadcast(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether several items lie at one address, because a dimension's stride is zero."""
+    if 0 not in strides or 0 in shape:
+        return False
+    return any(length > 1 and stride == 0 for length, stride in zip(shape, strides, strict=True))

@@ -1,6 +1,6 @@
 """Reads stored tensors into arrays that exist already, for every caller that loads in place.
 
-Adding an array checks it and changes nothing, so whatever is refused is refused before `fill`.
+Adding an array checks it and changes nothing, so an array that does not fit is refused before `fill`.
 """
 
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
@@ -62,6 +62,8 @@ class LoadPlan:
                 f"{info.name!r} was saved as {info.dtype} {list(info.shape)}, "
                 f"and is now {dtype} {list(array.shape)}; nothing was restored"
             )
+        elif not library.can_fill(array):
+            raise InvalidArgumentError(f"cannot fill {info.name!r}: it is read-only or broadcast")
         self._check_tie(memory := library.view_of(array), info.name, array)
         self._targets.setdefault(id(array), (info, array, memory))
 

@@ -77,6 +77,10 @@ class Library(abc.ABC):
     def view_of(self, array: Any) -> Hashable:
         """A key that is equal for two live arrays only if they are the same view of one memory."""
 
+    @abc.abstractmethod
+    def can_fill(self, array: Any) -> bool:
+        """False for an array that is read-only, or broadcast so that its items overlap."""
+
     def with_attributes(self, array: Any, info: TensorInfo) -> Any:
         """The same memory, as the kind and with the attributes that it was saved with."""
         return array

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from .. import _core
 from .._errors import UnsupportedError
 from .._instances import FindClass
-from .._layout import TensorInfo, dim_order_attribute
+from .._layout import TensorInfo, dim_order_attribute, is_broadcast
 from ._library import Adapted, Describer, Library
 
 _SCALAR_TAG = "numpy.scalar."
@@ -133,6 +133,9 @@ class _NumPy(Library):
 
     def view_of(self, array: Any) -> Hashable:
         return array.ctypes.data, array.dtype, array.shape, array.strides
+
+    def can_fill(self, array: Any) -> bool:
+        return array.flags.writeable and not is_broadcast(array.shape, array.strides)
 
 
 LIBRARY = _NumPy()

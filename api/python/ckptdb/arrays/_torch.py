@@ -13,7 +13,7 @@ import torch
 from .. import _core, _instances
 from .._errors import ConflictError, InvalidArgumentError, UnsupportedError
 from .._instances import FindClass, Record
-from .._layout import TensorInfo, dense_strides, dim_order_attribute
+from .._layout import TensorInfo, dense_strides, dim_order_attribute, is_broadcast
 from ._library import Adapted, Describer, Library
 
 # Any other subclass, such as DTensor, means more than the items in its memory do.
@@ -271,7 +271,7 @@ def _encode_sparse(tensor: torch.Tensor) -> dict[str, Any]:
         content["indices"] = plain.col_indices() if by_row else plain.row_indices()
         content["values"] = plain.values()
     else:
-        raise UnsupportedError(f"a nested tensor, or one of layout {layout}, cannot be stored")
+        raise UnsupportedError(f"a tensor of layout {layout} cannot be stored")
     content["requires_grad"] = tensor.requires_grad
     content["parameter"] = isinstance(tensor, torch.nn.Parameter)
     return content
@@ -373,6 +373,8 @@ def _decode_subclass(held: Record, find_live: FindClass | None) -> Any:
 
 def _encode_tensor(tensor: torch.Tensor) -> tuple[str, Any, None]:
     """For a tensor that is not dense."""
+    if tensor.is_nested:
+        raise UnsupportedError("a nested tensor cannot be stored")
     if tensor.is_quantized:
         return "torch.quantized", _encode_quantized(tensor), None
     return "torch.sparse", _encode_sparse(tensor), None
@@ -444,6 +446,9 @@ class _PyTorch(Library):
 
     def view_of(self, array: Any) -> Hashable:
         return view_of(array) if type(array) in KINDS else id(array)
+
+    def can_fill(self, array: Any) -> bool:
+        return not (_is_dense(array) and is_broadcast(array.shape, array.stride()))
 
     def info_of(self, value: Any, name: str) -> TensorInfo | None:
         if not (_is_dense(value) if type(value) in KINDS else is_sharded(value)):

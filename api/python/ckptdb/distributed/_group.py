@@ -4,6 +4,7 @@ A rank whose work fails still takes its turn, so the others never wait for it or
 message for this one. Every rank then raises that failure.
 """
 
+import contextlib
 import pickle
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -83,12 +84,11 @@ class Group:
 
     def _report(self, error: Exception) -> bytes:
         """The message of a rank that has failed. An error that cannot travel becomes a conflict."""
-        try:
-            pickle.loads(message := pickle.dumps((None, (self.rank, error))))
-        except Exception:
-            plain = ConflictError(f"{type(error).__name__}: {error}")
-            return pickle.dumps((None, (self.rank, plain)))
-        return message
+        with contextlib.suppress(Exception):
+            # An error that formats its own message comes back from pickle formatted twice.
+            if str(pickle.loads(pickle.dumps(error))) == str(error):
+                return pickle.dumps((None, (self.rank, error)))
+        return pickle.dumps((None, (self.rank, ConflictError(f"{type(error).__name__}: {error}"))))
 
     @staticmethod
     def _receive(message: bytes) -> Any:
@@ -100,4 +100,6 @@ class Group:
             error.strerror = f"on rank {rank}: {error.strerror}"
         elif isinstance(error, Error):
             error.args = (f"on rank {rank}: {error}",)
+        else:
+            error.__notes__ = [*getattr(error, "__notes__", ()), f"on rank {rank}"]
         raise error

@@ -74,7 +74,7 @@ class _Objects(enum.IntEnum):
 
     WHOLE = 0
     IN_DOUBT = 1
-    """A restore is running, or was interrupted."""
+    """A restore has begun, and has neither finished nor been refused."""
     HALF_FILLED = 2
     """A restore stopped while it was changing the objects."""
 
@@ -181,6 +181,7 @@ class Checkpointer:
         self._claims: dict[str, _core.BranchLock] = {}
         self._finish_capture: Callable[[], None] | None = None
         self._state = _Objects.WHOLE
+        self._is_restoring = False
         self._is_closed = False
 
     @property
@@ -218,11 +219,14 @@ class Checkpointer:
         # The state is set first, since a signal's handler or a hook can save or raise at any point.
         before, self._state = self._state, max(self._state, _Objects.IN_DOUBT)
         try:
+            self._is_restoring = True
             status = self._restore_newest_sound(ref, bool(strict), bool(deferred))
         except Error as error:
             if self._state is _Objects.IN_DOUBT and not isinstance(error, UnfinishedRestoreError):
                 self._state = before
             raise
+        finally:
+            self._is_restoring = False
         # An empty branch mends nothing.
         if status.info is not None or self._state is _Objects.IN_DOUBT:
             self._state = _Objects.WHOLE
@@ -250,11 +254,8 @@ class Checkpointer:
         The result is a future that gives the `SnapshotInfo` once the snapshot is durable.
         """
         self._check_open()
-        if self._state is not _Objects.WHOLE:
-            raise UnfinishedRestoreError(
-                "a restore has not finished, so a save would make half-filled objects the run's "
-                "latest snapshot; restore again, or make a new Checkpointer"
-            )
+        if self._is_restoring:
+            self._check_whole()  # At once, since the other ranks are in the restore's collectives.
         group, native = self._groups.current(), self._store._open()
         prepare = functools.partial(self._prepare, group, step, save_options)
         prune = functools.partial(self._prune, native)
@@ -348,6 +349,7 @@ class Checkpointer:
     def _prepare(
         self, group: Group, step: int | None, keywords: dict[str, Any]
     ) -> tuple[TrainingState, _core.SaveOptions]:
+        self._check_whole()
         self._apply_deferred()
         for hook in list(self._pre_save_hooks.values()):
             hook()
@@ -400,6 +402,13 @@ class Checkpointer:
     def _check_open(self) -> None:
         if self._is_closed:
             raise InvalidArgumentError("the Checkpointer is closed")
+
+    def _check_whole(self) -> None:
+        if self._state is not _Objects.WHOLE:
+            raise UnfinishedRestoreError(
+                "a restore has not finished, so a save would make half-filled objects the run's "
+                "latest snapshot; restore again, or make a new Checkpointer"
+            )
 
     def _apply_deferred(self) -> None:
         if self._deferred is not None:

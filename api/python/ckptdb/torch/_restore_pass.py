@@ -240,6 +240,9 @@ class RestorePass:
     def _prepare_spare_children(self, node: Node, claimed: set[str]) -> None:
         """A list grows to its stored length, if all that it lacks is data."""
         place = self._places[node.name]
+        self.unexpected += [
+            self._places[each.name] for each in node.children if self._was_another_object(each)
+        ]
         spare = [
             name
             for name in self._stored.children(place)
@@ -251,6 +254,14 @@ class RestorePass:
             find_live = _instances.classes_in(lambda: node.value)
             items = [self._stored.load(name, find_live=find_live) for name in spare]
             self._steps.append(lambda: node.value.extend(items))
+
+    def _was_another_object(self, node: Node) -> bool:
+        """Whether it is a second path to an object, and yet has values of its own in the snapshot."""
+        own = self._places.get(node.name)
+        first = None if node.same_as is None else self._places.get(node.same_as.name)
+        if own is None or first is None or own == first:
+            return False
+        return not self._stored.are_equal(first, own)
 
     def _prepare_tensor(self, tensor: Any, name: str) -> None:
         if self._take(name):
