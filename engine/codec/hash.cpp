@@ -1,7 +1,6 @@
 #include "codec/hash.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 #include <vector>
 

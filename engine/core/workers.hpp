@@ -97,8 +97,7 @@ class ProgressMeter {
 /// Calls OpenOptions::while_waiting, which may throw to give up.
 void allow_interruption(const OpenOptions& options);
 
-/// For work that reports no progress, and must still be easy to stop. `options` outlives the
-/// result.
+/// For long work that reports no progress. `options` must outlive the result.
 [[nodiscard]] Progress interruptible(const OpenOptions& options);
 
 }  // namespace ckptdb::engine

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "ckptdb/limits.hpp"
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/machine.hpp"

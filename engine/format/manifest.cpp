@@ -1,6 +1,5 @@
 #include "format/manifest.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "format/properties.hpp"

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "ckptdb/limits.hpp"
-#include "core/arithmetic.hpp"
 
 namespace ckptdb::engine {
 namespace {

@@ -4,7 +4,6 @@
 // recorded as damage.
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>

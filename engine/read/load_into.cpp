@@ -1,6 +1,5 @@
 #include "read/load_into.hpp"
 
-#include <algorithm>
 #include <unordered_set>
 
 #include "core/fail.hpp"

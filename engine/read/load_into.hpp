@@ -3,8 +3,6 @@
 // Filling a caller's tree of tensors by name. Every name, dtype, shape and tie is checked before
 // the first byte is written.
 
-#include <memory>
-
 #include "ckptdb/options.hpp"
 #include "ckptdb/value.hpp"
 #include "history/pinned_snapshot.hpp"

@@ -8,7 +8,6 @@
 #include <set>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "ckptdb/bucket.hpp"
 #include "format/catalog.hpp"

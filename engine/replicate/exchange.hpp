@@ -3,7 +3,6 @@
 // The rules of a push or a pull, which are the same in both directions. Nothing here moves a file,
 // and the rules never lose work that only the destination has.
 
-#include <map>
 #include <set>
 #include <span>
 #include <vector>

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <deque>
 #include <iterator>
-#include <memory>
 #include <utility>
 
 #include "core/fail.hpp"

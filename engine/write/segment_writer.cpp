@@ -1,6 +1,5 @@
 #include "write/segment_writer.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <stdexcept>
 

@@ -1,6 +1,5 @@
 #include "common/nodes.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <map>
 

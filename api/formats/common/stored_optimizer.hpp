@@ -3,7 +3,6 @@
 // Reads an optimizer that a snapshot holds in the training layout, for export to a format with a
 // layout of its own. A missing or malformed entry throws Unsupported.
 
-#include <map>
 #include <string>
 #include <vector>
 

@@ -3,7 +3,6 @@
 // Reads the tables of an untrusted FlatBuffers file. Each field is verified as it is asked for, and
 // damage throws Corruption. Absent fields, and all fields of an absent table, are empty.
 
-#include <optional>
 #include <string>
 #include <vector>
 

@@ -3,8 +3,6 @@
 // Reads and writes the pickles of paddle.save: .pdparams, .pdopt, or any nest of the two. Each
 // tensor keeps the name of its variable, by which Paddle matches an optimizer to a layer.
 
-#include <optional>
-
 #include "common/converter.hpp"
 #include "common/output_plan.hpp"
 

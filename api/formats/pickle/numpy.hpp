@@ -4,7 +4,6 @@
 // number throws Unsupported.
 
 #include <optional>
-#include <string>
 
 #include "pickle/reader.hpp"
 

@@ -4,7 +4,6 @@
 // writer plans every file, and so refuses what they cannot hold before any is written.
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <vector>
 

@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "converters.hpp"
 #include "pickle/values.hpp"

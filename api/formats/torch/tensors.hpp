@@ -3,7 +3,6 @@
 // Turns PyTorch's tensors, sizes, dtypes and devices in a pickle into the values that a save from
 // Python would store. Equal views of one storage become tied tensors.
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
