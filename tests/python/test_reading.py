@@ -165,7 +165,7 @@ def test_tensors_that_overlap_are_filled_only_if_their_values_agree(store, views
 
     torch.manual_seed(0)
     store.save({name: torch.rand(view.shape) for name, view in views_of(saved).items()})
-    with pytest.raises(ckptdb.InvalidArgumentError, match="was overwritten|but are tied"):
+    with pytest.raises(ckptdb.InvalidArgumentError, match=r"was overwritten|but are tied"):
         load(views_of(live))
 
 

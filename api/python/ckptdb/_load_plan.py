@@ -1,6 +1,6 @@
 """Reads stored tensors into arrays that exist already, for every caller that loads in place.
 
-Adding an array checks it and changes nothing, so an array that does not fit is refused before `fill`.
+Adding an array checks it and changes nothing, so one that does not fit is refused before `fill`.
 """
 
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence

@@ -256,7 +256,7 @@ class RestorePass:
             self._steps.append(lambda: node.value.extend(items))
 
     def _was_another_object(self, node: Node) -> bool:
-        """Whether it is a second path to an object, and yet has values of its own in the snapshot."""
+        """Whether it is a second path to an object, and yet has its own values in the snapshot."""
         own = self._places.get(node.name)
         first = None if node.same_as is None else self._places.get(node.same_as.name)
         if own is None or first is None or own == first:
