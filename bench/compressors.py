@@ -1,6 +1,9 @@
 """The peers that compress. Each keeps every state that it is given, and restores the first."""
 
 import os
+import tempfile
+import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -107,3 +110,20 @@ class Zstd(_ByTensor):
         import zstandard
 
         return _tensor_like(like, zstandard.decompress(data))
+
+
+def lmzip_size(parent: Path, history: Iterable[State]) -> tuple[int, float]:
+    """The bytes and the seconds that lmzip takes for the states, as one folder of safetensors
+    files. It codes each file against an earlier one where that is smaller.
+    """
+    import lmz
+    from safetensors.torch import save_file
+
+    with tempfile.TemporaryDirectory(dir=parent) as own:
+        files, archive = Path(own, "files"), Path(own, "archive.lmz")
+        files.mkdir()
+        for number, state in enumerate(history):
+            save_file(state, files / f"{number:04}.safetensors")
+        start = time.perf_counter()
+        lmz.compress(str(files), str(archive))
+        return archive.stat().st_size, time.perf_counter() - start

@@ -3,10 +3,8 @@
 A peer's import is inside the method that needs it, so one that is missing only drops out.
 """
 
-import ctypes
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +24,9 @@ class Contender:
 
     name: str
     is_peer = True
-    """Whether a user could choose it in place of ckptdb. Any other is only a yardstick."""
+    """Whether a user could choose it in place of ckptdb. Any other is only a reference."""
+    is_limit = False
+    """Whether it shows the least time that the machine allows."""
 
     def __init__(self, parent: Path) -> None:
         self.folder = parent / self.name.replace(" ", "-")
@@ -101,41 +101,6 @@ class Ckptdb(Incremental):
 
     def map_all(self) -> Any:
         return ckptdb.open(self.folder).load(mmap=True)
-
-
-class PlainWrite(Contender):
-    """No format at all: write every tensor, then sync."""
-
-    name = "plain write"
-    is_peer = False
-
-    def write(self, state: State) -> None:
-        with self.file.open("wb") as file:
-            for tensor in state.values():
-                file.write(tensor.view(torch.uint8).numpy().data)
-
-
-class WarmMemcpy(Incremental):
-    """No file at all: copy the state, on all cores, into memory that is already in use."""
-
-    name = "warm memcpy"
-    is_peer = False
-
-    def __init__(self, parent: Path, state: State) -> None:
-        super().__init__(parent)
-        self._pairs = [(tensor.clone(), tensor) for tensor in state.values()]
-        self._pool = ThreadPoolExecutor(CORES)
-
-    def write(self, state: State) -> None:
-        self.copy()
-
-    def copy(self) -> None:
-        list(self._pool.map(self._copy_share, range(CORES)))
-
-    def _copy_share(self, core: int) -> None:
-        for target, source in self._pairs:
-            start, stop = (source.nbytes * share // CORES for share in (core, core + 1))
-            ctypes.memmove(target.data_ptr() + start, source.data_ptr() + start, stop - start)
 
 
 class Safetensors(Contender):
@@ -281,4 +246,4 @@ class Tensorizer(Contender):
                 target[name].copy_(tensor)
 
 
-ALL = [Ckptdb, PlainWrite, Safetensors, TorchSave, Dcp, Orbax, Moonclip, Ztensor, Tensorizer]
+ALL = [Ckptdb, Safetensors, TorchSave, Dcp, Orbax, Moonclip, Ztensor, Tensorizer]

@@ -1,6 +1,7 @@
-"""The size of a real run's history, and the time to restore its oldest snapshot."""
+"""The size of a real run's history, and the time to restore its slowest snapshot."""
 
 import hashlib
+import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import states
 import torch
-from compressors import PackingMoonclip, ZipNN, ZipNNDeltas, Zstd
+from compressors import PackingMoonclip, ZipNN, ZipNNDeltas, Zstd, lmzip_size
 from contenders import Ckptdb, Contender
 from speed import require_equal
 from states import State
@@ -30,17 +31,28 @@ class _History(Ckptdb):
     def __init__(self, parent: Path) -> None:
         super().__init__(parent)
         self._digests: list[bytes] = []
+        self.chosen = 0
 
     def write(self, state: State) -> None:
         super().write(state)
         self._digests.append(_digest(state))
 
     def restore(self, target: State) -> None:
-        ckptdb.open(self.folder).snapshot(1).load_into(target)
+        ckptdb.open(self.folder).snapshot(self.chosen + 1).load_into(target)
 
     def load(self, number: int) -> State:
         state: State = ckptdb.open(self.folder).load(number + 1)
         return state
+
+    def choose_slowest(self) -> None:
+        target, seconds = self.load(0), []
+        for number in range(SNAPSHOTS):
+            self.chosen, times = number, []
+            for _ in range(3):
+                self.drop_cached_pages()
+                times.append(_seconds(partial(self.restore, target)))
+            seconds.append(statistics.median(times))
+        self.chosen = seconds.index(max(seconds))
 
     def check_every_snapshot(self) -> None:
         if [_digest(self.load(number)) for number in range(SNAPSHOTS)] != self._digests:
@@ -62,21 +74,26 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _race_for_oldest(title: str, ours: _History, peer: Contender, rounds: int) -> None:
-    oldest = ours.load(0)
+def _race_for_slowest(title: str, ours: _History, peer: Contender, rounds: int) -> None:
+    """The peer restores its first snapshot, which is never slower than another."""
+    expected = {ours: ours.load(ours.chosen), peer: ours.load(0)}
     target: State = {}
 
     def clear(contender: Contender) -> None:
-        target.update({name: torch.zeros_like(tensor) for name, tensor in oldest.items()})
+        target.update({name: torch.zeros_like(tensor) for name, tensor in expected[peer].items()})
         contender.drop_cached_pages()
 
+    def restore(contender: Contender) -> Contender:
+        contender.restore(target)
+        return contender
+
     race(
-        f"Restore the oldest of 20 compacted, {title}",
+        f"Restore the slowest of 20 compacted, {title}",
         [ours, peer],
-        lambda contender: contender.restore(target),
+        restore,
         rounds=rounds,
         before=clear,
-        check=lambda _: require_equal(target, oldest),
+        check=lambda contender: require_equal(target, expected[contender]),
     )
 
 
@@ -90,6 +107,7 @@ def _compare(title: str, ours: _History, rounds: int) -> None:
     seconds = _seconds(store.compact)
     rows.append(f"| ckptdb, compacted | {ours.bytes_on_disk() / raw:.3f} | {seconds:.0f} |")
     ours.check_every_snapshot()
+    ours.choose_slowest()
     # One at a time, since together they would need several times the disk.
     for kind in (ZipNNDeltas, ZipNN, PackingMoonclip, Zstd):
         peer, seconds = kind(ours.folder.parent), 0.0
@@ -100,8 +118,13 @@ def _compare(title: str, ours: _History, rounds: int) -> None:
             rows.append(f"| {peer.name} does not run: {error!r} | | |")
             continue
         rows.append(f"| {peer.name} | {peer.bytes_on_disk() / raw:.3f} | {seconds:.0f} |")
-        _race_for_oldest(title, ours, peer, rounds)
+        _race_for_slowest(title, ours, peer, rounds)
         peer.remove()
+    try:
+        size, seconds = lmzip_size(ours.folder.parent, map(ours.load, range(SNAPSHOTS)))
+        rows.append(f"| lmzip | {size / raw:.3f} | {seconds:.0f} |")
+    except ImportError as error:
+        rows.append(f"| lmzip does not run: {error!r} | | |")
     seconds = _seconds(lambda: store.compact(archive=True))
     rows.append(f"| ckptdb, then archived | {ours.bytes_on_disk() / raw:.3f} | {seconds:.0f} |")
     ours.check_every_snapshot()

@@ -12,12 +12,17 @@ from contenders import Ckptdb, Contender, Moonclip, Safetensors
 from speed import require_equal
 from states import State
 from timing import race
+from yardsticks import SmallWrite, WarmMemcpy
 
 import ckptdb
 
 
 class _Unpatched(Ckptdb):
     name = "from raw pages"
+
+
+class _SmallTable(Ckptdb):
+    name = "a 16th of the table"
 
 
 class _Uncached(Ckptdb):
@@ -44,7 +49,8 @@ def _race_to_restore(what: str, ours: Ckptdb, state: State, saves: int, rounds: 
     ours.restore(target)
     require_equal(target, state)
     title = f"Restore after {saves} saves, {what}"
-    race(title, [ours, raw], lambda contender: contender.restore(target), rounds=3 * rounds)
+    memcpy = WarmMemcpy(raw.folder, state)
+    race(title, [ours, raw, memcpy], lambda each: each.restore(target), rounds=3 * rounds)
     raw.remove()
 
 
@@ -70,14 +76,14 @@ def _scattered_saves(
     title = f"Save, {what} changed"
     race(
         title,
-        [ours, uncached, Safetensors(folder)],
+        [ours, uncached, Safetensors(folder), WarmMemcpy(folder, state)],
         lambda contender: contender.save(state),
         rounds=19,
         before_round=lambda: change(state),
         before=_between_saves,
     )
     uncached.remove()
-    store = ckptdb.open(ours.folder)
+    store, item_size = ckptdb.open(ours.folder), next(iter(state.values())).itemsize
     for saves in (20, 200):
         while len(store.snapshots()) <= saves:
             change(state)
@@ -86,7 +92,8 @@ def _scattered_saves(
         most = max(info.bytes_written for info in store.snapshots()[1:]) / states.size_of(state)
         print(
             f"\nOver {saves} saves ckptdb wrote {share:.2%} of the state each, "
-            f"{1 / share:.0f}x fewer bytes, and at most {most:.1%}."
+            f"{1 / share:.0f}x fewer bytes, and at most {most:.1%}. "
+            f"That is {share * item_size * 100:.2f} bytes for each changed value."
         )
         _race_to_restore(what, ours, state, saves, rounds)
     _race_moonclip(title, folder, state, lambda: change(state))
@@ -108,14 +115,15 @@ def scattered_rows(folder: Path, rounds: int) -> None:
 
 def edit(folder: Path, rounds: int) -> None:
     state = {"table": states.table_of(4 * 2**30)}
-    ours, uncached = Ckptdb(folder), _Uncached(folder)
+    ours, uncached, small = Ckptdb(folder), _Uncached(folder), _SmallTable(folder)
     ours.save(state)
     uncached.save(state)
+    small.save({"table": state["table"][: len(state["table"]) // 16]})
 
     def before(contender: Contender) -> None:
         # Some systems evict what has not been used for a few seconds.
-        if contender is ours:
-            ckptdb.open(ours.folder).verify()
+        if contender in (ours, small):
+            ckptdb.open(contender.folder).verify()
         _between_saves(contender)
 
     def change_and_commit(contender: Contender) -> None:
@@ -123,13 +131,14 @@ def edit(folder: Path, rounds: int) -> None:
             with ckptdb.open(contender.folder, "a").edit() as tx:
                 states.change_rows(tx.tensor("table"), 100)
         else:
-            states.change_rows(state["table"], 100)
+            if contender.is_peer:
+                states.change_rows(state["table"], 100)
             contender.save(state)
 
     title = "Change 100 rows of a 4 GiB table"
     race(
         title,
-        [ours, uncached, Safetensors(folder)],
+        [ours, small, uncached, Safetensors(folder), SmallWrite(folder)],
         change_and_commit,
         rounds=2 * rounds,
         before=before,
@@ -140,33 +149,60 @@ def edit(folder: Path, rounds: int) -> None:
     race(title, [ours, Moonclip(folder)], change_and_commit, rounds=4, before=before)
 
 
+def _bytes_read() -> int:
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def _follow(ours: Ckptdb, run: states.FineTuning, steps: int) -> None:
+    """A follower takes up each step. Chains end within these steps, and pages are written raw."""
+    weights, store = run.weights(), ckptdb.open(ours.folder)
+    held = {name: tensor.clone() for name, tensor in weights.items()}
+    since, values, read, written = store.snapshot(), 0, 0, 0
+    for _ in range(steps):
+        run.step()
+        ours.save(weights)
+        values += states.count_changed(held, weights)
+        written += ours.last_save.bytes_written
+        read -= _bytes_read()
+        (head := store.snapshot()).load_into(held, since=since)
+        read += _bytes_read()
+        since = head
+    require_equal(held, weights)
+    print(
+        f"\nOver {steps} more steps, for each changed value ckptdb wrote {written / values:.2f} "
+        f"bytes, and a follower read {read / values:.2f}."
+    )
+
+
 def _fine_tune(folder: Path, rounds: int, rate: float) -> None:
     run = states.FineTuning(torch.bfloat16, rate)
     weights = run.weights()
     ours = Ckptdb(folder)
     ours.save(weights)
-    shares_changed = []
+    values = []
 
     def step() -> None:
         before = {name: tensor.clone() for name, tensor in weights.items()}
         run.step()
-        shares_changed.append(states.share_changed(before, weights))
+        values.append(states.count_changed(before, weights))
 
     title = f"Save, bf16 tuning at {rate:g}"
     race(
         title,
-        [ours, Safetensors(folder)],
+        [ours, Safetensors(folder), WarmMemcpy(folder, weights)],
         lambda contender: contender.save(weights),
         rounds=19,
         before_round=step,
         before=_between_saves,
     )
     share = _mean_share_written(ckptdb.open(ours.folder), weights)
+    size, changed = states.size_of(weights), statistics.mean(values)
     print(
-        f"\n{statistics.mean(shares_changed):.1%} of the elements changed at each step. "
-        f"ckptdb wrote {share:.1%} of the weights, {1 / share:.1f}x fewer bytes."
+        f"\n{changed * 2 / size:.1%} of the elements changed at each step. ckptdb wrote "
+        f"{1 / share:.0f}x fewer bytes, or {share * size / changed:.2f} for each changed value."
     )
     _race_to_restore(f"bf16 tuning at {rate:g}", ours, weights, 20, rounds)
+    _follow(ours, run, 200)
     _race_moonclip(title, folder, weights, run.step)
 
 

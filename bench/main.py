@@ -12,6 +12,7 @@ import contenders
 import distributed
 import history
 import in_place
+import long_runs
 import memory
 import packing
 import results
@@ -22,6 +23,7 @@ from timing import in_new_process
 
 WORKLOADS = {
     "dense-save": speed.dense_save,
+    "packed-save": speed.packed_save,
     "sparse-save": speed.sparse_save,
     "scattered-elements": in_place.scattered_elements,
     "scattered-rows": in_place.scattered_rows,
@@ -40,8 +42,11 @@ WORKLOADS = {
     "large-state": scale.large_state,
     "many-tensors": scale.many_tensors,
     "many-tensors-apart": scale.many_tensors_apart,
-    "long-history": scale.long_history,
-    "retention": scale.retention,
+    "ten-of-many": scale.ten_of_many,
+    "long-history": long_runs.long_history,
+    "many-commits": long_runs.many_commits,
+    "small-snapshots": long_runs.small_snapshots,
+    "retention": long_runs.retention,
     "memory": memory.memory,
 }
 PACKAGES = [
@@ -53,6 +58,7 @@ PACKAGES = [
     "ztensor",
     "tensorizer",
     "zipnn",
+    "lmzip",
 ]
 
 

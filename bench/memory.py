@@ -6,6 +6,7 @@ from pathlib import Path
 
 import states
 import torch
+from private_memory import status
 from states import State
 from timing import in_new_process
 
@@ -30,11 +31,6 @@ OPERATIONS = [
 ]
 
 
-def _status(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
-
-
 def _measure(folder: Path, state_name: str, operation: str) -> int:
     needs_state = operation in ("save", "save again", "restore")
     state = STATES[state_name]() if needs_state else {}
@@ -42,13 +38,13 @@ def _measure(folder: Path, state_name: str, operation: str) -> int:
     if operation == "map and read":
         # Mapped pages are the page cache's, so only the private ones count.
         torch.ones(10**6).sum()
-        start = _status("RssAnon")
+        start = status("RssAnon")
         mapped = ckptdb.open(folder / "imported", framework="torch").load(mmap=True)["model"]
         for tensor in mapped.values():
             tensor.sum()
-        return _status("RssAnon") - start
+        return status("RssAnon") - start
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    start = _status("VmRSS")
+    start = status("VmRSS")
     if operation == "restore":
         store.snapshot().load_into(state)
     elif operation == "verify":
@@ -61,7 +57,7 @@ def _measure(folder: Path, state_name: str, operation: str) -> int:
         ckptdb.import_file(file, folder / "imported")
     else:
         store.save(state)
-    return _status("VmHWM") - start
+    return status("VmHWM") - start
 
 
 def _train_on(folder: Path, state_name: str) -> None:

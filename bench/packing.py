@@ -1,12 +1,13 @@
 """Compression of trained weights, on one core and with files in memory, so that no disk counts."""
 
+import contextlib
 import os
 import tempfile
 from pathlib import Path
 
 import states
 import torch
-from compressors import PackingMoonclip, ZipNN, Zstd
+from compressors import PackingMoonclip, ZipNN, Zstd, lmzip_size
 from contenders import Ckptdb, Contender
 from speed import require_equal
 from states import State
@@ -39,6 +40,8 @@ def _pack(folder: Path, rounds: int, dtype: torch.dtype) -> None:
     what = f"{str(dtype).removeprefix('torch.')} weights on one core"
     race(f"Pack {what}", everyone, lambda c: c.write(state), rounds=rounds, before=before_packing)
     sizes = {each.name: each.bytes_on_disk() for each in everyone}
+    with contextlib.suppress(ImportError):
+        sizes["lmzip"], _ = lmzip_size(folder, [weights])
     shares = (
         f"{name} {size / states.size_of(weights):.3f}" for name, size in sizes.items() if size
     )

@@ -14,10 +14,14 @@ class Result(NamedTuple):
     seconds: tuple[float, float, float]
     """ckptdb's median, least and most."""
     busy_cores: float
+    private_bytes: int
+    """The most by which ckptdb's private memory grew in the first round."""
     peers: dict[str, float]
     """Each one's median time over ckptdb's."""
-    yardsticks: dict[str, float]
-    """The same, for what is no alternative to ckptdb, such as a plain write."""
+    references: dict[str, float]
+    """The same, for what is no alternative to ckptdb, such as ckptdb with other settings."""
+    limits: dict[str, float]
+    """ckptdb's median time over each yardstick's."""
     failed: list[str]
     """The peers that raised an error."""
 
@@ -41,9 +45,10 @@ def read(path: Path) -> list[Result]:
         rows.append(
             closest._replace(
                 peers={name: ratio for race in races for name, ratio in race.peers.items()},
-                yardsticks={
-                    name: ratio for race in races for name, ratio in race.yardsticks.items()
+                references={
+                    name: ratio for race in races for name, ratio in race.references.items()
                 },
+                limits={name: ratio for race in races for name, ratio in race.limits.items()},
                 failed=[name for race in races for name in race.failed],
             )
         )
@@ -62,16 +67,20 @@ def _ratios(ratios: dict[str, float]) -> list[str]:
 
 
 def table(rows: list[Result]) -> str:
-    lines = ["| | ckptdb, ms | Fastest peer | Others | Busy cores |", "|---|--:|---|---|--:|"]
+    lines = [
+        "| | ckptdb, ms | MiB | Fastest peer | Others | Busy cores | Time over the limit |",
+        "|---|--:|--:|---|---|--:|---|",
+    ]
     for row in rows:
         median, least, most = map(milliseconds, row.seconds)
         fastest, *others = _ratios(row.peers) or [""]
         if min(row.peers.values(), default=1) < 1:
             fastest = f"**{fastest}**"
-        others += [f"*{each}*" for each in _ratios(row.yardsticks)]
+        others += [f"*{each}*" for each in _ratios(row.references)]
         others += [f"{name} does not run" for name in row.failed]
-        cells = row.title, f"{median} ({least}-{most})", fastest, ", ".join(others)
-        lines.append(f"| {' | '.join(cells)} | {row.busy_cores:.1f} |")
+        ours = f"{median} ({least}-{most}) | {row.private_bytes / 2**20:.0f}"
+        limit = f"{row.busy_cores:.1f} | {', '.join(_ratios(row.limits))}"
+        lines.append(f"| {row.title} | {ours} | {fastest} | {', '.join(others)} | {limit} |")
     return "\n".join(lines)
 
 

@@ -2,13 +2,11 @@
 
 import gc
 import itertools
-import os
 import tempfile
 from pathlib import Path
 
 import states
-import torch
-from contenders import ALL, ROWS, Ckptdb, Contender, Dcp, Safetensors, TorchSave, Ztensor
+from contenders import ALL, Ckptdb, Contender, Dcp, Moonclip, Safetensors, TorchSave, Ztensor
 from speed import require_equal
 from states import State
 from timing import in_new_process, prepare_to_save, race
@@ -124,8 +122,8 @@ def many_tensors(folder: Path, rounds: int) -> None:
     _race_with_many(everyone, state, 3 * rounds)
 
 
-def _race_alone_with_many(folder: Path, peer: type[Contender]) -> None:
-    _race_with_many([_Latest(folder), peer(folder)], states.many_tensors(), 2)
+def _race_alone_with_many(folder: Path, peer: type[Contender], rounds: int) -> None:
+    _race_with_many([_Latest(folder), peer(folder)], states.many_tensors(), rounds)
 
 
 def many_tensors_apart(folder: Path, rounds: int) -> None:
@@ -133,48 +131,36 @@ def many_tensors_apart(folder: Path, rounds: int) -> None:
     for peer in ALL:
         if peer.is_peer and peer not in (Safetensors, Ztensor):
             with tempfile.TemporaryDirectory(dir=folder) as own:
-                in_new_process(_race_alone_with_many, Path(own), peer)
+                in_new_process(
+                    _race_alone_with_many, Path(own), peer, rounds if peer is Moonclip else 2
+                )
 
 
-class _Young(Ckptdb):
-    name = "ckptdb with 10 snapshots"
+class _Part(Ckptdb):
+    def restore(self, target: State) -> None:
+        target.update(ckptdb.open(self.folder).load(root="head"))
 
 
-def long_history(folder: Path, rounds: int) -> None:
-    state = states.many_tensors(444)
-    changing = dict(itertools.islice(state.items(), 4))
-    name = next(iter(changing))
-    both = [Ckptdb(folder), _Young(folder)]
-    for contender, count in zip(both, (10_000, 10), strict=True):
-        for _ in range(count):
-            states.change_every_value(changing)
-            contender.save(state)
-    os.sync()
+class _Alone(_Part):
+    name = "ckptdb with those 10 alone"
+    is_limit = True
+
+
+def ten_of_many(folder: Path, rounds: int) -> None:
+    """The other tensors are in groups of ten too, and the wanted group comes last."""
+    items = iter(states.many_tensors().items())
+    groups = [dict(itertools.islice(items, 10)) for _ in range(10_000)]
+    head = groups.pop()
+    ours, alone = _Part(folder), _Alone(folder)
+    ckptdb.open(ours.folder, "a").save({**dict(enumerate(groups)), "head": head})
+    ckptdb.open(alone.folder, "a").save({"head": head})
+    del groups
+    target: State = {}
     race(
-        "Open and read 8 rows, after 10,000 snapshots",
-        both,
-        lambda contender: contender.read_rows(name),
-        rounds=40 * rounds,
-    )
-    race(
-        "Open and commit 16 KiB, after 10,000 snapshots",
-        both,
-        lambda contender: contender.save(state),
+        "Open and load 10 tensors, of 100,000",
+        [ours, alone],
+        lambda contender: contender.restore(target),
         rounds=10 * rounds,
-        before_round=lambda: states.change_every_value(changing),
-    )
-    require_equal({name: both[0].read_rows(name)}, {name: state[name][ROWS]})
-
-
-def retention(folder: Path, rounds: int) -> None:
-    pages = torch.rand(states.size_of(states.training_state()) // 2**18, 2**16)
-    ours, most = Ckptdb(folder), 0
-    for _ in range(201):
-        ours.save({"pages": pages})
-        ckptdb.open(ours.folder, "a").prune(keep_last=3)
-        most = max(most, ours.bytes_on_disk())
-        pages[torch.randperm(len(pages))[: len(pages) // 20]] *= 1.001
-    print(
-        "\nWith keep_last=3, and 5% of the pages rewritten by each of 200 saves, "
-        f"the store reached {most / pages.nbytes:.2f} times the state."
+        before=lambda _: target.clear(),
+        check=lambda _: require_equal(target, head),
     )

@@ -7,12 +7,15 @@ from typing import Any
 import contenders
 import states
 import torch
-from contenders import Ckptdb, Contender
+from contenders import Ckptdb, Contender, Safetensors
 from states import State
 from timing import in_new_process, prepare_to_save, race
+from yardsticks import BareFile, RawDisk, WarmMemcpy
+
+import ckptdb
 
 
-def _saved(folder: Path, state: State, kinds: list[type[Contender]]) -> list[Contender]:
+def saved_by(kinds: list[type[Contender]], folder: Path, state: State) -> list[Contender]:
     ready = []
     for kind in kinds:
         try:
@@ -33,23 +36,47 @@ def require_equal(found: State, expected: State) -> None:
         raise AssertionError("a contender gave back other values than it saved")
 
 
-def dense_save(folder: Path, rounds: int) -> None:
-    state = states.training_state()
-    everyone = [kind(folder) for kind in contenders.ALL]
+class _Packing(Ckptdb):
+    def write(self, state: State) -> None:
+        ckptdb.open(self.folder, "a").save(state, encoding="packed")
 
+
+def _race_to_save_all(title: str, state: State, everyone: list[Contender], rounds: int) -> None:
     def before(contender: Contender) -> None:
+        if isinstance(contender, Ckptdb):
+            ckptdb.open(contender.folder, "a").prune(keep_last=1)
         prepare_to_save(contender)
         for other in everyone:
             other.drop_cached_pages()
 
     race(
-        "Save, all changed",
+        title,
         everyone,
         lambda contender: contender.save(state),
         rounds=rounds,
         before_round=lambda: states.change_every_value(state),
         before=before,
     )
+    for contender in everyone:
+        contender.remove()
+
+
+def dense_save(folder: Path, rounds: int) -> None:
+    """The slow peers run apart, so that the close race can have more rounds."""
+    state, title = states.training_state(), "Save, all changed"
+    fast = [Safetensors, contenders.TorchSave, contenders.Ztensor, contenders.Dcp]
+    everyone = [kind(folder) for kind in (Ckptdb, *fast)]
+    _race_to_save_all(title, state, [*everyone, RawDisk(folder, state)], 3 * rounds)
+    everyone = [kind(folder) for kind in contenders.ALL if kind not in fast]
+    _race_to_save_all(title, state, everyone, max(2, rounds // 2))
+
+
+def packed_save(folder: Path, rounds: int) -> None:
+    for dtype in (torch.float32, torch.bfloat16):
+        state = {name: tensor.to(dtype) for name, tensor in states.training_state().items()}
+        everyone = [kind(folder) for kind in (_Packing, Safetensors, contenders.Dcp)]
+        title = f"Save packed, all changed, {str(dtype).removeprefix('torch.')}"
+        _race_to_save_all(title, state, [*everyone, RawDisk(folder, state)], 2 * rounds)
 
 
 def sparse_save(folder: Path, rounds: int) -> None:
@@ -57,12 +84,12 @@ def sparse_save(folder: Path, rounds: int) -> None:
     changing = states.one_percent_of(state)
     ours = Ckptdb(folder)
     ours.save(state)
-    peers = _saved(folder, state, [contenders.Safetensors, contenders.Moonclip])
+    peers = saved_by([Safetensors, contenders.Moonclip], folder, state)
     race(
         "Save, 1% of the bytes changed",
-        [ours, contenders.WarmMemcpy(folder, state), *peers],
+        [ours, WarmMemcpy(folder, state), *peers],
         lambda contender: contender.save(state),
-        rounds=rounds,
+        rounds=2 * rounds,
         before_round=lambda: states.change_every_value(changing),
         before=prepare_to_save,
     )
@@ -75,15 +102,17 @@ def sparse_save(folder: Path, rounds: int) -> None:
 
 def _race_to_restore(folder: Path, warm: int, cold: int, peers: list[type[Contender]]) -> None:
     state = states.training_state()
-    everyone = _saved(folder, state, [Ckptdb, *peers])
+    everyone = saved_by([Ckptdb, *peers], folder, state)
 
-    def check(result: None) -> None:
-        require_equal(target, state)
+    def check(contender: Contender) -> None:
+        if not isinstance(contender, RawDisk):
+            require_equal(target, state)
         for tensor in target.values():
             tensor.zero_()
 
-    def run(contender: Contender) -> None:
+    def run(contender: Contender) -> Contender:
         contender.restore(target)
+        return contender
 
     def drop_all(contender: Contender) -> None:
         for each in everyone:
@@ -91,8 +120,10 @@ def _race_to_restore(folder: Path, warm: int, cold: int, peers: list[type[Conten
 
     # Warm comes first: a file is fastest to map in the large folios that writing it leaves.
     target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
-    race("Restore, warm", everyone, run, rounds=warm, check=check)
-    race("Restore, cold", everyone, run, rounds=cold, before=drop_all, check=check)
+    race("Restore, warm", [*everyone, WarmMemcpy(folder, state)], run, rounds=warm, check=check)
+    disk = RawDisk(folder, state)
+    disk.save(state)
+    race("Restore, cold", [*everyone, disk], run, rounds=cold, before=drop_all, check=check)
 
 
 def restore(folder: Path, rounds: int) -> None:
@@ -112,7 +143,7 @@ def _race_for_rows(
 ) -> None:
     race(
         f"Open and read 8 rows, of {len(state):,} tensors",
-        _saved(folder, state, kinds),
+        saved_by([*kinds, BareFile], folder, state),
         lambda contender: contender.read_rows(name),
         rounds=rounds,
         check=lambda rows: require_equal({name: rows}, {name: state[name][contenders.ROWS]}),
@@ -133,7 +164,7 @@ def lazy_map(folder: Path, rounds: int) -> None:
 
     race(
         "Map every tensor",
-        _saved(folder, state, _able_to("map_all")),
+        saved_by([*_able_to("map_all"), BareFile], folder, state),
         lambda contender: contender.map_all(),
         rounds=10 * rounds,
         check=check,

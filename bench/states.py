@@ -64,7 +64,7 @@ def size_of(state: State) -> int:
 
 def change_every_value(state: State) -> None:
     for tensor in state.values():
-        tensor.mul_(1.001)
+        tensor.mul_(1.01 if tensor.dtype == torch.bfloat16 else 1.001)
 
 
 def one_percent_of(state: State) -> State:
@@ -126,6 +126,5 @@ class FineTuning:
         self.optimizer.step()
 
 
-def share_changed(before: State, after: State) -> float:
-    changed = sum(int((before[name] != tensor).sum()) for name, tensor in after.items())
-    return changed / sum(tensor.numel() for tensor in after.values())
+def count_changed(before: State, after: State) -> int:
+    return sum(int((before[name] != tensor).sum()) for name, tensor in after.items())

@@ -1,5 +1,6 @@
 """Times contenders in turn, and prints the result as a Markdown table."""
 
+import contextlib
 import ctypes
 import gc
 import logging
@@ -15,6 +16,7 @@ from typing import Any, TypeVar
 
 import results
 from contenders import Ckptdb, Contender
+from private_memory import PeakWatch
 from results import milliseconds
 
 T = TypeVar("T")
@@ -46,18 +48,22 @@ def race(
     before: Callable[[C], object] = _nothing,
     check: Callable[[Any], None] = _nothing,
 ) -> None:
-    """Each round has another order. The first round warms up, and is checked."""
+    """Each round has another order. The first warms up, is checked, and has its memory watched."""
     times: dict[str, list[float]] = {contender.name: [] for contender in contenders}
-    busy_cores, errors = [], {}
+    busy_cores, errors, watch = [], {}, PeakWatch()
     for number in range(rounds + 1):
         before_round()
         for contender in random.Random(number).sample(contenders, len(contenders)):
             if contender.name not in times:
                 continue
             before(contender)
+            if is_watched := number == 0 and contender.name == Ckptdb.name:
+                _release_freed_memory()
+                watch = PeakWatch()
             start, busy_before = time.perf_counter(), time.process_time()
             try:
-                result = timed(contender)
+                with watch if is_watched else contextlib.nullcontext():
+                    result = timed(contender)
             except NotImplementedError:
                 del times[contender.name]
                 continue
@@ -80,13 +86,16 @@ def race(
     _print_table(title, times, ratios, errors)
     del ratios[Ckptdb.name]
     peers = {each.name for each in contenders if each.is_peer}
+    limits = {each.name for each in contenders if each.is_limit}
     results.record(
         results.Result(
             title,
             (ours, min(times[Ckptdb.name]), max(times[Ckptdb.name])),
             statistics.median(busy_cores[1:]),
+            watch.growth,
             {name: ratio for name, ratio in ratios.items() if name in peers},
-            {name: ratio for name, ratio in ratios.items() if name not in peers},
+            {name: ratio for name, ratio in ratios.items() if name not in peers | limits},
+            {name: 1 / ratio for name, ratio in ratios.items() if name in limits},
             list(errors),
         )
     )

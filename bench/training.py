@@ -7,8 +7,9 @@ from typing import Any
 
 import states
 import torch
-from contenders import CORES, Ckptdb, Contender, TorchSave, WarmMemcpy
+from contenders import CORES, Ckptdb, Contender, TorchSave
 from timing import race
+from yardsticks import WarmMemcpy
 
 import ckptdb
 
@@ -38,18 +39,20 @@ class _Saver(Contender):
 class _NoSnapshots(_Saver):
     name = "no snapshots"
     is_peer = False
+    is_limit = True
 
 
 class _Memcpy(_Saver):
     name = WarmMemcpy.name
     is_peer = False
+    is_limit = True
 
     def __init__(self, parent: Path, run: _Run, state: states.State) -> None:
         super().__init__(parent, run)
         self._memcpy = WarmMemcpy(self.folder, state)
 
     def start(self) -> None:
-        self._memcpy.copy()
+        self._memcpy.write({})
 
 
 class _Checkpointer(_Saver):
