@@ -23,24 +23,12 @@ void ByteWriter::blob(ByteView bytes) {
   raw(bytes);
 }
 
-std::uint64_t ByteReader::varint() {
-  std::uint64_t value = 0;
-  for (unsigned shift = 0;; shift += 7) {
-    const auto byte = std::to_integer<std::uint64_t>(raw(1)[0]);
-    expect(shift < 63 || byte <= 1, "holds a number wider than 64 bits");
-    value |= (byte & 0x7fU) << shift;
-    if (byte < 0x80) {
-      return value;
-    }
-  }
-}
-
 std::int64_t ByteReader::signed_varint() {
   const std::uint64_t folded = varint();
   return static_cast<std::int64_t>((folded & 1U) != 0 ? ~(folded >> 1U) : folded >> 1U);
 }
 
-std::string ByteReader::text() {
+std::string_view ByteReader::text_view() {
   const ByteView bytes = blob();
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }

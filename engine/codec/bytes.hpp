@@ -4,6 +4,7 @@
 // unsigned words, whose sums wrap, for pages. Bytes from disk are untrusted, so reading a malformed
 // record throws Corruption and never passes its end.
 
+#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -80,7 +81,17 @@ class ByteReader {
     std::memcpy(&value, raw(sizeof value).data(), sizeof value);
     return value;
   }
-  [[nodiscard]] std::uint64_t varint();
+  [[nodiscard]] std::uint64_t varint() {
+    std::uint64_t value = 0;
+    for (unsigned shift = 0;; shift += 7) {
+      const auto byte = std::to_integer<std::uint64_t>(raw(1)[0]);
+      value |= (byte & 0x7fU) << shift;
+      if (byte < 0x80 || shift == 63) {
+        expect(shift < 63 || byte <= 1, "holds a number wider than 64 bits");
+        return value;
+      }
+    }
+  }
   [[nodiscard]] std::uint64_t varint_up_to(std::uint64_t most) {
     const std::uint64_t value = varint();
     expect(value <= most, "holds a number that is out of range");
@@ -93,7 +104,9 @@ class ByteReader {
     return std::exchange(rest_, rest_.subspan(size)).first(size);
   }
   [[nodiscard]] ByteView blob() { return raw(varint()); }
-  [[nodiscard]] std::string text();
+  [[nodiscard]] std::string text() { return std::string(text_view()); }
+  /// As text(), in the bytes that are being read.
+  [[nodiscard]] std::string_view text_view();
 
   /// A count, then `read()` that many times. Each call must consume a byte at least.
   template <typename Read>
@@ -107,10 +120,17 @@ class ByteReader {
   template <typename Read>
   [[nodiscard]] auto list(const Read& read) {
     std::vector<std::invoke_result_t<Read>> items;
-    each([&] { items.push_back(read()); });
+    constexpr std::uint64_t kMostReserved = 32;
+    const std::uint64_t count = varint_up_to(rest_.size());
+    items.reserve(std::min(count, kMostReserved));
+    while (items.size() < count) {
+      items.push_back(read());
+    }
     return items;
   }
 
+  /// What has not been read yet.
+  [[nodiscard]] ByteView rest() const { return rest_; }
   [[nodiscard]] bool at_end() const { return rest_.empty(); }
   void expect_end() const;
 

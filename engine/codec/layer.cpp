@@ -16,8 +16,9 @@ void apply_layer(Codec codec, ByteView stored, std::span<std::byte> page) {
     case Codec::Packed:
       apply_packed(stored, page);
       break;
-    case Codec::Patch:
-      apply_patch(stored, page);
+    case Codec::PlainPatch:
+    case Codec::CodedPatch:
+      apply_patch({codec, stored}, page);
       break;
     case Codec::Delta:
       apply_delta(stored, page);

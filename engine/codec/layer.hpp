@@ -13,14 +13,25 @@ namespace ckptdb::engine {
 
 /// How one layer of a page is stored. The numbers are part of the file format.
 enum class Codec : std::uint8_t {
-  Raw = 1,     ///< The page's own bytes.
-  Packed = 2,  ///< The page's byte planes, entropy-coded.
-  Patch = 3,   ///< The positions and differences of the words that differ from the layers below.
-  Delta = 4,   ///< The difference of every word from the layers below, packed.
+  Raw = 1,         ///< The page's own bytes.
+  Packed = 2,      ///< The page's byte planes, entropy-coded.
+  PlainPatch = 3,  ///< The positions and differences of the words that differ from those below.
+  Delta = 4,       ///< The difference of every word from the layers below, packed.
+  CodedPatch = 5,  ///< As PlainPatch, in fewer bits.
 };
 
 /// Whether a layer replaces what is below it, and so can only be a page's first.
 constexpr bool is_base(Codec codec) { return codec == Codec::Raw || codec == Codec::Packed; }
+
+constexpr bool is_patch(Codec codec) {
+  return codec == Codec::PlainPatch || codec == Codec::CodedPatch;
+}
+
+/// A layer's bytes, as they are stored.
+struct EncodedLayer {
+  Codec codec = Codec::Raw;
+  ByteView bytes{};
+};
 
 /// Applies a stored layer to `page`, which holds the result of the layers below it.
 /// Throws Corruption if `stored` is malformed; whether it is right, the page's hash decides.

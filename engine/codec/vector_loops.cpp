@@ -1,5 +1,9 @@
 #include "codec/vector_loops.hpp"
 
+#include <algorithm>
+#include <array>
+#include <bit>
+
 #include "core/arithmetic.hpp"
 
 #ifdef CKPTDB_HIGHWAY
@@ -118,26 +122,140 @@ std::size_t join_words(Planes planes, bool is_rotated, std::span<std::byte> word
   return whole;
 }
 
-struct Loops final : VectorLoops {
-  std::size_t compare(ByteView a, ByteView b, ChangedBlock*& end) const override {
-    ChangedBlock* next = end;
-    const std::size_t whole = round_down(a.size(), kComparedBlock);
-    HWY_UNROLL(2)
-    for (std::size_t offset = 0; offset < whole; offset += kComparedBlock) {
-      std::uint64_t equal = 0;
-      HWY_UNROLL(4)
-      for (std::size_t at = 0; at < kComparedBlock; at += kVectorSize) {
-        std::uint64_t bits = 0;
-        hn::StoreMaskBits(kBytes, load(&a[offset + at]) == load(&b[offset + at]),
-                          reinterpret_cast<std::uint8_t*>(&bits));
-        equal |= bits << at;
-      }
-      // Changes fall at random, so each block is kept or dropped without a branch.
-      *next = {static_cast<std::uint32_t>(offset), ~equal};
-      next += ~equal != 0 ? 1 : 0;
+template <typename Word>
+std::size_t mark_words(ByteView a, ByteView b, std::byte* marks) {
+  constexpr std::size_t kLanes = kVectorSize / sizeof(Word);
+  const std::size_t blocks = a.size() / sizeof(Word) / 64;
+  for (std::size_t block = 0; block < blocks; ++block) {
+    std::uint64_t equal = 0;
+    HWY_UNROLL(16)
+    for (std::size_t word = 0; word < 64; word += kLanes) {
+      const std::size_t offset = (64 * block + word) * sizeof(Word);
+      std::uint64_t bits = 0;
+      hn::StoreMaskBits(hn::ScalableTag<Word>(), load<Word>(&a[offset]) == load<Word>(&b[offset]),
+                        reinterpret_cast<std::uint8_t*>(&bits));
+      equal |= bits << word;
     }
-    end = next;
-    return whole;
+    store_word(marks, block, ~equal);
+  }
+  return 64 * blocks;
+}
+
+constexpr hn::ScalableTag<std::uint32_t> kNumbers;
+constexpr std::size_t kNumberLanes = kVectorSize / 4;
+
+/// For each byte, the positions of its ones.
+constexpr auto kOnesOfByte = [] {
+  std::array<std::array<std::uint8_t, 8>, 256> table{};
+  for (std::size_t byte = 0; byte < table.size(); ++byte) {
+    std::size_t count = 0;
+    for (std::uint8_t bit = 0; bit < 8; ++bit) {
+      table[byte][count] = bit;
+      count += byte >> bit & 1U;
+    }
+  }
+  return table;
+}();
+
+/// Lists the ones of 64 bits. Ones fall at random, so neither way branches on each of them.
+HWY_INLINE std::uint32_t* list_ones_in(std::uint64_t bits, std::uint32_t first,
+                                       std::uint32_t* out) {
+  const std::size_t count = hwy::PopCount(bits);
+  if (count <= 3) {
+    constexpr std::uint64_t kTopBit = std::uint64_t{1} << 63U;  // Spares a test for zero.
+    HWY_UNROLL(3)
+    for (std::size_t at = 0; at < 3; ++at, bits &= bits - 1) {
+      out[at] = first + static_cast<std::uint32_t>(std::countr_zero(bits | kTopBit));
+    }
+    return out + count;
+  }
+  auto base = hn::Set(kNumbers, first);
+  HWY_UNROLL(8)
+  for (unsigned shift = 0; shift < 64; shift += 8) {
+    const std::uint64_t byte = bits >> shift & 0xffU;
+    for (std::size_t lane = 0; lane < 8; lane += kNumberLanes) {
+      const auto ones =
+          hn::LoadU(hn::Rebind<std::uint8_t, decltype(kNumbers)>(), &kOnesOfByte[byte][lane]);
+      hn::StoreU(hn::PromoteTo(kNumbers, ones) + base, kNumbers, out + lane);
+    }
+    out += hwy::PopCount(byte);
+    base = base + hn::Set(kNumbers, 8);
+  }
+  return out;
+}
+
+/// Calls `use(at, vector)` with the fields from each `at` on, and returns how many it has given.
+/// Eight fields fill whole bytes, and each four of them lie within 16 bytes.
+template <typename Use>
+HWY_INLINE std::size_t unpack(const Fields& fields, std::size_t count, const Use& use) {
+  constexpr unsigned kWidest = 32 - 7;
+  const auto [bits, width] = fields;
+  const std::size_t half = width / 2;  // The byte in which the fifth field starts.
+  if (width > kWidest || bits.size() < half + 16) {
+    return 0;
+  }
+  alignas(32) std::array<std::uint32_t, 8> bytes{};
+  alignas(32) std::array<std::uint32_t, 8> shifts{};
+  for (std::uint32_t field = 0; field < 8; ++field) {
+    const std::uint32_t bit = field * width - (field < 4 ? 0 : 8 * (width / 2));
+    bytes[field] = 0x03020100U + 0x01010101U * (bit / 8);
+    shifts[field] = bit % 8;
+  }
+  const auto mask = hn::Set(kNumbers, (1U << width) - 1);
+  const std::size_t in_reach = width == 0 ? count : 8 * ((bits.size() - half - 16) / width + 1);
+  const std::size_t whole = std::min(count, in_reach);
+  const auto* from = reinterpret_cast<const std::uint8_t*>(bits.data());
+  for (std::size_t at = 0; at < whole; at += 8, from += width) {
+    for (std::size_t lane = 0; lane < 8; lane += kNumberLanes) {
+#if HWY_TARGET == HWY_AVX2
+      const hn::Half<decltype(kBytes)> block;
+      const Vector near =
+          hn::Combine(kBytes, hn::LoadU(block, from + half), hn::LoadU(block, from));
+#else
+      const Vector near = hn::LoadU(kBytes, from + lane / 4 * half);
+#endif
+      const Vector order = hn::BitCast(kBytes, hn::Load(kNumbers, &bytes[lane]));
+      const auto lanes = hn::BitCast(kNumbers, hn::TableLookupBytes(near, order));
+      use(at + lane, (lanes >> hn::Load(kNumbers, &shifts[lane])) & mask);
+    }
+  }
+  return whole;
+}
+
+struct Loops final : VectorLoops {
+  std::size_t mark_changes(ByteView a, ByteView b, std::uint64_t word_size,
+                           std::byte* marks) const override {
+    return with_word_type(word_size, a.size(), [&]<typename Word>(Word /*zero*/) {
+      return mark_words<Word>(a, b, marks);
+    });
+  }
+
+  std::size_t list_ones(ByteView bits, std::uint32_t first, std::uint32_t*& end) const override {
+    std::uint32_t* out = end;
+    for (std::size_t at = 0; at < bits.size() / 8; ++at, first += 64) {
+      out = list_ones_in(load_word<std::uint64_t>(bits.data(), at), first, out);
+    }
+    end = out;
+    return round_down(bits.size(), 8);
+  }
+
+  std::size_t join_gaps(const Fields& lows, const std::uint32_t* ones, std::size_t count,
+                        std::uint32_t* gaps) const override {
+    const auto width = static_cast<int>(lows.width);
+    return unpack(lows, count, [=](std::size_t at, auto low) HWY_ATTR {
+      const auto high = hn::LoadU(kNumbers, ones + at + 1) - hn::LoadU(kNumbers, ones + at) -
+                        hn::Set(kNumbers, 1);
+      hn::StoreU(hn::ShiftLeftSame(high, width) | low, kNumbers, gaps + at);
+    });
+  }
+
+  std::size_t unpack_differences(const Fields& values, std::uint32_t lowest, std::size_t count,
+                                 std::uint32_t* out) const override {
+    return unpack(values, count, [=](std::size_t at, auto value) HWY_ATTR {
+      const auto zigzag = value + hn::Set(kNumbers, lowest);
+      const auto sign = hn::Zero(kNumbers) - (zigzag & hn::Set(kNumbers, 1));
+      hn::StoreU(hn::ShiftRight<1>(zigzag) ^ sign, kNumbers, out + at);
+    });
   }
 
   std::size_t split(ByteView words, WordForm form, std::byte* planes,

@@ -6,6 +6,7 @@
 
 #include "compact/contents.hpp"
 #include "compact/policies.hpp"
+#include "compact/replacements.hpp"
 #include "compact/rewrite.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
@@ -24,30 +25,24 @@ class Compactor {
 
   CompactReport run() {
     report_.bytes_before = measure_files(store_).all;
-    reclaim();
+    clean_up(store_);
     if (!options_.drop.empty()) {
       check_refs();
-      for_each_snapshot([&](Pin snapshot) { drop_from(std::move(snapshot)); });
+      for_each_snapshot(plan_.order(), [&](const Pin& snapshot) { drop_from(*snapshot); });
+      publish();
     }
-    // A round can leave waste that it could not foresee: among pages, and after that among tables.
-    constexpr int kMostRounds = 5;
-    for (int round = 0; round < kMostRounds; ++round) {
-      const StoreStatistics statistics(store_, plan_, meter_);
-      if (round > 0 && statistics.wasteful().empty() && plan_.are_all_compacted()) {
-        break;
-      }
-      meter_.expect(statistics.logical_bytes());
-      KnownPages known(store_);
-      for_each_snapshot([&](Pin snapshot) { rewrite(std::move(snapshot), statistics, known); });
-    }
-    reclaim();
+    const std::vector<SnapshotId> new_refs = plan_.to_make_raw();
+    meter_.expect(plan_.logical_bytes(new_refs) + plan_.logical_bytes(plan_.order()));
+    make_raw(new_refs);
+    shrink();
+    clean_up(store_);
     return finish();
   }
 
  private:
   /// A damaged snapshot stays as it is, and must not stop the work on the others.
-  void for_each_snapshot(const std::function<void(Pin)>& work) {
-    for (const SnapshotId id : plan_.order()) {
+  void for_each_snapshot(const std::vector<SnapshotId>& ids, const std::function<void(Pin)>& work) {
+    for (const SnapshotId id : ids) {
       const bool is_sound = damage_.attempt(id, [&] {
         if (Pin snapshot = plan_.pin(id)) {
           work(std::move(snapshot));
@@ -56,6 +51,7 @@ class Compactor {
       if (!is_sound) {
         plan_.remove(id);
       }
+      publish_if_due();
       meter_.advance();
     }
   }
@@ -72,53 +68,93 @@ class Compactor {
     }
   }
 
-  void drop_from(Pin snapshot) {
-    const Manifest& manifest = snapshot->manifest();
-    const auto rest = plan_.has_ref(snapshot->info().id)
+  void drop_from(const PinnedSnapshot& snapshot) {
+    const SnapshotId id = snapshot.info().id;
+    const auto rest = plan_.has_ref(id)
                           ? std::nullopt
-                          : ManifestContents::without(manifest, options_.drop);
-    if (!rest) {
-      return;
-    }
-    const std::uint64_t dropped = rest->count_missing(manifest);
-    std::optional<Lease> lease;
-    if (replace_manifest(snapshot, *rest, lease, {.of = {}, .needs_no_ref = true})) {
-      report_.tensors_dropped += dropped;
-      reclaim_if_due(0);
+                          : ManifestContents::without(snapshot.manifest(), options_.drop);
+    if (rest) {
+      replace_manifest(snapshot, *rest, /*needs_no_ref=*/true);
+      unpublished_.manifests[id] = rest->count_missing(snapshot.manifest());
+      replacements_.keep_old_segments();
     }
   }
 
-  void rewrite(Pin snapshot, const StoreStatistics& statistics, KnownPages& known) {
+  /// Makes new heads and tags raw, which is the only work that may make the store larger.
+  void make_raw(const std::vector<SnapshotId>& new_refs) {
+    const std::set<SegmentId> none;
+    const RawPolicy raw(none);
+    known_.emplace(store_);
+    // The heads and tags that are raw already have tables to share.
+    for_each_snapshot(new_refs.empty() ? new_refs : plan_.raw_already(), [&](const Pin& snapshot) {
+      known_->begin_snapshot(snapshot->info().id);
+      for (const TableRef& table : tables_of(snapshot->manifest().records())) {
+        known_->add(table);
+      }
+    });
+    for_each_snapshot(new_refs, [&](Pin snapshot) { rewrite(std::move(snapshot), raw); });
+    publish();
+  }
+
+  void shrink() {
+    must_save_space_ = true;
+    // A round can leave waste that it could not foresee: among pages, and after that among tables.
+    constexpr int kMostRounds = 5;
+    for (int round = 0; round < kMostRounds; ++round) {
+      const StoreStatistics statistics(store_, plan_, meter_);
+      if (round > 0 && statistics.wasteful().empty() && plan_.are_all_compacted()) {
+        break;
+      }
+      meter_.expect(round > 0 ? plan_.logical_bytes(plan_.order()) : 0);
+      known_.emplace(store_);
+      const RawPolicy raw(statistics.wasteful());
+      for_each_snapshot(plan_.order(), [&](Pin snapshot) {
+        const SnapshotId id = snapshot->info().id;
+        const DeltaPolicy deltas(statistics, plan_.is_compacted(id), plan_.was_ever_compacted(id));
+        plan_.stays_raw(id) ? rewrite(std::move(snapshot), raw)
+                            : rewrite(std::move(snapshot), deltas);
+      });
+    }
+    publish_unless_larger();
+    replacements_.discard();
+  }
+
+  void rewrite(Pin snapshot, const RewritePolicy& policy) {
     const SnapshotId id = snapshot->info().id;
     const std::uint64_t step_bytes = options_.step_bytes.value_or(
         std::max(1024 * kMiB, logical_bytes(snapshot->manifest()) / 64));
     ManifestContents contents = ManifestContents::of(snapshot->manifest());
     snapshot = plan_.pin(id);  // Pin afresh, to free the records that the old pin has cached.
-    if (!snapshot) {
-      return;
-    }
-    const Pin reference = plan_.pin_reference_of(id);
-    const RawPolicy raw(statistics.wasteful());
-    const DeltaPolicy deltas(statistics, plan_.is_compacted(id), plan_.was_ever_compacted(id));
-    Rewrite rewrite(
-        contents,
-        {store_, store_, plan_.stays_raw(id) ? static_cast<const RewritePolicy&>(raw) : deltas,
-         known, reference ? &reference->manifest() : nullptr, meter_, 2, step_bytes});
-    known.begin_snapshot(id);
-    do {
-      std::optional<Lease> lease;
-      const RewriteStep step = rewrite.step(lease);
+    const Pin reference = snapshot ? plan_.pin_reference_of(id) : nullptr;
+    const bool needs_no_ref = !options_.archive && snapshot && !plan_.stays_raw(id);
+    Rewrite rewrite(contents, {store_, store_, policy, *known_,
+                               reference ? &reference->manifest() : nullptr, meter_, 2});
+    known_->begin_snapshot(id);
+    while (snapshot) {
+      const std::uint64_t room = step_bytes - std::min(step_bytes, unpublished_.bytes_written);
+      const RewriteStep step = rewrite.step(replacements_.lease(), room);
       check(step);
-      if (!publish_step(snapshot, contents, lease, step, rewrite.is_done())) {
+      if (!step.changed.empty()) {
+        replace_manifest(*snapshot, contents, needs_no_ref);
+        unpublished_.bytes_written += step.bytes_written;
+        unpublished_.work += step.bytes_stored;
+      }
+      if (rewrite.is_done() && !plan_.is_compacted(id)) {
+        replacements_.add_form(plan_.manifest_of(id), plan_.form_for(id), needs_no_ref);
+        plan_.set_compacted(id);
+      }
+      replacements_.keep_old_segments();
+      known_->release();
+      std::ranges::for_each(step.tables, [&](const TableRef& table) { known_->add(table); });
+      if (rewrite.is_done() && unpublished_.bytes_written < step_bytes) {
         return;
       }
-      lease.reset();
-      known.release();
-      std::ranges::for_each(step.tables, [&](const TableRef& table) { known.add(table); });
-      if (!step.changed.empty()) {
-        reclaim_if_due(step.bytes_stored);
-      }
-    } while (!rewrite.is_done());
+      // The spare disk that a compaction may use is full, so old bytes have to go if any can.
+      snapshot = nullptr;
+      unpublished_.bytes_written = 0;
+      publish_unless_larger();
+      snapshot = rewrite.is_done() ? nullptr : plan_.pin(id);
+    }
   }
 
   /// Reads, as any reader will, every page that the step has given other layers.
@@ -129,56 +165,51 @@ class Compactor {
     }
   }
 
-  bool publish_step(Pin& snapshot, const ManifestContents& contents, std::optional<Lease>& lease,
-                    const RewriteStep& step, bool is_last) {
-    const SnapshotId id = snapshot->info().id;
-    Replacement replacement{.of = plan_.manifest_of(id),
-                            .needs_no_ref = !options_.archive && !plan_.stays_raw(id)};
-    if (is_last && !plan_.is_compacted(id)) {
-      replacement.compacted_form = plan_.form_for(id);
-    }
-    if (!step.changed.empty()) {
-      return replace_manifest(snapshot, contents, lease, std::move(replacement));
-    }
-    return !replacement.compacted_form || list(replacement);
-  }
-
-  /// Moves the pin to the new manifest. Returns false if the snapshot has left the plan.
-  bool replace_manifest(Pin& snapshot, const ManifestContents& contents,
-                        std::optional<Lease>& lease, Replacement replacement) {
-    const SnapshotId id = snapshot->info().id;
-    const Manifest& old = snapshot->manifest();
+  void replace_manifest(const PinnedSnapshot& snapshot, const ManifestContents& contents,
+                        bool needs_no_ref) {
+    const SnapshotId id = snapshot.info().id;
+    const Manifest& old = snapshot.manifest();
     const ManifestBody body = contents.encode(store_);
-    replacement.of = plan_.manifest_of(id);
-    replacement.manifest.emplace(NextGeneration{
-        lease ? *lease : lease.emplace(store_),
-        encode_manifest_header(store_.uuid, old.summary(), body.sections, old.effects()), body});
-    if (!list(replacement)) {
-      return false;
-    }
-    rewritten_.insert(id);
-    snapshot = plan_.pin(id);
-    return snapshot != nullptr;
+    replacements_.add_manifest(
+        plan_.manifest_of(id),
+        encode_manifest_header(store_.uuid, old.summary(), body.sections, old.effects()), body,
+        needs_no_ref);
+    unpublished_.manifests.try_emplace(id, 0);
+    unpublished_.work += kMiB;
   }
 
-  bool list(const Replacement& replacement) {
-    const auto listed = publish_replacement(store_, replacement);
-    listed ? plan_.update(replacement.of.snapshot, *listed) : plan_.remove(replacement.of.snapshot);
-    return listed.has_value();
-  }
-
-  /// Clean-up reads every manifest, so in a long history it runs only after several small steps.
-  void reclaim_if_due(std::uint64_t bytes) {
-    constexpr std::uint64_t kBytesForEachManifest = 64 * kKiB;
-    unreclaimed_ += std::max(bytes, kMiB);
-    if (unreclaimed_ >= plan_.size() * kBytesForEachManifest) {
-      reclaim();
+  /// Publishing and clean-up go through the whole history, so the longer that is, the more work
+  /// comes between them.
+  void publish_if_due() {
+    constexpr std::uint64_t kWorkForEachSnapshot = 128 * kKiB;
+    if (unpublished_.work > plan_.size() * kWorkForEachSnapshot) {
+      unpublished_.work = 0;
+      publish_unless_larger();
     }
   }
 
-  void reclaim() {
-    clean_up(store_);
-    unreclaimed_ = 0;
+  /// A change that would take more room may yet save some, once older snapshots are rewritten too.
+  void publish_unless_larger() {
+    if (!must_save_space_ || unpublished_.manifests.empty() || plan_.growth_if_published() <= 0) {
+      publish();
+    }
+  }
+
+  void publish() {
+    const Unpublished changes = std::exchange(unpublished_, {});
+    for (const auto& [id, listed] : replacements_.publish()) {
+      if (!listed) {
+        plan_.remove(id);
+        known_ ? known_->forget_snapshot(id) : void();
+      } else if (changes.manifests.contains(id)) {
+        plan_.set_generation(id, listed->generation);
+        rewritten_.insert(id);
+        report_.tensors_dropped += changes.manifests.at(id);
+      }
+    }
+    if (!changes.manifests.empty()) {
+      clean_up(store_);
+    }
   }
 
   CompactReport finish() {
@@ -192,13 +223,23 @@ class Compactor {
     return std::move(report_);
   }
 
+  struct Unpublished {
+    /// The snapshots that have a new manifest, with the number of tensors that it drops.
+    std::map<SnapshotId, std::uint64_t> manifests;
+    std::uint64_t bytes_written = 0;
+    std::uint64_t work = 0;  ///< In plain bytes, since publishing was last considered.
+  };
+
   const StoreFolder& store_;
   const CompactOptions& options_;
   StoreLock turn_ = StoreLock::for_rewriting(store_);
-  CompactionPlan plan_{store_, options_.archive};
+  Replacements replacements_{store_};
+  CompactionPlan plan_{store_, options_.archive, &replacements_};
   ProgressMeter meter_{options_.progress};
   PageChecker checker_{150'000};
-  std::uint64_t unreclaimed_ = 0;
+  std::optional<KnownPages> known_;
+  Unpublished unpublished_;
+  bool must_save_space_ = false;
   std::set<SnapshotId> rewritten_;
   DamagedSnapshots damage_;
   CompactReport report_;

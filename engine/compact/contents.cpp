@@ -9,8 +9,6 @@
 #include "core/tree.hpp"
 #include "format/state_tree.hpp"
 #include "format/tensor_table.hpp"
-#include "history/clean_up.hpp"
-#include "history/publish.hpp"
 #include "read/page_reader.hpp"
 
 namespace ckptdb::engine {
@@ -97,19 +95,16 @@ std::vector<TensorRecord*> ManifestContents::in_stored_order() {
 ManifestBody ManifestContents::encode(const StoreFolder& store) const {
   OpenSegments files(store, ReadPattern::Scattered);
   PageReader reader(files);
-  SegmentUses uses;
+  PageNeeds needs;
   for (const auto* records : {&tensors, &attachments}) {
     for (const TensorRecord& record : *records) {
       for (const TableRef& table : tables_of(std::array{&record})) {
-        count_uses(uses, table.stored(), reader.pages_of(table));
+        needs.count(table.stored(), reader.pages_of(table));
       }
     }
   }
-  for (auto& [segment, use] : uses) {
-    use.size = files.open(segment)->size();
-    use.used = std::min(use.used, use.size);  // An extent that is listed twice was counted twice.
-  }
-  return encode_manifest_body(tree, tensors, attachments, uses);
+  needs.set_sizes([&](SegmentId segment) { return files.open(segment)->size(); });
+  return encode_manifest_body(tree, tensors, attachments, needs);
 }
 
 std::uint64_t logical_bytes(const Manifest& manifest) {
@@ -120,30 +115,6 @@ std::uint64_t logical_bytes(const Manifest& manifest) {
     }
   }
   return bytes;
-}
-
-std::optional<CatalogEntry> publish_replacement(const StoreFolder& store,
-                                                const Replacement& replacement) {
-  const SnapshotId id = replacement.of.snapshot;
-  const auto& next = replacement.manifest;
-  const Path new_manifest = next ? next->lease.write_manifest(next->header, next->body) : Path();
-
-  LockedHistory history(store);
-  Change change{.catalog = history.current().catalog()};
-  const auto points_to_it = [&](const auto& ref) { return ref.second.snapshot == id; };
-  if (!change.catalog->lists(replacement.of) ||
-      (replacement.needs_no_ref && std::ranges::any_of(change.catalog->refs, points_to_it))) {
-    return std::nullopt;
-  }
-  CatalogEntry& entry = change.catalog->snapshots.at(id);
-  entry.compacted_form = replacement.compacted_form.value_or(entry.compacted_form);
-  if (next) {
-    request_clean_up(store.layout);
-    change.lease = &next->lease;
-    change.manifests[{id, ++entry.generation}] = new_manifest;
-  }
-  publish(history, change);
-  return entry;
 }
 
 }  // namespace ckptdb::engine

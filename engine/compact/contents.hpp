@@ -1,7 +1,6 @@
 #pragma once
 
-// A manifest in a form that can be changed, and the publishing of the result as that manifest's
-// next generation. The snapshot keeps its id, and open readers keep the old generation.
+// A manifest in a form that can be changed, and encoded again.
 
 #include <cstdint>
 #include <optional>
@@ -10,7 +9,6 @@
 #include <vector>
 
 #include "format/manifest.hpp"
-#include "history/lease.hpp"
 #include "history/store_folder.hpp"
 
 namespace ckptdb::engine {
@@ -35,25 +33,5 @@ struct ManifestContents {
 
 /// The size of all the tensors and attachments, as they would be in memory.
 [[nodiscard]] std::uint64_t logical_bytes(const Manifest& manifest);
-
-/// A new manifest for an existing snapshot. Its segments are durable, under the lease.
-struct NextGeneration {
-  Lease& lease;
-  Bytes header;
-  const ManifestBody& body;
-};
-
-struct Replacement {
-  ManifestId of;
-  std::optional<NextGeneration> manifest{};
-  std::optional<std::uint64_t> compacted_form{};
-  bool needs_no_ref = false;  ///< Refuse if the snapshot has become a head or got a tag.
-};
-
-/// Changes what the catalog lists for one snapshot, atomically and durably, and returns the new
-/// entry. Returns nothing, and changes nothing, if the snapshot has been removed or has a ref
-/// despite `needs_no_ref`. Clean-up removes the old manifest, and the segments that only it needs.
-[[nodiscard]] std::optional<CatalogEntry> publish_replacement(const StoreFolder& store,
-                                                              const Replacement& replacement);
 
 }  // namespace ckptdb::engine

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "compact/compact.hpp"
@@ -12,6 +13,15 @@
 namespace ckptdb::engine {
 namespace {
 
+bool is_one_raw_run(std::span<const Page> pages) {
+  return std::ranges::all_of(pages, &Page::is_raw) &&
+         std::ranges::adjacent_find(pages, [](const Page& a, const Page& b) {
+           const Extent& next = b.layers[0].extent;
+           return a.layers[0].extent.segment != next.segment ||
+                  a.layers[0].extent.end() != next.offset;
+         }) == pages.end();
+}
+
 class Estimator {
  public:
   Estimator(const StoreFolder& store, const CompactOptions& options)
@@ -19,7 +29,7 @@ class Estimator {
 
   CompactReport run() {
     const FileBytes before = measure_files(store_);
-    meter_.expect(statistics_.logical_bytes());
+    meter_.expect(plan_.logical_bytes(plan_.order()));
     for (const SnapshotId id : plan_.order()) {
       if (const auto snapshot = plan_.pin(id)) {
         with_context([&] { return fmt::format("snapshot {}", id); }, [&] { count(*snapshot); });
@@ -27,10 +37,10 @@ class Estimator {
     }
     std::ranges::sort(report_.rewritten);
     report_.bytes_before = before.all;
-    report_.bytes_after =
-        report_.rewritten.empty()
-            ? before.all - before.unlisted
-            : bytes_ + static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
+    // Changes that would not save space are given up, except for making heads and tags raw.
+    const std::uint64_t most = before.all - before.unlisted + bytes_made_raw_;
+    bytes_ += static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
+    report_.bytes_after = report_.rewritten.empty() ? most : std::min(bytes_, most);
     return std::move(report_);
   }
 
@@ -39,6 +49,12 @@ class Estimator {
   static constexpr std::uint64_t kBytesAroundPage = 56;
   static constexpr std::uint64_t kBytesForLayer = 10;  ///< With its share of the list of segments.
   static constexpr std::uint64_t kUsualDepth = 30;
+
+  /// The references that lead from a snapshot to one that has none.
+  struct Chain {
+    SnapshotId first = 0;
+    std::uint64_t depth = 0;
+  };
 
   void count(const PinnedSnapshot& snapshot) {
     const SnapshotId id = snapshot.info().id;
@@ -61,28 +77,43 @@ class Estimator {
       report_.rewritten.push_back(id);
     }
     const auto reference = plan_.pin_reference_of(id);
-    depths_[id] = reference ? depths_[reference->info().id] + 1 : 0;
+    const Chain below = reference ? chains_[reference->info().id] : Chain{id};
+    chains_[id] = {below.first, reference ? below.depth + 1 : 0};
+    const auto first = plan_.pin(below.first);
     bytes_ += manifest.file().size();
     for (const TableRef& table : tables_of(records)) {
       if (tables_.add(TableKey(table))) {
-        count(id, table, reference.get());
+        count(id, table, reference.get(), first.get());
       }
       meter_.advance(table.size());
     }
   }
 
-  void count(SnapshotId id, const TableRef& table, const PinnedSnapshot* reference) {
-    const std::vector<Page> pages = reader_.pages_of(table);
+  /// The pages of `snapshot` in the table's place. None if that is null.
+  std::vector<Page> pages_in_place_of(const TableRef& table, const PinnedSnapshot* snapshot) {
     const auto other =
-        reference != nullptr ? same_place_in(reference->manifest(), table) : std::nullopt;
-    const auto neighbours = other ? read_neighbours(table, *other, reader_) : std::vector<Page>();
+        snapshot != nullptr ? same_place_in(snapshot->manifest(), table) : std::nullopt;
+    return other ? read_neighbours(table, *other, reader_) : std::vector<Page>();
+  }
+
+  static const Page* base_among(const std::vector<Page>& pages, std::size_t at) {
+    return at < pages.size() && !pages[at].is_zero() ? &pages[at] : nullptr;
+  }
+
+  void count(SnapshotId id, const TableRef& table, const PinnedSnapshot* reference,
+             const PinnedSnapshot* first) {
+    const std::vector<Page> pages = reader_.pages_of(table);
+    const std::vector<Page> neighbours = pages_in_place_of(table, reference);
+    const std::uint64_t depth = chains_[id].depth;
+    if (plan_.stays_raw(id) && !plan_.is_compacted(id) && !is_one_raw_run(pages)) {
+      bytes_made_raw_ += table.size();
+    }
     for (std::size_t at = 0; at < pages.size(); ++at) {
       const Page& page = pages[at];
-      const Page* neighbour =
-          at < neighbours.size() && !neighbours[at].is_zero() ? &neighbours[at] : nullptr;
+      const Page* neighbour = base_among(neighbours, at);
       const bool is_new =
           pages_.add(page.hash.low) && (neighbour == nullptr || neighbour->hash != page.hash);
-      bytes_ += kBytesAroundPage + kBytesForLayer * std::min(depths_[id], kUsualDepth);
+      bytes_ += kBytesAroundPage + kBytesForLayer * std::min(depth, kUsualDepth);
       if (page.is_zero()) {
         continue;
       }
@@ -91,36 +122,48 @@ class Estimator {
       } else if (is_new && plan_.is_compacted(id) && !page.is_raw()) {
         bytes_ += page.layers.back().extent.size;
       } else if (is_new) {
-        sample(page, neighbour, table, table.size_of(at), depths_[id]);
+        sample(table.size_of(at),
+               [&] { return encoded_size(table, at, page, neighbour, depth, first); });
       }
     }
   }
 
   /// Each sampled page stands for all pages since the previous sample. Samples get ever rarer.
-  void sample(const Page& page, const Page* neighbour, const TableRef& table, std::uint64_t size,
-              std::uint64_t depth) {
+  void sample(std::uint64_t size, const std::function<std::uint64_t()>& encoded_size) {
     constexpr std::uint64_t kSamplesForEachDoubling = 400;
     unsampled_ += size;
-    if (unsampled_ < sampled_ / kSamplesForEachDoubling) {
-      return;
+    if (unsampled_ >= sampled_ / kSamplesForEachDoubling) {
+      last_share_ = static_cast<double>(encoded_size()) / static_cast<double>(size);
+      bytes_ += static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
+      sampled_ += std::exchange(unsampled_, 0);
     }
+  }
+
+  /// Takes each layer below the page to cost as much as its own. A full chain starts again on the
+  /// page of `first`.
+  std::uint64_t encoded_size(const TableRef& table, std::size_t at, const Page& page,
+                             const Page* neighbour, std::uint64_t depth,
+                             const PinnedSnapshot* first) {
+    const std::uint64_t size = table.size_of(at);
     const WordForm words = word_form_of(table.record->info.dtype);
     const ByteView plain = reader_.view(page, size);
-    std::uint64_t stored = encoder_.encode_whole(plain, words).bytes.size();
-    const auto layer =
-        neighbour != nullptr
-            ? encoder_.encode_difference(other_reader_.view(*neighbour, size), plain, words)
-            : std::nullopt;
+    const auto difference_from = [&](const Page* base) {
+      return base != nullptr
+                 ? encoder_.encode_difference(other_reader_.view(*base, size), plain, words)
+                 : std::nullopt;
+    };
+    auto layer = difference_from(neighbour);
     if (layer) {
       const std::uint64_t cost = chain_cost(layer->codec, layer->bytes.size(), size);
       const std::uint64_t load =
           page.layers.size() == 1 ? statistics_.cost_of_dependents(page, size) : 0;
-      const bool starts_chain = depth % (kNewChain / cost + 1) == 0 || cost + load > kFullChain;
-      stored = starts_chain ? stored : layer->bytes.size();
+      if (cost > kNewChain || cost + load > kFullChain) {
+        layer.reset();
+      } else if (depth > 1 && (depth - 1) % (kNewChain / cost) == 0) {
+        layer = difference_from(base_among(pages_in_place_of(table, first), at));
+      }
     }
-    last_share_ = static_cast<double>(stored) / static_cast<double>(size);
-    bytes_ += static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
-    sampled_ += std::exchange(unsampled_, 0);
+    return (layer ? *layer : encoder_.encode_whole(plain, words)).bytes.size();
   }
 
   const StoreFolder& store_;
@@ -134,7 +177,8 @@ class Estimator {
   PageEncoder encoder_;
   RecentSet<TableKey, TableKey::Hasher> tables_{150'000};
   RecentSet<std::uint64_t> pages_{500'000};
-  std::map<SnapshotId, std::uint64_t> depths_;  ///< The length of each chain of references.
+  std::map<SnapshotId, Chain> chains_;
+  std::uint64_t bytes_made_raw_ = 0;
   std::uint64_t bytes_ = 0;
   std::uint64_t sampled_ = 0;
   std::uint64_t unsampled_ = 0;

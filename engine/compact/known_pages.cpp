@@ -10,7 +10,7 @@ KnownPages::KnownPages(const StoreFolder& store)
 
 void KnownPages::add(const TableRef& table) {
   constexpr std::uint64_t kEpochBytes = 20 * kMiB;
-  constexpr std::uint64_t kBytesForTable = 160;
+  constexpr std::uint64_t kBytesForTable = sizeof(TableKey) + sizeof(Entry) + 32;
   constexpr std::uint64_t kBytesForPage = 40;
   const std::size_t owner = owners_.size() - 1;
   const TableKey key(table);
@@ -62,6 +62,9 @@ std::optional<Page> KnownPages::find(const Hash& page) {
 
 bool KnownPages::try_pin(const Entry& entry) {
   constexpr std::size_t kMostPins = 256;  // Each pin takes a descriptor.
+  if (forgotten_.contains(owners_[entry.owner])) {
+    return false;
+  }
   if (entry.owner == owners_.size() - 1) {
     return true;
   }

@@ -27,6 +27,8 @@ class KnownPages {
   /// until the next begin_snapshot(). The id may be given later, by set_snapshot_id().
   void begin_snapshot(SnapshotId id = 0) { owners_.push_back(id); }
   void set_snapshot_id(SnapshotId id) { owners_.back() = id; }
+  /// For a snapshot whose tables were added, and then were not published.
+  void forget_snapshot(SnapshotId id) { forgotten_.insert(id); }
   void add(const TableRef& table);
 
   [[nodiscard]] std::optional<PageTable> find(const TableKey& key);
@@ -57,6 +59,7 @@ class KnownPages {
   Epoch newer_;
   Epoch older_;
   std::vector<SnapshotId> owners_;
+  std::set<SnapshotId> forgotten_;
   std::map<std::size_t, Pin> pins_;  ///< By owner. Null if that snapshot has been removed.
   std::optional<PageTable> last_read_;
   std::vector<Page> its_pages_;

@@ -7,11 +7,13 @@
 #include "core/fail.hpp"
 #include "history/lookup.hpp"
 #include "maintain/page_checker.hpp"
+#include "maintain/usage.hpp"
 
 namespace ckptdb::engine {
 
-CompactionPlan::CompactionPlan(const StoreFolder& store, bool archive)
-    : store_(store), archive_(archive) {
+CompactionPlan::CompactionPlan(const StoreFolder& store, bool archive,
+                               const Replacements* unpublished)
+    : store_(store), archive_(archive), unpublished_(unpublished) {
   const FileHistory history = read_history(store);
   for (const auto& [id, listed] : history.catalog().snapshots) {
     members_[id] = {listed, history.describe(id, listed).info.branch};
@@ -27,6 +29,18 @@ std::vector<SnapshotId> CompactionPlan::order() const {
     ids.push_back(member->first);
   }
   std::stable_partition(ids.begin(), ids.end(), [&](SnapshotId id) { return stays_raw(id); });
+  return ids;
+}
+
+std::vector<SnapshotId> CompactionPlan::to_make_raw() const {
+  std::vector<SnapshotId> ids = order();
+  std::erase_if(ids, [&](SnapshotId id) { return !stays_raw(id) || is_compacted(id); });
+  return ids;
+}
+
+std::vector<SnapshotId> CompactionPlan::raw_already() const {
+  std::vector<SnapshotId> ids = order();
+  std::erase_if(ids, [&](SnapshotId id) { return !stays_raw(id) || !is_compacted(id); });
   return ids;
 }
 
@@ -55,9 +69,11 @@ bool CompactionPlan::are_all_compacted() const {
 }
 
 Pin CompactionPlan::pin(SnapshotId id) {
-  auto snapshot = members_.contains(id)
-                      ? PinnedSnapshot::open_unless_removed(store_, manifest_of(id))
-                      : nullptr;
+  if (!members_.contains(id)) {
+    return nullptr;
+  }
+  Pin snapshot = unpublished_ != nullptr ? unpublished_->open(id) : nullptr;
+  snapshot = snapshot ? snapshot : PinnedSnapshot::open_unless_removed(store_, manifest_of(id));
   if (!snapshot) {
     remove(id);
   }
@@ -71,6 +87,38 @@ Pin CompactionPlan::pin_reference_of(SnapshotId id) {
     }
   }
   return nullptr;
+}
+
+std::uint64_t CompactionPlan::logical_bytes(std::span<const SnapshotId> ids) {
+  std::uint64_t bytes = 0;
+  for (const SnapshotId id : ids) {
+    succeeds_undamaged([&] {
+      const Pin snapshot = pin(id);
+      bytes += snapshot ? engine::logical_bytes(snapshot->manifest()) : 0;
+    });
+  }
+  return bytes;
+}
+
+std::int64_t CompactionPlan::growth_if_published() const {
+  FileNeeds before;
+  FileNeeds after;
+  for (const auto& [id, listed] : replay_catalog(store_).snapshots) {
+    succeeds_undamaged([&, manifest = ManifestId{id, listed.generation}] {
+      if (const Pin old = PinnedSnapshot::open_unless_removed(store_, manifest)) {
+        const Pin next = unpublished_->open(manifest.snapshot);
+        before.add(*old);
+        after.add(next ? *next : *old);
+      }
+    });
+  }
+  return static_cast<std::int64_t>(after.bytes() - before.bytes());
+}
+
+void CompactionPlan::set_generation(SnapshotId id, std::uint64_t generation) {
+  if (const auto member = members_.find(id); member != members_.end()) {
+    member->second.listed.generation = generation;
+  }
 }
 
 struct StoreStatistics::Tally {
@@ -133,7 +181,6 @@ StoreStatistics::StoreStatistics(const StoreFolder& store, CompactionPlan& plan,
       if (!snapshot) {
         return;
       }
-      logical_bytes_ += engine::logical_bytes(snapshot->manifest());
       const auto tables = tables_of(snapshot->manifest().records());
       const bool is_compacted = plan.is_compacted(id);
       if (plan.stays_raw(id) && !is_compacted) {
@@ -172,7 +219,7 @@ void StoreStatistics::count_compacted(const TableRef& table, bool is_compacted, 
 void StoreStatistics::note_chain(const Page& page, std::uint64_t page_size) {
   constexpr std::size_t kMostAreas = 200'000;
   std::uint64_t& longest = longest_chains_[area_of(page)];
-  longest = std::max(longest, chain_cost(page, page_size));
+  longest = std::max(longest, chain_cost(page.layers, page_size));
   for (; longest_chains_.size() > kMostAreas && area_size_ < 1024 * kMiB; area_size_ *= 2) {
     for (const auto& [area, cost] : std::exchange(longest_chains_, {})) {
       std::uint64_t& merged = longest_chains_[{area.first, area.second / 2}];
@@ -185,7 +232,7 @@ std::uint64_t StoreStatistics::cost_of_dependents(const Page& page, std::uint64_
   const auto longest = longest_chains_.find(area_of(page));
   return longest == longest_chains_.end()
              ? 0
-             : longest->second - std::min(longest->second, chain_cost(page, page_size));
+             : longest->second - std::min(longest->second, chain_cost(page.layers, page_size));
 }
 
 }  // namespace ckptdb::engine

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "compact/replacements.hpp"
 #include "core/recent_set.hpp"
 #include "core/workers.hpp"
 #include "format/segment.hpp"
@@ -22,12 +23,17 @@ namespace ckptdb::engine {
 /// The snapshots that a store had when a compaction began, and what each is to become.
 class CompactionPlan {
  public:
-  /// With `archive`, no snapshot is kept raw.
-  CompactionPlan(const StoreFolder& store, bool archive);
+  /// With `archive`, no snapshot is kept raw. A snapshot that has a manifest in `unpublished` is
+  /// seen as that manifest has it.
+  CompactionPlan(const StoreFolder& store, bool archive, const Replacements* unpublished = nullptr);
 
   /// The snapshots that stay raw and then the others, each group newest first, so that a reference
   /// comes before the snapshots that build on it.
   [[nodiscard]] std::vector<SnapshotId> order() const;
+  /// The snapshots that stay raw and are not yet compacted, newest first.
+  [[nodiscard]] std::vector<SnapshotId> to_make_raw() const;
+  /// The other snapshots that stay raw.
+  [[nodiscard]] std::vector<SnapshotId> raw_already() const;
   [[nodiscard]] std::size_t size() const { return members_.size(); }
   [[nodiscard]] bool has_ref(SnapshotId id) const { return members_.at(id).has_ref; }
   [[nodiscard]] bool stays_raw(SnapshotId id) const { return !archive_ && has_ref(id); }
@@ -52,7 +58,13 @@ class CompactionPlan {
   /// Pins the snapshot's reference, or the next best if that was removed. Null if there is none.
   [[nodiscard]] Pin pin_reference_of(SnapshotId id);
 
-  void update(SnapshotId id, const CatalogEntry& listed) { members_.at(id).listed = listed; }
+  /// The size that the snapshots would have in memory, together. Damaged ones count as empty.
+  [[nodiscard]] std::uint64_t logical_bytes(std::span<const SnapshotId> ids);
+  /// By how many bytes the unpublished manifests would change the files that the snapshots need.
+  [[nodiscard]] std::int64_t growth_if_published() const;
+
+  void set_compacted(SnapshotId id) { members_.at(id).listed.compacted_form = form_for(id); }
+  void set_generation(SnapshotId id, std::uint64_t generation);
   void remove(SnapshotId id) { members_.erase(id); }
 
  private:
@@ -64,6 +76,7 @@ class CompactionPlan {
 
   const StoreFolder& store_;
   bool archive_;
+  const Replacements* unpublished_;
   std::map<SnapshotId, Member> members_;
 };
 
@@ -77,8 +90,6 @@ class StoreStatistics {
   [[nodiscard]] const std::set<SegmentId>& wasteful() const { return wasteful_; }
   /// At least the chain_cost() of the longest chain that older snapshots have built on this page.
   [[nodiscard]] std::uint64_t cost_of_dependents(const Page& page, std::uint64_t page_size) const;
-  /// The logical size of all the snapshots together.
-  [[nodiscard]] std::uint64_t logical_bytes() const { return logical_bytes_; }
 
  private:
   struct Tally;
@@ -93,7 +104,6 @@ class StoreStatistics {
   std::set<SegmentId> wasteful_;
   std::map<Area, std::uint64_t> longest_chains_;  ///< By the area where the chain's base lies.
   std::uint64_t area_size_ = 1;                   ///< Grows with the store, to keep the map small.
-  std::uint64_t logical_bytes_ = 0;
 };
 
 }  // namespace ckptdb::engine

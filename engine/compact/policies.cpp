@@ -41,13 +41,16 @@ void RawPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
 
 namespace {
 
-bool fits_on(const Page& below, Codec codec, std::uint64_t size, std::uint64_t page_size,
-             std::uint64_t load = 0) {
-  return chain_cost(below, page_size) + chain_cost(codec, size, page_size) + load <= kFullChain;
+using Layers = std::span<const Layer>;
+
+enum class Attempt : std::uint8_t { Stored, TooLong, NoGain };
+
+bool fits_on(Layers below, const EncodedLayer& top, std::uint64_t page_size, std::uint64_t most) {
+  return chain_cost(below, page_size) + chain_cost(top.codec, top.bytes.size(), page_size) <= most;
 }
 
-void put_on(const Page& below, Layer top, Page& page) {
-  page.layers = below.layers;
+void put_on(Layers below, Layer top, Page& page) {
+  page.layers.assign(below.begin(), below.end());
   page.layers.push_back(top);
 }
 
@@ -82,31 +85,48 @@ bool DeltaPolicy::is_final(const OpenTable& table, std::size_t at) const {
     return is_compacted_ && !page.is_raw();
   }
   const Page* neighbour = table.neighbour_of(at);
-  return neighbour != nullptr && chain_cost(page, table.size_of(at)) <= kFullChain &&
-         std::ranges::equal(std::span(page.layers).first(page.layers.size() - 1),
-                            neighbour->layers);
+  const Layers below = Layers(page.layers).first(page.layers.size() - 1);
+  // A chain that an earlier compaction chose stays, since a shorter one would take more room.
+  return neighbour != nullptr &&
+         (was_ever_compacted_ || chain_cost(page.layers, table.size_of(at)) <= kFullChain) &&
+         std::ranges::mismatch(below, neighbour->layers).in1 == below.end();
 }
 
 /// A difference depends only on the bytes below it, so it outlasts a change in how they are stored.
+/// Those bytes are the neighbour's, or those of a version that the neighbour's chain passes
+/// through.
 bool DeltaPolicy::try_relink(OpenTable& table, std::size_t at, PageWriter& writer) const {
   Page& page = table.pages[at];
   const Page* neighbour = table.neighbour_of(at);
-  const Layer top = page.layers.back();
-  const std::uint64_t size = table.size_of(at);
-  if (!was_ever_compacted_ || neighbour == nullptr || page.layers.size() == 1 ||
-      !fits_on(*neighbour, top.codec, top.extent.size, size)) {
+  if (!was_ever_compacted_ || neighbour == nullptr || page.layers.size() == 1) {
     return false;
   }
-  bool is_right = false;
-  succeeds_undamaged([&] {
-    const auto bytes = writer.destination().view(*neighbour, size);
-    apply_layer(top.codec, writer.source().reader.stored_bytes(top.extent), bytes);
-    is_right = hash_of(bytes) == page.hash;
-  });
-  if (is_right) {
-    put_on(*neighbour, top, page);
+  const Layer top = page.layers.back();
+  const std::uint64_t size = table.size_of(at);
+  const std::uint64_t most = std::max(kFullChain, chain_cost(page.layers, size));
+  const auto try_on = [&](std::size_t count) {
+    const Layers below = Layers(neighbour->layers).first(count);
+    bool is_right = false;
+    if (chain_cost(below, size) + chain_cost({&top, 1}, size) <= most) {
+      succeeds_undamaged([&] {
+        const auto bytes = writer.destination().view_lower(*neighbour, size, count);
+        apply_layer(top.codec, writer.source().reader.stored_bytes(top.extent), bytes);
+        is_right = hash_of(bytes) == page.hash;
+      });
+    }
+    if (is_right) {
+      put_on(below, top, page);
+    }
+    return is_right;
+  };
+  // A chain that started again on an old head now starts a few layers up.
+  constexpr std::size_t kDeepestStart = 8;
+  bool is_relinked = try_on(neighbour->layers.size());
+  for (std::size_t count = page.layers.size() - 1;
+       !is_relinked && count < std::min(kDeepestStart, neighbour->layers.size()); ++count) {
+    is_relinked = try_on(count);
   }
-  return is_right;
+  return is_relinked;
 }
 
 void DeltaPolicy::encode(OpenTable& table, std::size_t at, PageWriter& writer) const {
@@ -132,21 +152,32 @@ bool DeltaPolicy::try_difference(OpenTable& table, std::size_t at, ByteView plai
   Page& page = table.pages[at];
   const Page* neighbour = table.neighbour_of(at);
   // Older snapshots' chains will be built on this page. None is built on a save's patches.
-  const std::uint64_t load =
-      std::max(kFullChain - kNewChain, was_ever_compacted_ || page.layers.size() == 1
-                                           ? statistics_.cost_of_dependents(page, plain.size())
-                                           : 0);
-  ByteView base;
-  if (neighbour == nullptr || !fits_on(*neighbour, Codec::Patch, 0, plain.size(), load) ||
-      !succeeds_undamaged([&] { base = writer.destination().view(*neighbour, plain.size()); })) {
-    return false;
-  }
-  const auto layer = writer.encoder().encode_difference(base, plain, table.words());
-  if (!layer || !fits_on(*neighbour, layer->codec, layer->bytes.size(), plain.size(), load)) {
-    return false;
-  }
-  put_on(*neighbour, writer.append(table, layer->codec, layer->bytes, Caching::Bypass), page);
-  return true;
+  const std::uint64_t load = was_ever_compacted_ || page.layers.size() == 1
+                                 ? statistics_.cost_of_dependents(page, plain.size())
+                                 : 0;
+  // However long those chains are, they get no longer if the page's own chain does not.
+  const std::uint64_t most =
+      std::max(std::min(kNewChain, kFullChain - std::min(load, kFullChain)),
+               was_ever_compacted_ ? chain_cost(page.layers, plain.size()) : 0);
+  const auto try_on = [&](std::size_t count) {
+    const Layers below = Layers(neighbour->layers).first(count);
+    ByteView base;
+    if (!fits_on(below, {Codec::PlainPatch}, plain.size(), most) || !succeeds_undamaged([&] {
+          base = writer.destination().view_lower(*neighbour, plain.size(), count);
+        })) {
+      return Attempt::TooLong;
+    }
+    const auto layer = writer.encoder().encode_difference(base, plain, table.words());
+    if (!layer || !fits_on(below, *layer, plain.size(), most)) {
+      return layer ? Attempt::TooLong : Attempt::NoGain;
+    }
+    put_on(below, writer.append(table, layer->codec, layer->bytes, Caching::Bypass), page);
+    return Attempt::Stored;
+  };
+  const Attempt on_top = neighbour != nullptr ? try_on(neighbour->layers.size()) : Attempt::NoGain;
+  // A full chain starts again on its first layer, which costs less than a new first layer does.
+  return on_top == Attempt::Stored || (on_top == Attempt::TooLong && neighbour->layers.size() > 1 &&
+                                       try_on(1) == Attempt::Stored);
 }
 
 }  // namespace ckptdb::engine

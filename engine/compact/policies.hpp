@@ -30,7 +30,8 @@ class RawPolicy final : public RewritePolicy {
 };
 
 /// For the rest of a history: each page as a patch or delta on its neighbour in a newer snapshot,
-/// or else packed. A layer that is such a difference already stays, even if its base has moved.
+/// or on the first layer of that neighbour's chain, or else packed.
+/// A layer that is such a difference already stays, even if its base has moved.
 class DeltaPolicy final : public RewritePolicy {
  public:
   /// `is_compacted`: every page has been tried against this same reference before.

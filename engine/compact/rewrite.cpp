@@ -51,9 +51,9 @@ class Step {
   Step(const RewriteSettings& settings, std::optional<Lease>& lease)
       : settings_(settings), policy_(settings.policy), lease_(lease) {}
 
-  [[nodiscard]] bool is_full() const {
+  [[nodiscard]] bool is_full(std::uint64_t most_bytes) const {
     constexpr std::uint64_t kMostLayersInMemory = 400'000;
-    return result_.bytes_stored >= settings_.step_bytes || layers_in_memory_ >= kMostLayersInMemory;
+    return result_.bytes_stored >= most_bytes || layers_in_memory_ >= kMostLayersInMemory;
   }
 
   /// `jobs` are one group of tables, as RewritePolicy::group_size() counts them.
@@ -79,9 +79,6 @@ class Step {
     classifier_.copy_duplicate_pages();
     write_page_tables();
     classifier_.copy_duplicate_tables();
-    if (result_.bytes_written > 0) {
-      settings_.destination.segments->sync_names();
-    }
     for (std::size_t at = 0; at < result_.tables.size(); ++at) {
       if (result_.tables[at].listed() != listed_before_[at]) {
         result_.changed.push_back(result_.tables[at]);
@@ -199,9 +196,9 @@ Rewrite::Rewrite(ManifestContents& contents, const RewriteSettings& settings)
   }
 }
 
-RewriteStep Rewrite::step(std::optional<Lease>& lease) {
+RewriteStep Rewrite::step(std::optional<Lease>& lease, std::uint64_t most_bytes) {
   Step step(settings_, lease);
-  for (bool has_room = true; has_room && !is_done(); has_room = !step.is_full()) {
+  for (bool has_room = true; has_room && !is_done(); has_room = !step.is_full(most_bytes)) {
     const auto jobs = std::span(jobs_).subspan(next_, settings_.policy.group_size(jobs_[next_]));
     step.classify(jobs);
     next_ += jobs.size();

@@ -45,7 +45,6 @@ struct RewriteSettings {
   const Manifest* reference;
   ProgressMeter& meter;
   std::uint64_t meter_parts;  ///< A step advances the meter by the step's size divided by this.
-  std::uint64_t step_bytes;
 };
 
 struct RewriteStep {
@@ -66,9 +65,9 @@ class Rewrite {
 
   [[nodiscard]] bool is_done() const { return next_ == jobs_.size(); }
 
-  /// Writes the next step durably, under `lease`, taking a lease if that is empty. The caller adds
-  /// the step's tables to the known pages once it trusts them.
-  [[nodiscard]] RewriteStep step(std::optional<Lease>& lease);
+  /// Rewrites about `most_bytes` of plain pages, durably and under `lease`, taking a lease if that
+  /// is empty. The caller adds the step's tables to the known pages once it trusts them.
+  [[nodiscard]] RewriteStep step(std::optional<Lease>& lease, std::uint64_t most_bytes);
 
  private:
   RewriteSettings settings_;

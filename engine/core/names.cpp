@@ -161,6 +161,9 @@ bool looks_like_number(std::string_view text) {
   if (text.starts_with('-') || text.starts_with('+')) {
     text.remove_prefix(1);
   }
+  if (!text.empty() && !is_digit(text[0]) && text[0] != '.') {
+    return false;
+  }
   const auto digits = static_cast<std::size_t>(std::ranges::count_if(text, is_digit));
   const bool has_point = text.find('.') != std::string_view::npos;
   return digits > 0 && digits + (has_point ? 1 : 0) == text.size();

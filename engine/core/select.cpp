@@ -146,8 +146,9 @@ class Filter {
 
 }  // namespace
 
-Value select(const Value& tree, const LinkTargets& targets, const Selection& selection) {
-  const Value& root = find_root(tree, targets, selection.root);
+Value select(const Value& tree, const LinkTargets& targets, const Selection& selection,
+             std::string_view name) {
+  const Value& root = find_root(tree, targets, relative_name(selection.root, name).value());
   if (selection.include.empty()) {
     return relink(root, targets);
   }

@@ -112,7 +112,11 @@ StridedCopy copy_out_of(const Tensor& tensor, const Memory& memory) {
 
 std::optional<ByteView> plain_bytes(const Tensor& tensor) {
   const auto* memory = std::get_if<Memory>(&tensor.data);
-  if (memory == nullptr || !copy_out_of(tensor, *memory).is_plain()) {
+  const auto is_row_major = [&] {
+    return !memory->big_endian &&
+           strides_of(tensor, *memory) == row_major_strides(tensor.dtype, tensor.shape);
+  };
+  if (memory == nullptr || !(is_row_major() || copy_out_of(tensor, *memory).is_plain())) {
     return std::nullopt;
   }
   return ByteView(memory->data, byte_size(tensor.dtype, tensor.shape));

@@ -1,13 +1,12 @@
 #include "core/tree.hpp"
 
 #include <algorithm>
-#include <map>
 #include <tuple>
-#include <unordered_set>
 #include <utility>
 
 #include "ckptdb/limits.hpp"
 #include "core/fail.hpp"
+#include "core/flat_map.hpp"
 #include "core/names.hpp"
 #include "core/shape.hpp"
 
@@ -21,9 +20,9 @@ void walk_dict(const Dict& dict, const std::string& name, std::uint64_t depth,
                const NodeVisitor& visit) {
   const auto parts =
       with_context([&] { return quote_node(name); }, [&] { return key_names(dict); });
-  std::unordered_set<std::string_view> seen(dict.size());
+  FlatMap<std::string_view, bool> seen(dict.size());
   for (std::size_t at = 0; at < dict.size(); ++at) {
-    if (!seen.insert(parts[at]).second) {
+    if (!seen.try_emplace(parts[at], true).second) {
       fail(ErrorCode::InvalidArgument, "{} has the key {} twice", quote_node(name),
            quote(parts[at]));
     }
@@ -63,38 +62,77 @@ class TensorList {
   void add(std::string name, const Tensor& tensor) {
     check_name_length(name);
     check_tensor_count(tensors_.size() + 1);
-    const auto [known, is_new] = by_node_.try_emplace(&tensor, tensors_.size());
-    if (is_new) {
-      known->second = with_context([&] { return "tensor " + quote(name); },
-                                   [&] { return holder_by_memory(tensor); });
-    }
-    tensors_.push_back({std::move(name), &tensor, known->second});
+    const std::size_t holder =
+        with_context([&] { return "tensor " + quote(name); }, [&] { return holder_of(tensor); });
+    tensors_.push_back({std::move(name), &tensor, holder});
   }
 
   std::vector<NamedTensor> take() { return std::move(tensors_); }
 
  private:
-  using View = std::tuple<const std::byte*, DType, bool, Shape, Strides>;
+  /// A tensor's items. One that has no memory, or no items, is the same only as itself.
+  struct View {
+    const Tensor* tensor;
+    const std::byte* data;
 
-  std::size_t holder_by_memory(const Tensor& tensor) {
-    const bool is_empty = byte_size(tensor.dtype, tensor.shape) == 0;
-    const auto* memory = std::get_if<Memory>(&tensor.data);
-    if (memory == nullptr || is_empty) {
-      return tensors_.size();
+    bool operator==(const View& other) const {
+      return tensor == other.tensor ||
+             (data != nullptr && data == other.data && form_of(*tensor) == form_of(*other.tensor));
     }
-    Strides strides = strides_of(tensor, *memory);
+
+    struct Hasher {
+      std::size_t operator()(const View& view) const {
+        std::size_t hash = std::hash<const void*>()(
+            view.data != nullptr ? static_cast<const void*>(view.data) : view.tensor);
+        for (const std::uint64_t length : view.tensor->shape) {
+          hash = 31 * hash + length;
+        }
+        return hash;
+      }
+    };
+  };
+
+  static std::tuple<DType, bool, Shape, Strides> form_of(const Tensor& tensor) {
+    const auto& memory = std::get<Memory>(tensor.data);
+    Strides strides = strides_of(tensor, memory);
     for (std::size_t dim = 0; dim < strides.size(); ++dim) {
       // Frameworks report any stride at all for a dimension of length one.
       strides[dim] = tensor.shape[dim] == 1 ? 0 : strides[dim];
     }
-    View view{memory->data, tensor.dtype, memory->big_endian, tensor.shape, std::move(strides)};
-    return by_memory_.try_emplace(std::move(view), tensors_.size()).first->second;
+    return {tensor.dtype, memory.big_endian, tensor.shape, std::move(strides)};
+  }
+
+  std::size_t holder_of(const Tensor& tensor) {
+    const bool is_empty = byte_size(tensor.dtype, tensor.shape) == 0;
+    const auto* memory = is_empty ? nullptr : std::get_if<Memory>(&tensor.data);
+    if (memory != nullptr) {
+      (void)strides_of(tensor, *memory);  // Refuses memory that does not fit the tensor.
+    }
+    const View view{&tensor, memory != nullptr ? memory->data : nullptr};
+    return holders_.try_emplace(view, tensors_.size()).first;
   }
 
   std::vector<NamedTensor> tensors_;
-  std::unordered_map<const Tensor*, std::size_t> by_node_;
-  std::map<View, std::size_t> by_memory_;
+  FlatMap<View, std::size_t, View::Hasher> holders_;
 };
+
+/// Adds the target of each link below `node`. Makes no names, and so is far quicker than walk().
+void find_links(const Value& node, std::uint64_t depth,
+                std::unordered_map<std::string, const Value*>& targets) {
+  const auto look_in = [&](const Value& child) {
+    check_depth(depth);
+    find_links(child, depth + 1, targets);
+  };
+  if (const auto* link = node.get_if<Link>()) {
+    targets.emplace(link->target, nullptr);
+  } else if (const auto* tagged = node.get_if<Tagged>()) {
+    look_in(tagged->content);
+  } else if (const auto* dict = node.get_if<Dict>()) {
+    std::ranges::for_each(*dict, look_in, &Dict::value_type::second);
+  } else if (const List* items = items_of(node)) {
+    std::ranges::for_each(*items, look_in);
+  }
+}
 
 }  // namespace
 
@@ -197,14 +235,16 @@ std::optional<Value> keep_children(const Value& node, const std::string& name,
   return content.is<Tuple>() ? Value(Tuple{std::move(kept)}) : Value(std::move(kept));
 }
 
+void check_tree(const Value& root) {
+  if (LinkTargets(root).empty()) {  // Finding the targets of links walks the tree anyway.
+    walk(root, [](const std::string& /*name*/, const Value& /*node*/) {});
+  }
+}
+
 void walk(const Value& root, const NodeVisitor& visit) { walk_from(root, "", 0, visit); }
 
 LinkTargets::LinkTargets(const Value& root) {
-  walk(root, [&](const std::string& /*name*/, const Value& node) {
-    if (const auto* link = node.get_if<Link>()) {
-      targets_.emplace(link->target, nullptr);
-    }
-  });
+  find_links(root, 0, targets_);
   if (targets_.empty()) {
     return;
   }

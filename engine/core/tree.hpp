@@ -50,6 +50,9 @@ using NodeVisitor = std::function<void(const std::string& name, const Value& nod
 /// just before its content, under the same name. Throws for a tree that the format cannot hold.
 void walk(const Value& root, const NodeVisitor& visit);
 
+/// Throws as walk() and LinkTargets do.
+void check_tree(const Value& root);
+
 /// The nodes that a tree's links stand for. The tree must outlive this object.
 class LinkTargets {
  public:

@@ -24,7 +24,9 @@ struct Stopped : std::exception {};
 }  // namespace
 
 Workers::Workers(unsigned threads, const Progress& progress, unsigned at_least)
-    : threads_(threads == 0 ? std::max(usable_cores(), at_least / local_ranks()) : threads),
+    : is_fixed_(threads != 0),
+      threads_(is_fixed_ ? threads : std::max(usable_cores(), at_least / local_ranks())),
+      at_least_(at_least),
       progress_(progress),
       last_report_(std::chrono::steady_clock::now()) {}
 
@@ -52,6 +54,15 @@ void Workers::finished(std::uint64_t bytes) {
   }
 }
 
+void Workers::grow_to(unsigned at_least) {
+  if (!is_fixed_ && at_least > at_least_) {
+    const std::scoped_lock lock(mutex_);
+    at_least_ = at_least;
+    threads_ = std::max<unsigned>(threads_, at_least / local_ranks());
+    changed_.notify_one();
+  }
+}
+
 std::vector<Batch> Workers::cut(std::span<const std::uint64_t> job_bytes) const {
   std::vector<Batch> batches;
   std::uint64_t left = total_;
@@ -70,8 +81,6 @@ std::vector<Batch> Workers::cut(std::span<const std::uint64_t> job_bytes) const 
 
 void Workers::run_on_threads(std::span<const Batch> batches,
                              const std::function<void(Batch)>& work) {
-  std::mutex mutex;
-  std::condition_variable thread_ended;
   std::size_t ended = 0;
   std::exception_ptr first_failure;
   std::atomic<std::size_t> next = 0;
@@ -80,7 +89,7 @@ void Workers::run_on_threads(std::span<const Batch> batches,
     try {
       step();
     } catch (...) {
-      const std::scoped_lock lock(mutex);
+      const std::scoped_lock lock(mutex_);
       if (!stopped_.exchange(true)) {
         first_failure = std::current_exception();
       }
@@ -92,28 +101,34 @@ void Workers::run_on_threads(std::span<const Batch> batches,
         work(batches[at]);
       }
     });
-    const std::scoped_lock lock(mutex);
+    const std::scoped_lock lock(mutex_);
     ++ended;
-    thread_ended.notify_one();
+    changed_.notify_one();
   };
 
   std::vector<std::jthread> threads;
-  try {
-    while (threads.size() < std::min<std::size_t>(threads_, batches.size())) {
-      threads.emplace_back(take_batches);
+  unsigned wanted = 0;
+  const auto start_threads = [&] {
+    wanted = threads_;
+    try {
+      while (threads.size() < std::min<std::size_t>(wanted, batches.size())) {
+        threads.emplace_back(take_batches);
+      }
+    } catch (const std::system_error&) {
+      // A process at its limit of threads still saves, only more slowly.
+      if (threads.empty()) {
+        take_batches();
+      }
     }
-  } catch (const std::system_error&) {
-    // A process at its limit of threads still saves, only more slowly.
-    if (threads.empty()) {
-      take_batches();
-    }
-  }
-  const auto all_ended = [&] {
-    std::unique_lock lock(mutex);
-    return thread_ended.wait_for(lock, kReportInterval, [&] { return ended >= threads.size(); });
   };
-  while (!all_ended()) {
-    if (!stopped_) {
+  start_threads();
+  for (std::unique_lock lock(mutex_); ended < threads.size(); lock.lock()) {
+    const bool has_news = changed_.wait_for(
+        lock, kReportInterval, [&] { return ended >= threads.size() || wanted != threads_; });
+    lock.unlock();
+    if (wanted != threads_) {
+      start_threads();
+    } else if (!has_news && !stopped_) {
       guarded([&] { report(); });
     }
   }

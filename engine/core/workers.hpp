@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -40,12 +42,20 @@ class Workers {
   /// For `work` to call after each job. Throws if the run has been stopped.
   void finished(std::uint64_t bytes);
 
+  /// For `work` to call if it waits for the disk. Raises `at_least` for the rest of a run that is
+  /// on several threads.
+  void grow_to(unsigned at_least);
+
  private:
   [[nodiscard]] std::vector<Batch> cut(std::span<const std::uint64_t> job_bytes) const;
   void run_on_threads(std::span<const Batch> batches, const std::function<void(Batch)>& work);
   void report();
 
-  unsigned threads_;
+  bool is_fixed_;  ///< Whether the user has chosen the number of threads.
+  std::atomic<unsigned> threads_;
+  std::atomic<unsigned> at_least_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
   const Progress& progress_;
   std::uint64_t total_ = 0;
   std::atomic<std::uint64_t> done_ = 0;

@@ -86,7 +86,7 @@ class EditSource final : public PageSource {
       } else {
         const auto [offset, size] = paging.page_range(table.table, at);
         table.bytes[at] = memory_->bytes().subspan(offset, size);
-        table.pages[at] = {.hash = memory_->hash_of_page(offset / paging.page_size),
+        table.pages[at] = {.hash = memory_->hash_of_page(table.table, at),
                            .sample = sample_of(table.bytes[at], table.words().size)};
       }
     }
@@ -206,10 +206,10 @@ Commit EditDraft::write(Lease& lease, const SaveOptions& options) {
   for (Holder& holder : holders_) {
     holder.written = holder.record->boxes;
   }
-  Commit draft = commit_for(options, parent_ ? std::optional(parent_->info().id) : std::nullopt,
-                            encode_manifest_body(encoded_tree_, tensors_.sorted(),
-                                                 attachments.sorted(), written.segments),
-                            written.bytes);
+  Commit draft = commit_for(
+      options, parent_ ? std::optional(parent_->info().id) : std::nullopt,
+      encode_manifest_body(encoded_tree_, tensors_.sorted(), attachments.sorted(), written.needs),
+      written.bytes);
   draft.effects.scrub_turn = parent_ ? parent_->manifest().effects().scrub_turn : std::nullopt;
   return draft;
 }

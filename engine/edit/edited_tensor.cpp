@@ -38,49 +38,49 @@ Box box_for(const TensorRecord& holder) {
 
 EditedTensor::EditedTensor(DType dtype, const Shape& shape) : box_(new_box(dtype, shape)) {
   allocate();
-  for (std::uint64_t page = 0; page < pages_.size(); ++page) {
-    pages_[page].committed = hash_of_zeros(range_of(page).size);
-  }
 }
 
 EditedTensor::EditedTensor(const Pin& snapshot, const TensorRecord& holder)
     : box_(box_for(holder)) {
   allocate();
   PageMapper mapper(*snapshot);
-  std::vector<bool> is_mapped(pages_.size());
+  PageReader reader(mapper.files());
+  const auto about = [&](const auto& work) {
+    with_context([&] { return snapshot->describe(holder.info.name); }, work);
+  };
+  std::vector<ByteRange> copied;
   if (composite_ && holder.boxes.size() == 1) {
+    shown_ = holder.boxes[0];
+    shown_in_ = snapshot;
     std::vector<PlacedPage> stored;
-    with_context([&] { return snapshot->describe(holder.info.name); },
-                 [&] { stored = mapper.pages_of(holder.boxes[0]); });
+    about([&] { stored = mapper.pages_of(shown_); });
     // Even single pages are mapped, because an edit is shorter of private memory than of time.
-    is_mapped = mapper.map_runs(holder.info.name, *composite_, stored, 0);
-    for (std::uint64_t page = 0; page < pages_.size(); ++page) {
-      pages_[page] = {.committed = stored[page].page.hash, .pin = snapshot};
-    }
+    copied = mapper.map_runs(holder.info.name, *composite_, shown_, stored, 0);
     mapper.finish({});
   } else {
     mapper.copy(holder, bytes_);
     mapper.finish({});
-    for (std::uint64_t page = 0; page < pages_.size(); ++page) {
-      const auto [offset, size] = range_of(page);
-      pages_[page].committed = hash_of(bytes_.subspan(offset, size));
+    for (std::uint64_t page = 0; page < box_.paging.page_count(); ++page) {
+      const ByteRange range = copied.emplace_back(box_.paging.page_range(0, page));
+      touch(page / box_.paging.pages_per_table, reader);
+      state_at(range.offset).committed = hash_of(bytes_.subspan(range.offset, range.size));
     }
   }
-  if (composite_ && !std::ranges::all_of(is_mapped, std::identity())) {
-    note_copies(is_mapped, snapshot->store().layout.catalog());
+  if (composite_ && !copied.empty()) {
+    about([&] { note_copies(copied, *snapshot, reader); });
   }
 }
 
 /// Notes the bytes that had to be copied in, which are private from the start and are no change.
-void EditedTensor::note_copies(const std::vector<bool>& is_mapped, const Path& sample) {
-  const auto page_map = PageMap::try_open(sample);
-  for (std::uint64_t page = 0; page < pages_.size(); ++page) {
-    if (!is_mapped[page]) {
-      const auto [offset, size] = range_of(page);
-      const auto copies =
-          page_map ? page_map->copies_in(bytes_.subspan(offset, size)) : std::nullopt;
-      pages_[page].committed_copies = copies ? measure(page, *copies) : Copies{.bytes = size};
-    }
+void EditedTensor::note_copies(std::span<const ByteRange> pages, const PinnedSnapshot& snapshot,
+                               PageReader& reader) {
+  const auto page_map = PageMap::try_open(snapshot.store().layout.catalog());
+  for (const ByteRange& page : pages) {
+    const auto copies =
+        page_map ? page_map->copies_in(bytes_.subspan(page.offset, page.size)) : std::nullopt;
+    touch(page.offset / box_.paging.table_size(), reader);
+    state_at(page.offset).committed_copies =
+        copies ? measure(page, *copies) : Copies{.bytes = page.size};
   }
 }
 
@@ -94,18 +94,32 @@ void EditedTensor::allocate() {
     bytes_ = {copy_.get(), paging.bytes};
     std::ranges::fill(bytes_, std::byte{0});
   }
-  pages_.resize(paging.page_count());
-  changes_.resize(paging.page_count());
-  hashes_.resize(paging.page_count());
+  touched_.resize(paging.table_count());
 }
 
-ByteRange EditedTensor::range_of(std::uint64_t page) const {
-  return box_.paging.page_range(0, page);
+EditedTensor::TouchedTable& EditedTensor::touch(std::uint64_t table, PageReader& reader) {
+  if (!touched_[table]) {
+    const std::size_t count = box_.paging.pages_in(table);
+    const auto shown = shown_in_ ? reader.pages_of(shown_, table) : std::vector<Page>();
+    TouchedTable touched{std::vector<PageState>(count), std::vector<PageChange>(count)};
+    for (std::size_t at = 0; at < count; ++at) {
+      const Hash hash =
+          shown_in_ ? shown[at].hash : hash_of_zeros(box_.paging.page_range(table, at).size);
+      touched.pages[at] = {.committed = hash, .found = hash, .pin = shown_in_};
+    }
+    touched_[table] = std::make_unique<TouchedTable>(std::move(touched));
+  }
+  return *touched_[table];
 }
 
-EditedTensor::Copies EditedTensor::measure(std::uint64_t page,
-                                           std::span<const ByteView> copies) const {
-  const ByteView whole = bytes_.subspan(range_of(page).offset, range_of(page).size);
+EditedTensor::PageState& EditedTensor::state_at(std::uint64_t offset) {
+  const Paging& paging = box_.paging;
+  return touched_[offset / paging.table_size()]
+      ->pages[offset % paging.table_size() / paging.page_size];
+}
+
+EditedTensor::Copies EditedTensor::measure(ByteRange page, std::span<const ByteView> copies) const {
+  const ByteView whole = bytes_.subspan(page.offset, page.size);
   const auto end_of = [](ByteView bytes) { return bytes.data() + bytes.size(); };
   ByteWriter record;
   std::uint64_t bytes = 0;
@@ -120,71 +134,97 @@ EditedTensor::Copies EditedTensor::measure(std::uint64_t page,
   return {bytes, bytes > 0 ? hash_of(record.bytes()) : Hash()};
 }
 
-void EditedTensor::find_changes(std::uint64_t table, const PageMap* page_map) {
-  const Paging& paging = box_.paging;
-  const ByteRange range = paging.table_range(table);
+void EditedTensor::find_changes(std::uint64_t table, const PageMap* page_map, PageReader& reader) {
+  const ByteRange range = box_.paging.table_range(table);
   const auto copies = page_map != nullptr && composite_
                           ? page_map->copies_in(bytes_.subspan(range.offset, range.size))
                           : std::nullopt;
-  const std::uint64_t first = table * paging.pages_per_table;
-  for (std::uint64_t page = first; page < first + paging.pages_in(table); ++page) {
-    const auto [offset, size] = range_of(page);
-    PageState& state = pages_[page];
+  if (copies && copies->empty() && !touched_[table]) {
+    return;
+  }
+  auto& [pages, changes] = touch(table, reader);
+  for (std::size_t at = 0; at < pages.size(); ++at) {
+    const ByteRange page = box_.paging.page_range(table, at);
+    PageState& state = pages[at];
     state.copies = copies ? measure(page, *copies) : state.committed_copies;
     // A page stays a copy once written, so only its fingerprint tells of a later write.
     const bool may_differ = !copies || state.copies != state.committed_copies;
-    hashes_[page] = may_differ ? hash_of(bytes_.subspan(offset, size)) : state.committed;
-    changes_[page] = hashes_[page] == state.committed ? PageChange::None : PageChange::Written;
-    if (!copies && changes_[page] == PageChange::Written) {
-      state.copies = {.bytes = size};
+    state.found = may_differ ? hash_of(bytes_.subspan(page.offset, page.size)) : state.committed;
+    changes[at] = state.found == state.committed ? PageChange::None : PageChange::Written;
+    if (!copies && changes[at] == PageChange::Written) {
+      state.copies = {.bytes = page.size};
     }
   }
 }
 
 std::span<const PageChange> EditedTensor::changes_in(std::uint64_t table) const {
-  const auto changes =
-      std::span(changes_).subspan(table * box_.paging.pages_per_table, box_.paging.pages_in(table));
-  return changes.first(std::ranges::any_of(changes, is_change) ? changes.size() : 0);
+  return touched_[table] && std::ranges::any_of(touched_[table]->changes, is_change)
+             ? touched_[table]->changes
+             : std::span<const PageChange>();
 }
 
-bool EditedTensor::has_changes() const { return std::ranges::any_of(changes_, is_change); }
+bool EditedTensor::has_changes() const {
+  return std::ranges::any_of(touched_, [](const auto& table) {
+    return table && std::ranges::any_of(table->changes, is_change);
+  });
+}
+
+template <typename Visit>
+void EditedTensor::for_each_touched(std::uint64_t first, std::uint64_t last,
+                                    const Visit& visit) const {
+  const std::uint64_t per_table = box_.paging.pages_per_table;
+  for (std::uint64_t page = first; page < last;) {
+    const std::uint64_t end = std::min(last, round_up(page + 1, per_table));
+    TouchedTable* table = touched_[page / per_table].get();
+    for (std::uint64_t at = page % per_table; table != nullptr && page < end; ++page) {
+      visit(*table, at++);
+    }
+    page = end;
+  }
+}
 
 std::uint64_t EditedTensor::private_bytes(std::uint64_t first, std::uint64_t last) const {
   std::uint64_t bytes = 0;
-  for (std::uint64_t page = first; page < last && composite_; ++page) {
-    bytes += pages_[page].copies.bytes;
-  }
+  for_each_touched(
+      first, composite_ ? last : first,
+      [&](const TouchedTable& table, std::size_t at) { bytes += table.pages[at].copies.bytes; });
   return bytes;
 }
 
 void EditedTensor::flatten(std::uint64_t first, std::uint64_t last) {
-  std::ranges::fill(std::span(changes_).subspan(first, last - first), PageChange::Flatten);
+  for_each_touched(first, last, [](TouchedTable& table, std::size_t at) {
+    table.changes[at] = PageChange::Flatten;
+  });
 }
 
 void EditedTensor::rebase(const Pin& parent, const Box* origin, const Pin& snapshot,
                           const Box& stored) {
-  for (std::uint64_t page = 0; page < pages_.size(); ++page) {
-    pages_[page].committed = hashes_[page];
-    pages_[page].committed_copies = pages_[page].copies;
-  }
+  for_each_touched(0, box_.paging.page_count(), [](TouchedTable& table, std::size_t at) {
+    table.pages[at].committed = table.pages[at].found;
+    table.pages[at].committed_copies = table.pages[at].copies;
+  });
   OpenSegments files(*snapshot, ReadPattern::Scattered);
+  PageReader reader(files);
   try {
     for (std::uint64_t table = 0; table < stored.tables.size() && composite_; ++table) {
-      rebase_table(table, origin, stored, files, parent, snapshot);
+      if (touched_[table] || (shown_in_ && shown_.tables[table] != stored.tables[table])) {
+        rebase_table(table, origin, stored, reader, files, parent, snapshot);
+      }
     }
   } catch (const Error&) {
     return;
   }
+  shown_ = stored;
+  shown_in_ = snapshot;
 }
 
 void EditedTensor::rebase_table(std::uint64_t table, const Box* origin, const Box& stored,
-                                OpenSegments& files, const Pin& parent, const Pin& snapshot) {
-  const auto states =
-      std::span(pages_).subspan(table * box_.paging.pages_per_table, box_.paging.pages_in(table));
+                                PageReader& reader, OpenSegments& files, const Pin& parent,
+                                const Pin& snapshot) {
+  std::vector<PageState>& states = touch(table, reader).pages;
   std::vector<PlacedPage> now;
   std::vector<Page> before;
   if (origin == nullptr || origin->tables[table] != stored.tables[table]) {
-    PageReader reader(files);
     place_pages(reader, stored, table, now);
     before = origin != nullptr ? reader.pages_of(*origin, table) : std::vector<Page>(now.size());
   }
@@ -215,8 +255,8 @@ void EditedTensor::remap(Run pages, OpenSegments& files, const Pin& snapshot) {
       continue;
     }
     for (const PlacedPage& each : run) {
-      pages_[each.range.offset / box_.paging.page_size] = {.committed = each.page.hash,
-                                                           .pin = snapshot};
+      state_at(each.range.offset) = {
+          .committed = each.page.hash, .found = each.page.hash, .pin = snapshot};
     }
   }
 }
@@ -236,9 +276,11 @@ void find_changes(const StoreFolder& store, std::span<EditedTensor* const> tenso
   }
   const auto page_map = has_mappings ? PageMap::try_open(store.layout.catalog()) : std::nullopt;
   Workers workers(store.options.threads, progress);
+  OpenSegments files(store, ReadPattern::Scattered);
   workers.run(job_bytes, [&](Batch batch) {
+    PageReader reader(files);
     for (std::size_t at = batch.first; at < batch.last; ++at) {
-      jobs[at].first->find_changes(jobs[at].second, page_map ? &*page_map : nullptr);
+      jobs[at].first->find_changes(jobs[at].second, page_map ? &*page_map : nullptr, reader);
       workers.finished(job_bytes[at]);
     }
   });
@@ -254,9 +296,12 @@ void flatten_dirtiest(std::span<EditedTensor* const> tensors, std::uint64_t budg
     std::uint64_t first;
     std::uint64_t last;
   };
-  std::vector<Candidate> candidates;
   std::uint64_t held = 0;
-  for (EditedTensor* tensor : tensors) {
+  for (const EditedTensor* tensor : tensors) {
+    held += tensor->private_bytes(0, tensor->box().paging.page_count());
+  }
+  std::vector<Candidate> candidates;
+  for (EditedTensor* tensor : tensors.first(held > budget ? tensors.size() : 0)) {
     const std::uint64_t pages = tensor->box().paging.page_count();
     const std::uint64_t length = round_up(divide_up(pages, kMostExtents), kPagesRewrittenTogether);
     for (std::uint64_t first = 0; first < pages; first += length) {
@@ -264,7 +309,6 @@ void flatten_dirtiest(std::span<EditedTensor* const> tensors, std::uint64_t budg
       const std::uint64_t bytes = tensor->private_bytes(first, last);
       const double dirtiness = static_cast<double>(bytes) / static_cast<double>(last - first);
       candidates.push_back({dirtiness, bytes, tensor, first, last});
-      held += bytes;
     }
   }
   std::ranges::stable_sort(candidates, std::greater<>(), &Candidate::dirtiness);

@@ -30,13 +30,16 @@ class EditedTensor {
   [[nodiscard]] const Box& box() const { return box_; }
 
   /// Finds the changes in one table's pages: from `page_map`, or if that is null by hashing every
-  /// page. Threads may work on different tables at once.
-  void find_changes(std::uint64_t table, const PageMap* page_map);
+  /// page. Threads may work on different tables at once. `reader` reads the tensor's store.
+  void find_changes(std::uint64_t table, const PageMap* page_map, PageReader& reader);
 
   // These calls report what the last find_changes() found.
   /// One entry for each page of the table. Empty if no page of the table has changed.
   [[nodiscard]] std::span<const PageChange> changes_in(std::uint64_t table) const;
-  [[nodiscard]] const Hash& hash_of_page(std::uint64_t page) const { return hashes_[page]; }
+  /// For a table that has changes.
+  [[nodiscard]] const Hash& hash_of_page(std::uint64_t table, std::size_t at) const {
+    return touched_[table]->pages[at].found;
+  }
   [[nodiscard]] bool has_changes() const;
   /// The private memory that the pages [first, last) would give back if they were stored raw.
   [[nodiscard]] std::uint64_t private_bytes(std::uint64_t first, std::uint64_t last) const;
@@ -60,26 +63,41 @@ class EditedTensor {
   struct PageState {
     Hash committed;
     Copies committed_copies{};
-    Copies copies{};  ///< As the last find_changes() found them.
-    Pin pin{};        ///< Keeps the segment that the page maps.
+    // As the last find_changes() found them.
+    Hash found{};
+    Copies copies{};
+    Pin pin{};  ///< Keeps the segment that the page maps.
+  };
+
+  /// A table that has had private memory, or has been stored anew.
+  struct TouchedTable {
+    std::vector<PageState> pages;
+    std::vector<PageChange> changes;  ///< As the last find_changes() found them.
   };
 
   void allocate();
-  void note_copies(const std::vector<bool>& is_mapped, const Path& sample);
-  [[nodiscard]] ByteRange range_of(std::uint64_t page) const;
-  [[nodiscard]] Copies measure(std::uint64_t page, std::span<const ByteView> copies) const;
-  void rebase_table(std::uint64_t table, const Box* origin, const Box& stored, OpenSegments& files,
-                    const Pin& parent, const Pin& snapshot);
+  /// Gives the table a state for each page, unless it has that.
+  TouchedTable& touch(std::uint64_t table, PageReader& reader);
+  /// Visits those of the pages [first, last) that lie in touched tables.
+  template <typename Visit>
+  void for_each_touched(std::uint64_t first, std::uint64_t last, const Visit& visit) const;
+  [[nodiscard]] PageState& state_at(std::uint64_t offset);
+  void note_copies(std::span<const ByteRange> pages, const PinnedSnapshot& snapshot,
+                   PageReader& reader);
+  [[nodiscard]] Copies measure(ByteRange page, std::span<const ByteView> copies) const;
+  void rebase_table(std::uint64_t table, const Box* origin, const Box& stored, PageReader& reader,
+                    OpenSegments& files, const Pin& parent, const Pin& snapshot);
   void remap(Run pages, OpenSegments& files, const Pin& snapshot);
 
   Box box_;
   std::shared_ptr<CompositeRegion> composite_;  ///< Null for a plain copy.
   std::shared_ptr<std::byte> copy_;
   std::span<std::byte> bytes_;
-  std::vector<PageState> pages_;
-  // For each page, as the last find_changes() found it.
-  std::vector<PageChange> changes_;
-  std::vector<Hash> hashes_;
+  /// By table. Null for most, so that an edit costs what it touches and not what the tensor holds.
+  std::vector<std::unique_ptr<TouchedTable>> touched_;
+  // What the other tables show, and the snapshot that keeps it. With no snapshot they are zeros.
+  Box shown_;
+  Pin shown_in_;
 };
 
 /// Finds what has changed in each tensor, on all cores.

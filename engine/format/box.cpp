@@ -136,10 +136,10 @@ void encode_box(ExtentWriter& out, const Box& box) {
 }
 
 Box decode_box(ByteReader& in, ExtentReader& extents, const TensorInfo& tensor) {
-  Box box;
-  for (const std::uint64_t length : tensor.shape) {
-    box.offset.push_back(in.varint_up_to(length));
-    box.shape.push_back(in.varint_up_to(length));
+  Box box{tensor.shape, tensor.shape, {}};
+  for (std::size_t dim = 0; dim < tensor.shape.size(); ++dim) {
+    box.offset[dim] = in.varint_up_to(tensor.shape[dim]);
+    box.shape[dim] = in.varint_up_to(tensor.shape[dim]);
   }
   box.paging = {byte_size(tensor.dtype, box.shape), in.varint_up_to(kLargestPage),
                 in.varint_up_to(kMostPagesPerTable)};

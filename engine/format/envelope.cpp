@@ -63,9 +63,13 @@ Header decode_header(ByteReader& in) {
          version, kFormatVersion);
   }
   (void)in.fixed<std::uint32_t>();
+  bool has_coded_patches = false;
   in.each([&] {
-    fail(ErrorCode::Unsupported, "it needs the feature {}, which this ckptdb lacks; upgrade it",
-         quote(in.text()));
+    if (const std::string feature = in.text(); feature != kCodedPatchesFeature) {
+      fail(ErrorCode::Unsupported, "it needs the feature {}, which this ckptdb lacks; upgrade it",
+           quote(feature));
+    }
+    has_coded_patches = true;
   });
   OptionalFeatures features;
   in.each([&] {
@@ -77,14 +81,18 @@ Header decode_header(ByteReader& in) {
     fail(ErrorCode::Unsupported, "it uses hash {}, which this ckptdb lacks; upgrade it", hash);
   }
   const ByteView fields = in.blob();
-  return {.fields = {fields.begin(), fields.end()}, .features = std::move(features)};
+  return {.fields = {fields.begin(), fields.end()},
+          .features = std::move(features),
+          .has_coded_patches = has_coded_patches};
 }
 
 }  // namespace
 
-Bytes encode_header(FileKind kind, ByteView fields, const OptionalFeatures& features) {
+Bytes encode_header(FileKind kind, ByteView fields, const OptionalFeatures& features,
+                    bool has_coded_patches) {
   ByteWriter rest;
-  rest.varint(0);  // Required features.
+  rest.list(std::span(&kCodedPatchesFeature, has_coded_patches ? 1 : 0),
+            [&](std::string_view required) { rest.text(required); });
   rest.list(features, [&](const auto& feature) {
     rest.text(feature.first);
     rest.blob(feature.second);

@@ -21,15 +21,20 @@ enum class FileKind : std::uint8_t { Catalog, Manifest, Segment, Index, Hold };
 /// Records that a reader may ignore, by the names of their features.
 using OptionalFeatures = std::map<std::string, Bytes, std::less<>>;
 
+/// The one required feature: a manifest's pages may have coded patches and step patches.
+inline constexpr std::string_view kCodedPatchesFeature = "coded-patches";
+
 /// Encodes a header around `fields`, which are particular to the kind of file.
 [[nodiscard]] Bytes encode_header(FileKind kind, ByteView fields,
-                                  const OptionalFeatures& features = {});
+                                  const OptionalFeatures& features = {},
+                                  bool has_coded_patches = false);
 
 struct Header {
   Bytes fields;
   std::uint64_t size = 0;
   Hash checksum{};
   OptionalFeatures features{};
+  bool has_coded_patches = false;
 };
 
 /// Throws Corruption, or Unsupported for a later version or a required feature that is unknown.

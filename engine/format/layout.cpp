@@ -23,6 +23,10 @@ std::string hex_name(std::uint64_t number, std::string_view suffix) {
   return fmt::format("{:016x}{}", number, suffix);
 }
 
+std::string new_manifest_name(LeaseId lease, SnapshotId replaced) {
+  return hex_name(lease, replaced == 0 ? std::string(kNew) : fmt::format(".{}{}", replaced, kNew));
+}
+
 std::string segment_name(SegmentId id) { return hex_name(id.lease, "-") + hex_name(id.serial, ""); }
 
 std::string damage_note_name(const Extent& extent) {
@@ -55,7 +59,9 @@ std::optional<std::uint64_t> parse_hex(std::string_view name, std::string_view s
 
 Path Layout::manifest(ManifestId id) const { return snapshots() / manifest_name(id, ""); }
 
-Path Layout::new_manifest(LeaseId lease) const { return snapshots() / hex_name(lease, kNew); }
+Path Layout::new_manifest(LeaseId lease, SnapshotId replaced) const {
+  return snapshots() / new_manifest_name(lease, replaced);
+}
 
 Path Layout::dead_manifest(ManifestId id) const { return snapshots() / manifest_name(id, kDead); }
 
@@ -99,7 +105,10 @@ std::optional<ManifestId> parse_hold_name(std::string_view name) {
 }
 
 std::optional<LeaseId> parse_new_manifest_name(std::string_view name) {
-  return parse_hex(name, kNew);
+  const LeaseId lease = leading_number(name, 16);
+  return new_manifest_name(lease, leading_number(after('.', name), 10)) == name
+             ? std::optional(lease)
+             : std::nullopt;
 }
 
 std::optional<SegmentId> parse_segment_name(std::string_view name) {

@@ -71,8 +71,9 @@ class Layout {
   [[nodiscard]] Path incoming() const { return root_ / "incoming"; }
 
   [[nodiscard]] Path manifest(ManifestId id) const;
-  /// A manifest that has been written but not yet published.
-  [[nodiscard]] Path new_manifest(LeaseId lease) const;
+  /// A manifest that has been written but not yet published: of a commit, or else for the
+  /// snapshot `replaced`.
+  [[nodiscard]] Path new_manifest(LeaseId lease, SnapshotId replaced = 0) const;
   /// The manifest of a removed snapshot, which stays for as long as it is pinned.
   [[nodiscard]] Path dead_manifest(ManifestId id) const;
   [[nodiscard]] Path segment(SegmentId id) const;

@@ -42,11 +42,24 @@ namespace {
 
 constexpr std::string_view kScrubFeature = "scrub";
 
-std::optional<std::uint64_t> scrub_turn_in(const Header& header) {
-  const auto feature = header.features.find(kScrubFeature);
-  return feature == header.features.end()
-             ? std::nullopt
-             : std::optional(ByteReader(feature->second).fixed<std::uint64_t>());
+constexpr std::string_view kSubtreesFeature = "subtrees";
+
+/// What `decode` makes of the feature's record, if the header has the feature.
+template <typename Decode>
+auto feature_in(const Header& header, std::string_view name, const Decode& decode) {
+  const auto feature = header.features.find(name);
+  ByteReader in(feature == header.features.end() ? ByteView() : feature->second);
+  return feature == header.features.end() ? std::nullopt : std::optional(decode(in));
+}
+
+template <typename Record>
+void add_feature(OptionalFeatures& features, std::string_view name,
+                 const std::optional<Record>& record) {
+  if (record) {
+    ByteWriter out;
+    out.fixed(*record);
+    features.emplace(name, out.take());
+  }
 }
 
 }  // namespace
@@ -55,7 +68,8 @@ void encode_segment_uses(ByteWriter& out, const SegmentUses& segments) {
   out.list(segments, [&](const auto& entry) {
     out.fixed(entry.first);
     out.varint(entry.second.size);
-    out.varint(entry.second.used);
+    // An extent that is listed twice was counted twice.
+    out.varint(std::min(entry.second.used, entry.second.size));
   });
 }
 
@@ -69,11 +83,15 @@ SegmentUses decode_segment_uses(ByteReader& in) {
   return segments;
 }
 
-void count_uses(SegmentUses& uses, const StoredTable* table, std::span<const Page> pages) {
+void PageNeeds::count(const StoredTable* table, std::span<const Page> pages) {
   // Padding and the footer's entry count too, or a segment of tiny tensors would look sparse.
+  auto last = segments.end();
   const auto count = [&](const Extent& extent) {
     constexpr std::uint64_t kFooterEntryBytes = 20;
-    uses[extent.segment].used += round_up(extent.size, kVectorAlignment) + kFooterEntryBytes;
+    if (last == segments.end() || last->first != extent.segment) {
+      last = segments.try_emplace(extent.segment).first;
+    }
+    last->second.used += round_up(extent.size, kVectorAlignment) + kFooterEntryBytes;
   };
   if (table != nullptr) {
     count(table->extent);
@@ -81,19 +99,40 @@ void count_uses(SegmentUses& uses, const StoredTable* table, std::span<const Pag
   for (const Page& page : pages) {
     for (const Layer& layer : page.layers) {
       count(layer.extent);
+      has_coded_patches = has_coded_patches || layer.codec == Codec::CodedPatch;
     }
+    if (page.step) {
+      count(page.step->patch.extent);
+      has_coded_patches = true;
+    }
+  }
+}
+
+void PageNeeds::add(const PageNeeds& other) {
+  has_coded_patches = has_coded_patches || other.has_coded_patches;
+  for (const auto& [segment, use] : other.segments) {
+    SegmentUse& sum = segments[segment];
+    sum = {std::max(sum.size, use.size), sum.used + use.used};
+  }
+}
+
+void PageNeeds::set_sizes(const std::function<std::uint64_t(SegmentId)>& size_of) {
+  for (auto& [segment, use] : segments) {
+    use.size = size_of(segment);
   }
 }
 
 ManifestBody encode_manifest_body(ByteView tree, std::span<const TensorRecord> tensors,
                                   std::span<const TensorRecord> attachments,
-                                  const SegmentUses& segments) {
+                                  const PageNeeds& needs) {
   ByteWriter uses;
-  encode_segment_uses(uses, segments);
+  encode_segment_uses(uses, needs.segments);
   ByteWriter body;
-  const ManifestSections sections{append_section(body, tree), append_tensor_table(body, tensors),
-                                  append_tensor_table(body, attachments),
-                                  append_section(body, uses.bytes())};
+  ManifestSections sections{append_section(body, tree), append_tensor_table(body, tensors),
+                            append_tensor_table(body, attachments),
+                            append_section(body, uses.bytes())};
+  sections.subtrees = append_subtree_table(body, sections.tree, tensors);
+  sections.has_coded_patches = needs.has_coded_patches;
   return {body.take(), sections};
 }
 
@@ -101,32 +140,37 @@ Bytes encode_manifest_header(const Uuid& store, const SnapshotInfo& summary,
                              const ManifestSections& sections, const CommitEffects& effects) {
   ByteWriter fields;
   fields.fixed(store);
-  fields.fixed(sections);
+  fields.fixed(
+      std::array{sections.tree, sections.tensors, sections.attachments, sections.segments});
   encode_summary(fields, summary);
   fields.varint(effects.moves_branch ? 1 : 0);
   OptionalFeatures features;
-  if (effects.scrub_turn) {
-    ByteWriter turn;
-    turn.fixed(*effects.scrub_turn);
-    features.emplace(kScrubFeature, turn.take());
-  }
-  return encode_header(FileKind::Manifest, fields.bytes(), features);
+  add_feature(features, kScrubFeature, effects.scrub_turn);
+  add_feature(features, kSubtreesFeature, sections.subtrees);
+  return encode_header(FileKind::Manifest, fields.bytes(), features, sections.has_coded_patches);
 }
 
 Manifest::Manifest(File file)
     : file_(std::move(file)),
       fields_(read_fields(file_)),
       tensors_(file_, fields_.header_size, fields_.sections.tensors),
-      attachments_(file_, fields_.header_size, fields_.sections.attachments) {}
+      attachments_(file_, fields_.header_size, fields_.sections.attachments) {
+  if (fields_.sections.subtrees) {
+    subtrees_.emplace(file_, fields_.header_size, *fields_.sections.subtrees);
+  }
+}
 
 Manifest::Fields Manifest::read_fields(const File& file) {
   const Header header = read_header(file, FileKind::Manifest);
   return decode_record(file, header.fields, [&](ByteReader& in) {
     return Fields{header.size,
                   in.fixed<Uuid>(),
-                  {decode_section(in), decode_section(in), decode_section(in), decode_section(in)},
+                  {decode_section(in), decode_section(in), decode_section(in), decode_section(in),
+                   feature_in(header, kSubtreesFeature, decode_section), header.has_coded_patches},
                   decode_summary(in),
-                  {in.flag(), scrub_turn_in(header)}};
+                  {in.flag(), feature_in(header, kScrubFeature, [](ByteReader& turn) {
+                     return turn.fixed<std::uint64_t>();
+                   })}};
   });
 }
 
@@ -154,6 +198,36 @@ Value Manifest::read_tree() const {
       return nodes[position];
     });
   });
+}
+
+std::optional<std::pair<std::string, Value>> Manifest::read_subtree(std::string_view root) const {
+  if (!subtrees_ || root.empty()) {
+    return std::nullopt;
+  }
+  const Subtree* nearest = nullptr;
+  std::string_view name = root;
+  std::size_t levels_up = 0;
+  for (; !name.empty() && (nearest = subtrees_->find(name)) == nullptr; ++levels_up) {
+    name = name.substr(0, name.rfind('/') == std::string_view::npos ? 0 : name.rfind('/'));
+  }
+  if (levels_up > 0 && (nearest == nullptr || nearest->section.size > kLargeSubtree)) {
+    // Any other child of a large container that has a tensor's name is in the table.
+    const TensorRecord* tensor = levels_up == 1 ? tensors_.find(root) : nullptr;
+    return tensor != nullptr ? std::optional(std::pair(std::string(root), Value(tensor->info)))
+                             : std::nullopt;
+  }
+  const auto records = tensors_.starting_with(nearest->root + "/");
+  std::vector<Value> nodes(records.size());
+  const auto tensor_at = [&](std::uint64_t position) {
+    const std::uint64_t at = position - nearest->first_tensor;
+    if (at < records.size() && nodes[at].is<None>()) {
+      nodes[at] = records[at]->info;
+    }
+    return at < records.size() ? nodes[at] : Value();
+  };
+  auto tree = read_section(file_, fields_.header_size, nearest->section,
+                           [&](ByteReader& in) { return decode_subtree(in, tensor_at); });
+  return tree ? std::optional(std::pair(nearest->root, std::move(*tree))) : std::nullopt;
 }
 
 Bytes Manifest::encode_for(const Uuid& store) const {

@@ -4,6 +4,7 @@
 // segments that they need. A manifest never changes, and depends on no other manifest.
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -12,6 +13,7 @@
 #include "ckptdb/value.hpp"
 #include "codec/bytes.hpp"
 #include "format/envelope.hpp"
+#include "format/subtree_table.hpp"
 #include "format/tensor_table.hpp"
 
 namespace ckptdb::engine {
@@ -33,14 +35,25 @@ using SegmentUses = std::map<SegmentId, SegmentUse>;
 void encode_segment_uses(ByteWriter& out, const SegmentUses& segments);
 [[nodiscard]] SegmentUses decode_segment_uses(ByteReader& in);
 
-/// Adds the extents of `table`, unless it is null, and of the layers of `pages` to `uses`.
-void count_uses(SegmentUses& uses, const StoredTable* table, std::span<const Page> pages);
+/// What reading some pages takes.
+struct PageNeeds {
+  SegmentUses segments{};
+  bool has_coded_patches = false;  ///< Whether the pages need kCodedPatchesFeature.
 
+  /// Adds the extents of `table`, unless it is null, and of `pages`. Sets no segment's size.
+  void count(const StoredTable* table, std::span<const Page> pages);
+  void add(const PageNeeds& other);
+  void set_sizes(const std::function<std::uint64_t(SegmentId)>& size_of);
+};
+
+/// What a manifest's header says of its body.
 struct ManifestSections {
   Section tree;
   Section tensors;
   Section attachments;
   Section segments;
+  std::optional<Section> subtrees{};  ///< The directory of a large tree's SubtreeTable.
+  bool has_coded_patches = false;
 };
 
 /// All of a manifest but its header, which may have to be written again with another parent.
@@ -53,7 +66,7 @@ struct ManifestBody {
 [[nodiscard]] ManifestBody encode_manifest_body(ByteView tree,
                                                 std::span<const TensorRecord> tensors,
                                                 std::span<const TensorRecord> attachments,
-                                                const SegmentUses& segments);
+                                                const PageNeeds& needs);
 
 /// What a commit did besides making its snapshot.
 struct CommitEffects {
@@ -76,12 +89,19 @@ class Manifest {
   /// The snapshot as it was committed: no id, and only the tag that the commit set.
   [[nodiscard]] const SnapshotInfo& summary() const { return fields_.summary; }
   [[nodiscard]] const CommitEffects& effects() const { return fields_.effects; }
+  [[nodiscard]] bool has_coded_patches() const { return fields_.sections.has_coded_patches; }
   [[nodiscard]] const TensorTable& tensors() const { return tensors_; }
   [[nodiscard]] const TensorTable& attachments() const { return attachments_; }
 
   /// The tensors, and then the attachments.
   [[nodiscard]] std::vector<const TensorRecord*> records() const;
   [[nodiscard]] Value read_tree() const;
+  /// The node named `root`, or a small part of the tree that should hold it, and that part's name.
+  /// Nothing if only the whole tree can tell.
+  [[nodiscard]] std::optional<std::pair<std::string, Value>> read_subtree(
+      std::string_view root) const;
+  /// Throws Corruption if any of the table of subtrees is damaged.
+  void check_subtrees() const { (void)(subtrees_ ? subtrees_->all().size() : 0); }
   /// The state tree as encode_tree() wrote it.
   [[nodiscard]] Bytes read_encoded_tree() const;
   [[nodiscard]] SegmentUses read_segments() const;
@@ -103,6 +123,7 @@ class Manifest {
   Fields fields_;
   TensorTable tensors_;
   TensorTable attachments_;
+  std::optional<SubtreeTable> subtrees_;
 };
 
 }  // namespace ckptdb::engine

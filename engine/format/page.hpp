@@ -6,6 +6,8 @@
 #include <compare>
 #include <cstdint>
 #include <map>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -35,12 +37,25 @@ struct Layer {
   bool operator==(const Layer&) const = default;
 };
 
+/// The change that the last save made to a page whose chain of patches it ended. Reading the page
+/// does not need it. It lets a reader that holds the version before read only what changed.
+struct StepPatch {
+  std::uint64_t from = 0;  ///< The low half of the hash of the version before.
+  Layer patch;
+
+  bool operator==(const StepPatch&) const = default;
+};
+
+/// Stands for a step patch in place of a codec, in a page's list and in a segment's footer.
+inline constexpr std::uint8_t kStepPatchContent = 6;
+
 /// A page is zeros with its layers applied in order. Each page lists its whole chain, so a snapshot
 /// depends on segments and never on another snapshot.
 struct Page {
   Hash hash;  ///< The hash of the page's plain bytes.
   std::vector<Layer> layers{};
   Sample sample{};
+  std::shared_ptr<const StepPatch> step{};  ///< Null for most pages, which keeps them small.
 
   [[nodiscard]] bool is_zero() const { return layers.empty(); }
   [[nodiscard]] bool is_raw() const { return layers.size() == 1 && layers[0].codec == Codec::Raw; }
@@ -56,7 +71,10 @@ struct Page {
     return std::span(layers).first(layers.size() - patches().size());
   }
 
-  bool operator==(const Page&) const = default;
+  bool operator==(const Page& other) const {
+    return hash == other.hash && layers == other.layers && sample == other.sample &&
+           (step && other.step ? *step == *other.step : step == other.step);
+  }
 };
 
 /// Identifies the plain bytes of consecutive pages, however and wherever they are stored.
@@ -92,5 +110,9 @@ class ExtentReader {
 
 [[nodiscard]] Bytes encode_page_table(std::span<const Page> pages);
 [[nodiscard]] std::vector<Page> decode_page_table(ByteReader& in);
+/// If the table's pages are all raw and lie one after another, their extent.
+/// Builds no page, and so is several times as quick as decoding.
+[[nodiscard]] std::optional<Extent> raw_extent_in(ByteReader& in, std::uint64_t page_size,
+                                                  std::uint64_t table_size);
 
 }  // namespace ckptdb::engine

@@ -14,7 +14,8 @@
 
 namespace ckptdb::engine {
 
-/// The `content` of a page table's footer entry. A layer's `content` is the number of its codec.
+/// The `content` of a page table's footer entry. A layer's `content` is the number of its codec,
+/// and a step patch's is kStepPatchContent.
 inline constexpr std::uint8_t kPageTableContent = 0;
 
 struct FooterEntry {

@@ -149,17 +149,27 @@ class Decoder {
         return in_.list([&] { return read_entry(place); });
       case Node::Tensor:
         place.check_named();
-        return tensor_at_(in_.varint());
+        return read_tensor();
       case Node::Tagged:
         return Tagged{in_.text(), read(place.child()), read(place.nameless())};
       case Node::Link:
         place.check_named();
+        leads_outside_ = true;
         return Link{in_.text()};
     }
     fail(ErrorCode::Corruption, "a record holds a node of no known type");
   }
 
+  /// Whether what has been read may need more of the tree.
+  [[nodiscard]] bool leads_outside() const { return leads_outside_; }
+
  private:
+  Value read_tensor() {
+    Value tensor = tensor_at_(in_.varint());
+    leads_outside_ = leads_outside_ || tensor.is<None>();
+    return tensor;
+  }
+
   Bytes read_bytes() {
     const ByteView bytes = in_.blob();
     return {bytes.begin(), bytes.end()};
@@ -177,7 +187,78 @@ class Decoder {
 
   ByteReader& in_;
   const TensorAt& tensor_at_;
+  bool leads_outside_ = false;
 };
+
+/// Reads past a node, and builds nothing. Returns whether the node has a tensor or a link.
+bool skip(ByteReader& in, std::uint64_t depth) {
+  const auto node = in.fixed<Node>();
+  bool has_tensor = node == Node::Tensor || node == Node::Link;
+  const auto skip_child = [&] {
+    check_depth(depth);
+    has_tensor = skip(in, depth + 1) || has_tensor;
+  };
+  if (node == Node::Int || node == Node::Tensor) {
+    (void)in.varint();
+  } else if (node == Node::Float) {
+    (void)in.fixed<double>();
+  } else if (node == Node::List || node == Node::Tuple) {
+    in.each(skip_child);
+  } else if (node == Node::Dict) {
+    in.each([&] {
+      skip_child();
+      skip_child();
+    });
+  } else if (node > Node::True) {
+    (void)in.blob();
+  }
+  if (node == Node::Tagged) {
+    skip_child();
+    skip_child();
+  }
+  return has_tensor;
+}
+
+/// The parts that the keys of an encoded dict add to names. `in` is at the dict's count.
+std::vector<std::string> key_names_in(ByteReader in) {
+  const TensorAt none;
+  return key_names(in.list([&] {
+    std::pair entry(Decoder(in, none).read(Place().nameless()), Value());
+    skip(in, 0);
+    return entry;
+  }));
+}
+
+void visit_children(ByteView encoded, const std::string& name,
+                    const std::function<void(std::string, ByteView)>& visit) {
+  constexpr std::uint64_t kFewSiblings = 64;
+  ByteReader in(encoded);
+  auto node = in.fixed<Node>();
+  for (; node == Node::Tagged; node = in.fixed<Node>()) {
+    (void)in.blob();
+  }
+  if (encoded.size() <= kLargeSubtree || node < Node::List || node > Node::Dict) {
+    return;
+  }
+  const ByteReader start = in;
+  std::vector<std::string> keys;
+  for (std::uint64_t at = 0, count = in.varint(); at < count; ++at) {
+    if (node == Node::Dict) {
+      skip(in, 0);
+    }
+    const ByteView rest = in.rest();
+    const bool is_wanted = skip(in, 0) || count <= kFewSiblings;
+    if (is_wanted && ByteReader(rest).fixed<Node>() != Node::Tensor) {
+      if (node == Node::Dict && keys.empty()) {
+        keys = key_names_in(start);
+      }
+      const ByteView child = rest.first(rest.size() - in.rest().size());
+      std::string its_name = child_name(name, keys.empty() ? std::to_string(at) : keys[at]);
+      visit_children(child, its_name, visit);
+      visit(std::move(its_name), child);
+    }
+  }
+}
 
 }  // namespace
 
@@ -189,8 +270,22 @@ Bytes encode_tree(const Value& tree, const TensorPosition& position_of) {
 
 Value decode_tree(ByteReader& in, const TensorAt& tensor_at) {
   Value tree = Decoder(in, tensor_at).read({});
-  const LinkTargets checked(tree);
+  check_tree(tree);
   return tree;
+}
+
+std::optional<Value> decode_subtree(ByteReader& in, const TensorAt& tensor_at) {
+  Decoder decoder(in, tensor_at);
+  Value tree = decoder.read({});
+  if (decoder.leads_outside()) {
+    return std::nullopt;
+  }
+  check_tree(tree);
+  return tree;
+}
+
+void for_each_subtree(ByteView tree, const std::function<void(std::string, ByteView)>& visit) {
+  visit_children(tree, "", visit);
 }
 
 }  // namespace ckptdb::engine

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <string>
 
 #include "ckptdb/value.hpp"
 #include "codec/bytes.hpp"
@@ -19,5 +21,16 @@ using TensorAt = std::function<Value(std::uint64_t position)>;
 
 /// Also checks the tree's names and links.
 [[nodiscard]] Value decode_tree(ByteReader& in, const TensorAt& tensor_at);
+
+/// As decode_tree(), for a part of a tree. Nothing if the part has a link, or `tensor_at` gives
+/// none, since only the whole tree has what those lead to.
+[[nodiscard]] std::optional<Value> decode_subtree(ByteReader& in, const TensorAt& tensor_at);
+
+/// The encoded size past which a container is worth reading in parts.
+inline constexpr std::uint64_t kLargeSubtree = 16384;
+
+/// Gives `visit` the name and the bytes of the children of each large container in an encoded tree.
+/// Plain tensors are left out. So is a child with no tensor or link that has very many siblings.
+void for_each_subtree(ByteView tree, const std::function<void(std::string, ByteView)>& visit);
 
 }  // namespace ckptdb::engine

@@ -1,8 +1,7 @@
 #pragma once
 
-// A manifest's tensor table, which is sorted by name and cut into blocks, so that finding one
-// tensor does not read the rest. Elsewhere in the engine a plain "table" is a page table, and
-// TableRef refers to one of a tensor's page tables.
+// A manifest's tensor table. Elsewhere in the engine a plain "table" is a page table, and TableRef
+// refers to one of a tensor's page tables.
 
 #include <cstddef>
 #include <cstdint>
@@ -11,9 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/lazy.hpp"
 #include "format/box.hpp"
-#include "format/envelope.hpp"
+#include "format/sorted_table.hpp"
 
 namespace ckptdb::engine {
 
@@ -22,6 +20,8 @@ struct TensorRecord {
   std::vector<Box> boxes{};  ///< Empty for a tensor that has no items or is tied to another.
 
   [[nodiscard]] bool is_tied() const { return info.tied_to != info.name; }
+  [[nodiscard]] const std::string& name() const { return info.name; }
+  [[nodiscard]] static std::vector<TensorRecord> decode_block(ByteReader& in);
 };
 
 /// One of a tensor's page tables.
@@ -46,41 +46,15 @@ struct TableRef {
 /// Appends the records, which are sorted by name, in blocks. Returns the directory of the blocks.
 [[nodiscard]] Section append_tensor_table(ByteWriter& body, std::span<const TensorRecord> records);
 
-[[nodiscard]] std::vector<TensorRecord> decode_tensor_block(ByteReader& in);
-
-/// A manifest's tensors, or its attachments. find() reads the directory and a single block. Blocks
-/// are kept once read, so records stay valid as long as the table. Safe for many threads.
-class TensorTable {
+/// A manifest's tensors, or its attachments.
+class TensorTable : public SortedTable<TensorRecord> {
  public:
-  TensorTable(const File& file, std::uint64_t header_size, const Section& directory)
-      : file_(file), header_size_(header_size), section_(directory) {}
-
-  /// Null if no record has this name.
-  [[nodiscard]] const TensorRecord* find(std::string_view name) const;
+  using SortedTable::SortedTable;
 
   /// The record that has the boxes of `record`: `record` itself, unless it is tied.
   [[nodiscard]] const TensorRecord& holder_of(const TensorRecord& record) const;
-
-  /// In order of name.
-  [[nodiscard]] std::vector<const TensorRecord*> all() const;
-
- private:
-  struct Block {
-    std::string first_name;
-    Section section;
-  };
-  struct Directory {
-    std::vector<Block> blocks;
-    std::vector<Lazy<std::vector<TensorRecord>>> records;
-  };
-
-  [[nodiscard]] const Directory& directory() const;
-  [[nodiscard]] const std::vector<TensorRecord>& records_in(std::size_t block) const;
-
-  const File& file_;
-  std::uint64_t header_size_;
-  Section section_;
-  Lazy<Directory> directory_;
+  /// The record named `root`, or else the records below that node, in order of name.
+  [[nodiscard]] std::vector<const TensorRecord*> under(std::string_view root) const;
 };
 
 /// Builds a tensor table. Until their boxes have been written, the records stay in the order of the
@@ -94,17 +68,18 @@ class TensorTableBuilder {
   /// Throws InvalidArgument for attributes that are past their limit.
   TensorRecord& add(const void* node, TensorInfo info);
 
-  [[nodiscard]] Bytes encode_tree_of(const Value& tree) const;
+  [[nodiscard]] Bytes encode_tree_of(const Value& tree);
 
   /// Sorts the records by name, and returns them.
   [[nodiscard]] std::span<const TensorRecord> sorted();
 
  private:
   /// Where each record would be in order of name.
-  [[nodiscard]] std::vector<std::size_t> positions_by_name() const;
+  [[nodiscard]] std::vector<std::size_t>& positions_by_name();
 
   std::vector<const void*> nodes_;
   std::vector<TensorRecord> records_;
+  std::vector<std::size_t> positions_;
 };
 
 }  // namespace ckptdb::engine

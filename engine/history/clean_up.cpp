@@ -133,7 +133,7 @@ class GarbageScan {
  private:
   void consider_manifest(const std::string& name, const Catalog& catalog) {
     if (const auto lease = parse_new_manifest_name(name); lease && !leases_.live.contains(*lease)) {
-      manifests_.push_back(layout_.new_manifest(*lease));
+      manifests_.push_back(layout_.snapshots() / name);
     } else if (const auto dead = parse_dead_manifest_name(name)) {
       consider_dead(*dead);
     } else if (const auto id = parse_manifest_name(name); id && !catalog.lists(*id)) {
@@ -207,6 +207,33 @@ void collect(const StoreFolder& store, bool is_thorough) {
 }
 
 }  // namespace
+
+namespace {
+
+UninheritedFile create_pinned_root(const StoreFolder& store, SnapshotId name) {
+  // The generation is random, so that no hold of an earlier pin can pass for this one's.
+  constexpr std::uint64_t kLowest = kMostSnapshots / 4;
+  const Path path = store.layout.dead_manifest({name, kLowest + random_number() % kLowest});
+  // Under the store's lock, so that clean-up never sees the file before it is locked.
+  const auto lock = StoreLock::exclusive(store);
+  auto file = UninheritedFile::try_open(path, File::Access::Create);
+  if (!file || !(*file)->try_lock(0, LockMode::Shared)) {
+    throw Error("lock", path, EAGAIN);
+  }
+  store.layout.permissions().give_to(**file);
+  return std::move(*file);
+}
+
+}  // namespace
+
+AllSegmentsPin::AllSegmentsPin(const StoreFolder& store, SnapshotId name)
+    : file_(create_pinned_root(store, name)) {}
+
+AllSegmentsPin::~AllSegmentsPin() {
+  if (file_.is_open()) {
+    try_remove_file(file_->path());
+  }
+}
 
 void request_clean_up(const Layout& layout) {
   (void)error_in(means_disk_is_full, [&] {

@@ -4,8 +4,23 @@
 // under the store's lock and from the files alone.
 
 #include "history/store_folder.hpp"
+#include "io/fork.hpp"
 
 namespace ckptdb::engine {
+
+/// Keeps every segment that the store has now, with one descriptor for any number of snapshots. It
+/// is an empty dead manifest, pinned, which clean-up treats as any root that it cannot read.
+class AllSegmentsPin {
+ public:
+  /// The file is named after the snapshot `name`, which may be any that the store has had.
+  AllSegmentsPin(const StoreFolder& store, SnapshotId name);
+  AllSegmentsPin(const AllSegmentsPin&) = delete;
+  AllSegmentsPin& operator=(const AllSegmentsPin&) = delete;
+  ~AllSegmentsPin();
+
+ private:
+  UninheritedFile file_;
+};
 
 /// Leaves a note that there may be space to reclaim, so that a crash only delays the clean-up.
 /// The caller holds the exclusive lock.

@@ -29,7 +29,10 @@ Lease::~Lease() {
   if (!file_.is_open()) {
     return;  // In a forked child, the files belong to the parent process.
   }
-  bool is_tidy = is_own_ && try_remove_file(store_.layout.new_manifest(id_));
+  bool is_tidy = is_own_;
+  for (const SnapshotId replaced : manifests_) {
+    is_tidy = try_remove_file(store_.layout.new_manifest(id_, replaced)) && is_tidy;
+  }
   for (const SegmentId& segment : segments_) {
     try {
       store_.segments->remove(segment);
@@ -47,8 +50,15 @@ SegmentId Lease::name_segment() {
   return segments_.emplace_back(SegmentId{id_, random_number()});
 }
 
-Path Lease::write_manifest(ByteView header, const ManifestBody& body) const {
-  Path path = store_.layout.new_manifest(id_);
+void Lease::sync_segment_names() const {
+  if (!segments_.empty()) {
+    store_.segments->sync_names();
+  }
+}
+
+Path Lease::write_manifest(ByteView header, const ManifestBody& body, SnapshotId replaced) {
+  manifests_.insert(replaced);
+  Path path = store_.layout.new_manifest(id_, replaced);
   write_checked_file(path, {header, body.bytes}, store_.layout.permissions());
   return path;
 }

@@ -4,6 +4,7 @@
 // its lease unlocked, and so tells clean-up what to reclaim.
 
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "history/store_folder.hpp"
@@ -31,8 +32,12 @@ class Lease {
   /// A name for a new segment. Safe for many threads.
   [[nodiscard]] SegmentId name_segment();
 
+  /// Makes the names of the lease's segments durable, if it has any.
+  void sync_segment_names() const;
+
   /// Writes, syncs and reads back a manifest under a temporary name, and returns that name.
-  Path write_manifest(ByteView header, const ManifestBody& body) const;
+  /// `replaced` is as in Layout::new_manifest().
+  Path write_manifest(ByteView header, const ManifestBody& body, SnapshotId replaced = 0);
 
   /// Throws Conflict if the store's path now leads to another folder, such as a copy, which lacks
   /// the segments that have been written.
@@ -55,6 +60,7 @@ class Lease {
   UninheritedFile file_;
   std::mutex mutex_;
   std::vector<SegmentId> segments_;
+  std::set<SnapshotId> manifests_;  ///< Each `replaced` that a manifest was written for.
   bool is_in_doubt_ = false;
   bool is_own_ = true;
 };

@@ -157,6 +157,15 @@ std::string PinnedSnapshot::describe(std::string_view name) const {
 }
 
 Value SnapshotTree::select(const PinnedSnapshot& snapshot, const Selection& selection) const {
+  if (const auto part = snapshot.manifest().read_subtree(selection.root)) {
+    Value selected;
+    // For a name that is missing, the whole tree has the better suggestions.
+    if (!error_in(has_code<ErrorCode::NotFound>, [&] {
+          selected = engine::select(part->second, LinkTargets(Value()), selection, part->first);
+        })) {
+      return selected;
+    }
+  }
   const Value& tree = tree_.get([&] { return snapshot.manifest().read_tree(); });
   return engine::select(tree, targets_.get([&] { return LinkTargets(tree); }), selection);
 }

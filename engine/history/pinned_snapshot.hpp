@@ -74,7 +74,7 @@ class PinnedSnapshot {
   Manifest manifest_;
 };
 
-/// A snapshot's state tree, which is decoded at its first use and then kept. It is separate from
+/// A snapshot's state tree, which is kept once it has been decoded whole. It is separate from
 /// the pin so that mappings, which hold the pin, do not hold the tree. Safe for many threads.
 class SnapshotTree {
  public:

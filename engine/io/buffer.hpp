@@ -22,6 +22,12 @@ class Buffer {
   /// The buffer's first `size` bytes. Their contents last from call to call unless it has to grow.
   [[nodiscard]] std::span<std::byte> take(std::uint64_t size);
 
+  /// As take(), for `count` numbers.
+  template <typename Number>
+  [[nodiscard]] std::span<Number> take_as(std::uint64_t count) {
+    return {reinterpret_cast<Number*>(take(count * sizeof(Number)).data()), count};
+  }
+
  private:
   void give_back() noexcept;
 

@@ -1,5 +1,6 @@
 #include "io/file_system.hpp"
 
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -51,6 +52,10 @@ int FileSystem::make_folder(const char* path) { return ::mkdir(path, 0777); }
 
 int FileSystem::lock(int descriptor, int command, struct flock& range) {
   return ::fcntl(descriptor, command, &range);
+}
+
+int FileSystem::control(int descriptor, unsigned long request, void* argument) {
+  return ::ioctl(descriptor, request, argument);
 }
 
 FileSystem& file_system() { return *current(); }

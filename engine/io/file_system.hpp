@@ -37,6 +37,7 @@ class FileSystem {
   virtual int make_folder(const char* path);
   /// `command` is F_OFD_SETLK or F_OFD_GETLK.
   virtual int lock(int descriptor, int command, struct flock& range);
+  virtual int control(int descriptor, unsigned long request, void* argument);
 };
 
 [[nodiscard]] FileSystem& file_system();

@@ -100,11 +100,16 @@ void write_checked_file(const Path& path, std::initializer_list<std::span<const 
   write_file(path, parts, permissions);
   const File file = File::open(path, File::Access::Read);
   std::uint64_t offset = 0;
-  for (const auto part : parts) {
-    if (!std::ranges::equal(file.read_bytes(offset, part.size()), part)) {
-      fail(ErrorCode::Corruption, "{} does not read back as it was written", quote(path.native()));
+  for (auto rest : parts) {
+    while (!rest.empty()) {
+      const auto piece = rest.first(std::min(rest.size(), kMiB));
+      if (!std::ranges::equal(file.read_bytes(offset, piece.size()), piece)) {
+        fail(ErrorCode::Corruption, "{} does not read back as it was written",
+             quote(path.native()));
+      }
+      offset += piece.size();
+      rest = rest.subspan(piece.size());
     }
-    offset += part.size();
   }
 }
 

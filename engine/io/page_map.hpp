@@ -28,6 +28,11 @@ class PageMap {
  private:
   explicit PageMap(File file) : file_(std::move(file)) {}
 
+  using Runs = std::vector<std::span<const std::byte>>;
+
+  [[nodiscard]] std::optional<Runs> scan(std::span<const std::byte> memory) const;
+  [[nodiscard]] std::optional<Runs> read_entries(std::span<const std::byte> memory) const;
+
   File file_;
 };
 

@@ -25,57 +25,6 @@ std::uint64_t bytes_in_files(const Layout& layout) {
   return bytes;
 }
 
-/// Which snapshots need each of a store's files.
-class FileNeeds {
- public:
-  void add(const PinnedSnapshot& snapshot) {
-    const SnapshotId id = snapshot.info().id;
-    manifests_[id] = snapshot.manifest().file().size();
-    for (const auto& [segment, use] : snapshot.manifest().read_segments()) {
-      const auto [need, is_first] = segments_.try_emplace(segment, Need{use.size, id});
-      need->second.only_by = is_first ? id : 0;
-    }
-  }
-
-  /// For each snapshot, the bytes that only it needs. Key 0 has the bytes that several need.
-  [[nodiscard]] std::map<SnapshotId, std::uint64_t> bytes_by_owner() const {
-    auto bytes = manifests_;
-    for (const auto& segment : segments_) {
-      bytes[segment.second.only_by] += segment.second.size;
-    }
-    return bytes;
-  }
-
-  [[nodiscard]] std::uint64_t bytes() const {
-    std::uint64_t all = 0;
-    for (const auto& owner : bytes_by_owner()) {
-      all += owner.second;
-    }
-    return all;
-  }
-
-  [[nodiscard]] std::uint64_t dead_bytes(const SegmentStore& segments,
-                                         const ExtentSet& live) const {
-    std::uint64_t dead = 0;
-    for (const auto& entry : segments_) {
-      // Nothing is pinned any more, so the segment may have been removed.
-      if (const auto file = segments.try_open(entry.first, ReadPattern::Scattered)) {
-        dead += live.bytes_lacking(entry.first, read_segment_footer(*file, entry.first));
-      }
-    }
-    return dead;
-  }
-
- private:
-  struct Need {
-    std::uint64_t size;
-    SnapshotId only_by;
-  };
-
-  std::map<SnapshotId, std::uint64_t> manifests_;
-  std::map<SegmentId, Need> segments_;
-};
-
 void for_each_snapshot(const StoreFolder& store, ProgressMeter& meter,
                        const std::function<void(const PinnedSnapshot&)>& visit) {
   const auto entries =
@@ -111,8 +60,8 @@ class UsageCounter {
     for (const auto& [name, key] : keys_) {
       usage_.keys.push_back({name, key.logical, key.stored});
     }
-    usage_.kinds = {of(Codec::Raw),   of(Codec::Patch), of(Codec::Packed),
-                    of(Codec::Delta), shared_,          zero_};
+    usage_.kinds = {
+        of(Codec::Raw), of(Codec::PlainPatch), of(Codec::Packed), of(Codec::Delta), shared_, zero_};
     if (!chosen) {
       count_the_rest();
     }
@@ -120,7 +69,9 @@ class UsageCounter {
   }
 
  private:
-  PartUsage& of(Codec codec) { return codecs_.at(static_cast<std::size_t>(codec) - 1); }
+  PartUsage& of(Codec codec) {
+    return codecs_.at(static_cast<std::size_t>(is_patch(codec) ? Codec::PlainPatch : codec) - 1);
+  }
 
   void count(const PinnedSnapshot& snapshot) {
     usage_.snapshots.push_back({snapshot.info().id});
@@ -158,12 +109,17 @@ class UsageCounter {
     const bool is_new = tops_.add(top.extent);
     (is_new ? of(top.codec) : shared_).logical += size;
     snapshot.added += is_new ? top.extent.size : 0;
-    for (const auto& [codec, extent] : page.layers) {
-      snapshot.stored += needed_by_one_.add(extent) ? extent.size : 0;
-      if (live_.add(extent)) {
-        of(codec).stored += extent.size;
-        key.stored += extent.size;
+    const auto count_stored = [&](const Layer& layer) {
+      snapshot.stored += needed_by_one_.add(layer.extent) ? layer.extent.size : 0;
+      if (live_.add(layer.extent)) {
+        of(layer.codec).stored += layer.extent.size;
+        key.stored += layer.extent.size;
       }
+    };
+    std::ranges::for_each(page.layers, count_stored);
+    if (page.step) {
+      snapshot.added += is_new ? page.step->patch.extent.size : 0;
+      count_stored(page.step->patch);
     }
   }
 
@@ -203,6 +159,42 @@ class UsageCounter {
 };
 
 }  // namespace
+
+void FileNeeds::add(const PinnedSnapshot& snapshot) {
+  const SnapshotId id = snapshot.info().id;
+  manifests_[id] = snapshot.manifest().file().size();
+  for (const auto& [segment, use] : snapshot.manifest().read_segments()) {
+    const auto [need, is_first] = segments_.try_emplace(segment, Need{use.size, id});
+    need->second.only_by = is_first ? id : 0;
+  }
+}
+
+std::map<SnapshotId, std::uint64_t> FileNeeds::bytes_by_owner() const {
+  auto bytes = manifests_;
+  for (const auto& segment : segments_) {
+    bytes[segment.second.only_by] += segment.second.size;
+  }
+  return bytes;
+}
+
+std::uint64_t FileNeeds::bytes() const {
+  std::uint64_t all = 0;
+  for (const auto& owner : bytes_by_owner()) {
+    all += owner.second;
+  }
+  return all;
+}
+
+std::uint64_t FileNeeds::dead_bytes(const SegmentStore& segments, const ExtentSet& live) const {
+  std::uint64_t dead = 0;
+  for (const auto& entry : segments_) {
+    // Nothing is pinned any more, so the segment may have been removed.
+    if (const auto file = segments.try_open(entry.first, ReadPattern::Scattered)) {
+      dead += live.bytes_lacking(entry.first, read_segment_footer(*file, entry.first));
+    }
+  }
+  return dead;
+}
 
 Usage measure_usage(const StoreFolder& store, const UsageOptions& options) {
   return UsageCounter(store, options).run();

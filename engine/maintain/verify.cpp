@@ -115,6 +115,7 @@ class Verifier {
       }
     }
     (void)manifest.read_tree();
+    manifest.check_subtrees();
   }
 
   void check_segment(SegmentId id, std::uint64_t size) const {

@@ -70,7 +70,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
       status.missing.push_back(target.name);
     }
   }
-  for (const TensorRecord* record : table.all()) {
+  for (const TensorRecord* record : table.under(options.root)) {
     const auto name = relative_name(record->info.name, options.root);
     if (name && !matched.contains(record)) {
       status.unexpected.emplace_back(*name);

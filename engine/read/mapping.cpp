@@ -1,6 +1,7 @@
 #include "read/mapping.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <new>
 #include <utility>
 
@@ -67,9 +68,12 @@ PageMapper::PageMapper(const PinnedSnapshot& snapshot)
 
 std::vector<PlacedPage> PageMapper::pages_of(const Box& box) {
   std::vector<PlacedPage> placed;
-  placed.reserve(std::min(box.paging.page_count(), kMiB));
   for (std::uint64_t table = 0; table < box.tables.size(); ++table) {
-    place_pages(reader_, box, table, placed);
+    if (const auto raw = damaged_.empty() ? reader_.raw_extent_of(box, table) : std::nullopt) {
+      placed.push_back({box.paging.table_range(table), {{}, {{Codec::Raw, *raw}}}, true, true});
+    } else {
+      place_pages(reader_, box, table, placed);
+    }
   }
   for (const PlacedPage& each : damaged_.empty() ? Run() : Run(placed)) {
     if (has_damaged_layer(damaged_, each.page)) {
@@ -80,16 +84,15 @@ std::vector<PlacedPage> PageMapper::pages_of(const Box& box) {
   return placed;
 }
 
-std::vector<bool> PageMapper::map_runs(std::string_view name, CompositeRegion& memory, Run pages,
-                                       std::uint64_t shortest_run) {
-  std::vector<bool> is_done;
+std::vector<ByteRange> PageMapper::map_runs(std::string_view name, CompositeRegion& memory,
+                                            const Box& box, Run pages, std::uint64_t shortest_run) {
+  std::vector<ByteRange> written;
   // Zeros, and tables that snapshots share, leave short runs that even compaction cannot join.
   const auto is_fixed_boundary = [&](std::size_t at) {
     return at == pages.size() || pages[at].starts_table || pages[at].page.is_zero() ||
            pages[at - 1].page.is_zero();
   };
-  while (is_done.size() < pages.size()) {
-    const std::size_t first = is_done.size();
+  for (std::size_t first = 0; first < pages.size();) {
     const Run run = first_run(pages.subspan(first));
     const auto base = raw_base(run);
     const bool is_worth_mapping =
@@ -99,22 +102,33 @@ std::vector<bool> PageMapper::map_runs(std::string_view name, CompositeRegion& m
     const bool has_base =
         run[0].page.is_patched_zero() ||
         (file && memory.try_map(run[0].range.offset, *file, base->offset, base->size));
-    if (has_base) {
-      patch(name, memory.bytes(), run);
+    const std::size_t earlier_fills = fills_.size();
+    has_base ? patch(name, memory.bytes(), run) : copy_pages(name, memory.bytes(), box, run);
+    for (const Fill& each : std::span(fills_).subspan(earlier_fills)) {
+      const auto offset = static_cast<std::uint64_t>(each.memory.data() - memory.bytes().data());
+      written.push_back({offset, each.memory.size()});
     }
-    for (const auto& [range, page, starts_table] : run) {
-      is_done.push_back(page.is_zero() || (has_base && page.is_raw()));
-      if (!has_base && !page.is_zero()) {
-        spend(name, range.size);
-        fills_.push_back({name, page, memory.bytes().subspan(range.offset, range.size), false});
-      }
+    first += run.size();
+  }
+  return written;
+}
+
+void PageMapper::copy_pages(std::string_view name, std::span<std::byte> memory, const Box& box,
+                            Run pages) {
+  for (const auto& [range, page, starts_table, is_whole_table] : pages) {
+    if (is_whole_table) {
+      std::vector<PlacedPage> single;
+      place_pages(reader_, box, range.offset / box.paging.table_size(), single);
+      copy_pages(name, memory, box, single);
+    } else if (!page.is_zero()) {
+      spend(name, range.size);
+      fills_.push_back({name, page, memory.subspan(range.offset, range.size), false});
     }
   }
-  return is_done;
 }
 
 void PageMapper::patch(std::string_view name, std::span<std::byte> memory, Run pages) {
-  for (const auto& [range, page, starts_table] : pages) {
+  for (const auto& [range, page, starts_table, is_whole_table] : pages) {
     if (!page.patches().empty()) {
       fills_.push_back({name, page, memory.subspan(range.offset, range.size), true});
     }
@@ -154,16 +168,18 @@ void PageMapper::fill(std::span<const Fill> fills, PageReader& reader) {
   }
   reader.read_ahead(layers);
   for (const Fill& each : fills) {
-    std::uint64_t patched = 0;
+    std::uint64_t sixty_fourths = 0;
     with_context([&] { return snapshot_.describe(each.name); },
                  [&] {
                    if (each.has_base) {
-                     patched = reader.apply(each.page.patches(), each.memory);
+                     reader.apply(each.page.patches(), each.memory, &sixty_fourths);
                    } else {
                      reader.read(each.page, each.memory);
                    }
                  });
-    spend(each.name, patched);
+    const std::uint64_t unit = std::max(each.memory.size() / 64, system_page_size());
+    const auto units = static_cast<std::uint64_t>(std::popcount(sixty_fourths));
+    spend(each.name, std::min(each.memory.size(), unit * units));
   }
 }
 
@@ -204,7 +220,7 @@ class TensorMapper {
     if (base && run.size() == pages.size() && base->offset % kVectorAlignment == 0) {
       std::erase_if(pages, [](const PlacedPage& each) { return each.page.is_raw(); });
       contiguous_.push_back({*base, &tensor, &holder, {pages.begin(), pages.end()}});
-    } else if (!try_map_runs(tensor, pages)) {
+    } else if (!try_map_runs(tensor, holder.boxes[0], pages)) {
       copy(tensor, holder);
     }
   }
@@ -283,13 +299,13 @@ class TensorMapper {
     }
   }
 
-  bool try_map_runs(MappedTensor& tensor, Run pages) {
+  bool try_map_runs(MappedTensor& tensor, const Box& box, Run pages) {
     const std::uint64_t size = pages.back().range.end();
     const auto memory = size >= kShortestOwnMapping ? CompositeRegion::try_reserve(size) : nullptr;
     if (memory) {
       tensor.memory = memory;
       tensor.bytes = memory->bytes();
-      pages_.map_runs(tensor.info->name, *memory, pages, kShortestMappedRun);
+      pages_.map_runs(tensor.info->name, *memory, box, pages, kShortestMappedRun);
     }
     return memory != nullptr;
   }

@@ -23,10 +23,12 @@
 
 namespace ckptdb::engine {
 
+/// A page, or else all the pages of a table as one, if they are raw and lie one after another.
 struct PlacedPage {
   ByteRange range;  ///< The page's place in its box.
   Page page;
   bool starts_table = false;
+  bool is_whole_table = false;  ///< Then `page` has no hash, and can only be mapped.
 };
 
 /// Pages of a box, in order.
@@ -59,9 +61,9 @@ class PageMapper {
   [[nodiscard]] std::vector<PlacedPage> pages_of(const Box& box);
 
   /// Maps the runs that have at least `shortest_run` bytes, or that only zeros and the ends of
-  /// tables bound. Returns, for each page, whether the mapping alone shows the whole page.
-  std::vector<bool> map_runs(std::string_view name, CompositeRegion& memory, Run pages,
-                             std::uint64_t shortest_run);
+  /// tables bound. Returns the pages that finish() will write to.
+  std::vector<ByteRange> map_runs(std::string_view name, CompositeRegion& memory, const Box& box,
+                                  Run pages, std::uint64_t shortest_run);
 
   /// Has finish() apply the patches of `pages`. `memory` shows the base of every page already.
   void patch(std::string_view name, std::span<std::byte> memory, Run pages);
@@ -82,6 +84,7 @@ class PageMapper {
     bool has_base;
   };
 
+  void copy_pages(std::string_view name, std::span<std::byte> memory, const Box& box, Run pages);
   void spend(std::string_view name, std::uint64_t bytes);
   void fill(std::span<const Fill> fills, PageReader& reader);
 

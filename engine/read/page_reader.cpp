@@ -119,13 +119,27 @@ std::vector<Page> PageReader::pages_of(const Box& box, std::uint64_t table) {
   return pages;
 }
 
+std::optional<Extent> PageReader::raw_extent_of(const Box& box, std::uint64_t table) {
+  std::optional<Extent> run;
+  if (const auto* stored = std::get_if<StoredTable>(&box.tables[table])) {
+    (void)damage_in([&] {
+      const ByteView record = stored_bytes(stored->extent);
+      ByteReader in(record);
+      if (hash_of(record) == stored->checksum) {
+        run = raw_extent_in(in, box.paging.page_size, box.paging.table_range(table).size);
+      }
+    });
+  }
+  return run;
+}
+
 void PageReader::read_ahead(std::span<const Layer> layers) {
   // Advice brings in small folios, which are slower to copy from than the kernel's own read-ahead.
   constexpr std::uint64_t kLongRun = 2 * kMiB;
   std::vector<Extent> patches;
   std::vector<Extent> others;
   for (const Layer& layer : layers) {
-    (layer.codec == Codec::Patch ? patches : others).push_back(layer.extent);
+    (is_patch(layer.codec) ? patches : others).push_back(layer.extent);
   }
   patches = joined(std::move(patches), 0);
   patches_.open_on(patches);
@@ -140,7 +154,7 @@ void PageReader::read_ahead(std::span<const Layer> layers) {
 
 void PageReader::read(const Page& page, std::span<std::byte> out) {
   recording_damage(page.layers, [&] {
-    assemble(page, out);
+    assemble(page.layers, out);
     if (!page.is_zero()) {
       check(page, hash_of(out));
     }
@@ -149,12 +163,12 @@ void PageReader::read(const Page& page, std::span<std::byte> out) {
 
 void PageReader::stream(const Page& page, std::span<std::byte> out) {
   if (page.is_zero()) {
-    assemble(page, out);
+    assemble(page.layers, out);
     return;
   }
   const auto cached = page_.take(out.size());
   recording_damage(page.layers, [&] {
-    assemble(page, cached);
+    assemble(page.layers, cached);
     check(page, hash_and_stream(cached, out.data()));
   });
 }
@@ -165,6 +179,22 @@ std::span<std::byte> PageReader::view(const Page& page, std::uint64_t size) {
   return out;
 }
 
+std::span<std::byte> PageReader::view_lower(const Page& page, std::uint64_t size,
+                                            std::size_t count) {
+  const auto lower = lower_.take(size);
+  const auto whole = page_.take(size);
+  const std::span<const Layer> layers = page.layers;
+  recording_damage(layers, [&] {
+    assemble(layers.first(count), lower);
+    std::ranges::copy(lower, whole.begin());
+    for (const Layer& layer : layers.subspan(count)) {
+      decode(layer.extent, [&](ByteView stored) { apply_layer(layer.codec, stored, whole); });
+    }
+    check(page, hash_of(whole));
+  });
+  return lower;
+}
+
 template <typename Decode>
 void PageReader::decode(const Extent& extent, const Decode& work) {
   const ByteView stored = stored_bytes(extent);
@@ -172,15 +202,15 @@ void PageReader::decode(const Extent& extent, const Decode& work) {
                [&] { work(stored); });
 }
 
-std::uint64_t PageReader::apply(std::span<const Layer> patches, std::span<std::byte> page) {
-  std::uint64_t sixty_fourths = 0;
+void PageReader::apply(std::span<const Layer> patches, std::span<std::byte> page,
+                       std::uint64_t* written) {
   for (const Layer& patch : patches) {
     recording_damage({&patch, 1}, [&] {
-      decode(patch.extent, [&](ByteView stored) { sixty_fourths |= apply_patch(stored, page); });
+      decode(patch.extent, [&](ByteView stored) {
+        apply_patch({patch.codec, stored}, page, written);
+      });
     });
   }
-  const std::uint64_t each = std::max(page.size() / 64, system_page_size());
-  return std::min(page.size(), each * static_cast<std::uint64_t>(std::popcount(sixty_fourths)));
 }
 
 ByteView PageReader::stored_bytes(const Extent& extent) {
@@ -192,11 +222,11 @@ ByteView PageReader::stored_bytes(const Extent& extent) {
   return stored;
 }
 
-void PageReader::assemble(const Page& page, std::span<std::byte> out) {
-  if (page.is_zero() || !is_base(page.layers[0].codec)) {
+void PageReader::assemble(std::span<const Layer> layers, std::span<std::byte> out) {
+  if (layers.empty() || !is_base(layers[0].codec)) {
     std::memset(out.data(), 0, out.size());
   }
-  for (const Layer& layer : page.layers) {
+  for (const Layer& layer : layers) {
     if (layer.codec == Codec::Raw && layer.extent.size == out.size() &&
         !patches_.try_read(layer.extent)) {
       files_.open(layer.extent.segment)->read(layer.extent.offset, out);

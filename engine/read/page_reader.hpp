@@ -98,6 +98,9 @@ class PageReader {
     return pages_of(*of.box, of.table);
   }
 
+  /// As raw_extent_in(), for a table of several pages. Nothing if the table is damaged.
+  [[nodiscard]] std::optional<Extent> raw_extent_of(const Box& box, std::uint64_t table);
+
   /// Announces the layers that are about to be read. Asks the kernel for the short runs all at
   /// once, and leaves the long runs to the kernel's own read-ahead.
   void read_ahead(std::span<const Layer> layers);
@@ -114,9 +117,15 @@ class PageReader {
   /// Reads the page into this reader's own memory, which is valid until the reader's next use.
   [[nodiscard]] std::span<std::byte> view(const Page& page, std::uint64_t size);
 
+  /// As view(), for the version of the page that its lowest `count` layers give. That version has
+  /// no hash of its own, so the whole page is built on it and checked. The page is not all zero.
+  [[nodiscard]] std::span<std::byte> view_lower(const Page& page, std::uint64_t size,
+                                                std::size_t count);
+
   /// Applies patches to the bytes in `page`, and checks only that the patches are well formed.
-  /// Returns roughly how many bytes of system pages were written to.
-  std::uint64_t apply(std::span<const Layer> patches, std::span<std::byte> page);
+  /// `written` is as for apply_patch().
+  void apply(std::span<const Layer> patches, std::span<std::byte> page,
+             std::uint64_t* written = nullptr);
 
   /// A layer's bytes, unchecked, in this reader's own memory. Valid until the reader's next use.
   [[nodiscard]] ByteView stored_bytes(const Extent& extent);
@@ -126,12 +135,13 @@ class PageReader {
   void recording_damage(std::span<const Layer> layers, const Work& work);
   template <typename Decode>
   void decode(const Extent& extent, const Decode& work);
-  void assemble(const Page& page, std::span<std::byte> out);
+  void assemble(std::span<const Layer> layers, std::span<std::byte> out);
   void check(const Page& page, const Hash& found);
 
   OpenSegments& files_;
   PatchWindows patches_;
   Buffer page_;
+  Buffer lower_;
   Buffer layer_;
 };
 

@@ -128,12 +128,20 @@ Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
   return memory;
 }
 
-/// The patches that `page` adds to the layers of `earlier`. Empty unless `page` is built that way.
+/// The patches that should turn `earlier` into `page`, if the page has any. Layers are compared by
+/// size and not by place, since saves move patches. The page's hash decides whether they were
+/// right.
 std::span<const Layer> patches_since(const Page& earlier, const Page& page) {
+  if (page.step && page.step->from == earlier.hash.low) {
+    return {&page.step->patch, 1};
+  }
+  const auto are_alike = [](const Layer& a, const Layer& b) {
+    return is_patch(a.codec) ? a.codec == b.codec && a.extent.size == b.extent.size : a == b;
+  };
   const std::size_t shared = earlier.layers.size();
   const bool builds_on_it =
       shared < page.layers.size() && shared >= page.below_patches().size() &&
-      std::equal(earlier.layers.begin(), earlier.layers.end(), page.layers.begin());
+      std::equal(earlier.layers.begin(), earlier.layers.end(), page.layers.begin(), are_alike);
   return builds_on_it ? std::span(page.layers).subspan(shared) : std::span<const Layer>();
 }
 
@@ -283,7 +291,8 @@ void ReadPlan::read(const Job& job, PageReader& reader, bool is_large) const {
         piece.new_patches.empty() ? std::span(piece.page->layers) : piece.new_patches;
     layers.insert(layers.end(), wanted.begin(), wanted.end());
   }
-  reader.read_ahead(layers);
+  // This is only a hint. A segment that is missing fails the pages that need it.
+  succeeds_undamaged([&] { reader.read_ahead(layers); });
 
   std::optional<Error> first_damage;
   for (const Piece& piece : pieces) {
@@ -299,11 +308,11 @@ void ReadPlan::read(const Job& job, PageReader& reader, bool is_large) const {
 
 void ReadPlan::read(const Part& part, const Piece& piece, PageReader& reader, bool is_large) {
   const Page& page = *piece.page;
-  if (!piece.new_patches.empty()) {
-    reader.apply(piece.new_patches, piece.whole);
-    if (hash_of(piece.whole) == page.hash) {
-      return;
-    }
+  // Damage to a step patch costs only time, and damage to a layer is met again below.
+  if (!piece.new_patches.empty() &&
+      !damage_in([&] { reader.apply(piece.new_patches, piece.whole); }) &&
+      hash_of(piece.whole) == page.hash) {
+    return;
   }
   if (part.destination == nullptr) {
     (void)reader.view(page, piece.range.size);

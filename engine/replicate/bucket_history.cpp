@@ -153,6 +153,9 @@ void check_segment(const Readable& file, SegmentId id, std::uint64_t size,
          size);
   }
   for (const FooterEntry& entry : read_segment_footer(file, id)) {
+    if (entry.content == kStepPatchContent) {
+      continue;  // No page needs it, and whoever applies it checks the result.
+    }
     if (!known.contains({id, entry.offset, entry.size})) {
       (void)read_checked(file, entry.offset, entry.size, entry.checksum);
     }

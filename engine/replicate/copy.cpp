@@ -2,6 +2,7 @@
 #include <set>
 
 #include "compact/contents.hpp"
+#include "compact/replacements.hpp"
 #include "compact/rewrite.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
@@ -99,21 +100,22 @@ class Copier {
     ManifestContents contents = ManifestContents::of(manifest);
     const auto reference = pin_reference_for(info);
     const CopyPolicy policy(source_footers_, destination_footers_, info.id != last_missing_);
-    Rewrite rewrite(
-        contents, {from_, to_, policy, known_, reference ? &reference->manifest() : nullptr, meter_,
-                   1, UINT64_MAX});
-    std::optional<Lease> lease(to_);
+    Rewrite rewrite(contents, {from_, to_, policy, known_,
+                               reference ? &reference->manifest() : nullptr, meter_, 1});
+    Replacements replacements(to_);
+    Lease& lease = replacements.lease().emplace(to_);
     std::uint64_t bytes = 0;
     known_.begin_snapshot();
     while (!rewrite.is_done()) {
-      const RewriteStep step = rewrite.step(lease);
+      const RewriteStep step = rewrite.step(replacements.lease(), UINT64_MAX);
       std::ranges::for_each(step.tables, [&](const TableRef& table) { known_.add(table); });
       bytes += step.bytes_written;
     }
     ManifestBody body = contents.encode(to_);
-    const SnapshotInfo copy = plan_.needs.at(info.id) == CopyNeed::Mend
-                                  ? mend(plan_.ids.at(info.uuid), manifest, body, bytes, *lease)
-                                  : commit_copy(info, manifest, std::move(body), bytes, *lease);
+    const SnapshotInfo copy =
+        plan_.needs.at(info.id) == CopyNeed::Mend
+            ? mend(plan_.ids.at(info.uuid), manifest, body, bytes, replacements)
+            : commit_copy(info, manifest, std::move(body), bytes, lease);
     known_.set_snapshot_id(copy.id);
     known_.release();
     plan_.ids[copy.uuid] = last_on_branch_[info.branch] = copy.id;
@@ -140,13 +142,15 @@ class Copier {
 
   /// Gives a snapshot of the destination another manifest.
   SnapshotInfo mend(SnapshotId id, const Manifest& original, const ManifestBody& body,
-                    std::uint64_t bytes, Lease& lease) {
+                    std::uint64_t bytes, Replacements& replacements) {
     const HistoryEntry& old =
         *std::ranges::find(plan_.present, id, [](const auto& each) { return each.info.id; });
     SnapshotInfo copy = old.info;
     const Bytes header = encode_manifest_header(to_.uuid, copy, body.sections,
                                                 {true, original.effects().scrub_turn});
-    if (!publish_replacement(to_, {old.manifest(), NextGeneration{lease, header, body}, 0})) {
+    replacements.add_manifest(old.manifest(), header, body);
+    replacements.add_form(old.manifest(), 0);
+    if (!replacements.publish().at(id)) {
       fail(ErrorCode::Conflict, "snapshot {} was removed from the destination meanwhile", id);
     }
     copy.bytes_written = bytes + header.size() + body.bytes.size();
@@ -155,6 +159,7 @@ class Copier {
 
   SnapshotInfo commit_copy(const SnapshotInfo& info, const Manifest& original, ManifestBody body,
                            std::uint64_t bytes, Lease& lease) {
+    lease.sync_segment_names();
     Commit copy{info, {.scrub_turn = original.effects().scrub_turn}, std::move(body), bytes};
     copy.info.parent = copy_of(info.parent);
     copy.info.branch = refs_.branch_for(info);

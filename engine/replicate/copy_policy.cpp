@@ -52,18 +52,18 @@ bool try_patch_neighbour(OpenTable& table, std::size_t at, PageWriter& writer) {
     return false;
   }
   const std::uint64_t size = table.size_of(at);
-  const std::uint64_t room = room_for_patch(*neighbour, table, at);
+  const std::uint64_t room = ChainLimits::largest_patch(size);
   std::span<std::byte> base;
   if (room == 0 ||
       !succeeds_undamaged([&] { base = writer.destination().view(*neighbour, size); })) {
     return false;
   }
   const auto patch = writer.encode_patch(table, at, base, room);
-  if (!patch) {
+  if (!patch || !ChainLimits(table, at).has_room(*neighbour, *patch)) {
     return false;
   }
   page.layers = neighbour->layers;
-  page.layers.push_back(writer.append(table, Codec::Patch, *patch, Caching::Bypass));
+  page.layers.push_back(writer.append(table, patch->codec, patch->bytes, Caching::Bypass));
   return true;
 }
 

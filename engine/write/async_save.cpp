@@ -64,7 +64,7 @@ class PageStager {
       }
       const ByteView bytes = plain ? plain->subspan(offset, size) : gathered_.take(size);
       if (at < earlier.size() && is_stored(bytes, tensor.dtype, earlier[at])) {
-        staged[at].stored = std::move(earlier[at]);
+        staged[at].stored = {earlier[at].hash, std::move(earlier[at].layers), earlier[at].sample};
       } else if (const auto copy = arena_.try_take(size)) {
         stream_page(bytes, copy.get());
         staged[at].copy = copy;

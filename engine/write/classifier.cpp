@@ -4,13 +4,13 @@
 
 namespace ckptdb::engine {
 
-template <typename Firsts, typename Item>
-bool Classifier::is_duplicate(Firsts& firsts, const typename Firsts::key_type& key, Item& item,
+template <typename Firsts, typename Key, typename Item>
+bool Classifier::is_duplicate(Firsts& firsts, const Key& key, Item& item,
                               std::vector<std::pair<const Item*, Item*>>& copies) {
   const std::scoped_lock lock(mutex_);
   const auto [first, is_first] = firsts.try_emplace(key, &item);
   if (!is_first) {
-    copies.emplace_back(first->second, &item);
+    copies.emplace_back(first, &item);
   }
   return !is_first;
 }

@@ -8,10 +8,10 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "core/flat_map.hpp"
 #include "write/page_source.hpp"
 
 namespace ckptdb::engine {
@@ -75,14 +75,14 @@ class Classifier {
 
  private:
   /// Returns whether `firsts` has an earlier item for `key`, and if so adds the pair to `copies`.
-  template <typename Firsts, typename Item>
-  bool is_duplicate(Firsts& firsts, const typename Firsts::key_type& key, Item& item,
+  template <typename Firsts, typename Key, typename Item>
+  bool is_duplicate(Firsts& firsts, const Key& key, Item& item,
                     std::vector<std::pair<const Item*, Item*>>& copies);
 
   Duplicates shared_;
   std::mutex mutex_;
-  std::unordered_map<TableKey, const PageTable*, TableKey::Hasher> first_tables_;
-  std::unordered_map<Hash, const Page*, Hash::Hasher> first_pages_;
+  FlatMap<TableKey, const PageTable*, TableKey::Hasher> first_tables_;
+  FlatMap<Hash, const Page*, Hash::Hasher> first_pages_;
   std::vector<std::pair<const PageTable*, PageTable*>> table_copies_;
   std::vector<std::pair<const Page*, Page*>> page_copies_;
 };

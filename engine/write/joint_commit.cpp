@@ -76,7 +76,8 @@ Bytes Receipt::encode() const {
     out.varint(part.boxes[0].shape.size());
     encode_box(out, part.boxes[0]);
   });
-  encode_segment_uses(out, written.segments);
+  encode_segment_uses(out, written.needs.segments);
+  out.varint(written.needs.has_coded_patches ? 1 : 0);
   out.varint(written.bytes);
   return sealed(out.finish());
 }
@@ -91,7 +92,7 @@ Receipt Receipt::decode(ByteView bytes) {
       bounds.shape.assign(in.varint_up_to(limits::kRank), limits::kTensorBytes);
       return TensorRecord{bounds, {decode_box(in, extents, bounds)}};
     });
-    receipt.written = {decode_segment_uses(in), in.varint()};
+    receipt.written = {{decode_segment_uses(in), in.flag()}, in.varint()};
     return receipt;
   });
 }
@@ -127,7 +128,7 @@ class Assembly {
 
   /// Checks that this process sees every segment that the boxes need.
   WrittenElsewhere take(const SegmentStore& segments) {
-    for (const auto& [segment, use] : elsewhere_.written.segments) {
+    for (const auto& [segment, use] : elsewhere_.written.needs.segments) {
       if (segments.size_of(segment) != use.size) {
         fail(ErrorCode::Corruption,
              "{}, which a part needs, is missing or has another size; nothing was published",

@@ -15,25 +15,36 @@ namespace ckptdb::engine {
 /// This many pages are written raw again at the same time, so that they stay a run worth mapping.
 inline constexpr std::uint64_t kPagesRewrittenTogether = 8;
 
-/// The most bytes that another patch on `earlier` may take, which is zero once it is time to write
-/// the page raw. The patch is for the page `at` of `table`.
-[[nodiscard]] std::uint64_t room_for_patch(const Page& earlier, const TableRef& table,
-                                           std::size_t at);
+/// How long a save lets the chain of patches on one page grow. The limits differ from place to
+/// place, or a single save would end every chain at once.
+class ChainLimits {
+ public:
+  /// For the page `at` of `table`.
+  ChainLimits(const TableRef& table, std::size_t at);
 
-/// The highest chain_cost() that compaction allows, which a chain reaches at eight times the page's
-/// size, 40 deltas or 80 patches. Small pages get shorter chains, since each layer is a read of its
-/// own and an entry in a table.
+  /// The most bytes that any patch may take. Zero for a page that is too small to patch.
+  [[nodiscard]] static std::uint64_t largest_patch(std::uint64_t page_size);
+  /// Whether `patch` may go on `earlier`. If not, the chain has to end.
+  [[nodiscard]] bool has_room(const Page& earlier, const EncodedLayer& patch) const;
+  /// The most bytes that one patch may take in place of `patch` and all those of `earlier`. Zero
+  /// unless it is time to try that.
+  [[nodiscard]] std::uint64_t room_for_merge(const Page& earlier, const EncodedLayer& patch) const;
+
+ private:
+  std::uint64_t page_size_;
+  std::uint64_t place_;
+};
+
+/// The highest chain_cost() that compaction allows, which bounds the time to read a page. A chain
+/// reaches it at 6 deltas, at 80 patches, at coded patches of the page's size, or at plain ones of
+/// four times that. Small pages get shorter chains, since each layer is a read of its own and an
+/// entry in a table.
 inline constexpr std::uint64_t kFullChain = std::uint64_t{1} << 16U;
 /// A new chain stops at this cost, so that later compactions can put newer snapshots below it.
 inline constexpr std::uint64_t kNewChain = kFullChain / 4 * 3;
 
 [[nodiscard]] std::uint64_t chain_cost(Codec codec, std::uint64_t size, std::uint64_t page_size);
-[[nodiscard]] std::uint64_t chain_cost(const Page& page, std::uint64_t page_size);
-
-struct EncodedLayer {
-  Codec codec;
-  ByteView bytes;
-};
+[[nodiscard]] std::uint64_t chain_cost(std::span<const Layer> layers, std::uint64_t page_size);
 
 /// Finds the smallest form of pages, for one thread. A result is valid until the next call.
 class PageEncoder {
@@ -45,11 +56,14 @@ class PageEncoder {
   [[nodiscard]] std::optional<EncodedLayer> encode_difference(ByteView base, ByteView page,
                                                               WordForm words);
   [[nodiscard]] PatchEncoder& patch_encoder() { return patch_encoder_; }
+  /// A second encoder, so that a merged patch and its step patch can be at hand together.
+  [[nodiscard]] PatchEncoder& merge_encoder() { return merge_encoder_; }
 
  private:
   Packer whole_;
   Packer difference_;
   PatchEncoder patch_encoder_;
+  PatchEncoder merge_encoder_;
 };
 
 }  // namespace ckptdb::engine

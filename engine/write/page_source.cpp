@@ -16,6 +16,9 @@ void add_jobs(std::vector<TableJob>& jobs, const TensorRecord& record, Box& box,
 void OpenTable::add_page(ByteView page) {
   pages.push_back({.hash = hash_of(page), .sample = sample_of(page, words().size)});
   bytes.push_back(page);
+  if (once_hashed) {
+    once_hashed(*this, pages.size() - 1);
+  }
 }
 
 const Page* OpenTable::neighbour_of(std::size_t at) const {

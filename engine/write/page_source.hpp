@@ -4,6 +4,7 @@
 // table: their hashes and samples, and their bytes. Saves, edits, parts of a commit, copies and
 // compaction each bring a source. The later stages never learn where a tensor lies.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -57,6 +58,14 @@ struct OpenTable : TableJob {
   std::vector<std::size_t> unusable{};  ///< The neighbours that nothing may build on.
   std::vector<std::size_t> unshared{};  ///< The pages that no stored page can stand for.
 
+  // The pipeline sets these fields, in a save.
+  /// Called for each page that add_page() has just hashed, and so has in the processor's cache.
+  std::function<void(OpenTable&, std::size_t at)> once_hashed{};
+  /// The parent's table that gave `neighbours` before the hashes were all known, if any did.
+  const PageTable* guessed = nullptr;
+  /// For the first pages, the patches on their neighbours that `once_hashed` has made.
+  std::vector<std::pair<Codec, Bytes>> early_patches{};
+
   /// Hashes and samples the next page.
   void add_page(ByteView page);
 
@@ -105,11 +114,13 @@ class TensorSource final : public PageSource {
   const Tensor& tensor_;
 };
 
-/// Boxes that are stored already. Their pages come from the page tables that the boxes list.
+/// Boxes that are stored already. Their pages come from the page tables that the boxes list,
+/// without any step patches.
 class StoredSource final : public PageSource {
  public:
   void describe(OpenTable& table, SourceContext& context) override {
     table.pages = context.reader.pages_of(table);
+    std::ranges::for_each(table.pages, [](Page& page) { page.step.reset(); });
   }
 };
 

@@ -60,11 +60,13 @@ void PageWriter::write_whole(OpenTable& table, std::size_t at, bool packs, Cachi
   }
 }
 
-std::optional<ByteView> PageWriter::encode_patch(const OpenTable& table, std::size_t at,
-                                                 std::span<std::byte> before,
-                                                 std::uint64_t most_bytes) {
+std::optional<EncodedLayer> PageWriter::encode_with(PatchEncoder& encoder, const OpenTable& table,
+                                                    std::size_t at, std::span<std::byte> before,
+                                                    std::uint64_t most_bytes) {
+  // More changes than a plain patch could hold would take too long to code, and to apply.
+  const std::uint64_t word_size = table.words().size;
   const auto patch =
-      encoder().patch_encoder().encode(before, bytes_of(table, at), table.words().size, most_bytes);
+      encoder.encode(before, bytes_of(table, at), word_size, {most_bytes, most_bytes / word_size});
   if (patch) {
     apply_patch(*patch, before);
     check_unchanged(table, at, hash_of(before));
@@ -76,6 +78,12 @@ Layer PageWriter::append(const OpenTable& table, Codec codec, ByteView bytes, Ca
   return {codec, append_layer(table, codec, bytes, caching).extent};
 }
 
+void PageWriter::append_step(OpenTable& table, std::size_t at, const EncodedLayer& patch) {
+  const Extent extent = job_segment().append(kStepPatchContent, patch.bytes, 1).extent;
+  table.pages[at].step =
+      std::make_shared<StepPatch>(StepPatch{table.neighbours[at].hash.low, {patch.codec, extent}});
+}
+
 StoredTable PageWriter::append_table(ByteView encoded, const Hash& digest) {
   const auto stored = pool_.segment_of(slot()).append(kPageTableContent, encoded, 1);
   begin_job();
@@ -84,9 +92,14 @@ StoredTable PageWriter::append_table(ByteView encoded, const Hash& digest) {
 
 SegmentWriter::Appended PageWriter::append_layer(const OpenTable& table, Codec codec,
                                                  ByteView bytes, Caching caching) {
-  segment_ = segment_ != nullptr ? segment_ : &pool_.segment_of(slot());
   const std::uint64_t alignment = codec == Codec::Raw ? raw_alignment(table.is_whole_box()) : 1;
-  return segment_->append(static_cast<std::uint8_t>(codec), bytes, alignment, caching);
+  bytes_stored_ += bytes.size();
+  return job_segment().append(static_cast<std::uint8_t>(codec), bytes, alignment, caching);
+}
+
+SegmentWriter& PageWriter::job_segment() {
+  segment_ = segment_ != nullptr ? segment_ : &pool_.segment_of(slot());
+  return *segment_;
 }
 
 WriterPool::Slot& PageWriter::slot() {

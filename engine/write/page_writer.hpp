@@ -70,6 +70,9 @@ class PageWriter {
   [[nodiscard]] PageReader& destination() { return destination_; }
   [[nodiscard]] PageEncoder& encoder() { return slot().encoder; }
 
+  /// The bytes of layers that have been appended since the last call.
+  [[nodiscard]] std::uint64_t take_bytes_stored() { return std::exchange(bytes_stored_, 0); }
+
   /// Everything that is appended until the next call goes into one segment.
   void begin_job() { segment_ = nullptr; }
 
@@ -81,17 +84,33 @@ class PageWriter {
 
   /// A patch that is proved to turn `before` into the page, or nothing if it would pass
   /// `most_bytes`. Applies the patch to `before`. Valid until the encoder is next used.
-  [[nodiscard]] std::optional<ByteView> encode_patch(const OpenTable& table, std::size_t at,
-                                                     std::span<std::byte> before,
-                                                     std::uint64_t most_bytes);
+  [[nodiscard]] std::optional<EncodedLayer> encode_patch(const OpenTable& table, std::size_t at,
+                                                         std::span<std::byte> before,
+                                                         std::uint64_t most_bytes) {
+    return encode_with(encoder().patch_encoder(), table, at, before, most_bytes);
+  }
+  /// As encode_patch(), whose last result stays valid.
+  [[nodiscard]] std::optional<EncodedLayer> encode_merged_patch(const OpenTable& table,
+                                                                std::size_t at,
+                                                                std::span<std::byte> before,
+                                                                std::uint64_t most_bytes) {
+    return encode_with(encoder().merge_encoder(), table, at, before, most_bytes);
+  }
 
   /// Stores a layer of one of the table's pages as it is.
   [[nodiscard]] Layer append(const OpenTable& table, Codec codec, ByteView bytes, Caching caching);
+  /// Stores the patch as the page's step from its neighbour.
+  void append_step(OpenTable& table, std::size_t at, const EncodedLayer& patch);
+
   /// `encoded` is from encode_page_table().
   [[nodiscard]] StoredTable append_table(ByteView encoded, const Hash& digest);
 
  private:
   WriterPool::Slot& slot();
+  SegmentWriter& job_segment();
+  std::optional<EncodedLayer> encode_with(PatchEncoder& encoder, const OpenTable& table,
+                                          std::size_t at, std::span<std::byte> before,
+                                          std::uint64_t most_bytes);
   SegmentWriter::Appended append_layer(const OpenTable& table, Codec codec, ByteView bytes,
                                        Caching caching);
 
@@ -101,6 +120,7 @@ class PageWriter {
   SourceContext source_;
   PageReader destination_;
   Buffer steady_copy_;
+  std::uint64_t bytes_stored_ = 0;
 };
 
 /// Chooses the form of each unshared page. Many threads use a policy at once.

@@ -92,12 +92,13 @@ ParentPages::ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>
   succeeds_undamaged([&] {
     segments_ = manifest_->read_segments();
     std::erase_if(segments_, [&](const auto& use) { return lost.contains(use.first); });
-    for (const TensorTable* records : {&manifest_->tensors(), &manifest_->attachments()}) {
-      const std::vector<TableRef> tables = tables_of(records->all());
-      tables_.reserve(tables_.size() + tables.size());
-      for (const TableRef& table : tables) {
-        tables_.emplace(TableKey(table), table);
-      }
+    std::vector<const TensorRecord*> records = manifest_->tensors().all();
+    succeeds_undamaged(
+        [&] { std::ranges::copy(manifest_->attachments().all(), std::back_inserter(records)); });
+    const std::vector<TableRef> tables = tables_of(records);
+    tables_ = decltype(tables_)(tables.size());
+    for (const TableRef& table : tables) {
+      tables_.try_emplace(TableKey(table), table);
     }
   });
   if (to_vacate != nullptr) {
@@ -105,6 +106,9 @@ ParentPages::ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>
   } else if (parent.store().open_catalog().has_removals()) {
     // Until a snapshot is removed, older snapshots need all the pages that the parent does not.
     vacate_sparse_segments();
+    vacate_small_commits(kMiB, 16);
+    // More than a chain has patches, since those go by themselves when their chains end.
+    vacate_small_commits(32 * kMiB, 60);
   }
 }
 
@@ -134,6 +138,40 @@ void ParentPages::vacate_sparse_segments() {
   }
 }
 
+/// A run whose saves each change another small part would gain a file with every save. So once the
+/// parent needs over `most` small commits, the smallest are written again together. A commit joins
+/// only those that add up to half its size, so each byte moves a logarithmic number of times.
+///
+/// Commits are counted and not segments, because each rank would write a segment of its own again.
+void ParentPages::vacate_small_commits(std::uint64_t small_size, std::size_t most) {
+  std::map<LeaseId, std::uint64_t> used_by_commit;
+  for (const auto& [segment, use] : segments_) {
+    used_by_commit[segment.lease] += use.used;
+  }
+  std::vector<std::pair<std::uint64_t, LeaseId>> small;
+  for (const auto& [commit, used] : used_by_commit) {
+    if (used < small_size) {
+      small.emplace_back(used, commit);
+    }
+  }
+  if (small.size() <= most) {
+    return;
+  }
+  std::ranges::sort(small);
+  std::size_t count = 0;
+  std::uint64_t below = 0;
+  for (std::size_t at = 0; at < small.size() && below < 2 * small_size; ++at) {
+    count = small[at].first <= 2 * below ? at + 1 : count;
+    below += small[at].first;
+  }
+  for (const auto& [used, commit] : std::span(small).first(count)) {
+    for (auto next = segments_.lower_bound({commit, 0});
+         next != segments_.end() && next->first.lease == commit;) {
+      vacate((next++)->first);
+    }
+  }
+}
+
 void ParentPages::vacate(SegmentId segment) {
   if (segments_.erase(segment) > 0) {
     vacated_.insert(segment);
@@ -141,8 +179,8 @@ void ParentPages::vacate(SegmentId segment) {
 }
 
 std::optional<TableRef> ParentPages::find_equal(const TableKey& key) const {
-  const auto found = tables_.find(key);
-  return found == tables_.end() ? std::nullopt : std::optional(found->second);
+  const TableRef* found = tables_.find(key);
+  return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
 std::optional<TableRef> ParentPages::find_same_place(const TableRef& table) const {
@@ -154,9 +192,9 @@ bool ParentPages::can_share(const Extent& extent) const {
 }
 
 bool ParentPages::can_share(const Page& page, Encoding encoding) const {
-  return can_keep(page, encoding) && std::ranges::all_of(page.patches(), [&](const Layer& patch) {
-           return can_share(patch.extent);
-         });
+  return can_keep(page, encoding) && (!page.step || can_share(page.step->patch.extent)) &&
+         std::ranges::all_of(page.patches(),
+                             [&](const Layer& patch) { return can_share(patch.extent); });
 }
 
 bool ParentPages::can_keep(const Page& page, Encoding encoding) const {

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <optional>
 #include <set>
-#include <unordered_map>
 
 #include "write/classifier.hpp"
 #include "write/scrub.hpp"
@@ -20,7 +19,7 @@ class ParentPages {
   /// Shares nothing.
   ParentPages() = default;
   /// `parent` must outlive this object, and `lost` is from lost_segments(). The commit vacates
-  /// `to_vacate`, or by default the sparsest segments.
+  /// `to_vacate`, or by default the segments that are sparse, or small and too many.
   ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>& lost,
               const std::set<SegmentId>* to_vacate = nullptr);
 
@@ -37,7 +36,8 @@ class ParentPages {
   [[nodiscard]] bool can_share(const Extent& extent) const;
   /// Whether a commit with this encoding can list the page as it is.
   [[nodiscard]] bool can_share(const Page& page, Encoding encoding) const;
-  /// As can_share(), but the page may have patches that must first move out of vacated segments.
+  /// As can_share(), but the page may have patches that must first move out of vacated segments,
+  /// and a step patch that must be dropped.
   [[nodiscard]] bool can_keep(const Page& page, Encoding encoding) const;
 
   /// The segments whose pages the commit writes afresh, so that they can be reclaimed.
@@ -49,13 +49,14 @@ class ParentPages {
 
  private:
   void vacate_sparse_segments();
+  void vacate_small_commits(std::uint64_t small_size, std::size_t most);
   void vacate(SegmentId segment);
 
   const Manifest* manifest_ = nullptr;
   SegmentUses segments_;
   std::set<SegmentId> vacated_;
   std::set<Extent> damaged_;
-  std::unordered_map<TableKey, TableRef, TableKey::Hasher> tables_;
+  FlatMap<TableKey, TableRef, TableKey::Hasher> tables_;
 };
 
 struct Parent {

@@ -1,6 +1,7 @@
 #include "write/pipeline.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -8,148 +9,35 @@
 #include "core/fail.hpp"
 #include "core/names.hpp"
 #include "core/workers.hpp"
-#include "write/page_writer.hpp"
+#include "write/save_policy.hpp"
 
 namespace ckptdb::engine {
 namespace {
 
-/// How a commit stores a page that it cannot share: as a patch on the parent's if few words have
-/// changed, and else whole.
-class SavePolicy final : public PagePolicy {
- public:
-  SavePolicy(const ParentPages& parent, Encoding encoding) : parent_(parent), encoding_(encoding) {}
-
-  void store(std::span<OpenTable> tables, PageWriter& writer) const override {
-    for (OpenTable& table : tables) {
-      PatchTries tries;
-      for (const std::size_t at : table.unshared) {
-        table.change_of(at) == PageChange::None ? store_page(table, at, writer, tries)
-                                                : store_edited_page(table, at, writer);
-      }
-    }
-  }
-
-  /// Whether the page equals its neighbour, whose layers can stay in place except for any patches.
-  [[nodiscard]] bool can_keep(const OpenTable& table, std::size_t at) const {
-    const Page* earlier = table.neighbour_of(at);
-    return earlier != nullptr && earlier->hash == table.pages[at].hash &&
-           parent_.can_keep(*earlier, encoding_);
-  }
-
-  /// The most bytes that a patch on the page's neighbour may take. Zero if none is worth a try.
-  [[nodiscard]] std::uint64_t room_for_patch(const OpenTable& table, std::size_t at) const {
-    const Page* earlier = table.neighbour_of(at);
-    const bool may_be_small = earlier != nullptr && earlier->hash != table.pages[at].hash &&
-                              !table.is_all_zero(at) &&
-                              (table.edit || look_alike(earlier->sample, table.pages[at].sample));
-    return may_be_small && encoding_ != Encoding::Raw && parent_.can_keep(*earlier, encoding_)
-               ? engine::room_for_patch(*earlier, table, at)
-               : 0;
-  }
-
- private:
-  /// Pages can look alike and yet differ too much for a patch. Each success earns another try.
-  struct PatchTries {
-    int left = 3;
-    bool has_read_ahead = false;
-  };
-
-  /// Damage to the neighbour only means that the page is written whole.
-  void store_page(OpenTable& table, std::size_t at, PageWriter& writer, PatchTries& tries) const {
-    bool is_stored = false;
-    succeeds_undamaged([&] {
-      if (can_keep(table, at)) {
-        table.pages[at].layers = kept_layers(table, at, writer);
-        is_stored = true;
-      } else {
-        is_stored = try_patch_if_promising(table, at, writer, tries);
-      }
-    });
-    if (!is_stored) {
-      // A page that changes throughout at every save will not be read back to make a patch.
-      const Page* earlier = table.neighbour_of(at);
-      const bool is_rewritten =
-          earlier != nullptr && !look_alike(earlier->sample, table.pages[at].sample);
-      writer.write_whole(table, at, encoding_ == Encoding::Packed,
-                         is_rewritten ? Caching::Bypass : Caching::Keep);
-    }
-  }
-
-  /// The neighbour is always read and checked, or damage to it would get a new checksum.
-  void store_edited_page(OpenTable& table, std::size_t at, PageWriter& writer) const {
-    const auto before = writer.destination().view(table.neighbours[at], table.size_of(at));
-    const bool is_flattened = table.change_of(at) == PageChange::Flatten;
-    const std::uint64_t room = is_flattened ? 0 : room_for_patch(table, at);
-    if (room == 0 || !try_patch(table, at, before, room, writer)) {
-      writer.write_whole(table, at, encoding_ == Encoding::Packed && !is_flattened, Caching::Keep);
-    }
-  }
-
-  bool try_patch_if_promising(OpenTable& table, std::size_t at, PageWriter& writer,
-                              PatchTries& tries) const {
-    const std::uint64_t room = tries.left > 0 ? room_for_patch(table, at) : 0;
-    if (room == 0) {
-      return false;
-    }
-    --tries.left;
-    std::span<std::byte> before;
-    if (damage_in(
-            [&] { before = writer.destination().view(table.neighbours[at], table.size_of(at)); }) ||
-        !try_patch(table, at, before, room, writer)) {
-      return false;
-    }
-    tries.left += 2;
-    if (!std::exchange(tries.has_read_ahead, true)) {
-      std::vector<Layer> layers;
-      for (std::size_t next = at + 1; next < table.neighbours.size(); ++next) {
-        if (room_for_patch(table, next) > 0) {
-          std::ranges::copy(table.neighbours[next].layers, std::back_inserter(layers));
-        }
-      }
-      writer.destination().read_ahead(layers);
-    }
-    return true;
-  }
-
-  bool try_patch(OpenTable& table, std::size_t at, std::span<std::byte> before, std::uint64_t room,
-                 PageWriter& writer) const {
-    const auto patch = writer.encode_patch(table, at, before, room);
-    if (patch) {
-      std::vector<Layer> layers = kept_layers(table, at, writer);
-      layers.push_back(writer.append(table, Codec::Patch, *patch, Caching::Keep));
-      table.pages[at].layers = std::move(layers);
-    }
-    return patch.has_value();
-  }
-
-  /// The neighbour's layers, with its patches moved out of any segment that is being vacated.
-  std::vector<Layer> kept_layers(const OpenTable& table, std::size_t at, PageWriter& writer) const {
-    std::vector<Layer> layers = table.neighbours[at].layers;
-    for (Layer& layer : layers) {
-      if (!parent_.can_share(layer.extent)) {
-        layer = writer.append(table, layer.codec, writer.destination().stored_bytes(layer.extent),
-                              Caching::Keep);
-      }
-    }
-    return layers;
-  }
-
-  const ParentPages& parent_;
-  Encoding encoding_;
-};
+/// A worker that waits for the disk leaves its core idle, and a disk needs several requests in
+/// flight. Each worker also makes a segment, so a write gets more workers only once it is large.
+constexpr std::uint64_t kLargeWrite = 32 * kMiB;
+constexpr unsigned kFewestWriters = 8;
 
 /// Finds tables and pages in the parent, and scrubs any that are due before the commit builds on
 /// them.
 class ParentFinder final : public PageFinder {
  public:
   ParentFinder(const StoreFolder& store, const WriteSettings& settings, const SavePolicy& policy,
-               PageReader& reader, SegmentUses& uses)
+               PageReader& reader, PageNeeds& needs)
       : parent_(settings.parent),
         encoding_(settings.encoding),
         policy_(policy),
         reader_(reader),
         scrubber_(store, settings.scrub_turns),
-        uses_(uses) {}
+        needs_(needs) {}
+
+  /// Gives the table the parent's pages in the same place, before its own hashes are all known.
+  void guess_neighbours(OpenTable& table) {
+    std::optional<TableRef> other;
+    (void)damage_in([&] { other = parent_.find_same_place(table); });
+    table.guessed = other && try_read_neighbours(table, *other) ? &other->listed() : nullptr;
+  }
 
   std::optional<PageTable> find_table(const TableKey& key, OpenTable& table) override {
     const PageTable* equal = table.edit ? table.edit->origin : search(key, table);
@@ -160,7 +48,7 @@ class ParentFinder final : public PageFinder {
         })) {
       return std::nullopt;
     }
-    count_uses(uses_, stored, table.neighbours);
+    needs_.count(stored, table.neighbours);
     return *equal;
   }
 
@@ -173,20 +61,27 @@ class ParentFinder final : public PageFinder {
   }
 
  private:
+  bool try_read_neighbours(OpenTable& table, const TableRef& other) {
+    table.neighbours.clear();
+    table.early_patches.clear();
+    return !damage_in([&] { table.neighbours = read_neighbours(table, other, reader_); });
+  }
+
   /// Sets the neighbours: the pages of an equal table in any tensor, or else the pages in the same
   /// place. Returns the equal table if no damage was met in it.
   const PageTable* search(const TableKey& key, OpenTable& table) {
     const auto equal = parent_.find_equal(key);
-    const bool is_readable = !damage_in([&] {
-      if (const auto other = equal ? equal : parent_.find_same_place(table)) {
-        table.neighbours = read_neighbours(table, *other, reader_);
-      }
-    });
+    bool is_readable = true;
+    if (equal && (table.guessed == nullptr || equal->listed() != *table.guessed)) {
+      is_readable = try_read_neighbours(table, *equal);
+    } else if (table.guessed == nullptr) {
+      guess_neighbours(table);
+    }
     // Only what may be built on is scrubbed, so a save in which everything changes reads nothing.
     std::vector<std::size_t> due;
     for (std::size_t at = 0; at < table.neighbours.size(); ++at) {
       if (scrubber_.turns().is_due(table.neighbours[at]) &&
-          (policy_.can_keep(table, at) || policy_.room_for_patch(table, at) > 0)) {
+          (policy_.can_keep(table, at) || policy_.may_build_on(table, at))) {
         due.push_back(at);
       }
     }
@@ -202,7 +97,7 @@ class ParentFinder final : public PageFinder {
   const SavePolicy& policy_;
   PageReader& reader_;
   Scrubber scrubber_;
-  SegmentUses& uses_;
+  PageNeeds& needs_;
 };
 
 /// Takes consecutive jobs through the pipeline, on one thread.
@@ -213,22 +108,32 @@ class BatchWriter {
       : classifier_(classifier),
         policy_(settings.parent, settings.encoding),
         writer_(pool, files, files),
-        finder_(store, settings, policy_, writer_.destination(), uses_) {}
+        finder_(store, settings, policy_, writer_.destination(), needs_) {}
 
   void write(const TableJob& job) {
     OpenTable table{job};
+    if (job.page_count() > 1) {
+      table.once_hashed = [this](OpenTable& open, std::size_t at) {
+        if (at == 0) {
+          finder_.guess_neighbours(open);
+        }
+        policy_.patch_early(open, at, writer_);
+      };
+    }
     with_context(
         [&] { return table.edit ? "cannot commit " + quote_node(job.record->info.name) : ""; },
         [&] { run_stages(table); });
   }
 
-  /// Page tables go last, so that they do not come between the pages of a tensor. Returns the bytes
-  /// that the jobs use of each segment.
-  const SegmentUses& finish() {
+  [[nodiscard]] std::uint64_t take_bytes_stored() { return writer_.take_bytes_stored(); }
+
+  /// Page tables go last, so that they do not come between the pages of a tensor. Returns what
+  /// reading the jobs' pages takes.
+  const PageNeeds& finish() {
     for (const auto& [result, digest, encoded] : unwritten_) {
-      count_uses(uses_, &result->emplace<StoredTable>(writer_.append_table(encoded, digest)), {});
+      needs_.count(&result->emplace<StoredTable>(writer_.append_table(encoded, digest)), {});
     }
-    return uses_;
+    return needs_;
   }
 
  private:
@@ -242,7 +147,7 @@ class BatchWriter {
     writer_.begin_job();
     policy_.store({&table, 1}, writer_);
 
-    count_uses(uses_, nullptr, table.pages);
+    needs_.count(nullptr, table.pages);
     if (table.pages.size() == 1) {
       *table.result = std::move(table.pages[0]);
     } else {
@@ -259,7 +164,7 @@ class BatchWriter {
   Classifier& classifier_;
   SavePolicy policy_;
   PageWriter writer_;
-  SegmentUses uses_;
+  PageNeeds needs_;
   ParentFinder finder_;
   std::vector<Unwritten> unwritten_;
 };
@@ -278,18 +183,20 @@ WrittenTables write_tables(std::span<const TableJob> jobs, Lease& lease,
   OpenSegments files(store, ReadPattern::Scattered);
   std::mutex mutex;
   WrittenTables written;
+  std::atomic<std::uint64_t> stored = 0;
   Workers workers(store.options.threads, settings.progress);
   workers.run(costs, [&](Batch batch) {
     BatchWriter writer(store, settings, classifier, pool, files);
     for (std::size_t at = batch.first; at < batch.last; ++at) {
       writer.write(jobs[at]);
       workers.finished(costs[at]);
+      if ((stored += writer.take_bytes_stored()) >= kLargeWrite) {
+        workers.grow_to(kFewestWriters);
+      }
     }
-    const SegmentUses& uses = writer.finish();
+    const PageNeeds& needs = writer.finish();
     const std::scoped_lock lock(mutex);
-    for (const auto& [segment, use] : uses) {
-      written.segments[segment].used += use.used;
-    }
+    written.needs.add(needs);
   });
   classifier.copy_duplicate_tables();
 
@@ -297,21 +204,19 @@ WrittenTables write_tables(std::span<const TableJob> jobs, Lease& lease,
   if (!created.empty()) {
     store.segments->sync_names();
   }
-  for (auto& [segment, use] : written.segments) {
-    const bool is_new = created.contains(segment);
-    use.size = is_new ? created.at(segment) : settings.parent.size_of(segment);
-    use.used = std::min(use.used, use.size);  // A page that two tables list was counted twice.
-    written.bytes += is_new ? use.size : 0;
+  written.needs.set_sizes([&](SegmentId segment) {
+    const auto is_new = created.find(segment);
+    return is_new != created.end() ? is_new->second : settings.parent.size_of(segment);
+  });
+  for (const auto& [segment, size] : created) {
+    written.bytes += size;
   }
   return written;
 }
 
 void WrittenTables::add(const WrittenTables& other) {
   bytes += other.bytes;
-  for (const auto& [segment, use] : other.segments) {
-    SegmentUse& sum = segments[segment];
-    sum = {use.size, std::min(sum.used + use.used, use.size)};
-  }
+  needs.add(other.needs);
 }
 
 }  // namespace ckptdb::engine

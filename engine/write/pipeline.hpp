@@ -22,7 +22,7 @@ struct WriteSettings {
 };
 
 struct WrittenTables {
-  SegmentUses segments;     ///< Every segment that the tables need, old and new.
+  PageNeeds needs;          ///< Has every segment that the tables need, old and new.
   std::uint64_t bytes = 0;  ///< The size of the new segments.
 
   /// Adds what another writer of the same commit has written.

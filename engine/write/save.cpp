@@ -143,7 +143,7 @@ Pin Save::run(const Parent& parent, Lease& lease, const Staged* staged) {
   std::ranges::copy(attachments_.sorted(), std::back_inserter(attachments));
   std::ranges::sort(attachments, {},
                     [](const TensorRecord& each) { return std::string_view(each.info.name); });
-  ManifestBody body = encode_manifest_body(tree_, tensors_.sorted(), attachments, written.segments);
+  ManifestBody body = encode_manifest_body(tree_, tensors_.sorted(), attachments, written.needs);
   Commit draft = commit_for(options_, parent.id, std::move(body), written.bytes);
   draft.effects.scrub_turn = parent.scrub_turn;
   return commit(lease, std::move(draft));

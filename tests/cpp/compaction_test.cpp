@@ -56,7 +56,8 @@ TEST_CASE("older snapshots become deltas, and the head stays raw") {
   CHECK(
       std::abs(static_cast<double>(estimate.bytes_after) / static_cast<double>(report.bytes_after) -
                1) < 0.1);
-  CHECK(pages_in(scratch.path(), 1)[1].layers.size() == 6);
+  CHECK(pages_in(scratch.path(), 3)[1].layers.size() == 4);
+  CHECK(deepest_chain(store) == 5);
   CHECK(maps_with_no_copy(scratch.path(), 6));
   CHECK(has_nothing_to_do(store));
   CHECK(store.compact({.dry_run = true}).rewritten.empty());
@@ -130,7 +131,7 @@ TEST_CASE("chains are bounded, and compacting after every save costs no more roo
   once.compact();
   for (const Store* store : {&once, &often}) {
     CHECK(holds_all(*store, saved));
-    CHECK(deepest_chain(*store) == (store == &once ? 7 : 9));
+    CHECK(deepest_chain(*store) == (store == &once ? 5 : 6));
     CHECK(stored_as(*store, "packed") < 5 * 9000);
   }
 }
@@ -161,13 +162,14 @@ TEST_CASE("after a prune, compaction frees the layers that only led to what is l
     saved[store.save(state_of(blobs), {.step = step}).id] = blobs;
   }
   store.compact();
-  const std::uint64_t deltas = stored_as(store, "delta");
+  const auto differences = [&] { return stored_as(store, "delta") + stored_as(store, "patch"); };
+  const std::uint64_t before = differences();
   store.prune({.keep_every = 4});
   CHECK(holds_all(store, saved));
   store.compact();
   CHECK(holds_all(store, saved));
   CHECK(deepest_chain(store) == 3);
-  CHECK(stored_as(store, "delta") < deltas * 3 / 10);
+  CHECK(differences() < before * 3 / 10);
 }
 
 TEST_CASE("compaction needs spare room for one step only") {
@@ -183,6 +185,53 @@ TEST_CASE("compaction needs spare room for one step only") {
   }});
   CHECK(most > before);
   CHECK(most < before + 3 * kPage);
+}
+
+/// Each snapshot changes one byte of a tensor, and all of another.
+void save_small_history(const Store& store, std::uint64_t count) {
+  Blobs blobs{{"sparse", random_bytes(4096, 1)}, {"dense", random_bytes(4096, 2)}};
+  for (std::uint64_t step = 0; step < count; ++step) {
+    nudge(blobs["sparse"], step, 1);
+    drift(blobs["dense"], step);
+    store.save(state_of(blobs));
+  }
+}
+
+TEST_CASE("ten times the snapshots take about ten times the reading to compact") {
+  const auto bytes_read_for = [](std::uint64_t count) {
+    const Scratch scratch(Scratch::kInMemory);
+    const Store store = open_to_append(scratch.path());
+    save_small_history(store, count);
+    const ReadCounter reads;
+    const CompactReport report = store.compact();
+    CHECK(report.bytes_after < report.bytes_before);
+    return reads.bytes();
+  };
+  CHECK(bytes_read_for(300) < 13 * bytes_read_for(30));
+}
+
+TEST_CASE("a history that differences would make larger is left as it is") {
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path());
+  const auto [size, count] = GENERATE(
+      table<std::uint64_t, std::uint64_t>({{4096, 3}, {4096, 30}, {20'000, 60}, {kPage + 9, 20}}));
+  Blobs blobs{{"w", random_bytes(size, 1)}};
+  Saved saved;
+  for (std::uint64_t step = 0; step < count; ++step) {
+    nudge(blobs["w"], step, 1);
+    const Encoding encoding = step + 1 == count ? Encoding::Raw : Encoding::Auto;
+    saved[store.save(state_of(blobs), {.encoding = encoding, .full = step + 1 == count}).id] =
+        blobs;
+  }
+  const std::uint64_t step_bytes = GENERATE(1U, 100 * kPage);
+  for (const bool archive : {false, true}) {
+    const CompactReport estimate = store.compact({.archive = archive, .dry_run = true});
+    const CompactReport report = store.compact({.archive = archive, .step_bytes = step_bytes});
+    CHECK(estimate.bytes_after <= estimate.bytes_before);
+    CHECK(report.bytes_after <= report.bytes_before);
+    CHECK(holds_all(store, saved));
+    CHECK(garbage_in(scratch.path()).empty());
+  }
 }
 
 /// Trains a few tensors in every way that a store tells apart, and keeps what it must hold.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "format/state_tree.hpp"
 #include "support/catch.hpp"
+#include "support/drift.hpp"
 #include "support/inside.hpp"
 #include "support/scenario.hpp"
 
@@ -36,16 +38,8 @@ bool is_padding(const Bytes& content, std::size_t at) {
          std::all_of(&content[at - 8], &content[at + 8], is_zero);
 }
 
-TEST_CASE("a bit flipped anywhere gives the right data or a Corruption error") {
-  const Scratch scratch(Scratch::kInMemory);
-  const fs::path path = scratch / "store";
-  const Store store = open_to_append(path);
-  const Bytes note = blobs_at(1).at("frozen");
-  save_step(store, 1, {.attachments = Attachments{{"note", tensor_over(note)}}});
-  store.tag("kept");
-  store.annotate(1, {{"loss", 0.5}});
-  save_step(store, 2, {.tag = "late", .branch = "side"});
-  const auto infos = store.snapshots();
+/// Flips bits throughout the store, one at a time. Returns how many flips made `reads` fail.
+int count_noticed_flips(const fs::path& path, const std::function<bool()>& reads) {
   // Without the index, every byte of the catalog matters to a reader as well.
   fs::remove(path / "index.mdb");
   fs::remove(path / "reserve");
@@ -63,7 +57,7 @@ TEST_CASE("a bit flipped anywhere gives the right data or a Corruption error") {
         INFO(file << " byte " << at << " bit " << bit);
         flip_bit(file, at, bit);
         bool is_right = false;
-        const auto error = error_of([&] { is_right = reads_right(path, infos); });
+        const auto error = error_of([&] { is_right = reads(); });
         INFO((error ? error->what() : "no error"));
         REQUIRE((error ? error->code() == ErrorCode::Corruption : is_right));
         const bool is_reported = !verify(path, {.check_index = false}).ok();
@@ -74,8 +68,55 @@ TEST_CASE("a bit flipped anywhere gives the right data or a Corruption error") {
       }
     }
   }
+  REQUIRE(reads());
+  return noticed;
+}
+
+TEST_CASE("a bit flipped anywhere gives the right data or a Corruption error") {
+  const Scratch scratch(Scratch::kInMemory);
+  const fs::path path = scratch / "store";
+  const Store store = open_to_append(path);
+  const Bytes note = blobs_at(1).at("frozen");
+  save_step(store, 1, {.attachments = Attachments{{"note", tensor_over(note)}}});
+  store.tag("kept");
+  store.annotate(1, {{"loss", 0.5}});
+  save_step(store, 2, {.tag = "late", .branch = "side"});
+  const auto infos = store.snapshots();
+  CHECK(count_noticed_flips(path, [&] { return reads_right(path, infos); }) > 1000);
+}
+
+TEST_CASE("so does one in a coded patch, a step patch or a table of subtrees") {
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path());
+  // Zeros are only sampled, which keeps the trial short.
+  const auto save = [&](const Bytes& bytes) {
+    return store.save(List{List{tensor_over(bytes)}, Bytes(engine::kLargeSubtree)}).id;
+  };
+  Bytes before;
+  Bytes after(4096);
+  SnapshotId head = save(after);
+  for (; !pages_in(store.path(), head)[0].step; head = save(after)) {
+    REQUIRE(head < 60);
+    before = after;
+    Bytes start(after.begin(), after.begin() + 800);
+    creep(start, 500, head);
+    std::ranges::copy(start, after.begin());
+  }
+  store.prune({.keep_last = 2});
+  REQUIRE(pages_in(store.path(), head - 1)[0].layers.back().codec == engine::Codec::CodedPatch);
+
+  const int noticed = count_noticed_flips(store.path(), [&] {
+    const Store reader = Store::open(store.path());
+    const Snapshot older = reader.snapshot(head - 1);
+    Bytes held = read_all(older, "0/0");
+    const bool was_right =
+        same_bytes(held, before) && same_bytes(older.map("0/0", {.verify = true}).bytes(), before);
+    reader.snapshot().load_into(List{Tensor::view(DType::UInt8, {held.size()}, std::span(held))},
+                                older, {.root = "0"});
+    return was_right && same_bytes(held, after) &&
+           older.tree({.root = "0"}).at("0").get_if<TensorInfo>()->name == "0/0";
+  });
   CHECK(noticed > 1000);
-  CHECK(reads_right(path, infos));
 }
 
 TEST_CASE("verify names each damaged tensor, and the next save writes it afresh") {

@@ -15,12 +15,19 @@
 namespace ckptdb::test {
 namespace {
 
-/// A sandbox has no such file, or one that tells nothing.
+/// A sandbox has no such file, or one that tells nothing. An old kernel's file cannot be scanned.
 class PageMapStandIn : public engine::FileSystem {
  public:
+  static constexpr const char* kOld = "/proc/self/./pagemap";
+
   explicit PageMapStandIn(const char* path) : path_(path) {}
   int open(const char* path, int flags) override {
     return FileSystem::open(path == std::string_view("/proc/self/pagemap") ? path_ : path, flags);
+  }
+  int control(int descriptor, unsigned long request, void* argument) override {
+    errno = ENOTTY;
+    return path_ == std::string_view(kOld) ? -1
+                                           : FileSystem::control(descriptor, request, argument);
   }
 
  private:
@@ -28,8 +35,9 @@ class PageMapStandIn : public engine::FileSystem {
   engine::ScopedFileSystem installed_{*this};
 };
 
-#define ON_EACH_PATH() \
-  const PageMapStandIn stand_in(GENERATE("/proc/self/pagemap", "/missing", "/dev/zero"))
+#define ON_EACH_PATH()           \
+  const PageMapStandIn stand_in( \
+      GENERATE("/proc/self/pagemap", PageMapStandIn::kOld, "/missing", "/dev/zero"))
 
 TEST_CASE("the page map passes its test here, and one that tells nothing does not") {
   const Scratch scratch;

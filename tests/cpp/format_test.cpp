@@ -43,7 +43,7 @@ Snapshot commit_layers(const fs::path& path, const std::vector<std::pair<Codec, 
     segment.seal();
     boxes.push_back(make_box(DType::UInt16, {0}, shape));
     boxes[0].tables[0] = page;
-    return SegmentUses{{segment.id(), {segment.size(), 0}}};
+    return PageNeeds{{{segment.id(), {segment.size(), 0}}}, true};
   });
 }
 
@@ -57,10 +57,13 @@ TEST_CASE("patch, packed and delta layers decode") {
   };
   const std::pair raw(Codec::Raw, bytes_from({1, 0, 2, 0, 3, 0, 4, 0}));
   // After a gap, word 1 gains 0x100; then a run of two, which lose 1 and gain 5.
-  const std::pair patch(Codec::Patch, bytes_from({2, 0, 3, 1, 0, 1, 0, 4, 0xff, 0xff, 5, 0}));
+  const std::pair patch(Codec::PlainPatch, bytes_from({2, 0, 3, 1, 0, 1, 0, 4, 0xff, 0xff, 5, 0}));
   // Zigzag: 0, -1, +1 and +128.
   const std::pair delta(Codec::Delta, bytes_from({2, 4, 0, 1, 2, 0, 4, 0, 0, 0, 1}));
   const std::pair rotated(Codec::Packed, bytes_from({2, 1, 4, 1, 2, 4, 0, 4, 0, 0, 0, 1}));
+  // Gaps of 0 and 2 from word 0, in one low bit each. Zigzag: 1 + 0 is -1, and 1 + 3 is +2.
+  const std::pair coded(Codec::CodedPatch, bytes_from({2, 2, 0, 1, 2, 1, 0b00, 0b1100, 1, 0b101}));
+  CHECK(decodes({raw, coded}, {0, 2, 3, 6}));
   CHECK(decodes({raw, patch}, {1, 0x102, 2, 9}));
   CHECK(decodes({patch}, {0, 0x100, 0xffff, 5}));
   CHECK(decodes({raw, delta, patch}, {1, 0x101, 3, 137}));
@@ -80,8 +83,17 @@ TEST_CASE("patch, packed and delta layers decode") {
     return fails(ErrorCode::Corruption, text, [&] { decodes({raw, layer}, {1, 2, 3, 4}); });
   };
   CHECK(is_refused("checksum", patch));
-  CHECK(is_refused("outside its page", {Codec::Patch, bytes_from({2, 3, 3, 1, 0, 0})}));
-  CHECK(is_refused("word size", {Codec::Patch, bytes_from({3})}));
+  CHECK(is_refused("outside its page", {Codec::PlainPatch, bytes_from({2, 3, 3, 1, 0, 0})}));
+  const auto with = [&](std::size_t at, int value) {
+    auto changed = coded;
+    changed.second[at] = static_cast<std::byte>(value);
+    return changed;
+  };
+  CHECK(is_refused("outside its page", with(2, 1)));
+  CHECK(is_refused("more gaps", with(9, 0b111)));
+  CHECK(is_refused("fewer gaps", with(9, 0b100)));
+  CHECK(is_refused("out of range", with(4, 17)));
+  CHECK(is_refused("word size", {Codec::PlainPatch, bytes_from({3})}));
   CHECK(is_refused("decompress", {Codec::Delta, bytes_from({2, 1, 0})}));
   CHECK(is_refused("two bases", raw));
 }
@@ -108,7 +120,7 @@ Snapshot commit_boxes(const fs::path& path, const Corners& corners) {
         for (std::size_t at = 0; at < boxes.size(); ++at) {
           add_jobs(jobs, record, boxes[at], in_memory[at]);
         }
-        return write_tables(jobs, lease, {ParentPages(), {}}).segments;
+        return write_tables(jobs, lease, {ParentPages(), {}}).needs;
       });
 }
 

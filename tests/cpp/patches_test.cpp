@@ -1,65 +1,16 @@
-// Patches: the codec, when a save chooses one, and reading through chains of them.
+// When a save chooses a patch, and reading through chains of patches.
 
 #include <algorithm>
 #include <random>
 
-#include "codec/patch.hpp"
 #include "support/catch.hpp"
+#include "support/drift.hpp"
+#include "support/folder_bucket.hpp"
 #include "support/inside.hpp"
-#include "support/instruction_sets.hpp"
 #include "support/read_counter.hpp"
 
 namespace ckptdb::test {
 namespace {
-
-/// Changes `count` runs of `length` bytes.
-void scatter(Bytes& bytes, std::uint64_t count, std::uint64_t length, std::mt19937_64& random) {
-  for (; count > 0; --count) {
-    const std::uint64_t start = random() % bytes.size();
-    for (std::uint64_t at = start; at < std::min(start + length, bytes.size()); ++at) {
-      bytes[at] ^= static_cast<std::byte>(1 + random() % 255);
-    }
-  }
-}
-
-TEST_CASE("a comparison finds just the bytes that differ, with any instructions") {
-  std::mt19937_64 random(1);
-  std::vector<engine::ChangedBlock> scratch;
-  for (int round = 0; round < 300; ++round) {
-    const Bytes before = random_bytes(1 + random() % 3000, random());
-    Bytes after = before;
-    scatter(after, random() % 40, 1 + random() % 20, random);
-    after[random() % after.size()] ^= std::byte{0x80};
-    std::vector<engine::ChangedBlock> expected;
-    for (std::uint32_t at = 0; at < before.size(); ++at) {
-      if (before[at] != after[at] && (expected.empty() || expected.back().offset != at / 64 * 64)) {
-        expected.push_back({at / 64 * 64});
-      }
-      if (before[at] != after[at]) {
-        expected.back().bytes |= std::uint64_t{1} << at % 64;
-      }
-    }
-    with_each_instruction_set(
-        [&] { REQUIRE(std::ranges::equal(engine::compare(before, after, scratch), expected)); });
-  }
-}
-
-TEST_CASE("a patch turns one page into the other, and keeps to its size") {
-  std::mt19937_64 random(2);
-  engine::PatchEncoder encoder;
-  for (int round = 0; round < 400; ++round) {
-    const std::uint64_t width = std::uint64_t{1} << random() % 4;
-    Bytes page = random_bytes(width * (1 + random() % 6000), random());
-    Bytes after = page;
-    scatter(after, random() % (1U << random() % 10), 1 + random() % (1U << random() % 8), random);
-    const auto whole = encoder.encode(page, after, width, 4 * kPage).value();
-    const Bytes patch(whole.begin(), whole.end());
-    REQUIRE(encoder.encode(page, after, width, patch.size()));
-    REQUIRE(!encoder.encode(page, after, width, patch.size() - 1));
-    engine::apply_patch(patch, page);
-    REQUIRE(same_bytes(page, after));
-  }
-}
 
 TEST_CASE("scattered changes cost little, and every version reads, slices and maps") {
   const Scratch scratch(Scratch::kInMemory);
@@ -133,6 +84,21 @@ TEST_CASE("a save in which everything changed reads no page of its parent") {
     CHECK(reads.bytes() < kPage / 4);
   }
   CHECK(holds(store.snapshot(), next));
+}
+
+TEST_CASE("a tensor is patched whatever comes before it") {
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path(), 1);
+  const Bytes twice = GENERATE(true, false) ? random_bytes(2 * kPage, 1) : Bytes(2 * kPage);
+  Blobs blobs{{"a", twice}, {"b", twice}, {"c", random_bytes(GENERATE(1U, 2U) * kPage, 2)}};
+  store.save(state_of(blobs));
+  nudge(blobs["c"], 1);
+  CHECK(store.save(state_of(blobs)).bytes_written < 3000);
+  nudge(blobs["a"], 2);
+  blobs["b"] = blobs["a"];
+  nudge(blobs["c"], 3);
+  CHECK(store.save(state_of(blobs)).bytes_written < 3000);
+  CHECK(holds(store.snapshot(), blobs));
 }
 
 TEST_CASE("a file system that refuses direct writes gets ordinary ones") {
@@ -236,22 +202,36 @@ TEST_CASE("mapping a patched tensor copies only what the patches touch, within a
   CHECK(private_bytes_in(store.snapshot().map("w").bytes()) == 0);
 }
 
+/// A snapshot's values in memory, which take up each later snapshot.
+class Follower {
+ public:
+  explicit Follower(Blobs blobs) : held(std::move(blobs)) {}
+
+  template <typename... Since>
+  std::uint64_t bytes_to_load(const Snapshot& snapshot, const Since&... since) {
+    Dict state;
+    for (auto& [name, bytes] : held) {
+      state.emplace_back(name, Tensor::view(DType::UInt8, {bytes.size()}, std::span(bytes)));
+    }
+    const ReadCounter reads;
+    snapshot.load_into(state, since...);
+    return reads.bytes();
+  }
+
+  Blobs held;
+};
+
 TEST_CASE("a follower reads only what changed since the snapshot that it holds") {
   const Scratch scratch;
   const Store store = open_to_append(scratch.path());
   std::mt19937_64 random(7);
   Blobs blobs{{"frozen", random_bytes(40 * kPage, 1)}, {"w", random_bytes(8 * kPage, 2)}};
   store.save(state_of(blobs));
-  Blobs held = blobs;
+  Follower follower(blobs);
   const auto bytes_to_load = [&](const auto&... since) {
-    Dict state;
-    for (auto& [name, bytes] : held) {
-      state.emplace_back(name, Tensor::view(DType::UInt8, {bytes.size()}, std::span(bytes)));
-    }
-    const ReadCounter reads;
-    store.snapshot().load_into(state, since...);
-    REQUIRE((held == blobs));
-    return reads.bytes();
+    const std::uint64_t bytes = follower.bytes_to_load(store.snapshot(), since...);
+    REQUIRE((follower.held == blobs));
+    return bytes;
   };
 
   for (int step = 0; step < 2; ++step) {
@@ -262,13 +242,71 @@ TEST_CASE("a follower reads only what changed since the snapshot that it holds")
 
   std::ranges::copy(random_bytes(kPage, 3), blobs["frozen"].begin());
   blobs["w"][0] ^= std::byte{1};
-  held["w"][1] ^= std::byte{1};  // So its patch alone gives the wrong page.
+  follower.held["w"][1] ^= std::byte{1};  // So its patch alone gives the wrong page.
   const Snapshot third = store.snapshot();
   store.save(state_of(blobs));
   store.prune({.keep_last = 1});
   CHECK(bytes_to_load(third) < 3 * kPage);
   CHECK(bytes_to_load(LoadIntoOptions{.since = 3}) > 48 * kPage);
   CHECK(fails(ErrorCode::NotFound, "'9'", [&] { bytes_to_load(LoadIntoOptions{.since = 9}); }));
+}
+
+TEST_CASE("a follower reads only the change where a chain is merged, ends or moves") {
+  constexpr std::uint64_t kChanges = 2500;
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path());
+  const bool same_words_change = GENERATE(true, false);
+  const bool prunes = GENERATE(true, false);
+  Blobs blobs{{"w", random_bytes(kPage, 1)}};
+  Snapshot since = store.snapshot(store.save(state_of(blobs)));
+  Follower follower(blobs);
+  int merges = 0;
+  int ends = 0;
+  for (std::uint64_t step = 0; step < 70; ++step) {
+    creep(blobs["w"], kChanges, same_words_change ? 0 : step);
+    const Snapshot head = store.snapshot(store.save(state_of(blobs)));
+    const engine::Page page = pages_in(scratch.path(), head.info().id)[0];
+    merges += page.step && !page.is_raw() ? 1 : 0;
+    ends += page.step && page.is_raw() ? 1 : 0;
+    if (prunes) {
+      store.prune({.keep_last = 1});
+    }
+    REQUIRE(follower.bytes_to_load(head, since) < 2 * kChanges);
+    REQUIRE((follower.held == blobs));
+    since = head;
+  }
+  CHECK((same_words_change ? merges >= 3 && ends == 0 : ends >= 1));
+  CHECK(holds(store.snapshot(), blobs));
+}
+
+TEST_CASE("a damaged step patch costs a follower only time") {
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path());
+  Blobs blobs{{"w", random_bytes(kPage, 1)}};
+  Follower follower(blobs);
+  SnapshotId head = store.save(state_of(blobs)).id;
+  for (; !pages_in(scratch.path(), head)[0].step; head = store.save(state_of(blobs)).id) {
+    REQUIRE(head < 60);
+    follower.held = blobs;
+    creep(blobs["w"], 20'000, head);
+  }
+  const engine::Extent step = pages_in(scratch.path(), head)[0].step->patch.extent;
+  flip_bit(engine::Layout(scratch.path()).segment(step.segment), step.offset + GENERATE(0U, 1000U));
+  CHECK(follower.bytes_to_load(store.snapshot(), store.snapshot(head - 1)) > kPage);
+  CHECK((follower.held == blobs));
+  CHECK(store.verify().ok());
+
+  const Scratch elsewhere(Scratch::kInMemory);
+  FolderBucket pushed(elsewhere / "bucket");
+  store.push(pushed);
+  FolderBucket pulled(elsewhere / "bucket");
+  open_to_append(elsewhere / "pulled").pull(pulled);
+  CHECK(holds(Store::open(elsewhere / "pulled").snapshot(), blobs));
+
+  CHECK(store.save(state_of(blobs)).bytes_written < 2000);
+  store.prune({.keep_last = 1});
+  CHECK(store.snapshots().size() == 1);
+  CHECK(holds(store.snapshot(), blobs));
 }
 
 }  // namespace

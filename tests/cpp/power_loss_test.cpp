@@ -11,6 +11,7 @@
 #include "maintain/verify.hpp"
 #include "support/catch.hpp"
 #include "support/fragile_disk.hpp"
+#include "support/inside.hpp"
 #include "support/scenario.hpp"
 
 namespace ckptdb::test {
@@ -174,6 +175,23 @@ class PowerCuts {
   Images during_;
   std::uint64_t images_checked_ = 0;
 };
+
+TEST_CASE("the scenario writes patches of each kind") {
+  const Scratch scratch(Scratch::kInMemory);
+  std::set<engine::Codec> codecs;
+  bool has_step = false;
+  for (const Step& step : std::span(scenario()).first(18)) {
+    step.run(scratch.path());
+    for (const SnapshotInfo& info : Store::open(scratch.path()).snapshots()) {
+      for (const engine::Page& page : pages_in(scratch.path(), info.id)) {
+        codecs.insert(page.is_zero() ? engine::Codec::Raw : page.layers.back().codec);
+        has_step = has_step || page.step;
+      }
+    }
+  }
+  CHECK((codecs.contains(engine::Codec::PlainPatch) && codecs.contains(engine::Codec::CodedPatch)));
+  CHECK(has_step);
+}
 
 TEST_CASE("a power cut leaves the old or the new state, and needs every sync to do so") {
   std::set<std::string> syncs;

@@ -37,11 +37,11 @@ class RandomReader {
       ensure(error->code() == ErrorCode::NotFound, error->what());
       return;
     }
-    held_.emplace_back(*snapshot, snapshot->map("rows"));
+    held_.emplace_back(*snapshot, snapshot->map("values"));
     const auto& [oldest, mapping] = held_.front();
     const Blobs expected = blobs_at(oldest.info().step.value_or(0));
     ensure(holds(oldest, expected), "a snapshot has the wrong data");
-    ensure(same_bytes(mapping.bytes(), expected.at("rows")), "a mapping has the wrong data");
+    ensure(same_bytes(mapping.bytes(), expected.at("values")), "a mapping has the wrong data");
     if (held_.size() > 5) {
       held_.pop_front();
     }

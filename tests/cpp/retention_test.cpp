@@ -8,6 +8,7 @@
 #include <numeric>
 #include <random>
 
+#include "format/layout.hpp"
 #include "support/catch.hpp"
 #include "support/scenario.hpp"
 
@@ -125,6 +126,29 @@ TEST_CASE("scattered rewrites keep the store under 2.5 times one state") {
   fmt::print("at most {:.2f} states on disk; {:.3f} of a state written for each save\n",
              in_states(peak), (in_states(written) - 1) / 200);
   CHECK(in_states(peak) < 2.5);
+  CHECK(holds(store.snapshot(), blobs));
+}
+
+TEST_CASE("saves that each change another small tensor keep few files, and move few bytes") {
+  constexpr std::uint64_t kCount = 300;
+  constexpr std::uint64_t kSize = 2000;
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path());
+  Blobs blobs;
+  for (std::uint64_t at = 0; at < kCount; ++at) {
+    blobs[std::to_string(at)] = random_bytes(kSize, at);
+  }
+  store.save(state_of(blobs));
+  std::uint64_t written = 0;
+  for (std::uint64_t at = 0; at < kCount; ++at) {
+    blobs[std::to_string(at)] = random_bytes(kSize, kCount + at);
+    const SnapshotInfo info = store.save(state_of(blobs));
+    written +=
+        info.bytes_written - fs::file_size(engine::Layout(store.path()).manifest({info.id, 0}));
+    store.prune({.keep_last = 3});
+    REQUIRE(files_in(scratch / "segments").size() <= 24);
+  }
+  CHECK(written < 8 * kCount * kSize);
   CHECK(holds(store.snapshot(), blobs));
 }
 

@@ -53,11 +53,13 @@ TEST_CASE("a change to the history at any moment of a compaction loses nothing")
              store.branch("main", 1, true);
              store.prune({.keep_last = 0, .keep = {2}});
            }}));
+  // Whether each change is published alone, or waits for the others.
+  const std::uint64_t step_bytes = GENERATE(1U, kPage);
   for (int moment = 0, calls = 1; moment < calls; ++moment) {
     copy_store(scratch / "start", scratch / "trial");
     const Store store = open_to_append(scratch / "trial");
     calls = 0;
-    store.compact({.step_bytes = 1, .progress = [&](std::uint64_t, std::uint64_t) {
+    store.compact({.step_bytes = step_bytes, .progress = [&](std::uint64_t, std::uint64_t) {
                      if (calls++ == moment) {
                        change(store);
                      }

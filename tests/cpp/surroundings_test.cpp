@@ -184,7 +184,7 @@ TEST_CASE("an open snapshot follows its store, even in the middle of a read") {
   fs::create_directory_symlink("second", scratch / "current");
 
   CHECK(same_bytes(snapshot.map("table").bytes(), blobs_at(2).at("table")));
-  CHECK(snapshot.diff(1).changed == std::vector<std::string>{"rows", "w"});
+  CHECK(snapshot.diff(1).changed == std::vector<std::string>{"values", "w"});
   snapshot.link_to(scratch / "linked");
   CHECK(holds(Store::open(scratch / "linked").snapshot(), blobs_at(2)));
 }

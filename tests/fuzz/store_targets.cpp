@@ -2,7 +2,9 @@
 
 #include <array>
 #include <bit>
+#include <stdexcept>
 
+#include "codec/patch.hpp"
 #include "core/select.hpp"
 #include "format/catalog.hpp"
 #include "format/manifest.hpp"
@@ -48,14 +50,33 @@ Bytes seed_tree() {
 
 void fuzz_layer(ByteView input) {
   ByteReader in(input);
-  const auto codec = static_cast<engine::Codec>(1 + in.varint_up_to(3));
+  const auto codec = static_cast<engine::Codec>(1 + in.varint_up_to(4));
   Bytes page(1 + in.varint_up_to(4096));
   engine::apply_layer(codec, in.blob(), page);
 }
 
+/// A patch reads the same whether or not it reports where it writes.
+template <engine::Codec kCodec>
 void fuzz_patch(ByteView input) {
   Bytes page(4096);
-  engine::apply_layer(engine::Codec::Patch, input, page);
+  Bytes again(page.size());
+  std::uint64_t written = 0;
+  engine::apply_layer(kCodec, input, page);
+  engine::apply_patch({kCodec, input}, again, &written);
+  if (page != again) {
+    throw std::logic_error("a patch gave two results");
+  }
+}
+
+Bytes seed_coded_patch() {
+  const Bytes before(4096);
+  Bytes after = before;
+  for (std::size_t at = 0; at < after.size(); at += 2 * (1 + at % 23)) {
+    after[at] = static_cast<std::byte>(at % 5 == 0 ? at : 1);
+  }
+  ByteWriter out;
+  engine::PatchCoder().write(engine::ChangeFinder().find(before, after, 2, 4096).value(), out);
+  return out.take();
 }
 
 Bytes seed_patch() {
@@ -91,7 +112,7 @@ void fuzz_manifest(ByteView input) {
   const engine::Section tensors = engine::append_section(body, directory.bytes());
   ByteWriter fields;
   fields.fixed(store.uuid);
-  fields.fixed(engine::ManifestSections{
+  fields.fixed(std::array{
       engine::append_section(body, engine::bytes_of(std::string_view("\13\0", 2))), tensors,
       engine::append_section(body, block), engine::append_section(body, segments)});
   fields.raw(summary);
@@ -124,6 +145,62 @@ Bytes seed_manifest() {
   return blobs_in_a_row({table.bytes().first(directory.offset), summary.bytes(), Bytes(1)});
 }
 
+/// An encoded tree, and records for its table of subtrees that point anywhere in that tree.
+void fuzz_subtrees(ByteView input) {
+  ByteReader in(input);
+  const ByteView tree = in.blob();
+  ByteWriter block;
+  std::string first_name;
+  while (!in.at_end()) {
+    const std::string name = in.text();
+    const std::uint64_t offset = in.varint_up_to(tree.size());
+    const ByteView part = tree.subspan(offset, in.varint_up_to(tree.size() - offset));
+    first_name = block.size() == 0 ? name : first_name;
+    block.text(name);
+    block.fixed(engine::Section{offset, part.size(), engine::hash_of(part)});
+    block.varint(in.varint());
+  }
+  std::vector<engine::TensorRecord> records{{{"a/b", "a/b", DType::Int8, {0}}}};
+  // The tree is large enough to get a table, so a writer's pass over it runs too.
+  ByteWriter large;
+  large.raw(engine::bytes_of("\10\2"));
+  large.raw(tree);
+  large.raw(engine::encode_tree(Bytes(engine::kLargeSubtree), nullptr));
+  (void)error_of([&] { (void)engine::encode_manifest_body(large.bytes(), records, {}, {}); });
+
+  engine::ManifestBody body = engine::encode_manifest_body(tree, records, {}, {});
+  ByteWriter longer;
+  longer.raw(body.bytes);
+  ByteWriter directory;
+  directory.text(first_name);
+  directory.fixed(engine::append_section(longer, block.bytes()));
+  body.sections.subtrees = engine::append_section(longer, directory.bytes());
+  const engine::Manifest manifest(file_of(
+      engine::encode_manifest_header({}, {.branch = "b"}, body.sections, {}), longer.bytes()));
+  for (const std::string_view root : {"a", "a/b", "a/c/0", "d"}) {
+    if (const auto part = manifest.read_subtree(root)) {
+      (void)engine::select(part->second, engine::LinkTargets(Value()), {.root = part->first},
+                           part->first);
+    }
+  }
+  manifest.check_subtrees();
+}
+
+Bytes seed_subtrees() {
+  const Value inner = Dict{{"b", TensorInfo()}, {"c", List{1}}};
+  const auto encode = [](const Value& tree) {
+    return engine::encode_tree(tree, [](const Value&) { return 0U; });
+  };
+  const Bytes tree = encode(Dict{{"a", inner}});
+  ByteWriter out;
+  out.blob(tree);
+  out.text("a");
+  out.varint(tree.size() - encode(inner).size());
+  out.varint(encode(inner).size());
+  out.varint(0);
+  return out.take();
+}
+
 /// The parts of a segment: a page table, the footer, and what every header has after its size.
 void fuzz_segment(ByteView input) {
   ByteReader in(input);
@@ -140,6 +217,8 @@ void fuzz_segment(ByteView input) {
   out.fixed(std::uint64_t{footer.size()});
   out.fixed(engine::hash_of(footer));
   (void)engine::read_segment_footer(file_of(out.bytes()), kFuzzSegment);
+  ByteReader run(table);
+  (void)error_of([&] { (void)engine::raw_extent_in(run, 8, 8); });
   ByteReader pages(table);
   (void)engine::digest_of(engine::decode_page_table(pages));
 }
@@ -147,7 +226,11 @@ void fuzz_segment(ByteView input) {
 Bytes seed_segment() {
   const Bytes header = engine::encode_segment_header(kFuzzSegment);
   const Bytes footer = engine::encode_segment_footer(std::array{engine::FooterEntry{1, 0, 8, {}}});
-  const engine::Page page{{}, {{engine::Codec::Raw, {kFuzzSegment, 0, 8}}}};
+  const engine::Page page{{},
+                          {{engine::Codec::Raw, {kFuzzSegment, 0, 8}}},
+                          {},
+                          std::make_shared<engine::StepPatch>(engine::StepPatch{
+                              1, {engine::Codec::CodedPatch, {kFuzzSegment, 8, 9}}})};
   return blobs_in_a_row({engine::encode_page_table({&page, 1}),
                          ByteView(footer).first(footer.size() - 24),
                          ByteView(header).subspan(16, header.size() - 32)});
@@ -250,11 +333,13 @@ Bytes seed_receipt() {
 FuzzTargets store_targets() {
   return {
       {"catalog", {fuzz_catalog, seed_catalog}},
+      {"coded_patch", {fuzz_patch<engine::Codec::CodedPatch>, seed_coded_patch}},
       {"index", {fuzz_index, seed_index}},
       {"layer", {fuzz_layer, seed_layer}},
       {"manifest", {fuzz_manifest, seed_manifest}},
-      {"patch", {fuzz_patch, seed_patch}},
+      {"patch", {fuzz_patch<engine::Codec::PlainPatch>, seed_patch}},
       {"segment", {fuzz_segment, seed_segment}},
+      {"subtrees", {fuzz_subtrees, seed_subtrees}},
       {"tree", {fuzz_tree, seed_tree}},
       {"ticket", {fuzz_message<engine::Ticket>, seed_ticket}},
       {"receipt", {fuzz_message<engine::Receipt>, seed_receipt}},

@@ -12,6 +12,7 @@ import xxhash
 import zstandard
 
 Tagged = namedtuple("Tagged", "tag content detail")
+Step = namedtuple("Step", "earlier_hash codec extent")
 Tensor = namedtuple("Tensor", "dtype shape data kind attributes")
 
 _FLOAT8 = "e3m4 e4m3 e4m3b11fnuz e4m3fn e4m3fnuz e5m2 e5m2fnuz e5m3fnu e8m0fnu"
@@ -79,8 +80,21 @@ class Input(io.BytesIO):
         return segments[self.varint()], self.varint(), self.varint()
 
     def page(self, segments):
-        plain_hash, _sample = self.take(16), self.take(8)
-        return plain_hash, self.list(lambda: (self.number("B"), self.extent(segments)))
+        def entry():
+            if (codec := self.number("B")) == 6:
+                return Step(self.take(8), self.number("B"), self.extent(segments))
+            return codec, self.extent(segments)
+
+        plain_hash, _sample, layers = self.take(16), self.take(8), self.list(entry)
+        step = layers.pop() if layers and isinstance(layers[-1], Step) else None
+        return plain_hash, layers, step
+
+    def bits(self, size):
+        return np.unpackbits(np.frombuffer(self.take(size), "u1"), bitorder="little")
+
+    def fields(self, count, width):
+        bits = self.bits(math.ceil(count * width / 8))[: count * width].reshape(count, width)
+        return (bits.astype("u8") << np.arange(width, dtype="u8")).sum(1, dtype="u8")
 
     def refs(self):
         return dict(self.list(lambda: (self.text(), (self.number("B"), self.varint()))))
@@ -95,12 +109,14 @@ class Input(io.BytesIO):
 
 
 def open_file(path, letter):
-    """The fields of its header, what follows the header, and its optional features."""
+    """The fields of its header, what follows the header, and its features."""
     header = Input(data := path.read_bytes())
     magic, version, size = header.take(8), header.number("I"), header.number("I")
     checked(data[: size - 16], data[size - 16 : size])
-    assert (magic, version, header.list(header.text)) == (b"CKPTDB/" + letter, 1, [])
-    features = dict(header.list(lambda: (header.text(), Input(header.blob()))))
+    assert (magic, version) == (b"CKPTDB/" + letter, 1)
+    features = dict.fromkeys(header.list(header.text))
+    assert set(features) <= {"coded-patches"}
+    features |= header.list(lambda: (header.text(), Input(header.blob())))
     assert header.varint() == 1
     return Input(header.blob()), data[size:], features
 
@@ -128,6 +144,18 @@ def apply_patch(stored, words, seen):
     stored.to_end(group)
 
 
+def apply_coded_patch(stored, words, seen):
+    def group():
+        count, first, low_bits, value_bits, lowest = (stored.varint() for _ in range(5))
+        lows, values = stored.fields(count, low_bits), stored.fields(count, value_bits)
+        highs = np.diff(np.flatnonzero(stored.bits(stored.varint())), prepend=-1) - 1
+        places = first + np.cumsum((highs << low_bits) + lows.astype(int)) + np.arange(count)
+        zigzag = (values + np.uint64(lowest)).astype(words.dtype)
+        words[places] += (zigzag >> 1) ^ -(zigzag & 1)
+
+    seen.add("several groups" if len(stored.to_end(group)) > 1 else "one group")
+
+
 def apply_layer(codec, stored, page, seen):
     """Adds the codec's variants that it meets to `seen`."""
     if codec == 1:
@@ -139,8 +167,8 @@ def apply_layer(codec, stored, page, seen):
         is_rotated, plain = stored.varint(), read_planes(stored, width, len(words), seen)
         seen.add("rotated" if is_rotated else "unrotated")
         words[:] = plain >> 1 | plain << (8 * width - 1) if is_rotated else plain
-    elif codec == 3:
-        apply_patch(stored, words, seen)
+    elif codec in (3, 5):
+        (apply_patch if codec == 3 else apply_coded_patch)(stored, words, seen)
     else:
         zigzag = read_planes(stored, width, len(words), seen)
         words += (zigzag >> 1) ^ -(zigzag & 1)
@@ -180,6 +208,7 @@ class Snapshot:
         self._store = store
         fields, body, features = open_file(store.folder / "snapshots" / name, b"M")
         self.scrub_turn = features["scrub"].number("Q") if "scrub" in features else None
+        self.has_coded_patches = "coded-patches" in features
         assert fields.take(16) == store.uuid
         tree, tensors, attachments, segments = (fields.section(body) for _ in range(4))
         self.uuid, self.parent, self.time = fields.take(16), fields.number("Q"), fields.number("q")
@@ -192,14 +221,30 @@ class Snapshot:
         self._segments = {name: store.read_segment(name, size) for name, size, _used in listed}
         self.tensors = self._read_table(tensors, body)
         self.attachments = {n: each.data for n, each in self._read_table(attachments, body).items()}
+        self._nodes = {}
         self.state = self._build(self._read_node(tree), "", {})
+        self.subtrees = []
+        if "subtrees" in features:
+            directory = features["subtrees"].section(body)
+            for block in self._blocks(directory, body):
+                self.subtrees += block.to_end(lambda block=block: self._check_subtree(block, body))
+
+    def _check_subtree(self, block, body):
+        name, node, first_tensor = block.text(), block.section(body), block.varint()
+        assert self._read_node(node) == self._nodes[name]
+        assert first_tensor == sum(each.encode() < f"{name}/".encode() for each in self.tensors)
+        return name
+
+    @staticmethod
+    def _blocks(directory, body):
+        return directory.to_end(lambda: (directory.text(), directory.section(body))[1])
 
     def _bytes_at(self, segment, offset, size):
         return self._segments[segment][offset : offset + size]
 
     def _read_table(self, directory, body):
         records = {}
-        for _first, block in directory.to_end(lambda: (directory.text(), directory.section(body))):
+        for block in self._blocks(directory, body):
             self._store.seen["second block"] += bool(records)
             records |= self._read_block(block)
         return {
@@ -245,15 +290,24 @@ class Snapshot:
         table = Input(checked(self._bytes_at(*block.extent(segments)), block.take(16)))
         own_segments = table.list(table.segment)
         pages = table.list(lambda: table.page(own_segments))
-        checked(b"".join(plain_hash for plain_hash, _ in pages), block.take(16))
+        checked(b"".join(plain_hash for plain_hash, *_ in pages), block.take(16))
         return pages
 
-    def _read_page(self, plain_hash, layers, size):
-        self._store.seen[("layers", *(codec for codec, _ in layers))] += 1
-        page = bytearray(size)
+    def _read_page(self, plain_hash, layers, step, size):
+        codecs = [codec for codec, _ in layers]
+        assert self.has_coded_patches or not (step or 5 in codecs)
+        self._store.seen[("layers", *codecs)] += 1
+        page = self._apply(layers, bytearray(size))
+        if step and (earlier := self._store.pages.get(step.earlier_hash)):
+            self._store.seen[("step to", *codecs)] += 1
+            checked(self._apply([(step.codec, step.extent)], bytearray(earlier)), plain_hash)
+        self._store.pages[plain_hash[:8]] = page
+        return checked(page, plain_hash)
+
+    def _apply(self, layers, page):
         for codec, extent in layers:
             apply_layer(codec, Input(self._bytes_at(*extent)), page, self._store.variants[codec])
-        return checked(page, plain_hash)
+        return page
 
     def _read_node(self, tree):
         """Scalars as themselves, and any other node as its number and its fields."""
@@ -279,6 +333,7 @@ class Snapshot:
         }[kind]()
 
     def _build(self, node, name, named):
+        self._nodes.setdefault(name, node)
         match node:
             case [11, own_name]:
                 assert own_name == name
@@ -305,6 +360,7 @@ class Store:
 
     def __init__(self, folder):
         self.folder, self.seen, self.variants = Path(folder), Counter(), defaultdict(set)
+        self.pages = {}  # By the low half of the hash, for step patches.
         fields, body, _ = open_file(self.folder / "catalog", b"C")
         self.uuid, next_id, count = fields.take(16), fields.number("Q"), fields.number("Q")
         history, damaged = fields.section(body), fields.section(body)

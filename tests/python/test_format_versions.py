@@ -14,6 +14,7 @@ import pytest
 import sample_archive
 import sample_run
 import sample_store
+import sample_tuning
 import torch
 from format_reader import DTYPES, Tagged
 from helpers import ROOT, assert_same, bits, files_of, run_command
@@ -99,6 +100,71 @@ def test_it_can_be_repaired_compacted_and_saved_to(released, name, assert_is_who
         assert store.save(sample_store.trained(7)).id == last + 1
         assert_same(store.load(), sample_store.trained(7))
         assert store.verify().ok
+
+
+@pytest.fixture(params=["stored", "written now"])
+def tuning(request, tmp_path):
+    if request.param == "stored":
+        return shutil.copytree(ROOT / "tests/fixtures/coded-patches", tmp_path / "store")
+    sample_tuning.write(tmp_path / "store")
+    return tmp_path / "store"
+
+
+def test_a_store_with_coded_patches_is_read_followed_and_compacted(tuning):
+    def assert_is_whole():
+        held = store.load(1)
+        for step in range(2, sample_tuning.LAST_STEP + 1):
+            store.snapshot(step).load_into(held, since=step - 1)
+            for found in (held, store.load(step), store.load(step, mmap=True)):
+                assert_same(found, sample_tuning.state_at(step))
+        tree = sample_tuning.large_tree()
+        assert_same(store.load("tree"), tree)
+        for name in ("layer.7", "layer.8"):
+            assert_same(store.load("tree", root=f"layers/{name}"), tree["layers"][name])
+        assert_same(store.load("tree", root="again"), tree["again"])
+        assert store.verify().ok
+
+    with ckptdb.open(tuning, "a") as store:
+        assert_is_whole()
+        store.compact()
+        assert_is_whole()
+
+
+def test_the_specification_is_enough_to_read_coded_patches_steps_and_subtrees(tuning):
+    store, (raw, plain, coded) = format_reader.Store(tuning), (1, 3, 5)
+    for step in range(1, sample_tuning.LAST_STEP + 1):
+        is_same = store.snapshots[step].state == as_stored(sample_tuning.state_at(step))
+        assert is_same
+    assert store.variants[plain] >= {1, 2, 4, 8}
+    assert store.variants[coded] == {1, 2, 4, 8, "one group", "several groups"}
+    assert {("step to", raw), ("step to", raw, coded)} <= set(store.seen)
+    assert {"layers", "layers/layer.89", "step"} <= set(
+        store.snapshots[store.branches["tree"]].subtrees
+    )
+
+
+def test_only_a_snapshot_with_coded_patches_needs_a_reader_that_has_them(tuning):
+    snapshots = format_reader.Store(tuning).snapshots
+    needs = [snapshots[number].has_coded_patches for number in (1, 2, max(snapshots))]
+    assert needs == [False, True, False]
+
+
+def test_chains_that_are_longer_than_todays_shrink_after_a_prune(tmp_path):
+    """Format 1 compacted the fixture. It has 13 saves of `state_at(step)`, all in one chain."""
+
+    def state_at(step):
+        moves = [sample_store.noise(f"move {n}", 8192).view("u1")[::4] & 3 for n in range(step)]
+        start = sample_store.noise("start", 8192).view("u4")
+        return start + np.sum(moves, 0, dtype="u4")
+
+    folder = shutil.copytree(ROOT / "tests/fixtures/version-1-long-chains", tmp_path / "store")
+    assert ("layers", 1, *[4] * 12) in format_reader.Store(folder).seen
+    with ckptdb.open(folder, "a") as store:
+        store.prune(keep_every=2)
+        report = store.compact()
+        assert report.bytes_after < 0.9 * report.bytes_before
+        for info in store.snapshots():
+            assert_same(store.load(info.id), state_at(info.step))
 
 
 def test_a_run_of_version_1_resumes(released):
@@ -233,6 +299,7 @@ def test_the_samples_have_all_that_the_format_can_hold(by_the_specification):
     assert wanted - set(store.seen + archive.seen) == set()
     widths, planes = {1, 2, 4, 8}, {"plain plane", "compressed plane"}
     assert archive.variants[packed] == widths | planes | {"rotated", "unrotated"}
-    assert archive.variants[patch] == widths | {"gaps", "run"}
+    # Today's writer codes some of these patches. The sample of tuning has plain ones of each width.
+    assert archive.variants[patch] | (archive.variants[5] & widths) == widths | {"gaps", "run"}
     assert archive.variants[delta] == widths | planes
     assert all([store.copies, store.exchanges, store.damaged])

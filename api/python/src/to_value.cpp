@@ -221,15 +221,18 @@ class Converter {
   }
 
   Dict convert_dict(nb::handle dict, const Place& place) {
-    const nb::list pairs = nb::borrow<nb::dict>(dict).items();
+    // Not as pairs, of which a large dict has enough to start the garbage collector.
+    const nb::list keys = nb::borrow<nb::dict>(dict).keys();
+    const nb::list values = nb::borrow<nb::dict>(dict).values();
     const Place for_keys = place.nameless();
     Dict entries;
-    for (const nb::handle pair : pairs) {
-      entries.emplace_back(convert_key(pair[0], for_keys), None());
+    entries.reserve(keys.size());
+    for (const nb::handle key : keys) {
+      entries.emplace_back(convert_key(key, for_keys), None());
     }
     const std::vector<std::string> parts = names_of_keys(entries, place);
     for (std::size_t at = 0; at < entries.size(); ++at) {
-      entries[at].second = convert(pairs[at][1], place.child(parts[at]));
+      entries[at].second = convert(values[at], place.child(parts[at]));
     }
     return entries;
   }

@@ -11,19 +11,19 @@
 
 namespace ckptdb::test {
 
-/// Commits one tensor, "w", whose boxes `write` makes below the public API. It returns the
-/// segments that they use.
+/// Commits one tensor, "w", whose boxes `write` makes below the public API. It returns what
+/// reading them takes.
 inline Snapshot commit_crafted(
     const fs::path& path, DType dtype, const Shape& shape,
-    const std::function<engine::SegmentUses(engine::Lease&, engine::TensorRecord&)>& write) {
+    const std::function<engine::PageNeeds(engine::Lease&, engine::TensorRecord&)>& write) {
   const engine::StoreFolder store = engine::open_store(path, {.mode = Mode::Append});
   engine::Lease lease(store);
   engine::TensorRecord record{{"w", "w", dtype, shape}};
-  const engine::SegmentUses segments = write(lease, record);
+  const engine::PageNeeds needs = write(lease, record);
   const Bytes tree = engine::encode_tree(Dict{{"w", record.info}}, [](const Value&) { return 0U; });
   const SaveOptions options;
   const auto draft = engine::commit_for(
-      options, {}, engine::encode_manifest_body(tree, {&record, 1}, {}, segments), 0);
+      options, {}, engine::encode_manifest_body(tree, {&record, 1}, {}, needs), 0);
   return Store::open(path).snapshot(engine::commit(lease, draft)->info());
 }
 

@@ -35,6 +35,26 @@ inline void nudge(Bytes& bytes, std::uint64_t seed, int count = 20) {
   }
 }
 
+/// Changes `count` runs of `length` bytes.
+inline void scatter(Bytes& bytes, std::uint64_t count, std::uint64_t length,
+                    std::mt19937_64& random) {
+  for (; count > 0; --count) {
+    const std::uint64_t start = random() % bytes.size();
+    for (std::uint64_t at = start; at < std::min(start + length, bytes.size()); ++at) {
+      bytes[at] ^= static_cast<std::byte>(1 + random() % 255);
+    }
+  }
+}
+
+/// Adds or takes one from `count` bytes, as a low learning rate does. That suits a coded patch.
+inline void creep(Bytes& bytes, std::uint64_t count, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  for (; count > 0; --count) {
+    std::byte& byte = bytes[random() % bytes.size()];
+    byte = static_cast<std::byte>(static_cast<unsigned>(byte) + (random() % 2 == 0 ? 1 : 255));
+  }
+}
+
 /// What each snapshot of a store must hold.
 using Saved = std::map<SnapshotId, Blobs>;
 

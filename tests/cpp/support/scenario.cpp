@@ -7,6 +7,7 @@
 #include <set>
 
 #include "format/manifest.hpp"
+#include "format/state_tree.hpp"
 #include "history/file_history.hpp"
 #include "history/open.hpp"
 #include "io/folder.hpp"
@@ -16,7 +17,7 @@ namespace ckptdb::test {
 namespace {
 
 /// The head when the last step begins, which loses its manifest.
-constexpr SnapshotId kLost = 11;
+constexpr SnapshotId kLost = 12;
 
 /// Runs `work` until the first sync of a folder after a rename, which fails. If the writer `dies`
 /// there, so does every later call.
@@ -36,6 +37,16 @@ void interrupt_after_rename(bool dies, const std::function<void()>& work) {
 
 std::function<void(const fs::path&)> saving(std::int64_t step, const SaveOptions& options = {}) {
   return [=](const fs::path& path) { save_step(open_to_append(path), step, options); };
+}
+
+/// Its manifest has a table of subtrees.
+std::function<void(const fs::path&)> saving_with_large_tree(std::int64_t step) {
+  return [=](const fs::path& path) {
+    const Blobs blobs = blobs_at(step);
+    Dict state = *state_of(blobs).get_if<Dict>();
+    state.emplace_back("notes", Bytes(engine::kLargeSubtree));
+    open_to_append(path).save(state, {.step = step});
+  };
 }
 
 std::function<void(const fs::path&)> saving_in_parts(std::int64_t step) {
@@ -99,7 +110,7 @@ std::vector<Step> make_scenario() {
       {"save to a branch", saving(3, {.branch = "side"})},
       {"tag", [](const fs::path& path) { open_to_append(path).tag("kept", 2); }},
       {"untag", [](const fs::path& path) { open_to_append(path).untag("kept"); }},
-      {"save", saving(4)},
+      {"save", saving_with_large_tree(4)},
       {"save in parts", saving_in_parts(5)},
       {"annotate",
        [](const fs::path& path) {
@@ -112,6 +123,7 @@ std::vector<Step> make_scenario() {
       resumable("copy", copy_in),
       {"save", saving(7)},
       {"save by an edit", [](const fs::path& path) { edit_to_step(open_to_append(path), 8); }},
+      {"save at the end of a chain", saving(10)},
       {"recover", open_and_close,
        [](const fs::path& path) { interrupt_after_rename(true, [&] { prune_to_one(path); }); }},
       {"recover", open_and_close, dying_in_save(9)},
@@ -139,10 +151,14 @@ Blobs blobs_at(std::int64_t step) {
   // Two pages, so that it has a page table; one is zero, so that the store stays small.
   Bytes table(kPage + 50);
   std::ranges::copy(random_bytes(50, 1000 + (seed + 1) / 2), table.begin() + kPage);
-  // Just long enough to be patched.
-  Bytes rows = random_bytes(4096, 1);
-  rows[seed % rows.size()] ^= std::byte{1};
-  Blobs blobs{{"frozen", random_bytes(70, 0)}, {"rows", rows}, {"w", random_bytes(90, seed)}};
+  // Just long enough to be patched. It lies after the table, so compaction gains by freeing it.
+  Bytes values = random_bytes(4096, 1);
+  values[seed % values.size()] ^= std::byte{1};
+  // Every other step makes a coded patch, and the second of those ends the chain.
+  for (std::size_t at = 0; at < 1320 * (seed / 2 % 2); at += 2) {
+    values[at] ^= std::byte{63};
+  }
+  Blobs blobs{{"frozen", random_bytes(70, 0)}, {"values", values}, {"w", random_bytes(90, seed)}};
   blobs.emplace("table", std::move(table));  // The list would copy it.
   return blobs;
 }

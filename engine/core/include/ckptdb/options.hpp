@@ -29,7 +29,7 @@ enum class Mode : std::uint8_t {
 struct OpenOptions {
   Mode mode = Mode::Read;
   /// For each save or read. 0 means one for each core that the container allows, and for a read
-  /// at least eight, divided by the ranks on the machine.
+  /// or a large save on several cores at least eight, divided by the ranks on the machine.
   unsigned threads = 0;
   /// How long a change waits for the store's lock before it fails with ETIMEDOUT.
   std::chrono::milliseconds lock_timeout = std::chrono::minutes(5);
