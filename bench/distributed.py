@@ -21,6 +21,7 @@ from states import State
 from timing import prepare_to_save, race
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
+from yardsticks import WarmMemcpy
 
 import ckptdb
 from ckptdb import _core
@@ -78,9 +79,17 @@ class _NoWriter(dcp.FileSystemWriter):
 class _Planning(_Files):
     name = "DCP with no storage"
     is_peer = False
+    is_limit = True
 
     def writer(self) -> dcp.StorageWriter:
         return _NoWriter(self.folder)
+
+
+class _Memcpy(WarmMemcpy):
+    """Each rank copies its own shards."""
+
+    def restore(self, target: State) -> None:
+        super().restore(_local(target))
 
 
 def _on_rank_0(work: Callable[[], object]) -> None:
@@ -131,7 +140,7 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
     for is_cold in (True, False):
         race(
             f"Load on {RANKS} ranks, {'cold' if is_cold else 'warm'}",
-            both,
+            both if is_cold else [*both, _Memcpy(folder / str(dist.get_rank()), shards)],
             lambda contender: _until_all_are_done(lambda: contender.restore(target)),
             rounds=3 * rounds,
             before=functools.partial(clear, is_cold),

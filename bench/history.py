@@ -14,6 +14,7 @@ from contenders import Ckptdb, Contender
 from speed import require_equal
 from states import State
 from timing import race
+from yardsticks import RawDisk
 
 import ckptdb
 
@@ -87,14 +88,21 @@ def _race_for_slowest(title: str, ours: _History, peer: Contender, rounds: int) 
         contender.restore(target)
         return contender
 
+    def check(contender: Contender) -> None:
+        if contender is not disk:
+            require_equal(target, expected[contender])
+
+    disk = RawDisk(ours.folder.parent, expected[peer])
+    disk.save(expected[peer])
     race(
         f"Restore the slowest of 20 compacted, {title}",
-        [ours, peer],
+        [ours, peer, disk],
         restore,
         rounds=rounds,
         before=clear,
-        check=lambda contender: require_equal(target, expected[contender]),
+        check=check,
     )
+    disk.remove()
 
 
 def _compare(title: str, ours: _History, rounds: int) -> None:

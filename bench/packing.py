@@ -12,6 +12,7 @@ from contenders import Ckptdb, Contender
 from speed import require_equal
 from states import State
 from timing import race
+from yardsticks import WarmMemcpy
 
 import ckptdb
 
@@ -27,6 +28,7 @@ class _Packed(Ckptdb):
 def _pack(folder: Path, rounds: int, dtype: torch.dtype) -> None:
     weights = states.FineTuning(dtype, 0).weights()
     everyone = [kind(folder) for kind in (_Packed, ZipNN, PackingMoonclip, Zstd)]
+    everyone.append(WarmMemcpy(folder, weights))
     state: State = {}
 
     def before_packing(contender: Contender) -> None:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import states
 from contenders import ALL, Ckptdb, Contender, Dcp, Moonclip, Safetensors, TorchSave, Ztensor
-from speed import require_equal
+from speed import require_equal, saved_by
 from states import State
 from timing import in_new_process, prepare_to_save, race
+from yardsticks import BareFile, RawDisk, WarmMemcpy
 
 import ckptdb
 
@@ -52,6 +53,10 @@ def _race_at_size(
     what: str, everyone: list[Contender], state: State, rounds: int, *, cold: bool
 ) -> None:
     """The state is its own target, since two might not fit in memory."""
+    # The yardsticks join only one of the races that make up a row.
+    has_yardsticks = any(isinstance(each, _InParts) for each in everyone)
+    folder = everyone[0].folder.parent
+    disk: list[Contender] = [RawDisk(folder, state)] if has_yardsticks else []
 
     def drop_all(_: Contender) -> None:
         for each in everyone:
@@ -66,7 +71,7 @@ def _race_at_size(
 
     race(
         f"Save {what}, all changed",
-        everyone,
+        everyone + disk,
         lambda contender: contender.save(state),
         rounds=rounds,
         before_round=lambda: states.change_every_value(state),
@@ -81,14 +86,24 @@ def _race_at_size(
         if cold:
             drop_all(contender)
 
+    def restore(contender: Contender) -> Contender:
+        contender.restore(state)
+        return contender
+
+    def check(contender: Contender) -> None:
+        if contender not in disk:
+            require_equal(state, samples)
+
     race(
         f"Restore {what}, {'cold' if cold else 'warm'}",
-        everyone,
-        lambda contender: contender.restore(state),
+        everyone + ([WarmMemcpy(folder, state)] if has_yardsticks and not cold else disk),
+        restore,
         rounds=rounds,
         before=before_restoring,
-        check=lambda _: require_equal(state, samples),
+        check=check,
     )
+    for each in disk:
+        each.remove()
 
 
 def large_state(folder: Path, rounds: int) -> None:
@@ -109,7 +124,7 @@ def _race_with_many(everyone: list[Contender], state: State, rounds: int) -> Non
     if type(everyone[-1]).map_all is not Contender.map_all:
         race(
             "Map 100,000 tensors",
-            everyone,
+            everyone + saved_by([BareFile], everyone[0].folder.parent, state),
             lambda contender: contender.map_all(),
             rounds=rounds * 5 // 3,
             before=lambda _: gc.collect(),
