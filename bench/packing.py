@@ -27,7 +27,7 @@ class _Packed(Ckptdb):
 
 def _pack(folder: Path, rounds: int, dtype: torch.dtype) -> None:
     weights = states.FineTuning(dtype, 0).weights()
-    everyone = [kind(folder) for kind in (_Packed, ZipNN, PackingMoonclip, Zstd)]
+    everyone: list[Contender] = [kind(folder) for kind in (_Packed, ZipNN, PackingMoonclip, Zstd)]
     everyone.append(WarmMemcpy(folder, weights))
     state: State = {}
 
