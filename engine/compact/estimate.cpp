@@ -13,15 +13,6 @@
 namespace ckptdb::engine {
 namespace {
 
-bool is_one_raw_run(std::span<const Page> pages) {
-  return std::ranges::all_of(pages, &Page::is_raw) &&
-         std::ranges::adjacent_find(pages, [](const Page& a, const Page& b) {
-           const Extent& next = b.layers[0].extent;
-           return a.layers[0].extent.segment != next.segment ||
-                  a.layers[0].extent.end() != next.offset;
-         }) == pages.end();
-}
-
 class Estimator {
  public:
   Estimator(const StoreFolder& store, const CompactOptions& options)
@@ -38,7 +29,7 @@ class Estimator {
     std::ranges::sort(report_.rewritten);
     report_.bytes_before = before.all;
     // Changes that would not save space are given up, except for making heads and tags raw.
-    const std::uint64_t most = before.all - before.unlisted + bytes_made_raw_;
+    const std::uint64_t most = before.all - before.unlisted + statistics_.bytes_to_make_raw();
     bytes_ += static_cast<std::uint64_t>(last_share_ * static_cast<double>(unsampled_));
     report_.bytes_after = report_.rewritten.empty() ? most : std::min(bytes_, most);
     return std::move(report_);
@@ -79,35 +70,31 @@ class Estimator {
     const auto reference = plan_.pin_reference_of(id);
     const Chain below = reference ? chains_[reference->info().id] : Chain{id};
     chains_[id] = {below.first, reference ? below.depth + 1 : 0};
-    const auto first = plan_.pin(below.first);
+    if (!first_ || first_->info().id != below.first) {
+      first_ = plan_.pin(below.first);
+    }
     bytes_ += manifest.file().size();
     for (const TableRef& table : tables_of(records)) {
       if (tables_.add(TableKey(table))) {
-        count(id, table, reference.get(), first.get());
+        count(id, table, manifest_of(reference), manifest_of(first_));
       }
       meter_.advance(table.size());
     }
   }
 
-  /// The pages of `snapshot` in the table's place. None if that is null.
-  std::vector<Page> pages_in_place_of(const TableRef& table, const PinnedSnapshot* snapshot) {
-    const auto other =
-        snapshot != nullptr ? same_place_in(snapshot->manifest(), table) : std::nullopt;
-    return other ? read_neighbours(table, *other, reader_) : std::vector<Page>();
+  static const Manifest* manifest_of(const Pin& snapshot) {
+    return snapshot ? &snapshot->manifest() : nullptr;
   }
 
   static const Page* base_among(const std::vector<Page>& pages, std::size_t at) {
     return at < pages.size() && !pages[at].is_zero() ? &pages[at] : nullptr;
   }
 
-  void count(SnapshotId id, const TableRef& table, const PinnedSnapshot* reference,
-             const PinnedSnapshot* first) {
+  void count(SnapshotId id, const TableRef& table, const Manifest* reference,
+             const Manifest* first) {
     const std::vector<Page> pages = reader_.pages_of(table);
-    const std::vector<Page> neighbours = pages_in_place_of(table, reference);
+    const std::vector<Page> neighbours = neighbours_in(reference, table, reader_);
     const std::uint64_t depth = chains_[id].depth;
-    if (plan_.stays_raw(id) && !plan_.is_compacted(id) && !is_one_raw_run(pages)) {
-      bytes_made_raw_ += table.size();
-    }
     for (std::size_t at = 0; at < pages.size(); ++at) {
       const Page& page = pages[at];
       const Page* neighbour = base_among(neighbours, at);
@@ -142,8 +129,7 @@ class Estimator {
   /// Takes each layer below the page to cost as much as its own. A full chain starts again on the
   /// page of `first`.
   std::uint64_t encoded_size(const TableRef& table, std::size_t at, const Page& page,
-                             const Page* neighbour, std::uint64_t depth,
-                             const PinnedSnapshot* first) {
+                             const Page* neighbour, std::uint64_t depth, const Manifest* first) {
     const std::uint64_t size = table.size_of(at);
     const WordForm words = word_form_of(table.record->info.dtype);
     const ByteView plain = reader_.view(page, size);
@@ -160,7 +146,7 @@ class Estimator {
       if (cost > kNewChain || cost + load > kFullChain) {
         layer.reset();
       } else if (depth > 1 && (depth - 1) % (kNewChain / cost) == 0) {
-        layer = difference_from(base_among(pages_in_place_of(table, first), at));
+        layer = difference_from(base_among(neighbours_in(first, table, reader_), at));
       }
     }
     return (layer ? *layer : encoder_.encode_whole(plain, words)).bytes.size();
@@ -178,7 +164,7 @@ class Estimator {
   RecentSet<TableKey, TableKey::Hasher> tables_{150'000};
   RecentSet<std::uint64_t> pages_{500'000};
   std::map<SnapshotId, Chain> chains_;
-  std::uint64_t bytes_made_raw_ = 0;
+  Pin first_;  ///< The first snapshot of the chain that was counted last.
   std::uint64_t bytes_ = 0;
   std::uint64_t sampled_ = 0;
   std::uint64_t unsampled_ = 0;

@@ -134,8 +134,10 @@ struct StoreStatistics::Tally {
     }
   }
 
-  /// Counts the pages of a new head or tag that lie raw and contiguous already.
-  void count_raw(std::span<const TableRef> tables) {
+  /// Counts the pages of a new head or tag that lie raw and contiguous already. Returns the size
+  /// of the other tables.
+  std::uint64_t count_raw(std::span<const TableRef> tables) {
+    std::uint64_t others = 0;
     const std::set<SegmentId> none;
     const RawPolicy raw(none);
     while (!tables.empty()) {
@@ -150,10 +152,16 @@ struct StoreStatistics::Tally {
         }
       }
       tables = tables.subspan(group.size());
-      for (const OpenTable& table : raw.has_work(group) ? std::span<OpenTable>() : group) {
-        expect_to_stay(table, table.pages);
+      const bool moves = raw.has_work(group);
+      for (const OpenTable& table : group) {
+        if (moves) {
+          others += table.size();
+        } else {
+          expect_to_stay(table, table.pages);
+        }
       }
     }
+    return others;
   }
 
   /// A segment whose footer is damaged counts as wasteful too.
@@ -184,7 +192,7 @@ StoreStatistics::StoreStatistics(const StoreFolder& store, CompactionPlan& plan,
       const auto tables = tables_of(snapshot->manifest().records());
       const bool is_compacted = plan.is_compacted(id);
       if (plan.stays_raw(id) && !is_compacted) {
-        tally.count_raw(tables);
+        bytes_to_make_raw_ += tally.count_raw(tables);
       } else if (plan.was_ever_compacted(id)) {
         for (const TableRef& table : tables) {
           count_compacted(table, is_compacted, tally);

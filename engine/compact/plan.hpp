@@ -88,6 +88,8 @@ class StoreStatistics {
 
   /// The segments with too much waste beside their live extents, which therefore have to move.
   [[nodiscard]] const std::set<SegmentId>& wasteful() const { return wasteful_; }
+  /// The size of the tables of new heads and tags that are not raw and contiguous yet.
+  [[nodiscard]] std::uint64_t bytes_to_make_raw() const { return bytes_to_make_raw_; }
   /// At least the chain_cost() of the longest chain that older snapshots have built on this page.
   [[nodiscard]] std::uint64_t cost_of_dependents(const Page& page, std::uint64_t page_size) const;
 
@@ -102,6 +104,7 @@ class StoreStatistics {
   void count_compacted(const TableRef& table, bool is_compacted, Tally& tally);
 
   std::set<SegmentId> wasteful_;
+  std::uint64_t bytes_to_make_raw_ = 0;
   std::map<Area, std::uint64_t> longest_chains_;  ///< By the area where the chain's base lies.
   std::uint64_t area_size_ = 1;                   ///< Grows with the store, to keep the map small.
 };

@@ -16,12 +16,9 @@ class StoreFinder final : public PageFinder {
 
   std::optional<PageTable> find_table(const TableKey& key, OpenTable& table) override {
     auto known = settings_.known.find(key);
-    if (!known && settings_.reference != nullptr) {
-      succeeds_undamaged([&] {
-        if (const auto other = same_place_in(*settings_.reference, table)) {
-          table.neighbours = read_neighbours(table, *other, reader_);
-        }
-      });
+    if (!known) {
+      succeeds_undamaged(
+          [&] { table.neighbours = neighbours_in(settings_.reference, table, reader_); });
     }
     for (std::size_t at = 0; at < table.neighbours.size(); ++at) {
       if (table.neighbours[at].is_zero() || settings_.known.is_damaged(table.neighbours[at])) {

@@ -30,6 +30,11 @@ class FlatMap {
     return entry == 0 ? nullptr : &entries_[entry - 1].second;
   }
 
+  /// Throws std::out_of_range if there is no such key.
+  [[nodiscard]] const Mapped& at(const Key& key) const {
+    return entries_.at(slots_[slot_for(key, hash_of(key))].entry - 1).second;
+  }
+
   /// Returns what the key maps to, and whether that is `mapped` because the key is new.
   std::pair<Mapped&, bool> try_emplace(const Key& key, const Mapped& mapped) {
     if (2 * entries_.size() >= slots_.size()) {

@@ -161,12 +161,9 @@ bool looks_like_number(std::string_view text) {
   if (text.starts_with('-') || text.starts_with('+')) {
     text.remove_prefix(1);
   }
-  if (!text.empty() && !is_digit(text[0]) && text[0] != '.') {
-    return false;
-  }
-  const auto digits = static_cast<std::size_t>(std::ranges::count_if(text, is_digit));
-  const bool has_point = text.find('.') != std::string_view::npos;
-  return digits > 0 && digits + (has_point ? 1 : 0) == text.size();
+  return std::ranges::all_of(text,
+                             [&](char letter) { return is_digit(letter) || letter == '.'; }) &&
+         std::ranges::any_of(text, is_digit) && std::ranges::count(text, '.') <= 1;
 }
 
 void check_name_length(std::string_view name) {

@@ -112,6 +112,7 @@ StridedCopy copy_out_of(const Tensor& tensor, const Memory& memory) {
 
 std::optional<ByteView> plain_bytes(const Tensor& tensor) {
   const auto* memory = std::get_if<Memory>(&tensor.data);
+  // Asked once for each tensor of a save, so the usual case builds no StridedCopy.
   const auto is_row_major = [&] {
     return !memory->big_endian &&
            strides_of(tensor, *memory) == row_major_strides(tensor.dtype, tensor.shape);

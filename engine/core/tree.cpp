@@ -74,6 +74,7 @@ class TensorList {
   struct View {
     const Tensor* tensor;
     const std::byte* data;
+    std::size_t hash;
 
     bool operator==(const View& other) const {
       return tensor == other.tensor ||
@@ -81,35 +82,41 @@ class TensorList {
     }
 
     struct Hasher {
-      std::size_t operator()(const View& view) const {
-        std::size_t hash = std::hash<const void*>()(
-            view.data != nullptr ? static_cast<const void*>(view.data) : view.tensor);
-        for (const std::uint64_t length : view.tensor->shape) {
-          hash = 31 * hash + length;
-        }
-        return hash;
-      }
+      std::size_t operator()(const View& view) const { return view.hash; }
     };
   };
 
-  static std::tuple<DType, bool, Shape, Strides> form_of(const Tensor& tensor) {
-    const auto& memory = std::get<Memory>(tensor.data);
-    Strides strides = strides_of(tensor, memory);
+  /// Refuses memory that does not fit the tensor.
+  static Strides canonical_strides(const Tensor& tensor) {
+    Strides strides = strides_of(tensor, std::get<Memory>(tensor.data));
     for (std::size_t dim = 0; dim < strides.size(); ++dim) {
       // Frameworks report any stride at all for a dimension of length one.
       strides[dim] = tensor.shape[dim] == 1 ? 0 : strides[dim];
     }
-    return {tensor.dtype, memory.big_endian, tensor.shape, std::move(strides)};
+    return strides;
+  }
+
+  static std::tuple<DType, bool, Shape, Strides> form_of(const Tensor& tensor) {
+    return {tensor.dtype, std::get<Memory>(tensor.data).big_endian, tensor.shape,
+            canonical_strides(tensor)};
+  }
+
+  static View view_of(const Tensor& tensor) {
+    const auto* memory = std::get_if<Memory>(&tensor.data);
+    if (byte_size(tensor.dtype, tensor.shape) == 0 || memory == nullptr) {
+      return {&tensor, nullptr, std::hash<const void*>()(&tensor)};
+    }
+    constexpr std::size_t kPrime = 0x100000001b3;
+    const Strides strides = canonical_strides(tensor);
+    std::size_t hash = std::hash<const void*>()(memory->data);
+    for (std::size_t dim = 0; dim < strides.size(); ++dim) {
+      hash = (hash * kPrime + tensor.shape[dim]) * kPrime + static_cast<std::size_t>(strides[dim]);
+    }
+    return {&tensor, memory->data, hash};
   }
 
   std::size_t holder_of(const Tensor& tensor) {
-    const bool is_empty = byte_size(tensor.dtype, tensor.shape) == 0;
-    const auto* memory = is_empty ? nullptr : std::get_if<Memory>(&tensor.data);
-    if (memory != nullptr) {
-      (void)strides_of(tensor, *memory);  // Refuses memory that does not fit the tensor.
-    }
-    const View view{&tensor, memory != nullptr ? memory->data : nullptr};
-    return holders_.try_emplace(view, tensors_.size()).first;
+    return holders_.try_emplace(view_of(tensor), tensors_.size()).first;
   }
 
   std::vector<NamedTensor> tensors_;

@@ -16,23 +16,26 @@
 
 namespace ckptdb::engine {
 
-/// Appends the records in blocks, and returns their directory. `encode` takes the records from the
-/// first one of a block on, and returns that block and how many records are in it.
-template <typename Record, typename EncodeBlock>
+/// A block ends with the record that takes it to this size.
+inline constexpr std::uint64_t kBlockBytes = 4096;
+
+/// Appends the records in blocks, and returns their directory. `encode` adds a record to a block's
+/// writer, and `finish` takes the block out of that writer.
+template <typename Record, typename Writer>
 [[nodiscard]] Section append_sorted_table(ByteWriter& body, std::span<const Record> records,
-                                          const EncodeBlock& encode) {
+                                          void (*encode)(Writer&, const Record&),
+                                          Bytes (Writer::*finish)()) {
   ByteWriter directory;
-  while (!records.empty()) {
-    const auto [block, count] = encode(records);
-    directory.text(records.front().name());
-    directory.fixed(append_section(body, block));
-    records = records.subspan(count);
+  Writer block;
+  for (auto record = records.begin(); record != records.end();) {
+    directory.text(record->name());
+    for (; record != records.end() && block.size() < kBlockBytes; ++record) {
+      encode(block, *record);
+    }
+    directory.fixed(append_section(body, (block.*finish)()));
   }
   return append_section(body, directory.bytes());
 }
-
-/// A block ends with the record that takes it to this size.
-inline constexpr std::uint64_t kBlockBytes = 4096;
 
 /// Blocks are kept once read, so records stay valid as long as the table. Safe for many threads.
 /// A Record has a name(), and a static decode_block().

@@ -6,6 +6,15 @@
 #include "format/state_tree.hpp"
 
 namespace ckptdb::engine {
+namespace {
+
+void encode_subtree(ByteWriter& out, const Subtree& subtree) {
+  out.text(subtree.root);
+  out.fixed(subtree.section);
+  out.varint(subtree.first_tensor);
+}
+
+}  // namespace
 
 std::vector<Subtree> Subtree::decode_block(ByteReader& in) {
   std::vector<Subtree> subtrees;
@@ -30,16 +39,7 @@ std::optional<Section> append_subtree_table(ByteWriter& body, const Section& tre
                         static_cast<std::uint64_t>(first - tensors.begin())});
   });
   std::ranges::stable_sort(subtrees, {}, &Subtree::root);
-  return append_sorted_table<Subtree>(body, subtrees, [](std::span<const Subtree> rest) {
-    ByteWriter block;
-    std::size_t count = 0;
-    for (; count < rest.size() && block.size() < kBlockBytes; ++count) {
-      block.text(rest[count].root);
-      block.fixed(rest[count].section);
-      block.varint(rest[count].first_tensor);
-    }
-    return std::pair(block.take(), count);
-  });
+  return append_sorted_table<Subtree>(body, subtrees, encode_subtree, &ByteWriter::take);
 }
 
 }  // namespace ckptdb::engine

@@ -64,14 +64,7 @@ std::vector<TableRef> tables_of(std::span<const TensorRecord* const> records) {
 }
 
 Section append_tensor_table(ByteWriter& body, std::span<const TensorRecord> records) {
-  ExtentWriter block;
-  return append_sorted_table(body, records, [&](std::span<const TensorRecord> rest) {
-    std::size_t count = 0;
-    for (; count < rest.size() && block.size() < kBlockBytes; ++count) {
-      encode_record(block, rest[count]);
-    }
-    return std::pair(block.finish(), count);
-  });
+  return append_sorted_table(body, records, encode_record, &ExtentWriter::finish);
 }
 
 std::vector<TensorRecord> TensorRecord::decode_block(ByteReader& in) {
@@ -138,7 +131,7 @@ Bytes TensorTableBuilder::encode_tree_of(const Value& tree) {
   }
   return encode_tree(tree, [&](const Value& node) {
     const void* tensor = node.get_if<Tensor>();
-    return *by_node.find(tensor != nullptr ? tensor : node.get_if<TensorInfo>());
+    return by_node.at(tensor != nullptr ? tensor : node.get_if<TensorInfo>());
   });
 }
 

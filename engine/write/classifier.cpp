@@ -81,4 +81,10 @@ std::vector<Page> read_neighbours(const TableRef& table, const TableRef& other,
   return pages;
 }
 
+std::vector<Page> neighbours_in(const Manifest* reference, const TableRef& table,
+                                PageReader& reader) {
+  const auto other = reference != nullptr ? same_place_in(*reference, table) : std::nullopt;
+  return other ? read_neighbours(table, *other, reader) : std::vector<Page>();
+}
+
 }  // namespace ckptdb::engine

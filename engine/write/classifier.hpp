@@ -54,6 +54,11 @@ class PageFinder {
 [[nodiscard]] std::vector<Page> read_neighbours(const TableRef& table, const TableRef& other,
                                                 PageReader& reader);
 
+/// read_neighbours() of the table that same_place_in() finds. None if it finds none, or if
+/// `reference` is null.
+[[nodiscard]] std::vector<Page> neighbours_in(const Manifest* reference, const TableRef& table,
+                                              PageReader& reader);
+
 /// Which duplicates within one write are stored only once.
 enum class Duplicates : std::uint8_t { None, Tables, TablesAndPages };
 

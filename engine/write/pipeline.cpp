@@ -190,7 +190,8 @@ WrittenTables write_tables(std::span<const TableJob> jobs, Lease& lease,
     for (std::size_t at = batch.first; at < batch.last; ++at) {
       writer.write(jobs[at]);
       workers.finished(costs[at]);
-      if ((stored += writer.take_bytes_stored()) >= kLargeWrite) {
+      const std::uint64_t bytes = writer.take_bytes_stored();
+      if (bytes != 0 && (stored += bytes) >= kLargeWrite) {
         workers.grow_to(kFewestWriters);
       }
     }

@@ -19,6 +19,25 @@ TEST_CASE("ordinary keys appear as typed, and no two keys share a name") {
                                  "%(float:3ff0000000000000)", "%(bytes:ab)", "%(t)(str:x)"});
 }
 
+TEST_CASE("views of one address are tied only if their dtypes and strides agree") {
+  const Scratch scratch;
+  const Store store = open_to_append(scratch.path());
+  const Bytes data = random_bytes(64, 1);
+  const auto view = [&](DType dtype, Strides strides) {
+    Tensor tensor = Tensor::view(dtype, {1, 8}, std::span(data).first(8));
+    std::get<Memory>(tensor.data).strides = std::move(strides);
+    return tensor;
+  };
+  store.save(Dict{{"dense", view(DType::UInt8, {})},
+                  {"same", view(DType::UInt8, {3, 1})},
+                  {"signed", view(DType::Int8, {})},
+                  {"apart", view(DType::UInt8, {8, 2})}});
+  const Snapshot snapshot = store.snapshot();
+  CHECK(snapshot.tensor("same").tied_to == "dense");
+  CHECK(snapshot.tensor("signed").tied_to == "signed");
+  CHECK(snapshot.tensor("apart").tied_to == "apart");
+}
+
 TEST_CASE("every kind of node comes back") {
   const Scratch scratch;
   const Store store = open_to_append(scratch.path());
