@@ -27,6 +27,8 @@ class Contender:
     """Whether a user could choose it in place of ckptdb. Any other is only a reference."""
     is_limit = False
     """Whether it shows the least time that the machine allows."""
+    has_values = True
+    """Whether it gives back the values that it was given, so that they can be checked."""
 
     def __init__(self, parent: Path) -> None:
         self.folder = parent / self.name.replace(" ", "-")

@@ -21,7 +21,7 @@ from states import State
 from timing import prepare_to_save, race
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
-from yardsticks import WarmMemcpy
+from yardsticks import RawDisk, WarmMemcpy
 
 import ckptdb
 from ckptdb import _core
@@ -137,10 +137,13 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
             tensor.zero_()
         _on_rank_0(contender.drop_cached_pages if is_cold else lambda: None)
 
+    own = folder / str(dist.get_rank())
+    disk = RawDisk(own, shards)
+    disk.save(shards)
     for is_cold in (True, False):
         race(
             f"Load on {RANKS} ranks, {'cold' if is_cold else 'warm'}",
-            both if is_cold else [*both, _Memcpy(folder / str(dist.get_rank()), shards)],
+            [*both, disk if is_cold else _Memcpy(own, shards)],
             lambda contender: _until_all_are_done(lambda: contender.restore(target)),
             rounds=3 * rounds,
             before=functools.partial(clear, is_cold),

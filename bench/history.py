@@ -88,10 +88,6 @@ def _race_for_slowest(title: str, ours: _History, peer: Contender, rounds: int) 
         contender.restore(target)
         return contender
 
-    def check(contender: Contender) -> None:
-        if contender is not disk:
-            require_equal(target, expected[contender])
-
     disk = RawDisk(ours.folder.parent, expected[peer])
     disk.save(expected[peer])
     race(
@@ -100,7 +96,7 @@ def _race_for_slowest(title: str, ours: _History, peer: Contender, rounds: int) 
         restore,
         rounds=rounds,
         before=clear,
-        check=check,
+        check=lambda contender: require_equal(target, expected[contender]),
     )
     disk.remove()
 

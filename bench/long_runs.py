@@ -11,7 +11,7 @@ from contenders import ROWS, Ckptdb, Contender
 from speed import require_equal, saved_by
 from states import State
 from timing import race
-from yardsticks import BareFile, SmallWrite
+from yardsticks import BareFile, SmallWrite, Yardstick
 
 import ckptdb
 
@@ -117,10 +117,10 @@ class _SmallHistory(Ckptdb):
 
     def __init__(self, parent: Path) -> None:
         super().__init__(parent)
-        self._as_saved = self.folder.with_suffix(".saved")
+        self.as_saved = self.folder.with_suffix(".saved")
         state = states.many_tensors(3)
         sparse, dense, _ = state.values()
-        with ckptdb.open(self._as_saved, "a") as store:
+        with ckptdb.open(self.as_saved, "a") as store:
             for step in range(self.count):
                 sparse.view(-1)[step % sparse.numel()] += 1
                 dense.mul_(1.001)
@@ -128,7 +128,7 @@ class _SmallHistory(Ckptdb):
 
     def reset(self) -> None:
         self.remove()
-        shutil.copytree(self._as_saved, self.folder)
+        shutil.copytree(self.as_saved, self.folder)
         os.sync()
 
     def compact(self) -> None:
@@ -141,14 +141,33 @@ class _ShortHistory(_SmallHistory):
     count = 300
 
 
+class _CopiedFiles(Yardstick):
+    """Copies each file of a history once, and syncs them all at the end."""
+
+    name = "copying the files"
+
+    def __init__(self, parent: Path, history: _SmallHistory) -> None:
+        super().__init__(parent)
+        self._source = history.as_saved
+
+    def reset(self) -> None:
+        self.remove()
+        os.sync()
+
+    def compact(self) -> None:
+        shutil.copytree(self._source, self.folder)
+        os.sync()
+
+
 def small_snapshots(folder: Path, rounds: int) -> None:
     both = [_SmallHistory(folder), _ShortHistory(folder)]
+    everyone: list[_SmallHistory | _CopiedFiles] = [*both, _CopiedFiles(folder, both[0])]
     race(
         "Compact 3,000 small snapshots",
-        both,
-        _SmallHistory.compact,
+        everyone,
+        lambda contender: contender.compact(),
         rounds=rounds,
-        before=_SmallHistory.reset,
+        before=lambda contender: contender.reset(),
     )
     for each in both:
         print(f"\n{each.count:,} snapshots were compacted to {each.share:.2f} of their size.")

@@ -86,21 +86,13 @@ def _race_at_size(
         if cold:
             drop_all(contender)
 
-    def restore(contender: Contender) -> Contender:
-        contender.restore(state)
-        return contender
-
-    def check(contender: Contender) -> None:
-        if contender not in disk:
-            require_equal(state, samples)
-
     race(
         f"Restore {what}, {'cold' if cold else 'warm'}",
         everyone + ([WarmMemcpy(folder, state)] if has_yardsticks and not cold else disk),
-        restore,
+        lambda contender: contender.restore(state),
         rounds=rounds,
         before=before_restoring,
-        check=check,
+        check=lambda _: require_equal(state, samples),
     )
     for each in disk:
         each.remove()

@@ -104,15 +104,16 @@ def _race_to_restore(folder: Path, warm: int, cold: int, peers: list[type[Conten
     state = states.training_state()
     everyone = saved_by([Ckptdb, *peers], folder, state)
 
-    def check(contender: Contender) -> None:
-        if not isinstance(contender, RawDisk):
-            require_equal(target, state)
+    def check(_: object) -> None:
+        require_equal(target, state)
+        clear()
+
+    def clear() -> None:
         for tensor in target.values():
             tensor.zero_()
 
-    def run(contender: Contender) -> Contender:
+    def run(contender: Contender) -> None:
         contender.restore(target)
-        return contender
 
     def drop_all(contender: Contender) -> None:
         for each in everyone:
@@ -123,6 +124,7 @@ def _race_to_restore(folder: Path, warm: int, cold: int, peers: list[type[Conten
     race("Restore, warm", [*everyone, WarmMemcpy(folder, state)], run, rounds=warm, check=check)
     disk = RawDisk(folder, state)
     disk.save(state)
+    clear()
     race("Restore, cold", [*everyone, disk], run, rounds=cold, before=drop_all, check=check)
 
 

@@ -76,7 +76,7 @@ def race(
             times[contender.name].append(time.perf_counter() - start)
             if contender.name == Ckptdb.name:
                 busy_cores.append((time.process_time() - busy_before) / times[contender.name][-1])
-            if number == 0:
+            if number == 0 and contender.has_values:
                 check(result)
             del result
             _release_freed_memory()

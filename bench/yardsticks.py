@@ -48,6 +48,7 @@ class RawDisk(Yardstick):
     """As many bytes as the state has, to or from preallocated files, past the page cache."""
 
     name = "raw disk"
+    has_values = False
     _STREAMS, _PIECE = 8, 4 * 2**20
 
     def __init__(self, parent: Path, state: State) -> None:
