@@ -41,9 +41,10 @@ def read(path: Path) -> list[Result]:
     rows = []
     for title in dict.fromkeys(result.title for result in latest.values()):
         races = [result for result in latest.values() if result.title == title]
-        closest = min(races, key=lambda result: min(result.peers.values(), default=math.inf))
+        # The closest race comes last, so that its ratios go with its time where races share a name.
+        races.sort(key=lambda result: min(result.peers.values(), default=math.inf), reverse=True)
         rows.append(
-            closest._replace(
+            races[-1]._replace(
                 peers={name: ratio for race in races for name, ratio in race.peers.items()},
                 references={
                     name: ratio for race in races for name, ratio in race.references.items()
