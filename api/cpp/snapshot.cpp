@@ -10,6 +10,7 @@
 #include "read/mapping.hpp"
 #include "read/overlap.hpp"
 #include "read/read_plan.hpp"
+#include "read/tensor_changes.hpp"
 
 namespace ckptdb {
 namespace {
@@ -98,6 +99,21 @@ LoadStatus Snapshot::load_into(const Value& state, const LoadIntoOptions& option
 LoadStatus Snapshot::load_into(const Value& state, const Snapshot& since,
                                const LoadIntoOptions& options) const {
   return engine::load_into(*pinned_, state, since.pinned_.get(), options);
+}
+
+void Snapshot::update(std::span<const ReadRequest> requests, const Snapshot& since,
+                      const UpdateOptions& options) const {
+  engine::update(*pinned_, requests, *since.pinned_, options);
+}
+
+std::vector<TensorChange> Snapshot::changes(const Snapshot& since,
+                                            const ChangesOptions& options) const {
+  return engine::find_changes(*pinned_, since.pinned_.get(), options);
+}
+
+std::vector<TensorChange> Snapshot::changes(const Ref& since, const ChangesOptions& options) const {
+  const engine::Pin earlier = engine::try_pin_earlier(pinned_->located_store(), since);
+  return engine::find_changes(*pinned_, earlier.get(), options);
 }
 
 SnapshotDiff Snapshot::diff(const Snapshot& other) const {

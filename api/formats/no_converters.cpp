@@ -1,6 +1,7 @@
 // Takes the place of formats.cpp under CKPTDB_CONVERTERS=OFF, so that programs link to either
 // build.
 
+#include "ckptdb/internal/model_folder.hpp"
 #include "common/converter.hpp"
 
 namespace ckptdb {
@@ -30,5 +31,7 @@ std::string export_file(const Snapshot& /*snapshot*/, const formats::Path& /*des
                         const ExportOptions& /*options*/) {
   refuse_to("export");
 }
+
+ModelFolder describe_model_folder(const Snapshot& /*snapshot*/) { refuse_to("load a model"); }
 
 }  // namespace ckptdb

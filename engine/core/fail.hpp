@@ -96,6 +96,14 @@ bool succeeds_if_readable(const Work& work) {
   return !error_in(means_damaged_or_removed, work);
 }
 
+/// For reads that only save time, of a snapshot that may be damaged, unreadable or deleted.
+template <typename Work>
+bool succeeds_if_at_hand(const Work& work) {
+  return !error_in(
+      [](const Error& error) { return means_damage(error) || means_damaged_or_removed(error); },
+      work);
+}
+
 /// For tidying up, which fails no call. Returns whether `work` succeeded.
 template <typename Work>
 bool try_to(const Work& work) {

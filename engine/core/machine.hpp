@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "ckptdb/options.hpp"
+
 namespace ckptdb::engine {
 
 /// The limits of the control groups, of version 1 or 2, that this process is in.
@@ -57,5 +59,10 @@ struct ProcessId {
 [[nodiscard]] std::uint64_t usable_memory();
 /// The part of usable_memory() that can still be allocated now.
 [[nodiscard]] std::uint64_t free_memory();
+
+/// OpenOptions::private_memory_limit, or its default.
+[[nodiscard]] inline std::uint64_t private_memory_limit_of(const OpenOptions& options) {
+  return options.private_memory_limit.value_or(usable_memory() / 2);
+}
 
 }  // namespace ckptdb::engine

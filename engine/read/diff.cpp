@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/fail.hpp"
 #include "read/read_plan.hpp"
 
 namespace ckptdb::engine {
@@ -26,6 +27,17 @@ bool are_cut_alike(const TensorRecord& a, const TensorRecord& b) {
          std::ranges::equal(a.boxes, b.boxes, [](const Box& x, const Box& y) {
            return x.offset == y.offset && x.shape == y.shape && x.paging == y.paging;
          });
+}
+
+const TensorRecord* find_cut_alike(const PinnedSnapshot& snapshot, std::string_view name,
+                                   const TensorRecord& like) {
+  const TensorTable& tensors = snapshot.manifest().tensors();
+  const TensorRecord* holder = nullptr;
+  succeeds_if_at_hand([&] {
+    const TensorRecord* record = tensors.find(name);
+    holder = record != nullptr ? &tensors.holder_of(*record) : nullptr;
+  });
+  return holder != nullptr && are_cut_alike(*holder, like) ? holder : nullptr;
 }
 
 bool have_same_digests(const TensorRecord& a, const TensorRecord& b) {

@@ -13,6 +13,10 @@ namespace ckptdb::engine {
 /// Whether two records have the same type, boxes and paging, so that their tables can be compared.
 [[nodiscard]] bool are_cut_alike(const TensorRecord& a, const TensorRecord& b);
 
+/// The record with the pages of the tensor `name`, if it can be read and is cut as `like` is.
+[[nodiscard]] const TensorRecord* find_cut_alike(const PinnedSnapshot& snapshot,
+                                                 std::string_view name, const TensorRecord& like);
+
 /// Whether two records are cut alike and hold the same bytes. Reads nothing.
 [[nodiscard]] bool have_same_digests(const TensorRecord& a, const TensorRecord& b);
 

@@ -27,17 +27,47 @@ void check_all_matched(const PinnedSnapshot& snapshot, const LoadStatus& status)
   }
 }
 
-}  // namespace
-
-LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
-                     const PinnedSnapshot* since, const LoadIntoOptions& options) {
+void check_same_store(const PinnedSnapshot& snapshot, const PinnedSnapshot* since) {
   if (since != nullptr && since->store().uuid != snapshot.store().uuid) {
     fail(ErrorCode::InvalidArgument, "the snapshot given as since belongs to another store");
   }
+}
+
+}  // namespace
+
+void update(const PinnedSnapshot& snapshot, std::span<const ReadRequest> requests,
+            const PinnedSnapshot& since, const UpdateOptions& options) {
+  check_same_store(snapshot, &since);
+  std::vector<FilledTensor> filled;
+  for (const ReadRequest& request : requests) {
+    filled.push_back({&snapshot.holder_of(request.name), &request.into});
+  }
+  // Memory that two requests share would get each difference twice, so it is read whole.
+  const std::vector<bool> overlaps = find_overlaps(filled);
+  ReadPlan plan(snapshot, &since);
+  std::vector<FilledTensor> to_compare;
+  for (std::size_t at = 0; at < requests.size(); ++at) {
+    const auto& [name, into, slice] = requests[at];
+    if (!overlaps[at]) {
+      plan.add_since(name, slice, into, /*is_certain=*/true);
+      continue;
+    }
+    plan.add(*filled[at].holder, slice, into);
+    if (slice.empty()) {
+      to_compare.push_back(filled[at]);
+    }
+  }
+  plan.run_all_or_nothing(options);
+  check_overlaps(snapshot, to_compare);
+}
+
+LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
+                     const PinnedSnapshot* since, const LoadIntoOptions& options) {
+  check_same_store(snapshot, since);
   const TensorTable& table = snapshot.manifest().tensors();
   const std::vector<NamedTensor> targets = list_tensors(state);
   const bool is_certain = !options.since || looks_like_number(options.since->text());
-  ReadPlan plan(snapshot);
+  ReadPlan plan(snapshot, since);
   // The record that fills each piece of the caller's memory, by the position of its first name.
   std::vector<const TensorRecord*> sources(targets.size());
   std::unordered_set<const TensorRecord*> matched;
@@ -53,11 +83,7 @@ LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
     if (source == nullptr) {
       source = &holder;
       filled.push_back({&holder, target.tensor});
-      if (since != nullptr && since->manifest().tensors().find(record->info.name) != nullptr) {
-        plan.add_since(holder, since->holder_of(record->info.name), *target.tensor, is_certain);
-      } else {
-        plan.add(holder, {}, *target.tensor);
-      }
+      plan.add_since(record->info.name, {}, *target.tensor, is_certain);
     } else if (!have_same_digests(*source, holder)) {
       fail(ErrorCode::InvalidArgument, "{} and {} differ, but are tied in the state",
            quote(source->info.name), snapshot.describe(record->info.name));

@@ -1,7 +1,9 @@
 #pragma once
 
-// Filling a caller's tree of tensors by name. Every name, dtype, shape and tie is checked before
-// the first byte is written.
+// Filling a caller's tensors by name, and bringing them up to date from an earlier snapshot. Every
+// name, dtype, shape and tie is checked before the first byte is written.
+
+#include <span>
 
 #include "ckptdb/options.hpp"
 #include "ckptdb/value.hpp"
@@ -13,6 +15,10 @@ namespace ckptdb::engine {
 /// gives `since` by a name, which may have moved, the tensors are hashed to make sure.
 LoadStatus load_into(const PinnedSnapshot& snapshot, const Value& state,
                      const PinnedSnapshot* since, const LoadIntoOptions& options);
+
+/// As Snapshot::update().
+void update(const PinnedSnapshot& snapshot, std::span<const ReadRequest> requests,
+            const PinnedSnapshot& since, const UpdateOptions& options);
 
 /// Pins the snapshot that the caller's tensors hold. Null if it has been removed or is damaged, in
 /// which case everything has to be read. Throws NotFound if `ref` never named a snapshot.

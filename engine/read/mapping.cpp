@@ -64,7 +64,7 @@ PageMapper::PageMapper(const PinnedSnapshot& snapshot)
       reader_(files_),
       whole_reads_(snapshot),
       damaged_(snapshot.recorded_damage()),
-      limit_(snapshot.store().options.private_memory_limit.value_or(usable_memory() / 2)) {}
+      limit_(private_memory_limit_of(snapshot.store().options)) {}
 
 void PageMapper::fetch(std::span<const TensorRecord* const> holders,
                        const Progress& progress) const {

@@ -9,16 +9,15 @@
 namespace ckptdb::engine {
 namespace {
 
-struct AddressRange : FilledTensor {
+struct AddressRange {
+  std::size_t tensor;
   std::uintptr_t begin;
   std::uintptr_t end;
 };
 
-AddressRange addresses_of(const FilledTensor& filled) {
-  const Tensor& into = *filled.into;
-  const auto& memory = std::get<Memory>(into.data);
+AddressRange addresses_of(std::size_t tensor, const Tensor& into, const Memory& memory) {
   const auto first = reinterpret_cast<std::uintptr_t>(memory.data);
-  AddressRange range{filled, first, first + item_size(into.dtype)};
+  AddressRange range{tensor, first, first + item_size(into.dtype)};
   const Strides strides = strides_of(into, memory);
   for (std::size_t dim = 0; dim < strides.size(); ++dim) {
     (strides[dim] < 0 ? range.begin : range.end) +=
@@ -44,24 +43,35 @@ void check_intact(const PinnedSnapshot& snapshot, const FilledTensor& filled) {
 
 }  // namespace
 
-void check_overlaps(const PinnedSnapshot& snapshot, std::span<const FilledTensor> filled) {
+std::vector<bool> find_overlaps(std::span<const FilledTensor> filled) {
   std::vector<AddressRange> ranges;
-  for (const FilledTensor& each : filled) {
-    if (item_count(each.into->shape) > 0) {
-      ranges.push_back(addresses_of(each));
+  for (std::size_t at = 0; at < filled.size(); ++at) {
+    const Tensor& into = *filled[at].into;
+    const auto* memory = std::get_if<Memory>(&into.data);
+    if (memory != nullptr && item_count(into.shape) > 0) {
+      ranges.push_back(addresses_of(at, into, *memory));
     }
   }
   std::ranges::sort(ranges, {}, &AddressRange::begin);
+  std::vector<bool> overlaps(filled.size());
   std::uintptr_t reached = 0;
   for (std::size_t at = 0; at < ranges.size(); ++at) {
     const AddressRange& range = ranges[at];
+    const Tensor& into = *filled[range.tensor].into;
     const bool meets_next = at + 1 < ranges.size() && ranges[at + 1].begin < range.end;
-    const bool meets_itself =
-        range.end - range.begin < byte_size(range.into->dtype, range.into->shape);
-    if (range.begin < reached || meets_next || meets_itself) {
-      check_intact(snapshot, range);
-    }
+    const bool meets_itself = range.end - range.begin < byte_size(into.dtype, into.shape);
+    overlaps[range.tensor] = range.begin < reached || meets_next || meets_itself;
     reached = std::max(reached, range.end);
+  }
+  return overlaps;
+}
+
+void check_overlaps(const PinnedSnapshot& snapshot, std::span<const FilledTensor> filled) {
+  const std::vector<bool> overlaps = find_overlaps(filled);
+  for (std::size_t at = 0; at < filled.size(); ++at) {
+    if (overlaps[at]) {
+      check_intact(snapshot, filled[at]);
+    }
   }
 }
 

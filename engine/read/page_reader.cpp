@@ -124,7 +124,8 @@ std::vector<Page> PageReader::pages_of(const Box& box, std::uint64_t table) {
   std::vector<Page> pages;
   recording_damage(std::array{Layer{.extent = stored->extent}}, [&] {
     const auto file = files_.open(stored->extent.segment);
-    const auto fetched = files_.tables().find(stored->extent);
+    auto fetched = files_.tables().find(stored->extent);
+    fetched = fetched ? fetched : prefetched_.find(stored->extent);
     pages = fetched && hash_of(*fetched) == stored->checksum
                 ? decode_page_table(*file, *fetched, *stored)
                 : read_page_table(*file, *stored);
@@ -251,6 +252,15 @@ ByteView PageReader::stored_bytes(const Extent& extent) {
   }
   const auto stored = layer_.take(extent.size);
   files_.open(extent.segment)->read(extent.offset, stored);
+  return stored;
+}
+
+ByteView PageReader::checked_bytes(const Extent& extent) {
+  const ByteView stored = stored_bytes(extent);
+  if (files_.footers().checksum_of(extent) != hash_of(stored)) {
+    fail(ErrorCode::Corruption, "{} is damaged: the layer at byte {} fails its checksum",
+         quote(files_.open(extent.segment)->path().native()), extent.offset);
+  }
   return stored;
 }
 

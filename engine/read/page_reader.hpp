@@ -18,6 +18,7 @@
 #include "format/tensor_table.hpp"
 #include "history/pinned_snapshot.hpp"
 #include "io/buffer.hpp"
+#include "read/footers.hpp"
 #include "read/prefetch.hpp"
 
 namespace ckptdb::engine {
@@ -50,6 +51,8 @@ class OpenSegments {
   /// How many of the jobs with these sizes, from the first on, a reader should announce together.
   [[nodiscard]] std::size_t jobs_at_once(std::span<const std::uint64_t> job_bytes) const;
 
+  [[nodiscard]] Footers& footers() { return footers_; }
+
   [[nodiscard]] bool uses_the_cache() const { return pattern_ != ReadPattern::Uncached; }
 
   /// As engine::record_damage(), with a limit on the number of notes.
@@ -74,6 +77,7 @@ class OpenSegments {
   std::map<SegmentId, Open> open_;
   std::uint64_t uses_ = 0;
   Prefetched tables_{32};
+  Footers footers_{*store_.segments};
 };
 
 /// The patches that one commit made to neighbouring pages lie side by side, and each is small. This
@@ -143,6 +147,9 @@ class PageReader {
 
   /// A layer's bytes, unchecked, in this reader's own memory. Valid until the reader's next use.
   [[nodiscard]] ByteView stored_bytes(const Extent& extent);
+  /// As stored_bytes(), but checked against the segment's footer, so that no page need be built.
+  /// A failure is not recorded, since the footer may be what is damaged.
+  [[nodiscard]] ByteView checked_bytes(const Extent& extent);
 
  private:
   template <typename Work>

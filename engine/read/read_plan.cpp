@@ -11,158 +11,31 @@
 #include "core/shape.hpp"
 #include "core/workers.hpp"
 #include "io/buffer.hpp"
-#include "io/region.hpp"
 #include "read/diff.hpp"
-#include "read/page_reader.hpp"
+#include "read/staged_pages.hpp"
 
 namespace ckptdb::engine {
-namespace {
-
-/// How many of a range's indices are below `limit`.
-std::uint64_t count_below(const Range& range, std::uint64_t limit) {
-  const std::uint64_t stop = std::min(range.stop, limit);
-  return stop <= range.start ? 0 : divide_up(stop - range.start, range.step);
-}
-
-}  // namespace
-
-Slice complete_slice(const Slice& slice, const Shape& shape) {
-  if (slice.size() > shape.size()) {
-    fail(ErrorCode::OutOfRange, "{} ranges are too many for {} dimensions", slice.size(),
-         shape.size());
-  }
-  Slice complete = slice;
-  for (std::size_t dim = 0; dim < shape.size(); ++dim) {
-    if (dim >= slice.size()) {
-      complete.push_back({0, shape[dim]});
-    }
-    const Range& range = complete[dim];
-    if (range.step == 0 || range.start > range.stop || range.stop > shape[dim]) {
-      fail(ErrorCode::OutOfRange, "{}:{}:{} is out of range for dimension {}, of length {}",
-           range.start, range.stop, range.step, dim, shape[dim]);
-    }
-  }
-  return complete;
-}
-
-Shape shape_of(const Slice& slice) {
-  Shape shape;
-  for (const Range& range : slice) {
-    shape.push_back(count_below(range, range.stop));
-  }
-  return shape;
-}
-
-std::optional<BoxSlice> BoxSlice::intersect(DType dtype, const Box& box, const Slice& slice) {
-  BoxSlice part;
-  part.strides_ = row_major_strides(dtype, box.shape);
-  for (std::size_t dim = 0; dim < slice.size(); ++dim) {
-    const Range& range = slice[dim];
-    const std::uint64_t skipped = count_below(range, box.offset[dim]);
-    const std::uint64_t count = count_below(range, box.offset[dim] + box.shape[dim]) - skipped;
-    if (count == 0) {
-      return std::nullopt;
-    }
-    const std::uint64_t first = range.start + skipped * range.step - box.offset[dim];
-    part.origin_ += first * static_cast<std::uint64_t>(part.strides_[dim]);
-    // A step that is never taken may be large enough to overflow.
-    part.strides_[dim] *= static_cast<std::int64_t>(count > 1 ? range.step : 1);
-    part.shape_.push_back(count);
-    part.position_.push_back(skipped);
-    part.item_count_ *= count;
-  }
-  return part;
-}
-
-std::uint64_t BoxSlice::offset_of(std::uint64_t item) const {
-  std::uint64_t offset = origin_;
-  for (std::size_t dim = shape_.size(); dim-- > 0; item /= shape_[dim]) {
-    offset += item % shape_[dim] * static_cast<std::uint64_t>(strides_[dim]);
-  }
-  return offset;
-}
-
-std::uint64_t BoxSlice::items_before(std::uint64_t offset) const {
-  if (offset <= origin_) {
-    return 0;
-  }
-  // Finds the last item that starts before `offset`, one dimension at a time.
-  std::uint64_t reach = offset - 1 - origin_;
-  std::uint64_t last = 0;
-  for (std::size_t dim = 0; dim < shape_.size(); ++dim) {
-    const auto stride = static_cast<std::uint64_t>(strides_[dim]);
-    const std::uint64_t index = std::min(reach / stride, shape_[dim] - 1);
-    reach -= index * stride;
-    last = last * shape_[dim] + index;
-  }
-  return last + 1;
-}
-
-namespace {
-
-/// Past this size, what is read will not stay in the processor's caches anyway.
-constexpr std::uint64_t kLargeRead = 8 * kMiB;
-
-/// At this many damaged jobs a read gives up, since a failing disk can take seconds over each page.
-constexpr std::size_t kMostDamagedJobs = 64;
-
-Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
-  if (into.dtype != dtype || into.shape != shape) {
-    fail(ErrorCode::InvalidArgument, "it gives {}, but the destination is {}",
-         describe_type(dtype, shape), describe_type(into.dtype, into.shape));
-  }
-  const auto* given = std::get_if<Memory>(&into.data);
-  if (given == nullptr || !given->writable) {
-    fail(ErrorCode::InvalidArgument, "the destination is read-only");
-  }
-  Memory memory = *given;
-  memory.strides = strides_of(into, memory);
-  for (std::size_t dim = 0; dim < shape.size() && item_count(shape) > 0; ++dim) {
-    if (shape[dim] > 1 && memory.strides[dim] == 0) {
-      fail(ErrorCode::InvalidArgument, "the destination is broadcast, so its items overlap");
-    }
-  }
-  if (memory.untouched && memory.strides == row_major_strides(dtype, shape)) {
-    prefer_huge_pages({const_cast<std::byte*>(memory.data), byte_size(dtype, shape)});
-  }
-  return memory;
-}
-
-/// The patches that should turn `earlier` into `page`, if the page has any. Layers are compared by
-/// size and not by place, since saves move patches. The page's hash decides whether they were
-/// right.
-std::span<const Layer> patches_since(const Page& earlier, const Page& page) {
-  if (page.step && page.step->from == earlier.hash.low) {
-    return {&page.step->patch, 1};
-  }
-  const auto are_alike = [](const Layer& a, const Layer& b) {
-    return is_patch(a.codec) ? a.codec == b.codec && a.extent.size == b.extent.size : a == b;
-  };
-  const std::size_t shared = earlier.layers.size();
-  const bool builds_on_it =
-      shared < page.layers.size() && shared >= page.below_patches().size() &&
-      std::equal(earlier.layers.begin(), earlier.layers.end(), page.layers.begin(), are_alike);
-  return builds_on_it ? std::span(page.layers).subspan(shared) : std::span<const Layer>();
-}
-
-}  // namespace
 
 void ReadPlan::add(const TensorRecord& holder, const Slice& slice, const Tensor& into) {
+  add_request(holder, slice, into, nullptr, true);
+}
+
+void ReadPlan::add_request(const TensorRecord& holder, const Slice& slice, const Tensor& into,
+                           const TensorRecord* earlier, bool is_certain) {
   with_context([&] { return snapshot_.describe(holder.info.name); },
                [&] {
                  const Slice complete = complete_slice(slice, holder.info.shape);
                  add_parts(holder, complete,
-                           writable_memory(into, holder.info.dtype, shape_of(complete)));
+                           writable_memory(into, holder.info.dtype, shape_of(complete)), earlier,
+                           is_certain);
                });
 }
 
-void ReadPlan::add_since(const TensorRecord& holder, const TensorRecord& earlier,
-                         const Tensor& into, bool is_certain) {
-  const TensorInfo& info = holder.info;
-  const Memory memory = with_context([&] { return snapshot_.describe(info.name); },
-                                     [&] { return writable_memory(into, info.dtype, info.shape); });
-  add_parts(holder, complete_slice({}, info.shape), memory,
-            are_cut_alike(holder, earlier) ? &earlier : nullptr, is_certain);
+void ReadPlan::add_since(std::string_view name, const Slice& slice, const Tensor& into,
+                         bool is_certain) {
+  const TensorRecord& holder = snapshot_.holder_of(name);
+  const TensorRecord* earlier = since_ != nullptr ? find_cut_alike(*since_, name, holder) : nullptr;
+  add_request(holder, slice, into, earlier, is_certain);
 }
 
 void ReadPlan::add_check(const TensorRecord& holder, const Slice& slice) {
@@ -192,15 +65,25 @@ void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const M
       }
       item = next;
     }
-    // Memory::writable is the caller's word that the items are not really const.
-    auto* destination = const_cast<std::byte*>(memory.data);
-    for (std::size_t dim = 0; dim < slice.size() && destination != nullptr; ++dim) {
-      destination += static_cast<std::int64_t>(part->position()[dim]) * memory.strides[dim];
-    }
-    StridedCopy copy(dtype, part->shape(), part->strides(), memory.strides, memory.big_endian);
-    parts_.push_back(
-        {&holder, &box, std::move(*part), std::move(copy), destination, held, is_certain});
+    parts_.push_back({&holder, &box,
+                      BoxDestination(dtype, std::move(*part), memory, held != nullptr), held,
+                      is_certain});
   }
+}
+
+std::vector<ReadPlan::Piece> ReadPlan::pieces_of(const Job& job, const TableVersions& table) const {
+  const Part& part = parts_[job.part];
+  std::vector<Piece> pieces;
+  for (std::size_t at = 0; at < table.pages.size(); ++at) {
+    const PageDestination into(part.into, part.box->paging.page_range(job.table, at));
+    const Hash& wanted = table.pages[at].hash;
+    const bool is_there = !table.held.empty() && table.held[at].hash == wanted &&
+                          (part.is_certain || hash_of(into.whole()) == wanted);
+    if (!into.is_empty() && !is_there) {
+      pieces.push_back({at, into});
+    }
+  }
+  return pieces;
 }
 
 void ReadPlan::check_recorded_damage() const {
@@ -211,149 +94,187 @@ void ReadPlan::check_recorded_damage() const {
     const Part& part = parts_[job.part];
     with_context([&] { return snapshot_.describe(part.tensor->info.name); },
                  [&] {
-                   const std::vector<Page> pages = reader.pages_of(*part.box, job.table);
-                   for (const Piece& piece : pieces_of(job, pages, {})) {
-                     if (has_damaged_layer(damaged, *piece.page)) {
-                       (void)reader.view(*piece.page, piece.range.size);
+                   const TableRef listed{part.tensor, part.box, job.table};
+                   const TableVersions table{listed, reader.pages_of(listed)};
+                   for (const Piece& piece : pieces_of(job, table)) {
+                     if (has_damaged_layer(damaged, table.pages[piece.at])) {
+                       (void)reader.view(table.pages[piece.at], piece.into.page_size());
                      }
                    }
                  });
   }
 }
 
-std::vector<TableRef> ReadPlan::tables() const {
-  std::vector<TableRef> tables;
-  for (const Job& job : jobs_) {
-    const Part& part = parts_[job.part];
-    for (const Box* box : {part.box, part.earlier}) {
-      if (box != nullptr) {
-        tables.push_back({part.tensor, box, job.table});
+/// One pass over a plan's pieces, on all cores.
+class ReadPlan::Run {
+ public:
+  /// Does what the plan asks for one piece of a job. The difference may be null.
+  using Work = std::function<void(std::size_t job, const Page&, const PageDifference*,
+                                  const PageDestination&, PageReader&)>;
+
+  /// `patches_slices`: whether a difference is of use for memory that takes a page in another form.
+  Run(const ReadPlan& plan, bool patches_slices) : plan_(plan), patches_slices_(patches_slices) {
+    if (plan.since_ != nullptr) {
+      differences_.emplace(plan.snapshot_, *plan.since_, files_);
+    }
+  }
+
+  /// Past this size, what is read will not stay in the processor's caches anyway.
+  [[nodiscard]] bool is_large() const { return total_bytes_ > 8 * kMiB; }
+  [[nodiscard]] OpenSegments& files() { return files_; }
+
+  void for_each_piece(const Progress& progress, const Work& work) {
+    prefetch_tables();
+    Workers workers(plan_.snapshot_.store().options.threads, progress, files_.fewest_readers());
+    workers.run(plan_.job_bytes_, [&](Batch batch) {
+      // Differences are a small part of their pages, so many more of them make up a request.
+      const std::size_t fewest = differences_ ? 16 : 1;
+      PageReader reader(files_);
+      for (std::size_t at = batch.first; at < batch.last;) {
+        const auto rest = std::span(plan_.job_bytes_).subspan(at, batch.last - at);
+        const std::size_t count =
+            std::min(rest.size(), std::max(fewest, files_.jobs_at_once(rest)));
+        finish(at, open(at, count, reader), work, reader, workers);
+        at += count;
+      }
+    });
+    if (!damaged_jobs_.empty()) {
+      throw Error(damaged_jobs_.begin()->second);
+    }
+  }
+
+ private:
+  void prefetch_tables() {
+    std::vector<TableRef> tables;
+    std::vector<TableRef> held;
+    for (const Job& job : files_.remote() != nullptr ? plan_.jobs_ : std::span<const Job>()) {
+      const Part& part = plan_.parts_[job.part];
+      tables.push_back({part.tensor, part.box, job.table});
+      if (part.earlier != nullptr) {
+        held.push_back({part.tensor, part.earlier, job.table});
+      }
+    }
+    files_.prefetch_tables(tables);
+    if (differences_) {
+      differences_->prefetch_held(held);
+    }
+  }
+
+  /// Keeps the first damage that the job meets.
+  template <typename Step>
+  void noting_damage(OpenJob& job, const Step& step) const {
+    auto damage = damage_in([&] {
+      with_context([&] { return plan_.snapshot_.describe(job.table.listed.record->name()); }, step);
+    });
+    if (!job.damage) {
+      job.damage = std::move(damage);
+    }
+  }
+
+  /// Reads the jobs' tables, and finds the differences that can stand for their pages.
+  std::vector<OpenJob> open(std::size_t first, std::size_t count, PageReader& reader) {
+    std::vector<OpenJob> opened;
+    opened.reserve(count);
+    std::vector<TableVersions*> changed;
+    for (const Job& each : std::span(plan_.jobs_).subspan(first, count)) {
+      const Part& part = plan_.parts_[each.part];
+      OpenJob& job = opened.emplace_back(OpenJob{{{part.tensor, part.box, each.table}}});
+      noting_damage(job, [&] {
+        job.table.pages = reader.pages_of(job.table.listed);
+        if (part.earlier != nullptr && differences_) {
+          job.table.held = differences_->held_pages(*part.earlier, each.table);
+        }
+        job.pieces = plan_.pieces_of(each, job.table);
+      });
+      for (const Piece& piece : job.table.held.empty() ? std::span<Piece>() : job.pieces) {
+        if (patches_slices_ || !piece.into.whole().empty()) {
+          job.table.changed.push_back(piece.at);
+        }
+      }
+      changed.push_back(&job.table);
+    }
+    if (differences_) {
+      differences_->find(changed, reader);
+    }
+    return opened;
+  }
+
+  /// Announces the layers of as many jobs as make up a request, and then does those jobs.
+  void finish(std::size_t first, std::vector<OpenJob> jobs, const Work& work, PageReader& reader,
+              Workers& workers) {
+    std::vector<Layer> layers;
+    std::uint64_t bytes = 0;
+    for (std::size_t done = 0, next = 0; next < jobs.size();) {
+      for (const Piece& piece : jobs[next].pieces) {
+        bytes += jobs[next].table.list_layers_to_read(piece.at, layers);
+      }
+      if (++next < jobs.size() && bytes < kPrefetchBytes) {
+        continue;
+      }
+      // This is only a hint. A segment that is missing fails the pages that need it.
+      (void)damage_in([&] { reader.read_ahead(layers); });
+      for (layers.clear(), bytes = 0; done < next; ++done) {
+        finish(first + done, jobs[done], work, reader);
+        workers.finished(plan_.job_bytes_[first + done]);
       }
     }
   }
-  return tables;
-}
 
-/// Keeps the first damage that the job meets.
-template <typename Work>
-void ReadPlan::noting_damage(const Job& job, OpenJob& open, const Work& work) const {
-  auto damage = damage_in([&] {
-    with_context([&] { return snapshot_.describe(parts_[job.part].tensor->info.name); }, work);
-  });
-  if (!open.damage) {
-    open.damage = std::move(damage);
-  }
-}
-
-void ReadPlan::run(const Progress& progress) const {
-  const bool is_large = std::reduce(job_bytes_.begin(), job_bytes_.end()) > kLargeRead;
-  OpenSegments files(snapshot_, is_large ? ReadPattern::Sequential : ReadPattern::Scattered);
-  if (files.remote() != nullptr) {
-    files.prefetch_tables(tables());
-  }
-  Workers workers(snapshot_.store().options.threads, progress, files.fewest_readers());
-  std::mutex mutex;
-  std::map<std::size_t, Error> damaged_jobs;
-  const auto finish = [&](std::size_t at, OpenJob& job, PageReader& reader) {
+  void finish(std::size_t number, OpenJob& job, const Work& work, PageReader& reader) {
+    // At this many damaged jobs a read gives up, since a failing disk takes seconds over each page.
+    constexpr std::size_t kMostDamagedJobs = 64;
     for (const Piece& piece : job.pieces) {
-      noting_damage(jobs_[at], job, [&] { read(parts_[jobs_[at].part], piece, reader, is_large); });
+      noting_damage(job, [&] {
+        work(number, job.table.pages[piece.at], job.table.difference_of(piece.at), piece.into,
+             reader);
+      });
     }
     if (job.damage) {
-      const std::scoped_lock lock(mutex);
-      damaged_jobs.emplace(at, std::move(*job.damage));
-      if (damaged_jobs.size() == kMostDamagedJobs) {
-        throw Error(damaged_jobs.begin()->second);
+      const std::scoped_lock lock(mutex_);
+      damaged_jobs_.emplace(number, std::move(*job.damage));
+      if (damaged_jobs_.size() == kMostDamagedJobs) {
+        throw Error(damaged_jobs_.begin()->second);
       }
     }
-    workers.finished(job_bytes_[at]);
-  };
-  workers.run(job_bytes_, [&](Batch batch) {
-    PageReader reader(files);
-    for (std::size_t at = batch.first; at < batch.last;) {
-      const std::size_t count =
-          files.jobs_at_once(std::span(job_bytes_).subspan(at, batch.last - at));
-      for (OpenJob& job : open(std::span(jobs_).subspan(at, count), reader)) {
-        finish(at++, job, reader);
-      }
-    }
-  });
-  if (!damaged_jobs.empty()) {
-    throw Error(damaged_jobs.begin()->second);
   }
+
+  const ReadPlan& plan_;
+  bool patches_slices_;
+  std::uint64_t total_bytes_ = std::reduce(plan_.job_bytes_.begin(), plan_.job_bytes_.end());
+  OpenSegments files_{plan_.snapshot_,
+                      is_large() ? ReadPattern::Sequential : ReadPattern::Scattered};
+  std::optional<DifferenceFinder> differences_;
+  std::mutex mutex_;
+  std::map<std::size_t, Error> damaged_jobs_;
+};
+
+void ReadPlan::run(const Progress& progress) const {
+  Run run(*this, /*patches_slices=*/false);
+  run.for_each_piece(
+      progress, [&](std::size_t /*job*/, const Page& page, const PageDifference* difference,
+                    const PageDestination& into, PageReader& reader) {
+        const auto whole = into.whole();
+        if (difference != nullptr && try_apply(*difference, page.hash, whole, reader)) {
+          return;
+        }
+        if (whole.empty()) {
+          into.fill_from(reader.view(page, into.page_size()));
+        } else if (run.is_large()) {
+          reader.stream(page, whole);
+        } else {
+          reader.read(page, whole);
+        }
+      });
 }
 
-std::vector<ReadPlan::Piece> ReadPlan::pieces_of(const Job& job, const std::vector<Page>& pages,
-                                                 const std::vector<Page>& earlier) const {
-  const Part& part = parts_[job.part];
-  const std::uint64_t item = item_size(part.tensor->info.dtype);
-  std::vector<Piece> pieces;
-  for (std::size_t at = 0; at < pages.size(); ++at) {
-    const ByteRange range = part.box->paging.page_range(job.table, at);
-    const std::uint64_t first = part.slice.items_before(range.offset);
-    Piece piece{&pages[at], range, first, part.slice.items_before(range.end()) - first};
-    const bool is_as_earlier = !earlier.empty() && earlier[at].hash == pages[at].hash;
-    if (piece.item_count == 0 || (is_as_earlier && part.is_certain)) {
-      continue;
-    }
-    if (part.destination != nullptr && part.copy.is_plain() &&
-        piece.item_count * item == range.size) {
-      piece.whole = {part.destination + first * item, range.size};
-    }
-    if (is_as_earlier && !piece.whole.empty() && hash_of(piece.whole) == pages[at].hash) {
-      continue;
-    }
-    if (!piece.whole.empty() && !earlier.empty()) {
-      piece.new_patches = patches_since(earlier[at], pages[at]);
-    }
-    pieces.push_back(piece);
+void ReadPlan::run_all_or_nothing(const UpdateOptions& options) const {
+  Run run(*this, /*patches_slices=*/true);
+  StagedPages staged(snapshot_.store().options, jobs_.size());
+  run.for_each_piece(options.progress, std::bind_front(&StagedPages::stage, &staged));
+  if (options.once_checked) {
+    options.once_checked();
   }
-  return pieces;
-}
-
-std::vector<ReadPlan::OpenJob> ReadPlan::open(std::span<const Job> jobs, PageReader& reader) const {
-  std::vector<OpenJob> opened(jobs.size());
-  std::vector<Layer> layers;
-  for (std::size_t at = 0; at < jobs.size(); ++at) {
-    const Part& part = parts_[jobs[at].part];
-    OpenJob& job = opened[at];
-    noting_damage(jobs[at], job, [&] {
-      job.pages = reader.pages_of(*part.box, jobs[at].table);
-      std::vector<Page> earlier;
-      if (part.earlier != nullptr) {
-        succeeds_if_readable([&] { earlier = reader.pages_of(*part.earlier, jobs[at].table); });
-      }
-      job.pieces = pieces_of(jobs[at], job.pages, earlier);
-    });
-    for (const Piece& piece : job.pieces) {
-      const auto wanted =
-          piece.new_patches.empty() ? std::span(piece.page->layers) : piece.new_patches;
-      layers.insert(layers.end(), wanted.begin(), wanted.end());
-    }
-  }
-  // This is only a hint. A segment that is missing fails the pages that need it.
-  (void)damage_in([&] { reader.read_ahead(layers); });
-  return opened;
-}
-
-void ReadPlan::read(const Part& part, const Piece& piece, PageReader& reader, bool is_large) {
-  const Page& page = *piece.page;
-  // Damage to a step patch costs only time, and damage to a layer is met again below.
-  if (!piece.new_patches.empty() &&
-      !damage_in([&] { reader.apply(piece.new_patches, piece.whole); }) &&
-      hash_of(piece.whole) == page.hash) {
-    return;
-  }
-  if (part.destination == nullptr) {
-    (void)reader.view(page, piece.range.size);
-  } else if (piece.whole.empty()) {
-    const auto origin = static_cast<std::int64_t>(part.slice.offset_of(0) - piece.range.offset);
-    part.copy.run(piece.first_item, piece.item_count, reader.view(page, piece.range.size).data(),
-                  origin, part.destination, 0);
-  } else if (is_large) {
-    reader.stream(page, piece.whole);
-  } else {
-    reader.read(page, piece.whole);
-  }
+  staged.write(job_bytes_, run.files());
 }
 
 void stream_tensor(const PinnedSnapshot& snapshot, const TensorRecord& holder,

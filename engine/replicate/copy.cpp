@@ -97,7 +97,7 @@ class Copier final : public Replicator {
   CopiedSnapshot copy(const SnapshotInfo& info, const Manifest& manifest) {
     ManifestContents contents = ManifestContents::of(manifest);
     const auto reference = pin_reference_for(info);
-    const CopyPolicy policy(source_footers_, destination_footers_, info.id != last_missing_);
+    const CopyPolicy policy(source_footers_, destination_layers_, info.id != last_missing_);
     Rewrite rewrite(contents, {from_, to_, policy, known_,
                                reference ? &reference->manifest() : nullptr, meter_, 1});
     Replacements replacements(to_);
@@ -179,7 +179,7 @@ class Copier final : public Replicator {
   ProgressMeter meter_{options_.progress};
   KnownPages known_{to_};
   Footers source_footers_{*from_.segments};
-  Footers destination_footers_{*to_.segments};
+  DestinationLayers destination_layers_{*to_.segments};
   SnapshotId last_missing_ = 0;  ///< The source's id of the last snapshot to be written.
   std::vector<CopiedSnapshot> copied_;
   DamagedSnapshots damage_;

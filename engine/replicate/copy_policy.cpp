@@ -7,34 +7,15 @@
 
 namespace ckptdb::engine {
 
-std::optional<Hash> Footers::checksum_of(const Extent& extent) {
-  constexpr std::size_t kMostEntries = 1'000'000;
-  const SegmentId id = extent.segment;
-  const std::scoped_lock lock(mutex_);
-  if (!footers_.contains(id)) {
-    if (entries_ > kMostEntries) {
-      footers_.clear();
-      entries_ = 0;
-    }
-    std::vector<FooterEntry> read;
-    succeeds_undamaged([&] { read = read_segment_footer(*segments_.open(id), id); });
-    entries_ += read.size();
-    footers_[id] = std::move(read);
+bool DestinationLayers::has(const Extent& extent, const Hash& checksum, PageReader& reader) {
+  if (footers_.checksum_of(extent) != checksum) {
+    return false;
   }
-  const std::vector<FooterEntry>& footer = footers_.at(id);
-  const auto entry = std::ranges::lower_bound(footer, extent.offset, {}, &FooterEntry::offset);
-  return entry != footer.end() && entry->offset == extent.offset && entry->size == extent.size
-             ? std::optional(entry->checksum)
-             : std::nullopt;
-}
-
-bool Footers::is_sound(const Extent& extent, PageReader& reader) {
   if (const std::scoped_lock lock(mutex_); sound_.contains(extent)) {
     return true;
   }
   bool matches = false;
-  succeeds_undamaged(
-      [&] { matches = hash_of(reader.stored_bytes(extent)) == checksum_of(extent); });
+  succeeds_undamaged([&] { matches = hash_of(reader.stored_bytes(extent)) == checksum; });
   if (const std::scoped_lock lock(mutex_); matches) {
     sound_.add(extent);
   }
@@ -121,8 +102,7 @@ std::size_t CopyPolicy::layers_in_common(const Page& page, const Page& neighbour
       return false;
     }
     const auto checksum = source_.checksum_of(ours.extent);
-    return checksum && checksum == destination_.checksum_of(theirs.extent) &&
-           destination_.is_sound(theirs.extent, writer.destination());
+    return checksum && destination_.has(theirs.extent, *checksum, writer.destination());
   };
   const auto first_apart = std::ranges::mismatch(page.layers, neighbour.layers, are_equal).in1;
   return static_cast<std::size_t>(first_apart - page.layers.begin());

@@ -3,10 +3,7 @@
 // How a copy stores the pages that its destination lacks. Layers move as they are, and none is
 // decoded unless it has to be.
 
-#include <map>
 #include <mutex>
-#include <optional>
-#include <vector>
 
 #include "compact/rewrite.hpp"
 #include "format/segment.hpp"
@@ -14,22 +11,18 @@
 
 namespace ckptdb::engine {
 
-/// The checksums of a store's layers as they are stored, which identify equal layers in any two
-/// stores. Keeps a bounded number of footers. Safe for many threads.
-class Footers {
+/// The layers of a copy's destination, which are checked before they are shared. Safe for many
+/// threads.
+class DestinationLayers {
  public:
-  explicit Footers(const SegmentStore& segments) : segments_(segments) {}
+  explicit DestinationLayers(const SegmentStore& segments) : footers_(segments) {}
 
-  /// Nothing if the segment or its footer is damaged.
-  [[nodiscard]] std::optional<Hash> checksum_of(const Extent& extent);
-  /// Whether the extent's bytes match the footer's checksum. A sound extent is read only once.
-  [[nodiscard]] bool is_sound(const Extent& extent, PageReader& reader);
+  /// Whether the extent's bytes have this checksum. A sound extent is read only once.
+  [[nodiscard]] bool has(const Extent& extent, const Hash& checksum, PageReader& reader);
 
  private:
-  const SegmentStore& segments_;
+  Footers footers_;
   std::mutex mutex_;
-  std::map<SegmentId, std::vector<FooterEntry>> footers_;
-  std::size_t entries_ = 0;
   ExtentSet sound_;
 };
 
@@ -38,7 +31,7 @@ class Footers {
 class CopyPolicy final : public RewritePolicy {
  public:
   /// `is_followed`: more snapshots are to come, which may need the rest of a chain.
-  CopyPolicy(Footers& source, Footers& destination, bool is_followed)
+  CopyPolicy(Footers& source, DestinationLayers& destination, bool is_followed)
       : source_(source), destination_(destination), is_followed_(is_followed) {}
 
   [[nodiscard]] bool may_keep(const Extent& /*extent*/) const override { return false; }
@@ -56,7 +49,7 @@ class CopyPolicy final : public RewritePolicy {
   [[nodiscard]] Layer copy(const OpenTable& table, const Layer& layer, PageWriter& writer) const;
 
   Footers& source_;
-  Footers& destination_;
+  DestinationLayers& destination_;
   bool is_followed_;
 };
 

@@ -149,13 +149,14 @@ void SavePolicy::read_ahead_after(const OpenTable& table, std::size_t at,
   succeeds_undamaged([&] { writer.destination().read_ahead(layers); });
 }
 
-/// The neighbour's layers, with its patches moved out of any segment that is being vacated.
+/// The neighbour's layers, with its patches moved out of any segment that is being vacated. A
+/// patch is checked first, or damage to it would get a new checksum, which a follower trusts.
 std::vector<Layer> SavePolicy::kept_layers(const OpenTable& table, std::size_t at,
                                            PageWriter& writer) const {
   std::vector<Layer> layers = table.neighbours[at].layers;
   for (Layer& layer : layers) {
     if (!parent_.can_share(layer.extent)) {
-      layer = writer.append(table, layer.codec, writer.destination().stored_bytes(layer.extent),
+      layer = writer.append(table, layer.codec, writer.destination().checked_bytes(layer.extent),
                             Caching::Keep);
     }
   }

@@ -15,6 +15,9 @@ struct FlatTensor {
   TensorInfo info;
   /// Its row-major bytes, if it is only a view of the tensor that `info` names.
   ByteSource view{};
+  /// Where the items of such a view lie in that tensor, counted in items.
+  std::uint64_t view_offset = 0;
+  Shape view_strides{};
 };
 
 /// What the options select. With no root, that is under "model" if the snapshot has tensors there.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "ckptdb/internal/model_folder.hpp"
 #include "common/blob.hpp"
 #include "common/folder_listing.hpp"
 #include "common/nodes.hpp"
@@ -189,12 +190,29 @@ std::vector<std::string> attachments_of_the_model(const Snapshot& snapshot) {
   return names;
 }
 
-void write(const Snapshot& snapshot, const Destination& to, const ExportOptions& options) {
+/// What the folder holds. Its config is the attached one, with a dtype that rounds no weight.
+struct Contents {
+  std::vector<WeightsFile> weights;
+  std::vector<std::string> attachments;
+  std::optional<std::string> config{};
+};
+
+Contents contents_of(const Snapshot& snapshot, const ExportOptions& options) {
   const auto record = record_for(snapshot, options);
-  const auto weights = record ? *record : std::vector{as_they_are_named(snapshot, options)};
-  const std::vector<std::string> attachments = attachments_of_the_model(snapshot);
+  Contents contents{record ? *record : std::vector{as_they_are_named(snapshot, options)},
+                    attachments_of_the_model(snapshot)};
+  if (std::ranges::count(contents.attachments, kConfig) > 0 && !contents.weights.empty()) {
+    const std::string config(text_in(snapshot.attachment(kConfig)));
+    contents.config = with_dtype_of(contents.weights[0].tensors, config, record.has_value());
+  }
+  return contents;
+}
+
+void write(const Snapshot& snapshot, const Destination& to, const ExportOptions& options) {
+  const Contents contents = contents_of(snapshot, options);
+  const std::vector<std::string>& attachments = contents.attachments;
   std::vector<WeightsWriter> writers;
-  for (const auto& [name, tensors, metadata] : weights) {
+  for (const auto& [name, tensors, metadata] : contents.weights) {
     // PEFT reads no shards.
     const auto layout = Path(name).filename() == kAdapterWeights
                             ? WeightsWriter::Layout::OneFile
@@ -209,9 +227,8 @@ void write(const Snapshot& snapshot, const Destination& to, const ExportOptions&
   Staging staging(to.path, Staging::Target::Folder);
   for (const std::string& name : attachments) {
     StreamFile file = staging.create(name);
-    if (name == kConfig && !weights.empty()) {
-      const std::string config(text_in(snapshot.attachment(name)));
-      file.write(with_dtype_of(weights[0].tensors, config, record.has_value()));
+    if (name == kConfig && contents.config) {
+      file.write(*contents.config);
     } else {
       snapshot.stream_attachment(name,
                                  [&](std::span<const std::byte> piece) { file.write(piece); });
@@ -229,3 +246,17 @@ void write(const Snapshot& snapshot, const Destination& to, const ExportOptions&
 const Converter kConverter{"huggingface", recognises, suits, read, write};
 
 }  // namespace ckptdb::formats::huggingface
+
+ckptdb::ModelFolder ckptdb::describe_model_folder(const Snapshot& snapshot) {
+  formats::check_equal_on_all_ranks(snapshot, {});
+  auto contents = formats::huggingface::contents_of(snapshot, {});
+  ModelFolder folder{std::move(contents.attachments), std::move(contents.config)};
+  for (auto& file : contents.weights) {
+    for (formats::FlatTensor& tensor : file.tensors) {
+      folder.weights.push_back({file.name, std::move(tensor.key), std::move(tensor.info),
+                                static_cast<bool>(tensor.view), tensor.view_offset,
+                                std::move(tensor.view_strides)});
+    }
+  }
+  return folder;
+}

@@ -43,10 +43,12 @@ FlatTensor view_of(const Snapshot& snapshot, const std::string& key, const Value
   };
   const Blob whole{byte_size(info.dtype, info.shape), by_slices(info.dtype, info.shape, read)};
   info.shape = counts_in(entry_in(view, "shape"));
-  Tensor part = strided_tensor(whole, info.dtype, info.shape, count_in(entry_in(view, "offset")),
-                               counts_in(entry_in(view, "strides")));
+  const std::uint64_t offset = count_in(entry_in(view, "offset"));
+  Shape strides = counts_in(entry_in(view, "strides"));
+  Tensor part = strided_tensor(whole, info.dtype, info.shape, offset, strides);
   check_expansion(byte_size(info.dtype, info.shape), whole.size);
-  return {key, std::move(info), std::get<ByteSource>(std::move(part.data))};
+  return {key, std::move(info), std::get<ByteSource>(std::move(part.data)), offset,
+          std::move(strides)};
 }
 
 FlatTensor tensor_for(const Snapshot& snapshot, const std::string& key, const Value& source) {

@@ -1,9 +1,11 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
 #include "ckptdb/formats.hpp"
+#include "ckptdb/internal/model_folder.hpp"
 #include "objects.hpp"
 
 namespace ckptdb::python {
@@ -46,6 +48,24 @@ void export_to(const Snapshot& snapshot, const Path& destination,
   without_gil([&] { export_file(snapshot, destination, options); });
 }
 
+nb::bytes as_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
+nb::tuple model_folder(const Snapshot& snapshot) {
+  const ModelFolder folder = without_gil([&] { return describe_model_folder(snapshot); });
+  nb::list attachments;
+  for (const std::string& name : folder.attachments) {
+    attachments.append(as_bytes(name));
+  }
+  nb::list weights;
+  for (const auto& [file, key, info, is_view, offset, strides] : folder.weights) {
+    weights.append(
+        nb::make_tuple(from_text(file), from_text(key), from_info(info),
+                       is_view ? nb::object(nb::make_tuple(offset, strides)) : nb::none()));
+  }
+  return nb::make_tuple(attachments,
+                        folder.config ? nb::object(as_bytes(*folder.config)) : nb::none(), weights);
+}
+
 }  // namespace
 
 void bind_formats(nb::module_& module) {
@@ -53,6 +73,7 @@ void bind_formats(nb::module_& module) {
              "connect"_a);
   module.def("import_file", import_to<Path>, "source"_a, "store"_a, "format"_a.none(), "options"_a,
              "connect"_a);
+  module.def("model_folder", model_folder);
   module.def("export_file", export_to, "snapshot"_a, "destination"_a, "format"_a.none(),
              "root"_a.none(), "include"_a);
 }

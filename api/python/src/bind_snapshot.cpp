@@ -1,8 +1,10 @@
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <memory>
 
 #include "bindings.hpp"
 #include "gaps.hpp"
@@ -58,6 +60,47 @@ Value tree(const Snapshot& self, nb::handle root, nb::handle include) {
 void read(const Snapshot& self, const nb::list& requests) {
   const auto converted = to_requests(requests);
   without_gil([&] { self.read(converted, interruptible()); });
+}
+
+/// Requests that are converted once, for a follower that makes the same ones at every update.
+struct Requests {
+  std::vector<ReadRequest> converted;
+};
+
+void update(const Snapshot& self, const Requests& requests, const Snapshot& since,
+            nb::handle once_checked) {
+  const auto call_back = [&] {
+    const GilHeld held;
+    (void)call(once_checked);
+  };
+  without_gil([&] { self.update(requests.converted, since, {call_back, interruptible()}); });
+}
+
+/// A NumPy array that takes over the vector's memory.
+template <typename Item, typename Stored>
+nb::object to_array(std::vector<Stored> items) {
+  auto owned = std::make_unique<std::vector<Stored>>(std::move(items));
+  const nb::capsule owner(
+      owned.get(), [](void* vector) noexcept { delete static_cast<std::vector<Stored>*>(vector); });
+  std::vector<Stored>& kept = *owned.release();
+  return nb::ndarray<nb::numpy, Item>(kept.data(), {kept.size()}, owner).cast();
+}
+
+/// `since` is a Snapshot or the text of a ref.
+nb::list changes(const Snapshot& self, nb::handle since, nb::handle root) {
+  const ChangesOptions options{to_text(root), interruptible()};
+  const auto compare = [&](const auto& with) {
+    return without_gil([&] { return self.changes(with, options); });
+  };
+  nb::list found;
+  for (auto& [name, info, indices, values] : nb::isinstance<Snapshot>(since)
+                                                 ? compare(*nb::inst_ptr<Snapshot>(since))
+                                                 : compare(Ref(to_text(since)))) {
+    found.append(nb::make_tuple(from_text(name), from_info(info),
+                                indices ? to_array<std::int64_t>(std::move(*indices)) : nb::none(),
+                                to_array<std::uint8_t>(std::move(values))));
+  }
+  return found;
 }
 
 std::vector<Mapping> map(const Snapshot& self, nb::handle names, bool verify) {
@@ -117,6 +160,10 @@ void link_to(const Snapshot& self, const std::filesystem::path& folder) {
 }  // namespace
 
 void bind_snapshot(nb::module_& module) {
+  nb::class_<Requests>(module, "Requests")
+      .def("__init__", [](Requests* self, const nb::list& requests) {
+        new (self) Requests{to_requests(requests)};
+      });
   nb::class_<Snapshot>(module, "Snapshot")
       .def("info", [](const Snapshot& self) { return from_info(self.info()); })
       .def("names",
@@ -126,6 +173,8 @@ void bind_snapshot(nb::module_& module) {
       .def("tensor", tensor, "name"_a.none())
       .def("tree", tree, "root"_a.none(), "include"_a)
       .def("read", read)
+      .def("update", update)
+      .def("changes", changes, "since"_a, "root"_a.none())
       .def("check", check_pages, "requests"_a.none())
       .def("map", map)
       .def("load_into", load_into, "state"_a.none(), "adapt"_a, "root"_a.none(), "strict"_a,

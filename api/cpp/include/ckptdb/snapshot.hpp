@@ -79,6 +79,25 @@ class CKPTDB_API Snapshot {
   LoadStatus load_into(const Value& state, const Snapshot& since,
                        const LoadIntoOptions& options = {}) const;
 
+  /// As read(), for memory that holds the same slices of `since`, an open snapshot of this store.
+  /// It reads only what differs, and takes the caller's word for what the memory holds. A tensor
+  /// that `since` lacks, or has with another dtype or shape, is read whole.
+  ///
+  /// Everything is read and checked before anything is written, so a failure until then leaves the
+  /// memory as it was. Pages past the store's private_memory_limit are not kept meanwhile, but read
+  /// again. No other thread may use the memory once `options.once_checked` has been called.
+  void update(std::span<const ReadRequest> requests, const Snapshot& since,
+              const UpdateOptions& options = {}) const;
+
+  /// The values that differ from those of `since`, which may be of any store, for each tensor under
+  /// the root that has any, in order of name. It reads and checks both versions of each page that
+  /// differs. Throws NotFound for an unknown root.
+  [[nodiscard]] std::vector<TensorChange> changes(const Snapshot& since,
+                                                  const ChangesOptions& options = {}) const;
+  /// The same, for a ref in this snapshot's store. If that has been removed, every tensor is whole.
+  [[nodiscard]] std::vector<TensorChange> changes(const Ref& since,
+                                                  const ChangesOptions& options = {}) const;
+
   /// How this snapshot's tensors differ from the tensors of `other`, which may be of any store. It
   /// reads no tensor data, but for a tensor that the two have in different shards.
   [[nodiscard]] SnapshotDiff diff(const Snapshot& other) const;

@@ -41,7 +41,8 @@ struct OpenOptions {
   /// waiting thread. It may throw to give up.
   std::function<void()> while_waiting{};
   /// The bytes that one call which maps tensors may take for what it has to copy: patched, packed
-  /// and scattered pages. If unset, half of this rank's part of the container's memory.
+  /// and scattered pages. It also bounds what Snapshot::update() keeps until it writes. If unset,
+  /// half of this rank's part of the container's memory.
   std::optional<std::uint64_t> private_memory_limit{};
   /// The bytes that asynchronous saves may hold between them. If unset, one copy of the state, or
   /// half of the memory that is free if that is less.
@@ -171,6 +172,28 @@ struct ReadRequest {
   std::string name;
   Tensor into;
   Slice slice{};
+};
+
+struct UpdateOptions {
+  /// Called on the calling thread once everything has been read and checked. If it throws, so does
+  /// the call, and nothing is written.
+  std::function<void()> once_checked{};
+  Progress progress{};  ///< Reports the reading. The writing cannot be stopped.
+};
+
+struct ChangesOptions {
+  std::string root{"model"};  ///< The node whose tensors are compared. Empty means the whole tree.
+  Progress progress{};
+};
+
+/// What turns an earlier version of a tensor into the present one.
+struct TensorChange {
+  std::string name{};  ///< Relative to the root that was asked for.
+  TensorInfo info{};
+  /// The row-major positions of the items whose bits differ, rising. Unset if `values` is the whole
+  /// tensor, because it is new, has another dtype, shape or shards, or differs in most items.
+  std::optional<std::vector<std::uint64_t>> indices{};
+  Bytes values{};  ///< The items at those positions, little-endian.
 };
 
 /// Names a slice of the tensor `name`, by default all of it.
