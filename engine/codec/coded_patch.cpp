@@ -257,13 +257,14 @@ class GroupDecoder {
 
 }  // namespace
 
-void apply_coded_patch(ByteView patch, std::span<std::byte> page, std::uint64_t* written) {
+void apply_coded_patch(ByteView patch, std::span<std::byte> page, PatchOptions options) {
   ByteReader in(patch);
   with_word_type(in.varint(), page.size(), [&]<typename Word>(Word /*zero*/) {
-    WordCursor<Word> cursor(page, written);
+    WordCursor<Word> cursor(page, options);
     while (!in.at_end()) {
       GroupDecoder<Word>(in, cursor).apply();
     }
+    cursor.finish();
   });
 }
 

@@ -38,6 +38,6 @@ class PatchCoder {
 };
 
 /// As apply_patch().
-void apply_coded_patch(ByteView patch, std::span<std::byte> page, std::uint64_t* written);
+void apply_coded_patch(ByteView patch, std::span<std::byte> page, PatchOptions options);
 
 }  // namespace ckptdb::engine

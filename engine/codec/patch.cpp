@@ -55,6 +55,7 @@ void apply_groups(ByteReader& in, WordCursor<Word> cursor) {
         ? cursor.add_run(differences, count)
         : cursor.template add_scattered<std::uint8_t, Word>(gaps.data(), differences, count);
   }
+  cursor.finish();
 }
 
 }  // namespace
@@ -118,14 +119,14 @@ void PatchEncoder::write_plain(const Changes& changes) {
   }
 }
 
-void apply_patch(const EncodedLayer& patch, std::span<std::byte> page, std::uint64_t* written) {
+void apply_patch(const EncodedLayer& patch, std::span<std::byte> page, PatchOptions options) {
   if (patch.codec == Codec::CodedPatch) {
-    apply_coded_patch(patch.bytes, page, written);
+    apply_coded_patch(patch.bytes, page, options);
     return;
   }
   ByteReader in(patch.bytes);
   with_word_type(in.varint(), page.size(), [&]<typename Word>(Word /*zero*/) {
-    apply_groups(in, WordCursor<Word>(page, written));
+    apply_groups(in, WordCursor<Word>(page, options));
   });
 }
 

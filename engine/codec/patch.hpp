@@ -37,9 +37,7 @@ class PatchEncoder {
   ByteWriter patch_;
 };
 
-/// Applies a patch of either codec. Unless `written` is null, it gets a bit for each 64th of the
-/// page that was written to. Throws Corruption if the patch is malformed.
-void apply_patch(const EncodedLayer& patch, std::span<std::byte> page,
-                 std::uint64_t* written = nullptr);
+/// Applies a patch of either codec. Throws Corruption if the patch is malformed.
+void apply_patch(const EncodedLayer& patch, std::span<std::byte> page, PatchOptions options = {});
 
 }  // namespace ckptdb::engine

@@ -38,7 +38,7 @@ KindNames names_of(FileKind kind) {
 
 /// Most headers fit the first read.
 Bytes read_header_bytes(const Readable& file, FileKind kind) {
-  Bytes bytes(4 * kKiB);
+  Bytes bytes(kind == FileKind::Segment ? 128 : 4 * kKiB);
   bytes.resize(file.read_up_to(0, bytes));
   if (bytes.size() < kPrefixBytes ||
       !std::ranges::equal(ByteView(bytes).first(kMagicBytes), bytes_of(names_of(kind).magic))) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "codec/patch.hpp"
 #include "core/fail.hpp"
 #include "read/diff.hpp"
 
@@ -11,8 +12,14 @@ namespace {
 
 /// What reading the page costs, as far as is known.
 std::uint64_t least_cost(const TableVersions& table, std::size_t at) {
-  std::vector<Layer> layers;
-  return table.list_layers_to_read(at, layers);
+  if (const PageDifference* difference = table.difference_of(at)) {
+    return stored_size(*difference);
+  }
+  std::uint64_t size = 0;
+  for (const Layer& layer : table.pages[at].layers) {
+    size += layer.extent.size;
+  }
+  return size;
 }
 
 /// `first` and then `second`, less the layers that the second takes back at once.
@@ -72,7 +79,11 @@ void apply_signed(const SignedLayer& layer, ByteView stored, std::span<std::byte
     }
   };
   invert();
-  apply_layer(layer.layer.codec, stored, page);
+  if (const Codec codec = layer.layer.codec; is_patch(codec)) {
+    apply_patch({codec, stored}, page, {.is_cold = !layer.is_subtracted});
+  } else {
+    apply_layer(codec, stored, page);
+  }
   invert();
 }
 
@@ -95,17 +106,12 @@ const PageDifference* TableVersions::difference_of(std::size_t at) const {
 }
 
 std::uint64_t TableVersions::list_layers_to_read(std::size_t at, std::vector<Layer>& layers) const {
-  const std::size_t before = layers.size();
   if (const PageDifference* difference = difference_of(at)) {
     std::ranges::transform(*difference, std::back_inserter(layers), &SignedLayer::layer);
   } else {
     std::ranges::copy(pages[at].layers, std::back_inserter(layers));
   }
-  std::uint64_t size = 0;
-  for (const Layer& layer : std::span(layers).subspan(before)) {
-    size += layer.extent.size;
-  }
-  return size;
+  return least_cost(*this, at);
 }
 
 /// A search for one page's difference, which has gone back as far as the version `reached`.
@@ -122,10 +128,11 @@ struct DifferenceFinder::TableSearch {
 };
 
 DifferenceFinder::DifferenceFinder(const PinnedSnapshot& snapshot, const PinnedSnapshot& since,
-                                   OpenSegments& files)
+                                   OpenSegments& files, bool is_hashed)
     : snapshot_(snapshot),
       since_(since),
       footers_(files.footers()),
+      is_hashed_(is_hashed),
       held_files_(since, ReadPattern::Scattered) {}
 
 std::vector<Page> DifferenceFinder::held_pages(const Box& box, std::uint64_t table) {
@@ -138,6 +145,9 @@ std::vector<Page> DifferenceFinder::held_pages(const Box& box, std::uint64_t tab
 bool DifferenceFinder::are_equal(const Layer& a, const Layer& b) {
   if (a == b || a.codec != b.codec || a.extent.size != b.extent.size || is_base(a.codec)) {
     return a == b;
+  }
+  if (is_hashed_) {
+    return true;
   }
   const auto checksum = footers_.checksum_of(a.extent);
   return checksum && checksum == footers_.checksum_of(b.extent);

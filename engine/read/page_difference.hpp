@@ -55,9 +55,9 @@ struct TableVersions {
 /// Safe for many threads, and the arguments must outlive it.
 class DifferenceFinder {
  public:
-  /// `files` are those of `snapshot`.
-  DifferenceFinder(const PinnedSnapshot& snapshot, const PinnedSnapshot& since,
-                   OpenSegments& files);
+  /// `files` are those of `snapshot`. If each result `is_hashed`, a difference need only be likely.
+  DifferenceFinder(const PinnedSnapshot& snapshot, const PinnedSnapshot& since, OpenSegments& files,
+                   bool is_hashed);
 
   /// As OpenSegments::prefetch_tables(), for tables of `since`.
   void prefetch_held(std::span<const TableRef> tables) { held_files_.prefetch_tables(tables); }
@@ -84,6 +84,7 @@ class DifferenceFinder {
   const PinnedSnapshot& snapshot_;
   const PinnedSnapshot& since_;
   Footers& footers_;
+  bool is_hashed_;
   OpenSegments held_files_;
   std::mutex mutex_;
   std::vector<Pin> earlier_;

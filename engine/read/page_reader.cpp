@@ -235,7 +235,7 @@ void PageReader::apply(std::span<const Layer> patches, std::span<std::byte> page
   for (const Layer& patch : patches) {
     recording_damage({&patch, 1}, [&] {
       decode(patch.extent, [&](ByteView stored) {
-        apply_patch({patch.codec, stored}, page, written);
+        apply_patch({patch.codec, stored}, page, {.written = written});
       });
     });
   }

@@ -141,7 +141,7 @@ class PageReader {
                                                 std::size_t count);
 
   /// Applies patches to the bytes in `page`, and checks only that the patches are well formed.
-  /// `written` is as for apply_patch().
+  /// `written` is as in PatchOptions.
   void apply(std::span<const Layer> patches, std::span<std::byte> page,
              std::uint64_t* written = nullptr);
 

@@ -112,10 +112,10 @@ class ReadPlan::Run {
   using Work = std::function<void(std::size_t job, const Page&, const PageDifference*,
                                   const PageDestination&, PageReader&)>;
 
-  /// `patches_slices`: whether a difference is of use for memory that takes a page in another form.
-  Run(const ReadPlan& plan, bool patches_slices) : plan_(plan), patches_slices_(patches_slices) {
+  /// `hashes_results`: whether a page is hashed after its difference, and so must be there whole.
+  Run(const ReadPlan& plan, bool hashes_results) : plan_(plan), hashes_results_(hashes_results) {
     if (plan.since_ != nullptr) {
-      differences_.emplace(plan.snapshot_, *plan.since_, files_);
+      differences_.emplace(plan.snapshot_, *plan.since_, files_, hashes_results);
     }
   }
 
@@ -125,7 +125,9 @@ class ReadPlan::Run {
 
   void for_each_piece(const Progress& progress, const Work& work) {
     prefetch_tables();
-    Workers workers(plan_.snapshot_.store().options.threads, progress, files_.fewest_readers());
+    // A folder's differences may well take less time to read than more threads take to start.
+    Workers workers(plan_.snapshot_.store().options.threads, progress,
+                    differences_ && files_.remote() == nullptr ? 1 : files_.fewest_readers());
     workers.run(plan_.job_bytes_, [&](Batch batch) {
       // Differences are a small part of their pages, so many more of them make up a request.
       const std::size_t fewest = differences_ ? 16 : 1;
@@ -187,7 +189,7 @@ class ReadPlan::Run {
         job.pieces = plan_.pieces_of(each, job.table);
       });
       for (const Piece& piece : job.table.held.empty() ? std::span<Piece>() : job.pieces) {
-        if (patches_slices_ || !piece.into.whole().empty()) {
+        if (!hashes_results_ || !piece.into.whole().empty()) {
           job.table.changed.push_back(piece.at);
         }
       }
@@ -210,6 +212,9 @@ class ReadPlan::Run {
       }
       if (++next < jobs.size() && bytes < kPrefetchBytes) {
         continue;
+      }
+      if (bytes >= kPrefetchBytes) {
+        workers.grow_to(files_.fewest_readers());
       }
       // This is only a hint. A segment that is missing fails the pages that need it.
       (void)damage_in([&] { reader.read_ahead(layers); });
@@ -239,7 +244,7 @@ class ReadPlan::Run {
   }
 
   const ReadPlan& plan_;
-  bool patches_slices_;
+  bool hashes_results_;
   std::uint64_t total_bytes_ = std::reduce(plan_.job_bytes_.begin(), plan_.job_bytes_.end());
   OpenSegments files_{plan_.snapshot_,
                       is_large() ? ReadPattern::Sequential : ReadPattern::Scattered};
@@ -249,7 +254,7 @@ class ReadPlan::Run {
 };
 
 void ReadPlan::run(const Progress& progress) const {
-  Run run(*this, /*patches_slices=*/false);
+  Run run(*this, /*hashes_results=*/true);
   run.for_each_piece(
       progress, [&](std::size_t /*job*/, const Page& page, const PageDifference* difference,
                     const PageDestination& into, PageReader& reader) {
@@ -268,7 +273,7 @@ void ReadPlan::run(const Progress& progress) const {
 }
 
 void ReadPlan::run_all_or_nothing(const UpdateOptions& options) const {
-  Run run(*this, /*patches_slices=*/true);
+  Run run(*this, /*hashes_results=*/false);
   StagedPages staged(snapshot_.store().options, jobs_.size());
   run.for_each_piece(options.progress, std::bind_front(&StagedPages::stage, &staged));
   if (options.once_checked) {

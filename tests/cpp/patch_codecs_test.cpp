@@ -79,9 +79,11 @@ TEST_CASE("a patch turns one page into the other, and is the same with any instr
     REQUIRE(!encoder.encode(before, after, width, {patch.size() - 1, kPage}));
     with_each_instruction_set([&] {
       REQUIRE(same_bytes(encoder.encode(before, after, width, kNoLimits).value().bytes, patch));
-      Bytes page = before;
-      engine::apply_patch({chosen, patch}, page);
-      REQUIRE(same_bytes(page, after));
+      for (const bool is_cold : {false, true}) {
+        Bytes page = before;
+        engine::apply_patch({chosen, patch}, page, {.is_cold = is_cold});
+        REQUIRE(same_bytes(page, after));
+      }
     });
   }
   CHECK(met.size() == 8);
@@ -126,7 +128,8 @@ TEST_CASE("a patch reports each 64th of the page that it changes") {
       changed |= after[at] != std::byte{0} ? std::uint64_t{1} << at / 1024 : 0;
     }
     std::uint64_t written = 0;
-    engine::apply_patch(encoder.encode(page, after, 4, kNoLimits).value(), page, &written);
+    engine::apply_patch(encoder.encode(page, after, 4, kNoLimits).value(), page,
+                        {.written = &written});
     REQUIRE(same_bytes(page, after));
     REQUIRE((changed & ~written) == 0);
   }

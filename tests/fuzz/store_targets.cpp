@@ -56,14 +56,14 @@ void fuzz_layer(ByteView input) {
   engine::apply_layer(codec, in.blob(), page);
 }
 
-/// A patch reads the same whether or not it reports where it writes.
+/// A patch reads the same whether or not it reports where it writes, and delays its additions.
 template <engine::Codec kCodec>
 void fuzz_patch(ByteView input) {
   Bytes page(4096);
   Bytes again(page.size());
   std::uint64_t written = 0;
   engine::apply_layer(kCodec, input, page);
-  engine::apply_patch({kCodec, input}, again, &written);
+  engine::apply_patch({kCodec, input}, again, {.written = &written, .is_cold = true});
   if (page != again) {
     throw std::logic_error("a patch gave two results");
   }
