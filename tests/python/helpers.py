@@ -71,6 +71,13 @@ def files_of(place):
     return {path: path.read_bytes() for path in Path(place).rglob("*") if path.is_file()}
 
 
+def is_mapped_from(store, tensor):
+    folder = os.environ["CKPTDB_CACHE"] if isinstance(store.path, str) else str(store.path)
+    with open("/proc/self/maps") as maps:
+        spans = [line.split()[0].split("-") for line in maps if folder in line]
+    return any(int(start, 16) <= tensor.data_ptr() < int(end, 16) for start, end in spans)
+
+
 def rot(store, tensor):
     """Flips a bit of a tensor that is stored raw, in each segment that has its first bytes."""
     start, found = bits(tensor)[:64], 0

@@ -1,13 +1,12 @@
 """Filling modules, following a trainer, and the budgets of mappings."""
 
-import os
 import resource
 import threading
 
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, run_python
+from helpers import assert_same, is_mapped_from, run_python
 from torch import nn
 
 import ckptdb
@@ -28,13 +27,6 @@ class Model(nn.Module):
 
     def forward(self, tokens):
         return self.head(self.rnn(self.norm(self.embed(tokens)))[0])
-
-
-def is_mapped_from(store, tensor):
-    folder = os.environ["CKPTDB_CACHE"] if isinstance(store.path, str) else str(store.path)
-    with open("/proc/self/maps") as maps:
-        spans = [line.split()[0].split("-") for line in maps if folder in line]
-    return any(int(start, 16) <= tensor.data_ptr() < int(end, 16) for start, end in spans)
 
 
 @pytest.mark.parametrize("mmap", [False, True])

@@ -33,6 +33,7 @@ from ._records import (
     SnapshotDiff,
     SnapshotInfo,
     StoreStats,
+    TensorChange,
     VerifyReport,
 )
 from ._snapshot import Snapshot, StoredTensor
@@ -46,6 +47,7 @@ if _typing.TYPE_CHECKING:
     from . import remote as remote
     from . import torch as torch
     from . import transformers as transformers
+    from . import vllm as vllm
 
 __all__ = [
     "CheckpointState",
@@ -69,6 +71,7 @@ __all__ = [
     "Store",
     "StoreStats",
     "StoredTensor",
+    "TensorChange",
     "Transaction",
     "UnsupportedError",
     "VerifyReport",
@@ -85,6 +88,6 @@ _public.set_public_module(globals())
 
 def __getattr__(name: str) -> _ModuleType:
     # On first use, so that `import ckptdb` needs no PyTorch.
-    if name in ("torch", "dcp", "lightning", "transformers", "remote"):
+    if name in ("torch", "dcp", "lightning", "transformers", "vllm", "remote"):
         return _importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,6 +3,7 @@
 Adding an array checks it and changes nothing, so one that does not fit is refused before `fill`.
 """
 
+import functools
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -15,6 +16,7 @@ from .arrays import Library
 
 _Ranges: TypeAlias = list[tuple[int, int, int]]
 """The start, stop and step along each dimension. No ranges at all mean the whole tensor."""
+_Request: TypeAlias = tuple[str, _core.Tensor, _Ranges]
 
 
 def _ranges_of(offset: Sequence[int], lengths: Sequence[int]) -> _Ranges:
@@ -34,6 +36,41 @@ def _dtype_of(array: Any, library: Library) -> str:
 def _boxes_of(array: Any, name: str) -> Iterator[tuple[Any, _Ranges]]:
     for offset, box in _library_of(array, name).boxes_of(array, name):
         yield box, _ranges_of(offset, box.shape) if offset else []
+
+
+class Reads:
+    """A plan's reads into its arrays, which it keeps alive. If they are all in the host's memory,
+    the same reads can be made again from other snapshots.
+    """
+
+    def __init__(
+        self, requests: list[_Request], adapter: Adapter, casts: list[tuple[Any, Any]]
+    ) -> None:
+        self._requests = requests
+        self._adapter = adapter
+        self._casts = casts
+
+    def read(self, snapshot: _core.Snapshot) -> None:
+        snapshot.read(self._requests)
+        self._finish()
+
+    def update(
+        self, snapshot: _core.Snapshot, since: _core.Snapshot, once_checked: Callable[[], object]
+    ) -> None:
+        """For arrays that hold `since`. Only what differs is read, and nothing is written until it
+        has all been checked and `once_checked` has returned.
+        """
+        snapshot.update(self._converted, since, once_checked)
+        self._finish()
+
+    @functools.cached_property
+    def _converted(self) -> _core.Requests:
+        return _core.Requests(self._requests)
+
+    def _finish(self) -> None:
+        self._adapter.finish_filling()
+        for array, values in self._casts:
+            array[...] = values
 
 
 class LoadPlan:
@@ -92,9 +129,8 @@ class LoadPlan:
 
     def check_pages(self) -> None:
         """Reads all that `fill` will and keeps nothing, so that damage is met before any change."""
-        wanted = [(info.name, array) for info, array, _ in self._targets.values()]
         requests = [(info.name, ranges) for info, ranges, _ in self._boxes]
-        for name, like in wanted + self._loaded_elsewhere:
+        for name, like in (*self.arrays(), *self._loaded_elsewhere):
             if like is None or _library_of(like, name).holders_of(like) is None:
                 requests.append((name, []))
             else:
@@ -103,9 +139,17 @@ class LoadPlan:
 
     def fill(self, only: Container[int] | None = None) -> None:
         """Fills the arrays, or those whose ids are in `only`, and takes them out of the plan."""
+        self.take_reads(only).read(self._snapshot())
+
+    def arrays(self) -> Iterator[tuple[str, Any]]:
+        """Each array that `add` has planned to fill, after the name of its source."""
+        return ((info.name, array) for info, array, _ in self._targets.values())
+
+    def take_reads(self, only: Container[int] | None = None) -> Reads:
+        """As `fill`, but leaves the reading to the caller."""
         adapter = Adapter(to_fill=True)
         # Tied arrays are read once. Each is described all the same, so that it learns of the write.
-        requests: dict[Hashable, tuple[str, _core.Tensor, _Ranges]] = {}
+        requests: dict[Hashable, _Request] = {}
         for key in [key for key in self._targets if only is None or key in only]:
             info, array, memory = self._targets.pop(key)
             if (library := _library_of(array, info.name)).is_lazy(array):
@@ -121,11 +165,7 @@ class LoadPlan:
                 casts.append((array, into))
             described = adapter.describe(into, info.name)
             requests[library.view_of(into), 0] = info.name, described, ranges
-
-        self._snapshot().read(list(requests.values()))
-        adapter.finish_filling()
-        for array, values in casts:
-            array[...] = values
+        return Reads(list(requests.values()), adapter, casts)
 
     def fill_tree(
         self, state: Any, root: str, strict: bool, since: _core.Snapshot | str | None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Property: TypeAlias = bool | int | float | str | list[int] | list[float] | list[str]
 
@@ -47,6 +47,21 @@ class LoadStatus:
 
     missing: list[str]
     unexpected: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class TensorChange:
+    """What turns an earlier version of a tensor into the present one, from `Snapshot.changes`.
+
+    - `name` is the tensor's name below the root that was asked for.
+    - `indices` has the rising positions, in the flattened tensor, of the values that differ. It is
+      None if `values` is the whole tensor.
+    - `values` has the values at those positions, or else the whole tensor in its own shape.
+    """
+
+    name: str
+    indices: Any
+    values: Any
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ._instances import FindClass
 from ._layout import TensorInfo, dense_strides
 from ._load_plan import LoadPlan
 from ._loader import destination, load_tree
-from ._records import LoadStatus, Ref, SnapshotDiff, SnapshotInfo
+from ._records import LoadStatus, Ref, SnapshotDiff, SnapshotInfo, TensorChange
 from .arrays import Library, LibraryName
 
 
@@ -121,6 +121,23 @@ class Snapshot:
         """Return which tensors are new, gone or changed since `other`, by their checksums."""
         return SnapshotDiff(*self._open().diff(_native_or_ref(other)))
 
+    def changes(self, since: "Snapshot | Ref", *, root: str = "model") -> list[TensorChange]:
+        """Return the values under `root` that differ from those of `since`, tensor by tensor.
+
+        A tensor comes whole if it is new, has another dtype, shape or shards, or differs in most of
+        its values. Every tensor does if `since` has been pruned, and is not an open Snapshot. Both
+        versions of each page that differs are read and checked.
+        """
+        found = []
+        for name, fields, indices, values in self._open().changes(_native_or_ref(since), root):
+            info = TensorInfo._make(fields)
+            library = arrays.for_kind(self._framework, info.kind)
+            if indices is not None:
+                info = info._replace(shape=indices.shape)
+                indices = _array_over(indices, info._replace(dtype="int64", item_size=8), library)
+            found.append(TensorChange(name, indices, _array_over(values, info, library)))
+        return found
+
     def close(self) -> None:
         """Release the snapshot. Tensors that were mapped from it stay valid."""
         self._native = None
@@ -141,6 +158,13 @@ class Snapshot:
         if native is None:
             raise InvalidArgumentError(f"snapshot {self._info.id} is closed")
         return native
+
+
+def _array_over(buffer: Any, info: TensorInfo, library: Library) -> Any:
+    strides = dense_strides(info.shape)
+    if 0 in info.shape:
+        return library.allocate(info, info.shape, strides)[0]
+    return library.wrap(buffer, info, strides)
 
 
 def _native_or_ref(snapshot: Snapshot | Ref) -> _core.Snapshot | str:

@@ -36,6 +36,14 @@ class _Target:
         return next(iter(self.stored.values()))
 
 
+@dataclass
+class LoadOptions:
+    mmap: bool = False
+    verify: bool = True
+    fill: Callable[[LoadPlan], None] = LoadPlan.fill
+    """Fills the tensors that are read in place, once all the others have been read."""
+
+
 def load_module(
     module: nn.Module,
     snap: Snapshot,
@@ -57,6 +65,11 @@ def load_module(
     """
     if not isinstance(module, nn.Module) or not isinstance(snap, Snapshot):
         raise UnsupportedError("load_module takes a torch.nn.Module and store.snapshot(...)")
+    return LoadStatus([], load_with(LoadOptions(bool(mmap), bool(verify)), module, snap, root))
+
+
+def load_with(options: LoadOptions, module: nn.Module, snap: Snapshot, root: str) -> list[str]:
+    """As `load_module`. Returns the names that the module has no place for."""
     contents = ModuleContents(module)
     refuse_if_in_deepspeed("the module", contents.parameters.values())
     refuse_unequal(snap, {root}, f"load one rank's from the root '{RECORD}/{RANKS}/RANK/{root}'")
@@ -74,31 +87,31 @@ def load_module(
     with contextlib.ExitStack() as undo:
         if is_tentative:
             undo.callback(ModuleBackup(module).undo)
-        missing, unexpected = _load(contents, match, snap, bool(mmap), bool(verify), is_tentative)
+        missing, unexpected = _load(contents, match, snap, options, is_tentative)
         if missing:
             raise _lacking(snap, root, contents, missing, unexpected)
         undo.pop_all()
     _refuse_meta(module, lambda owner: owner._parameters | owner._buffers)
     if unexpected:
-        warnings.warn(f"the module has no place for {list_some(unexpected)}", stacklevel=2)
-    return LoadStatus([], unexpected)
+        warnings.warn(f"the module has no place for {list_some(unexpected)}", stacklevel=3)
+    return unexpected
 
 
 def _load(
     contents: ModuleContents,
     match: StoredModule,
     snap: Snapshot,
-    mmap: bool,
-    verify: bool,
+    options: LoadOptions,
     is_tentative: bool,
 ) -> tuple[list[str], list[str]]:
     """Returns the names that are missing, and those that are unexpected."""
+    mmap = options.mmap
     targets: dict[int, _Target] = {}
     for name, info in match.direct.items():
         tensor = contents.entries[name].value
         targets.setdefault(id(tensor), _Target(tensor)).stored[name] = info
     spare = {name: name for name in match.unexpected if is_tentative}
-    values = match.load(match.indirect | spare, mmap=mmap, verify=verify)
+    values = match.load(match.indirect | spare, mmap=mmap, verify=options.verify)
     through_loader = [
         entry.value
         for name, entry in contents.entries.items()
@@ -109,7 +122,7 @@ def _load(
     others = (contents.entries[name].value for name in (*match.indirect, *match.missing))
     assign = mmap or any(getattr(value, "is_meta", False) for value in others)
 
-    _load_tensors(contents, list(targets.values()), snap, mmap, verify)
+    _load_tensors(contents, list(targets.values()), snap, options)
     missing, unexpected = contents.load(
         values, match.metadata(), absent=set(match.missing), assign=assign
     )
@@ -164,8 +177,9 @@ def _check_mappable(name: str, tensor: torch.Tensor) -> None:
 
 
 def _load_tensors(
-    contents: ModuleContents, targets: list[_Target], snap: Snapshot, mmap: bool, verify: bool
+    contents: ModuleContents, targets: list[_Target], snap: Snapshot, options: LoadOptions
 ) -> None:
+    mmap = options.mmap
     ties: defaultdict[str, list[_Target]] = defaultdict(list)
     for target in targets:
         ties[target.source.tied_to].append(target)
@@ -182,8 +196,8 @@ def _load_tensors(
             add = plan.check_replacement if is_replaced or target is not head else plan.add
             for info in target.stored.values():
                 add(info, target.tensor)
-    loaded = load_tensors(snap._open(), replaced, "torch", mmap, verify)
-    plan.fill()
+    loaded = load_tensors(snap._open(), replaced, "torch", mmap, options.verify)
+    options.fill(plan)
 
     for head, tie in zip(heads, ties.values(), strict=True):
         tensor = loaded.get(head.source.name, head.tensor)
