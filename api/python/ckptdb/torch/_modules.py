@@ -61,6 +61,13 @@ def _wrapped_child(module: nn.Module) -> str | None:
     return "_orig_mod" if compiler and isinstance(module, compiler.OptimizedModule) else None
 
 
+def unwrapped(module: Any) -> Any:
+    """The module inside any wrappers, or else the value as it is."""
+    while isinstance(module, nn.Module) and (child := _wrapped_child(module)):
+        module = module._modules[child]
+    return module
+
+
 def _owners(module: nn.Module, path: str = "", key: str = "", plain: str = "") -> Iterator[_Owner]:
     wrapped = _wrapped_child(module) if module._modules else None
     yield _Owner(module, path, key, plain, wrapped is not None)

@@ -6,6 +6,7 @@ snapshot has already, and is recorded as that. Any other is stored.
 """
 
 import contextlib
+import copy
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,8 +20,10 @@ from .. import _core
 from ..arrays._torch import KINDS, span_of, view_of
 from ..torch._modules import ModuleContents
 
-KEY = "pretrained"
-"""In the record of a run."""
+# In the record of a run.
+_WEIGHTS = "pretrained"
+BASE_FILES = "base_files"
+"""For a model with adapters, the text of its base's config files, which PEFT does not write."""
 
 _WRITERS = {"transformers.modeling_utils": "PreTrainedModel", "peft.peft_model": "PeftModel"}
 """The modules whose `safe_save_file` writes weights, and the class that calls it in each."""
@@ -75,7 +78,7 @@ def can_record(model: torch.nn.Module) -> bool:
 
 
 def save_without_weights(model: Any, folder: Path) -> dict[str, Any]:
-    """Returns the record of each file of weights, by its path in `folder`."""
+    """Returns entries for the record of a run. A file of weights goes by its path in `folder`."""
     sources, weights = _Sources(model), {}
 
     def in_place_of(write: Callable[..., None]) -> Callable[..., None]:
@@ -102,4 +105,16 @@ def save_without_weights(model: Any, folder: Path) -> dict[str, Any]:
         with _WithoutCopies():
             # It is the export that cuts shards.
             model.save_pretrained(str(folder), max_shard_size=sys.maxsize)
-    return weights
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if getattr(model, "peft_config", None) and hasattr(base, "save_pretrained"):
+        return {_WEIGHTS: weights, BASE_FILES: _config_files_of(base)}
+    return {_WEIGHTS: weights}
+
+
+def _config_files_of(model: Any) -> dict[str, str]:
+    config = copy.deepcopy(model.config)
+    config.architectures, config.dtype = [type(model).__name__], model.dtype
+    files = {"config.json": config.to_json_string()}
+    if model.can_generate():
+        files["generation_config.json"] = model.generation_config.to_json_string()
+    return files

@@ -115,7 +115,7 @@ class Trainer(transformers.Trainer):
     _drafts: Path | None = None
     """Where the base class is writing a checkpoint's small files."""
     _pretrained: dict[str, Any] | None = None
-    """The weights that `save_pretrained` would have written there."""
+    """The record of the weights that `save_pretrained` would have written there."""
     _has_saved = False
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -220,7 +220,8 @@ class Trainer(transformers.Trainer):
         graph = ObjectGraph(self._objects(with_optimizer=not self.args.save_only_model))
         state = TrainingState(graph, saves=0, rng=False, grads=False, world_size=1)
         if self._pretrained is not None:
-            state.record[_pretrained.KEY], self._pretrained = self._pretrained, None
+            state.record |= self._pretrained
+            self._pretrained = None
         own = _checkpoints.files_in(draft)
         files = _others_in(folder) | own
         state.record[NOT_EXPORTED] = [n for n in files if n not in own or _matches(n, _TO_RESUME)]
