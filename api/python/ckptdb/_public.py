@@ -6,5 +6,5 @@ from typing import Any
 def set_public_module(package: dict[str, Any]) -> None:
     """Tracebacks and pickles then use the public names, which outlast the private modules."""
     for name in package["__all__"]:
-        if callable(package[name]):
+        if callable(package.get(name)):
             package[name].__module__ = package["__name__"]
