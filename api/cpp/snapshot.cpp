@@ -69,8 +69,9 @@ void Snapshot::read(std::string_view name, const Slice& slice, std::span<std::by
 void Snapshot::check(std::span<const CheckRequest> requests, const Progress& progress) const {
   engine::ReadPlan plan(*pinned_);
   for (const CheckRequest& request : requests) {
-    engine::with_context([&] { return pinned_->describe(request.name); },
-                         [&] { plan.add_check(pinned_->holder_of(request.name), request.slice); });
+    engine::with_context(
+        [&] { return pinned_->describe(request.name); },
+        [&] { plan.add_check(pinned_->holder_of(request.name), request.slice, request.mapped); });
   }
   plan.check_recorded_damage();
   plan.run(progress);

@@ -55,6 +55,13 @@ void avoid_huge_pages(std::span<std::byte> memory) {
   ::madvise(memory.data(), memory.size(), MADV_NOHUGEPAGE);
 }
 
+bool try_page_in(std::span<const std::byte> memory) {
+  constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack.
+  const std::uint64_t lead = reinterpret_cast<std::uintptr_t>(memory.data()) % system_page_size();
+  return ::madvise(const_cast<std::byte*>(memory.data()) - lead, lead + memory.size(),
+                   kPopulateRead) == 0;
+}
+
 void hide_from_forks(std::span<std::byte> memory) {
   ::madvise(memory.data(), memory.size(), MADV_WIPEONFORK);
 }

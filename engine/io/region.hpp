@@ -23,6 +23,10 @@ void avoid_huge_pages(std::span<std::byte> memory);
 /// A forked child finds zeros in `memory`, so the parent's next write to a page need not copy it.
 void hide_from_forks(std::span<std::byte> memory);
 
+/// Maps in every page of `memory`. False if one cannot be read, where a touch would give SIGBUS,
+/// and before Linux 5.14.
+[[nodiscard]] bool try_page_in(std::span<const std::byte> memory);
+
 /// A range of address space: private, writable and zero until written. Writes never reach a file.
 class Region {
  public:

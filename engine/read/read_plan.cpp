@@ -11,6 +11,7 @@
 #include "core/shape.hpp"
 #include "core/workers.hpp"
 #include "io/buffer.hpp"
+#include "io/region.hpp"
 #include "read/diff.hpp"
 #include "read/staged_pages.hpp"
 
@@ -38,9 +39,13 @@ void ReadPlan::add_since(std::string_view name, const Slice& slice, const Tensor
   add_request(holder, slice, into, earlier, is_certain);
 }
 
-void ReadPlan::add_check(const TensorRecord& holder, const Slice& slice) {
+void ReadPlan::add_check(const TensorRecord& holder, const Slice& slice, ByteView mapped) {
   const Shape& shape = holder.info.shape;
+  const std::size_t earlier_parts = parts_.size();
   add_parts(holder, complete_slice(slice, shape), {.strides = Strides(shape.size())});
+  if (parts_.size() > earlier_parts && parts_.back().box->paging.bytes == mapped.size()) {
+    parts_.back().mapped = mapped;
+  }
 }
 
 void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const Memory& memory,
@@ -73,12 +78,19 @@ void ReadPlan::add_parts(const TensorRecord& holder, const Slice& slice, const M
 
 std::vector<ReadPlan::Piece> ReadPlan::pieces_of(const Job& job, const TableVersions& table) const {
   const Part& part = parts_[job.part];
+  const Paging& paging = part.box->paging;
+  const auto mapped = [&](ByteRange range) {
+    return part.mapped.subspan(range.offset, range.size);
+  };
+  const bool is_mapped = !part.mapped.empty() && try_page_in(mapped(paging.table_range(job.table)));
   std::vector<Piece> pieces;
   for (std::size_t at = 0; at < table.pages.size(); ++at) {
-    const PageDestination into(part.into, part.box->paging.page_range(job.table, at));
+    const ByteRange range = paging.page_range(job.table, at);
+    const PageDestination into(part.into, range);
     const Hash& wanted = table.pages[at].hash;
-    const bool is_there = !table.held.empty() && table.held[at].hash == wanted &&
-                          (part.is_certain || hash_of(into.whole()) == wanted);
+    const bool is_there = is_mapped ? hash_of(mapped(range)) == wanted
+                                    : !table.held.empty() && table.held[at].hash == wanted &&
+                                          (part.is_certain || hash_of(into.whole()) == wanted);
     if (!into.is_empty() && !is_there) {
       pieces.push_back({at, into});
     }

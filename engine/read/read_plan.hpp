@@ -37,8 +37,9 @@ class ReadPlan {
   /// hashed too, and any page that does not match is read after all.
   void add_since(std::string_view name, const Slice& slice, const Tensor& into, bool is_certain);
 
-  /// Reads and checks the pages of a slice, and copies them nowhere.
-  void add_check(const TensorRecord& holder, const Slice& slice = {});
+  /// Reads and checks the pages of a slice, and copies them nowhere. `mapped` is as in
+  /// CheckRequest.
+  void add_check(const TensorRecord& holder, const Slice& slice = {}, ByteView mapped = {});
 
   /// Throws at once if a page that is needed has recorded damage, and is damaged still.
   void check_recorded_damage() const;
@@ -59,6 +60,7 @@ class ReadPlan {
     BoxDestination into;
     const Box* earlier;  ///< What the destination holds now, if that is known.
     bool is_certain;     ///< Whether to trust `earlier` without hashing.
+    ByteView mapped{};   ///< For a check, a mapping of the box.
   };
 
   /// One table's share of a part.

@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <bit>
 #include <memory>
 
 #include "bindings.hpp"
@@ -33,7 +34,8 @@ std::vector<ReadRequest> to_requests(const nb::list& requests) {
   return converted;
 }
 
-/// `requests` is pairs of a name and ranges, or None for the whole snapshot.
+/// `requests` is None for the whole snapshot, or else has a name and ranges for each, and perhaps
+/// the address and size of a mapping.
 void check_pages(const Snapshot& self, nb::handle requests) {
   if (requests.is_none()) {
     without_gil([&] { self.check(interruptible()); });
@@ -42,6 +44,11 @@ void check_pages(const Snapshot& self, nb::handle requests) {
   std::vector<CheckRequest> converted;
   for (const nb::handle request : requests) {
     converted.push_back({to_text(request[0]), to_slice(request[1])});
+    if (nb::len(request) > 2) {
+      converted.back().mapped = {
+          std::bit_cast<const std::byte*>(nb::cast<std::uintptr_t>(request[2])),
+          nb::cast<std::size_t>(request[3])};
+    }
   }
   without_gil([&] { self.check(converted, interruptible()); });
 }

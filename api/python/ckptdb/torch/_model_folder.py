@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,16 +44,21 @@ def as_plain_tensor(info: TensorInfo) -> TensorInfo:
     return info._replace(kind="torch.Tensor", attributes={})
 
 
-def map_weights(
-    snap: Snapshot, weights: dict[str, Weight], *, verify: bool
-) -> dict[str, torch.Tensor]:
-    stored = {weight.stored.name: weight.stored for weight in weights.values()}
-    wholes = load_tensors(snap._open(), stored.values(), "torch", True, verify)
-    return {key: weight.cut_from(wholes[weight.stored.name]) for key, weight in weights.items()}
+class MappedWeights:
+    """`tensors` has each weight by its key. No page of them is checked before `check`."""
 
+    def __init__(self, snap: Snapshot, weights: dict[str, Weight]) -> None:
+        self._snap = snap
+        stored = {weight.stored.name: weight.stored for weight in weights.values()}
+        wholes = load_tensors(snap._open(), stored.values(), "torch", True, False)
+        self._holders = {info.tied_to: wholes[name] for name, info in stored.items()}
+        self.tensors = {key: w.cut_from(wholes[w.stored.name]) for key, w in weights.items()}
 
-def check_weights(snap: Snapshot, weights: Iterable[Weight]) -> None:
-    snap._open().check([(name, []) for name in dict.fromkeys(w.stored.tied_to for w in weights)])
+    def check(self) -> "MappedWeights":
+        """Also pages them in, which spares their first use that time."""
+        mappings = [(n, (), each.data_ptr(), each.nbytes) for n, each in self._holders.items()]
+        self._snap._open().check(mappings)
+        return self
 
 
 class ModelFolder:
@@ -112,9 +116,11 @@ class ModelFolder:
                 digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(self.read(name)).digest())
         return digest.hexdigest()[:32]
 
-    def unpack(self, folder: Path) -> None:
-        """Makes the folder. The engine has refused any name that could lead outside it."""
+    def unpack(self, folder: Path, suffixes: str | tuple[str, ...] = "") -> None:
+        """Makes the folder, with the files whose names end so. The engine has refused any name that
+        could lead outside it.
+        """
         folder.mkdir()
-        for name in self.names:
+        for name in (each for each in self.names if each.endswith(suffixes)):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(self.read(name))

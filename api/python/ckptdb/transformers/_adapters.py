@@ -14,7 +14,7 @@ import transformers
 from .._errors import InvalidArgumentError, NotFoundError, UnsupportedError
 from .._layout import TensorInfo
 from .._run_record import NON_PERSISTENT, recorded
-from ..torch._model_folder import ADAPTER_CONFIG, Weight, as_plain_tensor, map_weights
+from ..torch._model_folder import ADAPTER_CONFIG, MappedWeights, Weight, as_plain_tensor
 from . import _models, _pretrained
 from ._models import Source
 
@@ -41,7 +41,7 @@ def load(cls: Any, source: Source, options: dict[str, Any]) -> Any:
         base = _load_base(cls, source, config, options)
 
     # PEFT reads only files, and copies what it reads. An adapter is small.
-    tensors = map_weights(source.files.snap, source.files.weights, verify=True)
+    tensors = MappedWeights(source.files.snap, source.files.weights).check().tensors
     safetensors.torch.save_file(
         {key: each.clone(memory_format=torch.contiguous_format) for key, each in tensors.items()},
         source.folder / "adapter_model.safetensors",

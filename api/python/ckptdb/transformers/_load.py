@@ -55,7 +55,9 @@ def from_pretrained(
         # Transformers keeps a copy of attached code under the name of its folder.
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ckptdb-")))
         folder = scratch / f"ckptdb_{files.digest(suffix='.py')}"
-        files.unpack(folder)
+        # A tokenizer's files take a few milliseconds, and only a model's own code could want them.
+        is_plain_model = _models.is_model_class(cls) and not options["trust_remote_code"]
+        files.unpack(folder, "config.json" if is_plain_model else "")
         source = _models.Source(files, folder / subfolder, str(store.path), bool(strict))
         with _naming_the_snapshot(cls, source):
             if _adapters.is_peft_class(cls) or (

@@ -9,9 +9,8 @@ import transformers
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.models.auto import auto_factory
 
-from .. import _core
 from .._errors import InvalidArgumentError, NotFoundError, list_some
-from ..torch._model_folder import ModelFolder, Weight, check_weights, map_weights
+from ..torch._model_folder import MappedWeights, ModelFolder, Weight
 
 _NOT_FOR_THE_CONFIG = ("dtype", "torch_dtype", "quantization_config")
 
@@ -41,19 +40,15 @@ def load(cls: Any, source: Source, weights: dict[str, Weight], options: dict[str
 
 def build(cls: Any, source: Source, weights: dict[str, Weight], options: dict[str, Any]) -> Any:
     """As `load`, from whatever config is in the source's folder."""
-    snap = source.files.snap
-    tensors = map_weights(snap, weights, verify=False)
+    mapped = MappedWeights(source.files.snap, weights)
     # The check runs on the other cores while Python builds the model, which is not returned first.
     with ThreadPoolExecutor(1) as pool:
-        # A bucket's pages are checked as they are fetched.
-        check = pool.submit(
-            check_weights, snap, () if _core.is_url(source.store) else weights.values()
-        )
+        check = pool.submit(mapped.check)
         try:
             cls, options = _resolve(cls, source, options)
             if cls.can_generate() and options.get("generation_config") is None:
                 options["generation_config"] = _generation_config(source.folder)
-            result = call_loader(cls, None, source, {**options, "state_dict": tensors})
+            result = call_loader(cls, None, source, {**options, "state_dict": mapped.tensors})
         finally:
             check.result()
     model = result[0] if isinstance(result, tuple) else result

@@ -35,6 +35,7 @@ class Follower:
         self._branch = (
             branch or options.get("branch") or self._store.snapshot(options.get("ref")).info.branch
         )
+        self._info: SnapshotInfo
         self._is_whole = False
         """False while the model or its caches may not be those of `info`."""
         self.update()

@@ -12,6 +12,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._layout import dense_strides
 
+_HOST = torch.device("cpu")
+
 Box: TypeAlias = tuple[tuple[int, int], ...]
 """The start and stop along each dimension."""
 
@@ -34,7 +36,8 @@ def place(view: torch.Tensor, shape: Sequence[int]) -> Placement:
     offset, dense = int(view.storage_offset()), dense_strides(shape)
     whole = Placement(tuple((0, length) for length in shape), view.shape, view.stride(), offset)
     starts = [offset // stride % length for stride, length in zip(dense, shape, strict=True)]
-    lengths, moves = [1] * len(shape), []
+    lengths = [1] * len(shape)
+    moves: list[tuple[int, int] | None] = []
     for length, stride in zip(view.shape, view.stride(), strict=True):
         if length == 1 or stride == 0:
             moves.append(None)
@@ -87,7 +90,7 @@ class LazyWeight(torch.Tensor):
     @classmethod
     def _over(cls, source: _Source, view: torch.Tensor) -> torch.Tensor:
         lazy: Any = torch.Tensor._make_wrapper_subclass(
-            cls, view.shape, view.stride(), view.storage_offset(), dtype=view.dtype, device="cpu"
+            cls, view.shape, view.stride(), view.storage_offset(), dtype=view.dtype, device=_HOST
         )
         lazy._source, lazy._view = source, view
         return lazy  # type: ignore[no-any-return]
@@ -112,7 +115,7 @@ class LazyWeight(torch.Tensor):
         # In inference mode, an operation that may or may not copy arrives whole.
         if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
             return result
-        first = args[0] if args else None
+        first: Any = args[0] if args else None
         if func.is_view and isinstance(first, cls) and func not in _REINTERPRETING:
             views = func(first._view, *args[1:], **kwargs)
             return tree_map_only(torch.Tensor, lambda view: cls._over(first._source, view), views)

@@ -12,7 +12,7 @@ from .._errors import InvalidArgumentError, NotFoundError
 from .._layout import TensorInfo, dense_strides
 from .._loader import destination
 from .._snapshot import Snapshot
-from ..torch._model_folder import ModelFolder, Weight, map_weights
+from ..torch._model_folder import MappedWeights, ModelFolder, Weight
 from ._lazy import Box, LazyWeight, Placement, place
 
 _BATCH_BYTES = 256 << 20
@@ -29,9 +29,9 @@ def stream_whole(files: ModelFolder) -> Iterator[tuple[str, torch.Tensor]]:
     for weights in by_stored.values():
         batch |= weights
         if (size := size + sum(weight.bytes for weight in weights.values())) >= _BATCH_BYTES:
-            yield from map_weights(files.snap, batch, verify=True).items()
+            yield from MappedWeights(files.snap, batch).check().tensors.items()
             batch, size = {}, 0
-    yield from map_weights(files.snap, batch, verify=True).items()
+    yield from MappedWeights(files.snap, batch).check().tensors.items()
 
 
 class _Part(NamedTuple):

@@ -200,6 +200,9 @@ struct TensorChange {
 struct CheckRequest {
   std::string name;
   Slice slice{};
+  /// The tensor's bytes as Snapshot::map() gave them, if it has. They are then paged in and hashed
+  /// where they lie, which is quicker, and only a page that fails that is read.
+  std::span<const std::byte> mapped{};
 };
 
 struct MapOptions {
