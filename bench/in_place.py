@@ -149,29 +149,16 @@ def edit(folder: Path, rounds: int) -> None:
     race(title, [ours, Moonclip(folder)], change_and_commit, rounds=4, before=before)
 
 
-def _bytes_read() -> int:
-    return int(Path("/proc/self/io").read_text().split()[1])
-
-
-def _follow(ours: Ckptdb, run: states.FineTuning, steps: int) -> None:
-    """A follower takes up each step. Chains end within these steps, and pages are written raw."""
-    weights, store = run.weights(), ckptdb.open(ours.folder)
-    held = {name: tensor.clone() for name, tensor in weights.items()}
-    since, values, read, written = store.snapshot(), 0, 0, 0
+def _go_on(ours: Ckptdb, run: states.FineTuning, steps: int) -> None:
+    """Chains end within these steps, and pages are written raw."""
+    weights, values, written = run.weights(), 0, 0
     for _ in range(steps):
+        before = {name: tensor.clone() for name, tensor in weights.items()}
         run.step()
         ours.save(weights)
-        values += states.count_changed(held, weights)
+        values += states.count_changed(before, weights)
         written += ours.last_save.bytes_written
-        read -= _bytes_read()
-        (head := store.snapshot()).load_into(held, since=since)
-        read += _bytes_read()
-        since = head
-    require_equal(held, weights)
-    print(
-        f"\nOver {steps} more steps, for each changed value ckptdb wrote {written / values:.2f} "
-        f"bytes, and a follower read {read / values:.2f}."
-    )
+    print(f"\nOver {steps} more steps, ckptdb wrote {written / values:.2f} bytes a changed value.")
 
 
 def _fine_tune(folder: Path, rounds: int, rate: float) -> None:
@@ -202,7 +189,7 @@ def _fine_tune(folder: Path, rounds: int, rate: float) -> None:
         f"{1 / share:.0f}x fewer bytes, or {share * size / changed:.2f} for each changed value."
     )
     _race_to_restore(f"bf16 tuning at {rate:g}", ours, weights, 20, rounds)
-    _follow(ours, run, 200)
+    _go_on(ours, run, 200)
     _race_moonclip(title, folder, weights, run.step)
 
 

@@ -18,6 +18,8 @@ import memory
 import packing
 import results
 import scale
+import serving
+import shared_memory
 import speed
 import training
 from timing import in_new_process
@@ -36,6 +38,10 @@ WORKLOADS = {
     "restore-by-copy": speed.restore_by_copy,
     "rows": speed.rows,
     "map": speed.lazy_map,
+    "first-token": serving.first_token,
+    "first-token-in-vllm": serving.first_token_in_vllm,
+    "following": serving.following,
+    "shared-memory": shared_memory.shared_memory,
     "packing": packing.packing,
     "history": history.history,
     "sharded": distributed.sharded,
@@ -58,6 +64,7 @@ PACKAGES = [
     "ckptdb",
     "torch",
     "safetensors",
+    "transformers",
     "orbax-checkpoint",
     "moonclip",
     "ztensor",
@@ -81,7 +88,9 @@ def describe_setting() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
+    parser.add_argument(
+        "workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all but vLLM's"
+    )
     parser.add_argument("--rounds", type=int, default=5, help="for the slowest workloads")
     parser.add_argument(
         "--folder", type=Path, default=Path.cwd(), help="on the disk to measure; needs 45 GB"
@@ -99,7 +108,7 @@ def main() -> None:
         file = arguments.results or Path(own.name)
         file.touch()
         os.environ[results.FILE_VARIABLE] = str(file.resolve())
-        for name in arguments.workloads or WORKLOADS:
+        for name in arguments.workloads or [each for each in WORKLOADS if "vllm" not in each]:
             with tempfile.TemporaryDirectory(
                 prefix="ckptdb-bench-", dir=arguments.folder
             ) as folder:

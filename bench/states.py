@@ -97,7 +97,9 @@ class FineTuning:
 
     NAME = "distilbert/distilgpt2"
 
-    def __init__(self, dtype: torch.dtype, rate: float, tokens: int = 64) -> None:
+    def __init__(
+        self, dtype: torch.dtype, rate: float, tokens: int = 64, skipped_batches: int = 0
+    ) -> None:
         import transformers
 
         transformers.logging.set_verbosity_error()
@@ -106,7 +108,7 @@ class FineTuning:
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(self.NAME, dtype=dtype)
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(self.NAME)
         text = tokenizer("\n".join(topics.topics.values()), return_tensors="pt").input_ids[0]
-        self._batches = iter(text.split(tokens))
+        self._batches = iter(text.split(tokens)[skipped_batches:])
         self.optimizer = torch.optim.AdamW(self.model.train().parameters(), lr=rate)
 
     def weights(self) -> State:
