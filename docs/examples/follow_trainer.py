@@ -1,9 +1,7 @@
 """A worker keeps its model up to date with a trainer in another process, reading what changed."""
 
 import multiprocessing
-import re
 import tempfile
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -34,26 +32,19 @@ def train(folder: str) -> None:
         store.prune(keep_last=3)
 
 
-def bytes_read() -> int:
-    return int(re.findall(r"rchar: (\d+)", Path("/proc/self/io").read_text())[0])
-
-
 def follow(store: ckptdb.Store) -> None:
+    store.wait(None, timeout=120)  # For the first snapshot.
     model = build()
-    held: ckptdb.Snapshot | None = None
-    while held is None or held.info.step != STEPS:
-        if store.wait(held.info if held else None, timeout=120) is None:
-            raise SystemExit("The trainer has stopped.")
-        # The head, which cannot have been pruned. Once open, it serves as `since` even if it is.
-        snap = store.snapshot()
-        start = bytes_read()
-        snap.load_into(model.state_dict(), root="model", since=held)
-        read = bytes_read() - start
-        if answer(model) != snap.info.properties["answer"]:
+    follower, read = ckptdb.torch.Follower(store, model), 0
+    while True:
+        if answer(model) != follower.info.properties["answer"]:
             raise SystemExit("The worker answers differently from the trainer.")
-        changed = snap.names() if held is None else snap.diff(held).changed
-        print(f"step {snap.info.step}: read {read / 1e6:.2f} MB for {len(changed)} tensors")
-        held = snap
+        print(f"step {follower.info.step}: read {(store.stats.bytes_read - read) / 1e6:.2f} MB")
+        read = store.stats.bytes_read
+        if follower.info.step == STEPS:
+            return
+        if follower.update(timeout=120) is None:
+            raise SystemExit("The trainer has stopped.")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 import seaweedfs
+from huggingface_hub import snapshot_download
+
+import ckptdb
 
 HERE = Path(__file__).resolve().parent
 
@@ -64,6 +67,16 @@ def test_a_trainers_checkpoint_needs_only_the_load_format(run):
 @pytest.mark.parametrize("fault", ["missing", "shape", "architecture", "damage"])
 def test_a_bad_snapshot_gets_an_error_that_names_the_cause(run, fault):
     run(HERE / "in_vllm.py", "bad_snapshot", fault)
+
+
+def test_the_script_in_the_docs_runs(run, tmp_path):
+    page = (HERE.parents[1] / "docs/serving.md").read_text()
+    (tmp_path / "script.py").write_text(re.search(r'```python\n(""".*?)```', page, re.DOTALL)[1])
+    model = snapshot_download(
+        "distilbert/distilgpt2", allow_patterns=["*.json", "model.safetensors"]
+    )
+    ckptdb.import_file(model, tmp_path / "run")
+    assert re.search("^1 ", run("script.py", VLLM_ENABLE_V1_MULTIPROCESSING="1"), re.MULTILINE)
 
 
 def test_the_example_follows_20_steps_with_a_compaction_and_a_rollback(run):

@@ -12,10 +12,10 @@ from helpers import COMMAND, ROOT, run_python
 import ckptdb
 from ckptdb import _checkpoint_state
 
-PACKAGES = ["dcp", "lightning", "remote", "torch", "transformers"]
+PACKAGES = ["dcp", "lightning", "remote", "torch", "transformers", "vllm"]
 MODULES = ["ckptdb", *(f"ckptdb.{name}" for name in PACKAGES)]
 INTERNAL = ["ckptdb.arrays", "ckptdb.distributed"]
-MADE_BY_USERS = {"Checkpointer", "RandomState", "Reader", "Trainer", "Writer"}
+MADE_BY_USERS = {"Checkpointer", "Follower", "RandomState", "Reader", "Trainer", "Writer"}
 PROTOCOLS = "bool contains delitem enter exit getitem iter len setitem array"
 ONLY_RETURNED = [
     _checkpoint_state.Parameter,

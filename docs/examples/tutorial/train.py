@@ -3,6 +3,7 @@
 import argparse
 import os
 import signal
+from pathlib import Path
 
 import torch
 import transformers
@@ -18,11 +19,14 @@ kill_at = parser.parse_args().kill_at
 
 torch.manual_seed(0)
 transformers.logging.disable_progress_bar()
-tokens = transformers.AutoTokenizer.from_pretrained(NAME)(TEXT, return_tensors="pt").input_ids
+tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
+tokens = tokenizer(TEXT, return_tensors="pt").input_ids
 model = transformers.AutoModelForCausalLM.from_pretrained(NAME).train().requires_grad_(False)
 tuned = model.transformer.h[-1].attn.requires_grad_(True)  # the last attention block
 optimizer = torch.optim.AdamW(tuned.parameters(), lr=3e-3)
-files = {"config.json": model.config.to_json_string()}
+model.config.save_pretrained("files")
+tokenizer.save_pretrained("files")
+files = {path.name: path for path in Path("files").iterdir()}
 
 with ckptdb.torch.Checkpointer("run", {"model": model, "optimizer": optimizer}) as ck:
     done = ck.restore().step or 0
