@@ -13,10 +13,6 @@ namespace {
 /// Unwinds a try that another writer has overtaken.
 struct Overtaken : std::exception {};
 
-const std::shared_ptr<const Bytes>& bytes_in(const ManifestDraft& draft) {
-  return std::get<std::shared_ptr<const Bytes>>(draft);
-}
-
 }  // namespace
 
 void BucketWriter::run(const OpenStore& store, OpenBucket& bucket,

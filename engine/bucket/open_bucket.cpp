@@ -51,8 +51,7 @@ bool is_damaged_store(const BucketObjects& objects, bool may_create) {
         name.ends_with('/') &&
         objects.list(layout.root() / name.substr(0, name.size() - 1)).empty();
     // A push without put-if-absent may have been cut off here.
-    const bool is_catalog_draft = name.starts_with("catalog.") && name.ends_with(".new");
-    if (name.starts_with('.') || is_empty_folder || is_catalog_draft) {
+    if (name.starts_with('.') || is_empty_folder || is_catalog_draft(name)) {
       continue;
     }
     if (!may_create) {

@@ -123,4 +123,9 @@ class Layout {
 [[nodiscard]] std::optional<std::uint64_t> parse_request_name(std::string_view name);
 [[nodiscard]] std::optional<Extent> parse_damage_note_name(std::string_view name);
 
+/// Whether a file of this name, at the top of a store, is a catalog that is being written.
+[[nodiscard]] inline bool is_catalog_draft(std::string_view name) {
+  return name.starts_with("catalog.") && name.ends_with(".new");
+}
+
 }  // namespace ckptdb::engine

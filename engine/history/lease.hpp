@@ -18,6 +18,11 @@ class PinnedSnapshot;
 /// that are to be uploaded to a bucket.
 using ManifestDraft = std::variant<Path, std::shared_ptr<const Bytes>>;
 
+/// For a draft that is no file.
+[[nodiscard]] inline const std::shared_ptr<const Bytes>& bytes_in(const ManifestDraft& draft) {
+  return std::get<std::shared_ptr<const Bytes>>(draft);
+}
+
 /// `name` is how messages call a draft that is no file.
 [[nodiscard]] std::unique_ptr<const Readable> open_draft(const ManifestDraft& draft,
                                                          const Path& name);

@@ -25,8 +25,7 @@ Catalog PushedReplica::new_catalog() const {
   }
   for (const auto& [name, size] : entries) {
     // Another push may have begun here, or have been cut off.
-    const bool is_catalog_draft = name.starts_with("catalog.") && name.ends_with(".new");
-    if (!name.starts_with('.') && !is_catalog_draft) {
+    if (!name.starts_with('.') && !is_catalog_draft(name)) {
       fail(ErrorCode::InvalidArgument,
            "{} holds other files, such as {}; choose a new or empty place", quote(bucket_.name()),
            quote(name));
@@ -41,7 +40,7 @@ void PushedReplica::add_files(const Change& change) {
     moves.push_back(move_of(id, path, size_if_present(path).value_or(0)));
   }
   for (const auto& [id, draft] : change.manifests) {
-    write_file(folder_.layout.manifest(id), {*std::get<std::shared_ptr<const Bytes>>(draft)}, {});
+    write_file(folder_.layout.manifest(id), {*bytes_in(draft)}, {});
     moves.push_back(move_of(folder_.layout.manifest(id)));
   }
   bucket_.put(moves);
@@ -147,7 +146,7 @@ ManifestDraft PushedReplica::write_manifest(SnapshotId /*id*/, ByteView file) {
 /// The generation comes from the content, so that no push overwrites another's manifest of the same
 /// id. The shift leaves room for later generations.
 std::uint64_t PushedReplica::generation_for(SnapshotId /*id*/, const ManifestDraft& draft) {
-  return hash_of(*std::get<std::shared_ptr<const Bytes>>(draft)).low >> 3U;
+  return hash_of(*bytes_in(draft)).low >> 3U;
 }
 
 bool PushedReplica::try_publish(const SegmentUses& /*needed*/,

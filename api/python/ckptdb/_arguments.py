@@ -4,12 +4,13 @@ import numbers
 import operator
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from ._errors import InvalidArgumentError, UnsupportedError
 from ._records import Property, Ref, SnapshotInfo
 
+Progress: TypeAlias = Callable[[int, int], object]
 PathArgument: TypeAlias = str | os.PathLike[str]
 Globs: TypeAlias = str | Iterable[str] | None
 

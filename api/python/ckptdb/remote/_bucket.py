@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from .._arguments import is_url
+from .._arguments import Progress, is_url
 from .._errors import ConflictError, Error, InvalidArgumentError, UnsupportedError, storage_error
 
 try:
@@ -23,7 +23,6 @@ try:
 except ImportError as error:
     raise UnsupportedError("this place needs fsspec: pip install 'ckptdb[remote]'") from error
 
-Progress: TypeAlias = Callable[[int, int], object]
 _Move: TypeAlias = tuple[str, Path, int]
 """A name in the bucket, a local path, and the size if it is a segment's."""
 _ERRNOS: dict[type, int] = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}

@@ -2,13 +2,13 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .. import _checkpoints, _core, _store
-from .._arguments import PathArgument, integer, path_text, ref_text
+from .._arguments import PathArgument, Progress, integer, path_text, ref_text
 from .._errors import InvalidArgumentError, NotFoundError
 from .._records import Ref, SnapshotInfo
 from ._places import open_as_store
@@ -16,7 +16,6 @@ from ._places import open_as_store
 if TYPE_CHECKING:
     from ._bucket import Bucket
 
-Progress: TypeAlias = Callable[[int, int], object]
 Refs: TypeAlias = Ref | Iterable[Ref] | None
 
 
