@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 
+#include "io/region.hpp"
 #include "support/catch.hpp"
 #include "support/drift.hpp"
 #include "support/inside.hpp"
@@ -260,6 +261,44 @@ TEST_CASE("changes lists each item that differs, whatever its size") {
   CHECK(same_bytes(changes[0].values, values));
   CHECK(first.changes(first).empty());
   CHECK(fails(ErrorCode::NotFound, "'modle'", [&] { (void)first.changes(first, {"modle"}); }));
+}
+
+TEST_CASE("changes gives the positions in the whole tensor of items that lie in shards") {
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = open_to_append(scratch.path());
+  std::array halves{random_bytes(6, 1), random_bytes(6, 2)};
+  const auto save = [&] {
+    JointCommit commit = store.begin_commit({});
+    const auto part = [&](std::uint64_t half) {
+      return TensorPart{
+          "w", {0, 2 * half}, Tensor::view(DType::UInt8, {3, 2}, std::span(halves[half]))};
+    };
+    const Bytes receipt = store.write_part(commit.ticket(), std::array{part(0), part(1)});
+    const Dict outline{{"w", TensorInfo{.name = "w", .shape = {3, 4}}}};
+    return store.snapshot(commit.publish(outline, {&receipt, 1}));
+  };
+  const Snapshot first = save();
+  halves[0][5] = ~halves[0][5];
+  halves[1][0] = ~halves[1][0];
+  const TensorChange change = save().changes(first, {""}).at(0);
+  CHECK((change.indices == std::vector<std::uint64_t>{2, 9}));
+  CHECK((change.values == Bytes{halves[1][0], halves[0][5]}));
+}
+
+TEST_CASE("a mapping is checked where it lies, and a page that fails that is read") {
+  const Following run;
+  const Mapping mapping = run.since.map("w");
+  const auto bytes_to_check = [&] {
+    const std::uint64_t before = run.worker.stats().bytes_read;
+    run.since.check(std::array{CheckRequest{.name = "w", .mapped = mapping.bytes()}});
+    return run.worker.stats().bytes_read - before;
+  };
+  const bool can_page_in = engine::try_page_in(mapping.bytes());
+  CHECK((bytes_to_check() < kPage) == can_page_in);
+  mapping.bytes()[0] = ~mapping.bytes()[0];
+  CHECK(bytes_to_check() >= kPage);
+  run.damage_top_layer(run.first.id, 2);
+  CHECK(fails(ErrorCode::Corruption, "'w'", bytes_to_check));
 }
 
 }  // namespace

@@ -221,10 +221,13 @@ def bad_snapshot(fault):
     elif fault == "architecture":
         config = transformers.GPT2Config(n_layer=1, architectures=["GPT2LMHeadModel"]).to_dict()
         expected = "GPT2LMHeadModel"
+    elif fault == "tokenizer":
+        expected = "has no tokenizer"
     store.save({"model": state}, attachments={"config.json": json.dumps(config)})
     if fault == "damage":
         damage(store, state[name])
-    message = message_of(lambda: llm_of(ckptdb.vllm.arguments("run")))
+    options = {"skip_tokenizer_init": fault != "tokenizer"}
+    message = message_of(lambda: llm_of(ckptdb.vllm.arguments("run"), **options))
     assert expected in message, message
 
 

@@ -64,7 +64,7 @@ def test_a_trainers_checkpoint_needs_only_the_load_format(run):
     run(HERE / "in_vllm.py", "checkpoint_of_a_trainer")
 
 
-@pytest.mark.parametrize("fault", ["missing", "shape", "architecture", "damage"])
+@pytest.mark.parametrize("fault", ["missing", "shape", "architecture", "damage", "tokenizer"])
 def test_a_bad_snapshot_gets_an_error_that_names_the_cause(run, fault):
     run(HERE / "in_vllm.py", "bad_snapshot", fault)
 

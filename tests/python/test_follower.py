@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same, files_of, flip_bit, rot
+from ranks import run_on_ranks
 from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 
 import ckptdb
 from ckptdb.torch import Follower
@@ -292,6 +295,23 @@ def test_a_module_on_meta_is_followed_in_inference_mode(store, trainer):
         follower = follower_of(store, module)
         trainer.step()
         assert bytes_to_update(follower, module, trainer) < module[1].weight.nbytes / 2
+
+
+def follow_in_shards(path):
+    trained, module = model_of(), model_of(1)
+    trainer = Trainer(ckptdb.open(f"{path}-{torch.distributed.get_rank()}", "a"), trained)
+    follower = Follower(trainer.store.path, fully_shard(module, mesh=init_device_mesh("cpu", (2,))))
+    trainer.step()
+    before = follower.store.stats.bytes_read
+    follower.update()
+    whole = {name: each.full_tensor() for name, each in module.state_dict().items()}
+    assert_same(whole, dict(trained.state_dict()))
+    return (follower.store.stats.bytes_read - before) / trainer.changed
+
+
+@pytest.mark.slow
+def test_a_rank_reads_only_the_change_to_its_shards(tmp_path):
+    assert max(run_on_ranks(2, follow_in_shards, tmp_path / "run")) < 1.5
 
 
 def test_a_follower_names_what_is_wrong_with_its_arguments(store, trainer):

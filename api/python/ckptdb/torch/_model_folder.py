@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from ._modules import without_wrappers
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
+_VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab*", "*.model*", "*.tiktoken")
 
 
 class Weight(NamedTuple):
@@ -37,6 +39,11 @@ class Weight(NamedTuple):
 
     def cut_from(self, whole: torch.Tensor) -> torch.Tensor:
         return whole.as_strided(*self.view) if self.view else whole
+
+
+def has_vocabulary(folder: Path, other_names: Iterable[str] = ()) -> bool:
+    """Given only a config, Transformers makes a tokenizer that knows no word, with no error."""
+    return any(any(folder.glob(glob)) for glob in (*_VOCABULARIES, *other_names))
 
 
 def as_plain_tensor(info: TensorInfo) -> TensorInfo:

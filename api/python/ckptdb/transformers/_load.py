@@ -14,12 +14,10 @@ from .._arguments import PathArgument
 from .._errors import Error, InvalidArgumentError, NotFoundError, UnsupportedError, list_some
 from .._records import Ref
 from .._store import Store
-from ..torch._model_folder import ADAPTER_CONFIG, CONFIG, ModelFolder
+from ..torch._model_folder import ADAPTER_CONFIG, CONFIG, ModelFolder, has_vocabulary
 from . import _adapters, _models
 
 _OTHER_SOURCES = ("gguf_file", "revision", "state_dict", "variant")
-_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "tekken.json", "tiktoken.model")
-"""Any tokenizer can be converted from these, besides the files that its class names."""
 
 
 def from_pretrained(
@@ -69,7 +67,7 @@ def from_pretrained(
             if cls is transformers.AutoConfig or issubclass(cls, transformers.PreTrainedConfig):
                 files.config(CONFIG)  # A concrete class would give its defaults.
             loaded = cls.from_pretrained(source.folder, **options)
-        _refuse_empty_tokenizer(getattr(loaded, "tokenizer", loaded), files)
+        _refuse_empty_tokenizer(getattr(loaded, "tokenizer", loaded), source)
         if not isinstance(loaded, tuple):
             # A tokenizer may copy its own files when it is saved.
             weakref.finalize(loaded, stack.pop_all().close)
@@ -91,13 +89,12 @@ def _naming_the_snapshot(cls: type, source: _models.Source) -> Iterator[None]:
         raise kind(f"{cls.__name__} cannot load {source.title}: {reason}") from error
 
 
-def _refuse_empty_tokenizer(tokenizer: Any, files: ModelFolder) -> None:
-    """Given only a model's config, Transformers makes a tokenizer that knows no word."""
+def _refuse_empty_tokenizer(tokenizer: Any, source: _models.Source) -> None:
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         return
     names = list(tokenizer.vocab_files_names.values())
-    if names and not any(map(files.has, [*names, *_VOCABULARIES])):
+    if names and not has_vocabulary(source.folder, names):
         raise NotFoundError(
-            f"snapshot {files.snap.info.id} has no tokenizer, since it has none of "
+            f"{source.title} has no tokenizer, since it has none of "
             f"{list_some(names)}; pass the tokenizer to save_pretrained as its processor"
         )

@@ -16,7 +16,7 @@ from .._arguments import MAIN
 from .._errors import Error, InvalidArgumentError, NotFoundError, UnsupportedError, list_some
 from .._snapshot import Snapshot
 from .._store import Store
-from ..torch._model_folder import CONFIG, ModelFolder
+from ..torch._model_folder import CONFIG, ModelFolder, has_vocabulary
 from . import _ranks
 from ._arguments import NAME
 from ._completeness import WriteCounter
@@ -47,6 +47,17 @@ class _Options:
     branch: str | None = None
     """The branch whose head `ref` was. Its head is loaded if `ref` has been pruned since."""
     strict: bool = True
+
+
+def _refuse_empty_tokenizer(model_config: Any, snap: Snapshot) -> None:
+    is_needed = (
+        model_config.tokenizer == model_config.model and not model_config.skip_tokenizer_init
+    )
+    if is_needed and not has_vocabulary(Path(model_config.model), ["tokenizer_config.json"]):
+        raise NotFoundError(
+            f"snapshot {snap.info.id} has no tokenizer; save it with one, or give vLLM a tokenizer "
+            "or skip_tokenizer_init=True"
+        )
 
 
 def _load_naming_failures(
@@ -113,8 +124,9 @@ class Loader(DefaultModelLoader):
             lambda: _serving.open_store(self._options.path or model_config.model)
         )
         files = ModelFolder(_ranks.open_together(lambda: self._snapshot_in(store)))
-        if (built_from := Path(model_config.model, CONFIG)).is_file():
-            check_same_model(json.loads(built_from.read_bytes()), files)
+        if ((folder := Path(model_config.model)) / CONFIG).is_file():
+            check_same_model(json.loads((folder / CONFIG).read_bytes()), files)
+            _refuse_empty_tokenizer(model_config, files.snap)
         return store, files
 
     def _snapshot_in(self, store: Store) -> Snapshot:
