@@ -168,7 +168,7 @@ def following(folder: Path, rounds: int) -> None:
             chosen = torch.randint(len(words), (len(words) // 100,))
             words[chosen] += 2 * torch.randint(2, chosen.shape, dtype=torch.int16) - 1
 
-    _Run(folder / "large", large, step).race("Follow 1% of 1.6 GB of bf16", 8 * rounds)
+    _Run(folder / "large", large, step).race("Follow 1% of 1.6 GB of bf16", 4 * rounds)
 
 
 if __name__ == "__main__":

@@ -173,6 +173,36 @@ def spoiled_by_a_reload():
     assert re.match("UnsupportedError: .*w13_weight", message), message
 
 
+def quantized():
+    """W8A8 in the layout of compressed-tensors."""
+    model, store, state = random_model(), ckptdb.open("run", "a"), {}
+    for key, weight in model.state_dict().items():
+        if "_proj" in key:
+            scale = state[f"{key}_scale"] = weight.abs().amax(1, keepdim=True) / 127
+            weight = (weight / scale).round().clamp(-127, 127).to(torch.int8)
+        state[key] = weight
+    numbers = {"num_bits": 8, "type": "int", "symmetric": True}
+    group = {
+        "targets": ["Linear"],
+        "weights": numbers | {"strategy": "channel", "dynamic": False},
+        "input_activations": numbers | {"strategy": "token", "dynamic": True},
+    }
+    config = model.config.to_dict() | {"architectures": ["LlamaForCausalLM"]}
+    config["quantization_config"] = {
+        "quant_method": "compressed-tensors",
+        "format": "int-quantized",
+        "config_groups": {"all": group},
+        "ignore": ["lm_head"],
+    }
+    store.save({"model": state}, attachments={"config.json": json.dumps(config)})
+    assert answer_from(ckptdb.vllm.arguments("run")) == answer_of_export(store)
+    store.save({"model": {key: each for key, each in state.items() if "1.self_attn.k" not in key}})
+    message = message_of(lambda: llm_of(ckptdb.vllm.arguments("run")))
+    assert re.match(r"NotFoundError: .*1\.self_attn\.qkv_proj\.weight", message), message
+    message = message_of(lambda: llm_of(ckptdb.vllm.arguments("run", 1), **FOLLOWS))
+    assert re.match("UnsupportedError: .*quantized", message), message
+
+
 def engine_by_itself():
     model, store = random_model(), ckptdb.open("run", "a")
     save_pretrained(model, store, branch="policy")
@@ -208,9 +238,11 @@ def checkpoint_of_a_trainer():
 
 
 def bad_snapshot(fault):
-    model, store = random_model(), ckptdb.open("run", "a")
+    # For this family, Transformers would make an empty tokenizer.
+    family = "Qwen2" if fault == "tokenizer" else "Llama"
+    model, store = random_model(family), ckptdb.open("run", "a")
     state, config = model.state_dict(), model.config.to_dict()
-    config["architectures"] = ["LlamaForCausalLM"]
+    config["architectures"] = [f"{family}ForCausalLM"]
     name = "model.layers.1.self_attn.k_proj.weight"
     expected = "k_proj"
     if fault == "missing":

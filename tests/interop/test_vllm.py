@@ -56,6 +56,10 @@ def test_a_model_that_vllms_reload_spoils_is_refused_at_the_start(run):
     run(HERE / "in_vllm.py", "spoiled_by_a_reload")
 
 
+def test_a_quantized_model_loads_whole_or_not_at_all_and_is_not_followed_on_a_cpu(run):
+    run(HERE / "in_vllm.py", "quantized")
+
+
 def test_the_engine_follows_a_branch_through_vllms_own_calls(run):
     run(HERE / "in_vllm.py", "engine_by_itself")
 

@@ -112,6 +112,7 @@ def test_any_ref_loads_and_a_save_writes_only_the_change(store):
         {"dtype": torch.bfloat16},
         {"dtype": "auto", "device_map": "auto"},
         {"attn_implementation": "eager", "rms_norm_eps": 0.5},
+        {"eos_token_id": 7, "pad_token_id": 3},
         {"device_map": {"model": "cpu", "lm_head": "disk"}, "offload_folder": "offloaded"},
     ],
 )
@@ -123,6 +124,7 @@ def test_options_work_as_they_do_for_a_folder(store, tmp_path, monkeypatch, cls,
         from_pretrained(cls, store, **options),
         cls.from_pretrained("folder", **options),
     )
+    assert found.generation_config.to_diff_dict() == expected.generation_config.to_diff_dict()
     assert found.config._attn_implementation == expected.config._attn_implementation
     assert [each.device for each in found.parameters()] == [e.device for e in expected.parameters()]
     assert_same(found(TOKENS).logits, expected(TOKENS).logits)
@@ -159,6 +161,11 @@ def test_a_trainers_checkpoint_loads_wherever_it_is_and_so_does_its_run(tmp_path
     for path in (moved, tmp_path / "run"):
         assert_same_model(from_pretrained(AutoModelForCausalLM, path), model)
 
+    llama().save_pretrained(tmp_path / "run")  # As `save_model` leaves the best model there.
+    with pytest.raises(ckptdb.InvalidArgumentError, match=r"also 'model\.safetensors'"):
+        from_pretrained(AutoModelForCausalLM, tmp_path / "run")
+    assert_same_model(from_pretrained(AutoModelForCausalLM, tmp_path / "run", "main"), model)
+
 
 def test_a_saved_model_can_be_served_and_followed(store):
     save_pretrained(trained := llama(), store)
@@ -173,7 +180,8 @@ def test_a_saved_model_can_be_served_and_followed(store):
 def test_a_tokenizer_stays_with_the_branch_and_its_folder_goes_with_it(store, tmp_path):
     save_pretrained(llama(), store, attachments={"LICENSE": "text"})
     for cls in (AutoTokenizer, transformers.GPT2Tokenizer, AutoProcessor):
-        with pytest.raises(ckptdb.Error, match=r"snapshot 1"):
+        error = ckptdb.Error if cls is AutoProcessor else ckptdb.NotFoundError
+        with pytest.raises(error, match="snapshot 1"):
             from_pretrained(cls, store)
     chat = AutoTokenizer.from_pretrained(from_hub("HuggingFaceTB/SmolLM2-135M-Instruct"))
     save_pretrained(llama(), store, processor=chat)
@@ -195,6 +203,7 @@ def test_a_tokenizer_stays_with_the_branch_and_its_folder_goes_with_it(store, tm
 ADAPTERS = {
     "lora": {"init_lora_weights": False},
     "pissa": {"init_lora_weights": "pissa"},
+    "layers swapped": {"init_lora_weights": False, "layer_replication": [[1, 2], [0, 1]]},
     "with a head": {"init_lora_weights": False, "modules_to_save": ["lm_head"]},
 }
 
@@ -219,6 +228,9 @@ def test_an_adapter_loads_on_the_base_that_was_saved_with_it(store, kind):
     for cls in (peft.AutoPeftModelForCausalLM, peft.PeftModel):
         found = from_pretrained(cls, store, "adapter")
         assert_same_model(found, model)
+        assert found.peft_config["default"].to_dict() == model.peft_config["default"].to_dict() | {
+            "inference_mode": True
+        }
         assert is_mapped_from(store, found.get_input_embeddings().weight)
     assert_same_model(from_pretrained(peft.PeftModel, store, "adapter", model=llama()), model)
     if kind != "prompt":
@@ -241,11 +253,32 @@ def test_an_adapter_from_a_trainer_or_a_folder_loads(store, tmp_path):
     assert_same_model(from_pretrained(peft.AutoPeftModelForCausalLM, checkpoint), model)
 
 
-def test_each_of_several_adapters_loads_by_its_subfolder(store):
+def test_an_imported_adapter_may_add_tokens_but_not_name_a_store_as_its_base(store, tmp_path):
+    llama().save_pretrained(tmp_path / "base")
+    base = AutoModelForCausalLM.from_pretrained(tmp_path / "base")
+    base.resize_token_embeddings(520)
+    (model := with_adapter(base)).save_pretrained(tmp_path / "tokens", save_embedding_layers=True)
+    ckptdb.import_file(tmp_path / "tokens", store)
+    assert_same_model(from_pretrained(peft.AutoPeftModelForCausalLM, store), model)
+
+    save_pretrained(llama(), store)
+    with_adapter(from_pretrained(AutoModelForCausalLM, store)).save_pretrained(tmp_path / "other")
+    ckptdb.import_file(tmp_path / "other", store)
+    with pytest.raises(ckptdb.NotFoundError, match="names the store"):
+        from_pretrained(peft.AutoPeftModelForCausalLM, store)
+
+
+def test_an_adaption_prompt_loads(store):
+    config = peft.AdaptionPromptConfig(task_type="CAUSAL_LM", adapter_len=2, adapter_layers=1)
+    save_pretrained(model := peft.get_peft_model(llama(), config).eval(), store)
+    assert_same_model(from_pretrained(peft.PeftModel, store), model)
+
+
+def test_each_of_several_adapters_loads_by_its_subfolder_whatever_its_name(store):
     model = with_adapter(llama())
-    model.add_adapter("second", peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False))
+    model.add_adapter("mlp", peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False))
     save_pretrained(model, store)
-    for name, subfolder in (("default", None), ("second", "second")):
+    for name, subfolder in (("default", None), ("mlp", "mlp")):
         model.set_adapter(name)
         found = from_pretrained(peft.PeftModel, store, subfolder=subfolder)
         assert_same(found(TOKENS).logits, model(TOKENS).logits)

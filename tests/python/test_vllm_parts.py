@@ -25,7 +25,8 @@ def own_cache(tmp_path, monkeypatch):
 
 
 def save(store, weights, **settings):
-    files = {"config.json": json.dumps(CONFIG | settings), "templates/chat.jinja": "text"}
+    config = {name: value for name, value in (CONFIG | settings).items() if value is not None}
+    files = {"config.json": json.dumps(config), "templates/chat.jinja": "text"}
     return ModelFolder(store.snapshot(store.save({"model": weights}, attachments=files)))
 
 
@@ -105,15 +106,20 @@ def test_an_output_layer_that_differs_is_not_tied_whatever_the_config_says(store
     untied = save(store, {"embed.weight": table, "lm_head.weight": table + 1})
     folder = Path(ckptdb.vllm.arguments(store.path)["model"])
     assert json.loads((folder / "config.json").read_text())["tie_word_embeddings"] is False
-    for served in (CONFIG, {"model_type": "llama"}):
-        with pytest.raises(ckptdb.InvalidArgumentError, match="tie_word_embeddings"):
-            _config.check_same_model(served, untied)
+    with pytest.raises(ckptdb.InvalidArgumentError, match="tie_word_embeddings"):
+        _config.check_same_model(CONFIG, untied)
 
 
 def test_only_a_setting_that_changes_the_logits_makes_another_model(store):
     _config.check_same_model(CONFIG, save(store, {"w": torch.ones(1)}, use_cache=False, new=1))
-    with pytest.raises(ckptdb.InvalidArgumentError, match="'rope_theta'"):
-        _config.check_same_model(CONFIG, save(store, {"w": torch.ones(1)}, rope_theta=20.0))
+    as_on_the_hub = {"model_type": "llama", "rope_theta": 20.0, "tie_word_embeddings": True}
+    renamed = {"rope_theta": None, "rope_parameters": {"rope_theta": 10.0, "rope_type": "default"}}
+    for served, settings, name in (
+        (as_on_the_hub, renamed, "rope_theta"),
+        (CONFIG, {"rms_norm_eps": 0.1}, "rms_norm_eps"),
+    ):
+        with pytest.raises(ckptdb.InvalidArgumentError, match=name):
+            _config.check_same_model(served, save(store, {"w": torch.ones(1)}, **settings))
 
 
 def lazy_over(tensor, boxes):

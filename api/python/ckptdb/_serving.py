@@ -38,6 +38,12 @@ def locate(path: PathArgument | Store, ref: Ref | None) -> tuple[Store, Snapshot
             raise InvalidArgumentError(f"{str(folder)!r} is one snapshot, and has no refs")
         return _store.open(pointer.store), _checkpoints.require(folder)
     store = open_store(path)
+    is_a_run = folder is not None and not _checkpoints.is_store(folder)
+    if folder and is_a_run and ref is None and (own := sorted(folder.glob("*model*.safetensors"))):
+        raise InvalidArgumentError(
+            f"{str(folder)!r} has a run's store, and also {own[0].name!r}, which may be another "
+            "model; pass ref='main' for the latest checkpoint, or name a checkpoint's folder"
+        )
     return store, store.snapshot(ref)
 
 

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 import transformers
 
+from .. import _checkpoints, _core
 from .._errors import InvalidArgumentError, NotFoundError, UnsupportedError
 from .._layout import TensorInfo
 from .._run_record import NON_PERSISTENT, recorded
@@ -37,8 +38,12 @@ def load(cls: Any, source: Source, options: dict[str, Any]) -> Any:
     own = {name: options.pop(name) for name in _FOR_THE_ADAPTER if name in options}
     if is_peft_class(cls):
         own["config"] = options.pop("config", None)
+    applied: dict[str, Any] = {}
     if (base := options.pop("model", None)) is None:
-        base = _load_base(cls, source, config, options)
+        weights = _weights_of_base(source, config)
+        base = _load_base(cls, source, config, weights, options)
+        applied = _applied_to_the_base(config) if weights else {}
+    (source.folder / ADAPTER_CONFIG).write_text(json.dumps(config | applied), encoding="utf-8")
 
     # PEFT reads only files, and copies what it reads. An adapter is small.
     tensors = MappedWeights(source.files.snap, source.files.weights).check().tensors
@@ -47,10 +52,30 @@ def load(cls: Any, source: Source, options: dict[str, Any]) -> Any:
         source.folder / "adapter_model.safetensors",
     )
     if is_peft_class(cls):
-        return _wrap(base, source, own)
-    report = base.load_adapter(str(source.folder), **own, ignore_mismatched_sizes=True)
-    _models.check_report(report.to_dict(), "the adapter", source.title, source.is_strict, options)
-    return base
+        model = _wrap(base, source, own)
+    else:
+        report = base.load_adapter(str(source.folder), **own, ignore_mismatched_sizes=True)
+        _models.check_report(
+            report.to_dict(), "the adapter", source.title, source.is_strict, options
+        )
+        model = base
+    # They stay in the config, which an export gives to those who have only the original base.
+    vars(model.peft_config[own.get("adapter_name", "default")]).update(
+        {name: config[name] for name in applied}
+    )
+    return model
+
+
+def _applied_to_the_base(adapter: dict[str, Any]) -> dict[str, Any]:
+    """Values in place of the settings by which PEFT changes a base as it adds the adapter. A base
+    that was saved with the adapter has those changes already.
+    """
+    applied: dict[str, Any] = (
+        {"layer_replication": None} if adapter.get("layer_replication") else {}
+    )
+    if isinstance(adapter.get("init_lora_weights"), str):  # Such as PiSSA.
+        applied["init_lora_weights"] = True
+    return applied
 
 
 def _wrap(base: Any, source: Source, options: dict[str, Any]) -> Any:
@@ -66,10 +91,15 @@ def _wrap(base: Any, source: Source, options: dict[str, Any]) -> Any:
         raise kind(f"the adapter in {source.title} does not fit its model: {error}") from error
 
 
-def _load_base(cls: Any, source: Source, adapter: dict[str, Any], options: dict[str, Any]) -> Any:
+def _load_base(
+    cls: Any,
+    source: Source,
+    adapter: dict[str, Any],
+    weights: dict[str, Weight],
+    options: dict[str, Any],
+) -> Any:
     named = adapter.get("base_model_name_or_path")
     files = recorded(source.files.snap, _pretrained.BASE_FILES) or {}
-    weights = _weights_of_base(source, adapter)
     if not named and not (weights and files):
         raise NotFoundError(
             f"the adapter in {source.title} names no base model; pass one as the option model"
@@ -82,16 +112,41 @@ def _load_base(cls: Any, source: Source, adapter: dict[str, Any], options: dict[
     if is_peft_class(cls):
         cls = _class_of_base(cls, adapter, files)
     if not weights:
-        revision = {"revision": adapter["revision"]} if adapter.get("revision") else {}
-        return _models.call_loader(cls, named, source, options | revision)
-
-    if isinstance(adapter.get("init_lora_weights"), str):
-        # PiSSA and its like change the base as they start, and the saved base has that change.
-        config = json.dumps(adapter | {"init_lora_weights": True})
-        (source.folder / ADAPTER_CONFIG).write_text(config, encoding="utf-8")
+        return _load_named_base(cls, source, adapter, options)
     if not files and options.get("config") is None:
         options = options | {"config": named}
     return _models.build(cls, source._replace(folder=folder), weights, options)
+
+
+def _load_named_base(cls: Any, source: Source, adapter: dict[str, Any], options: Any) -> Any:
+    named = adapter["base_model_name_or_path"]
+    if _core.is_url(named) or _checkpoints.is_store(Path(named)):
+        raise NotFoundError(
+            f"the adapter in {source.title} names the store {named!r} as its base, but no snapshot "
+            "in it; load the base, and pass it as the option model"
+        )
+    revision = {"revision": adapter["revision"]} if adapter.get("revision") else {}
+    base = _models.call_loader(cls, named, source, options | revision)
+    if (rows := _rows_of_own_embeddings(base, source.files.weights)) is not None:
+        base.resize_token_embeddings(rows, mean_resizing=False)
+    return base
+
+
+def _rows_of_own_embeddings(base: Any, adapter: dict[str, Weight]) -> int | None:
+    """For an adapter with added tokens, if it has the values for every layer that they resize."""
+    try:
+        layers = list(filter(None, (base.get_input_embeddings(), base.get_output_embeddings())))
+    except NotImplementedError:
+        return None
+    shapes = {_WRAPPERS_PARTS.sub("", key): weight.shape for key, weight in adapter.items()}
+    rows = {
+        id(layer.weight): shape[0]
+        for name, layer in base.named_modules()
+        if layer in layers and (shape := shapes.get(f"base_model.model.{name}.weight"))
+    }
+    if not rows or any(id(layer.weight) not in rows for layer in layers):
+        return None
+    return max(rows.values())
 
 
 def _class_of_base(cls: Any, adapter: dict[str, Any], files: dict[str, str]) -> Any:
@@ -114,17 +169,24 @@ def _class_of_base(cls: Any, adapter: dict[str, Any], files: dict[str, str]) -> 
     return found
 
 
+def _pattern_of_adapters(source: Source) -> re.Pattern[str]:
+    """PEFT keeps an adapter's tensors under its name, in a container named for the method."""
+    import peft
+
+    methods = [*peft.mapping.PEFT_TYPE_TO_PREFIX_MAPPING.values(), "modules_to_save"]
+    paths = (Path(name) for name in source.files.names)
+    names = [path.parent.name or "default" for path in paths if path.name == ADAPTER_CONFIG]
+    method, name = ("|".join(map(re.escape, each)) for each in (methods, names))
+    return re.compile(rf"\.({method})\w*\.({name})(\.|$)|\.adaption_(prompt|gate)$")
+
+
 def _weights_of_base(source: Source, adapter: dict[str, Any]) -> dict[str, Weight]:
     """Under the base's own names. An adapter that was imported has none."""
     snap = source.files.snap
     if (non_persistent := recorded(snap, NON_PERSISTENT)) is None:
         return {}
     left_out = set(non_persistent)
-    adapters = {
-        Path(name).parent.name or "default"
-        for name in source.files.names
-        if Path(name).name == ADAPTER_CONFIG
-    }
+    of_an_adapter = _pattern_of_adapters(source)
     tree = snap._open().tree("model", [])
     keys = dict(zip(tree.children("model"), tree.keys(), strict=True))
     prefix = "base_model." if adapter.get("num_virtual_tokens") else "base_model.model."
@@ -133,8 +195,10 @@ def _weights_of_base(source: Source, adapter: dict[str, Any]) -> dict[str, Weigh
     weights = {}
     for info in map(TensorInfo._make, tree.tensors()):
         key = keys.get(info.name, "")
-        is_of_base = adapters.isdisjoint(key.split(".")) and info.name not in left_out
+        is_of_base = not of_an_adapter.search(key) and info.name not in left_out
         if key and is_of_base and key.startswith(prefix):
             own_name = _WRAPPERS_PARTS.sub("", key).removeprefix(prefix)
+            if adapter.get("peft_type") == "ADAPTION_PROMPT":
+                own_name = own_name.replace("attn.model.", "attn.")
             weights[own_name] = Weight(as_plain_tensor(info))
     return weights

@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import transformers
 
 from .. import _serving
 from .._arguments import PathArgument
-from .._errors import Error, InvalidArgumentError, NotFoundError, UnsupportedError, list_some
+from .._errors import Error, InvalidArgumentError, NotFoundError, UnsupportedError
 from .._records import Ref
 from .._store import Store
 from ..torch._model_folder import ADAPTER_CONFIG, CONFIG, ModelFolder, has_vocabulary
@@ -66,8 +66,11 @@ def from_pretrained(
                 return _models.load(cls, source, files.weights, options)
             if cls is transformers.AutoConfig or issubclass(cls, transformers.PreTrainedConfig):
                 files.config(CONFIG)  # A concrete class would give its defaults.
+            if cls is transformers.AutoTokenizer and not files.has("tokenizer_config.json"):
+                _require_vocabulary(source, [])
             loaded = cls.from_pretrained(source.folder, **options)
-        _refuse_empty_tokenizer(getattr(loaded, "tokenizer", loaded), source)
+        if names := getattr(getattr(loaded, "tokenizer", loaded), "vocab_files_names", None):
+            _require_vocabulary(source, names.values())
         if not isinstance(loaded, tuple):
             # A tokenizer may copy its own files when it is saved.
             weakref.finalize(loaded, stack.pop_all().close)
@@ -89,12 +92,8 @@ def _naming_the_snapshot(cls: type, source: _models.Source) -> Iterator[None]:
         raise kind(f"{cls.__name__} cannot load {source.title}: {reason}") from error
 
 
-def _refuse_empty_tokenizer(tokenizer: Any, source: _models.Source) -> None:
-    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
-        return
-    names = list(tokenizer.vocab_files_names.values())
-    if names and not has_vocabulary(source.folder, names):
+def _require_vocabulary(source: _models.Source, names: Iterable[str]) -> None:
+    if not has_vocabulary(source.folder, names):
         raise NotFoundError(
-            f"{source.title} has no tokenizer, since it has none of "
-            f"{list_some(names)}; pass the tokenizer to save_pretrained as its processor"
+            f"{source.title} has no tokenizer; pass one to save_pretrained as its processor"
         )

@@ -47,7 +47,7 @@ def build(cls: Any, source: Source, weights: dict[str, Weight], options: dict[st
         try:
             cls, options = _resolve(cls, source, options)
             if cls.can_generate() and options.get("generation_config") is None:
-                options["generation_config"] = _generation_config(source.folder)
+                options["generation_config"] = _generation_config(source.folder, options)
             result = call_loader(cls, None, source, {**options, "state_dict": mapped.tensors})
         finally:
             check.result()
@@ -137,12 +137,14 @@ def _check_architecture(cls: Any, source: Source) -> None:
         )
 
 
-def _generation_config(folder: Path) -> Any:
+def _generation_config(folder: Path, options: dict[str, Any]) -> Any:
+    settings = vars(transformers.GenerationConfig())
+    given = {name: value for name, value in options.items() if name in settings}
     if (folder / transformers.utils.GENERATION_CONFIG_NAME).exists():
-        return transformers.GenerationConfig.from_pretrained(folder)
+        return transformers.GenerationConfig.from_pretrained(folder, **given)
     if (folder / transformers.CONFIG_NAME).exists():
         # Older models keep these settings in their config.
         return transformers.GenerationConfig.from_pretrained(
-            folder, config_file_name=transformers.CONFIG_NAME, _from_model_config=True
+            folder, config_file_name=transformers.CONFIG_NAME, _from_model_config=True, **given
         )
     return None

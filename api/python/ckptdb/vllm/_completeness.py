@@ -40,13 +40,14 @@ class WriteCounter(TorchDispatchMode):
                 self._bytes[_address_of(target)] += target.nbytes
         return func(*args, **(kwargs or {}))
 
-    def unfilled(self, loaded: set[str] | None) -> list[str]:
+    def unfilled(self, loaded: set[str] | None, *, only_matrices: bool = False) -> list[str]:
         """`loaded` is what `load_weights` returned, and is believed if no write was seen."""
         names = []
         for name, parameter in self._model.named_parameters():
             owner, _, own_name = name.rpartition(".")
             address = _address_of(parameter)
-            if address not in self._storages or own_name in _HAVE_DEFAULTS:
+            is_optional = own_name in _HAVE_DEFAULTS or (only_matrices and parameter.dim() < 2)
+            if address not in self._storages or is_optional:
                 continue
             if written := self._bytes[address]:
                 is_filled = written >= parameter.nbytes or _is_padded(self._model, owner)

@@ -1,5 +1,6 @@
 """The config that vLLM builds a snapshot's model from, and whether another one matches it."""
 
+import copy
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -43,18 +44,24 @@ def _has_own_head(files: ModelFolder) -> bool:
 
 def check_same_model(served: dict[str, Any], files: ModelFolder) -> None:
     config = served_config(files)
-    differing = list(_differences(served, config))
-    if config.get(_TIED) is False and _TIED not in served and _has_own_head(files):
-        differing.append(_TIED)
-    if differing:
+    if config != served and (differing := list(_differences(_in_full(served), _in_full(config)))):
         raise InvalidArgumentError(
             f"snapshot {files.snap.info.id} is of another model than vLLM has built, since their "
             f"configs differ in {list_some(differing)}"
         )
 
 
+def _in_full(config: dict[str, Any]) -> dict[str, Any]:
+    """Each version of Transformers leaves out other defaults, and names some settings otherwise."""
+    import transformers
+
+    if config.get("model_type") not in transformers.CONFIG_MAPPING:
+        return config
+    return dict(transformers.AutoConfig.for_model(**copy.deepcopy(config)).to_dict())
+
+
 def _differences(one: dict[str, Any], other: dict[str, Any]) -> Iterator[str]:
-    """Versions of Transformers write other defaults, so a setting counts only if both have it."""
+    """A setting that only one of them has in full is none that the model reads."""
     for name in sorted(one.keys() & other.keys()):
         if isinstance(one[name], dict) and isinstance(other[name], dict):
             yield from (f"{name}.{part}" for part in _differences(one[name], other[name]))

@@ -107,10 +107,10 @@ class Loader(DefaultModelLoader):
         with WriteCounter(model) as counter:
             stream = stream_whole(files) if has_all and not follows else weights.stream()
             loaded = _load_naming_failures(model, stream, files.snap)
-        if model_config.quantization is None:
-            self._refuse_unfilled(counter.unfilled(loaded), files.snap)
-        elif self._options.strict:
-            # Which of a quantized layer's parameters a checkpoint has depends on the method.
+        is_quantized = model_config.quantization is not None
+        # Which scales a checkpoint has depends on its method of quantization, which vLLM knows.
+        self._refuse_unfilled(counter.unfilled(loaded, only_matrices=is_quantized), files.snap)
+        if is_quantized and self._options.strict:
             self.track_weights_loading(model, loaded, quantized=True)
         if follows:
             branch = self._options.branch or files.snap.info.branch

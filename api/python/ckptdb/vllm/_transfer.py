@@ -56,6 +56,9 @@ class TransferEngine(WeightTransferEngine):
             raise InvalidArgumentError(
                 f"the backend {NAME!r} follows a model that was loaded with ckptdb.vllm.arguments"
             )
+        if self.device.type == "cpu" and self.model_config.quantization is not None:
+            # Its kernels keep the weights outside the parameters, where no trial could see them.
+            raise UnsupportedError("on a CPU, vLLM's reload spoils a quantized model's weights")
         self._followed: Followed = getattr(self.model, FOLLOWED)
         self._branch = self._followed.branch
         self._loaded: SnapshotInfo | None = self._followed.weights.snap.info
