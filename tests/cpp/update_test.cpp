@@ -197,10 +197,10 @@ TEST_CASE("a save that moves a damaged patch does not give it a sound checksum")
 
 TEST_CASE("a slice in any layout is updated by the differences alone") {
   Following run;
-  constexpr std::uint64_t kRows = 1024;
-  constexpr std::uint64_t kColumns = 4 * kPage / kRows / 2;
+  constexpr std::uint64_t kHeight = 1024;
+  constexpr std::uint64_t kWidth = 4 * kPage / kHeight / 2;
   const auto save = [&] {
-    const Tensor matrix = Tensor::view(DType::Int16, {kRows, kColumns}, std::span(run.blobs["w"]));
+    const Tensor matrix = Tensor::view(DType::Int16, {kHeight, kWidth}, std::span(run.blobs["w"]));
     return run.worker.snapshot(run.trainer.save(Dict{{"m", matrix}}));
   };
   const auto transposed = [](Bytes& memory) {
