@@ -226,6 +226,11 @@ def engine_by_itself():
     llm.init_weight_transfer_engine({"init_info": {}})
     update()
     found = answer(llm)
+    llm.collective_rpc("reload_weights")
+    assert answer(llm) == found
+    llm.apply_model(lambda served: served.model.norm.weight.data.zero_())
+    update()
+    assert answer(llm) == found
     llm.llm_engine.engine_core.shutdown()
     assert found == answer_of_export(store, "policy", enable_prefix_caching=False)
 

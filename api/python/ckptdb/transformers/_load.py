@@ -15,7 +15,7 @@ from .._errors import Error, InvalidArgumentError, NotFoundError, UnsupportedErr
 from .._records import Ref
 from .._store import Store
 from ..torch._model_folder import ADAPTER_CONFIG, CONFIG, ModelFolder, has_vocabulary
-from . import _adapters, _models
+from . import _adapters, _bases, _models
 
 _OTHER_SOURCES = ("gguf_file", "revision", "state_dict", "variant")
 
@@ -58,7 +58,7 @@ def from_pretrained(
         files.unpack(folder, "config.json" if is_plain_model else "")
         source = _models.Source(files, folder / subfolder, str(store.path), bool(strict))
         with _naming_the_snapshot(cls, source):
-            if _adapters.is_peft_class(cls) or (
+            if _bases.is_peft_class(cls) or (
                 _models.is_model_class(cls) and files.has(ADAPTER_CONFIG)
             ):
                 return _adapters.load(cls, source, options)

@@ -96,6 +96,10 @@ class Loader(DefaultModelLoader):
         """Each rank fetches its own part, as it loads."""
 
     def get_all_weights(self, model_config: Any, model: Any) -> Iterator[tuple[str, torch.Tensor]]:
+        """For vLLM's `reload_weights`, which must not take a follower back to its start."""
+        followed: Followed | None = getattr(model, FOLLOWED, None)
+        if followed is not None:
+            return followed.weights.stream()
         return stream_whole(self._open(model_config, model)[1])
 
     def load_weights(self, model: Any, model_config: Any) -> None:

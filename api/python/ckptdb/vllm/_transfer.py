@@ -17,7 +17,6 @@ from vllm.v1.worker.worker_base import WorkerBase
 
 from .. import _errors
 from .._errors import Error, InvalidArgumentError, UnsupportedError, list_some
-from .._records import SnapshotInfo
 from .._snapshot import Snapshot
 from ..torch._model_folder import ModelFolder
 from . import _ranks
@@ -61,7 +60,6 @@ class TransferEngine(WeightTransferEngine):
             raise UnsupportedError("on a CPU, vLLM's reload spoils a quantized model's weights")
         self._followed: Followed = getattr(self.model, FOLLOWED)
         self._branch = self._followed.branch
-        self._loaded: SnapshotInfo | None = self._followed.weights.snap.info
         self._is_received = False
         self._failure: tuple[int, str, int, str] | None = None
         if self._followed.is_strict:
@@ -109,12 +107,9 @@ class TransferEngine(WeightTransferEngine):
         self._followed.weights.move_to(files)
 
     def finish_weight_update(self) -> None:
-        weights = self._followed.weights
-        if not self._is_received or (self._loaded and self._loaded.id == weights.snap.info.id):
-            return
-        self._loaded = None
-        reload(self.model, weights.stream(), self.model_config, self.device)
-        self._loaded = weights.snap.info
+        # Even for the same snapshot, since vLLM drops its weights in a deep sleep.
+        if self._is_received:
+            reload(self.model, self._followed.weights.stream(), self.model_config, self.device)
 
     def shutdown(self) -> None:
         """vLLM may start the engine again, so the copy of the weights stays with the model."""
