@@ -141,6 +141,32 @@ def test_a_signals_handler_saves_in_the_middle_of_a_checkpointers_save(tmp_path)
     )
 
 
+def test_a_handler_shares_a_claim_at_whatever_point_it_interrupts_the_claiming(tmp_path):
+    script = """
+        import sys, ckptdb
+        from ckptdb.torch._claims import _claim_branch
+        store, held = ckptdb.open(sys.argv[1], "a")._open(), []
+
+        def interrupt(frame, event, argument):
+            global countdown
+            frame.f_trace_opcodes = True
+            if (countdown := countdown - 1) == 0:
+                held.append(_claim_branch(store, "main"))
+            return interrupt
+
+        point, countdown = 0, 0
+        while countdown <= 0:
+            held.clear()
+            point = countdown = point + 1
+            sys.settrace(interrupt)
+            held.append(_claim_branch(store, "main"))
+            sys.settrace(None)
+            assert held[0] is held[-1]
+        print(point)
+    """
+    assert int(run_python(script, tmp_path)) > 10
+
+
 def test_a_save_imports_nothing_that_a_handler_could_find_half_imported(tmp_path):
     script = """
         import sys, torch, ckptdb

@@ -7,15 +7,18 @@ from.
 import contextlib
 import os
 import weakref
+from typing import TypeAlias
 
 from .. import _core
 from .._errors import ConflictError, InvalidArgumentError
 from .._store import Store
 
-_claims: weakref.WeakValueDictionary[tuple[int, int, int, str], _core.BranchLock] = (
-    weakref.WeakValueDictionary()
-)
+_Key: TypeAlias = tuple[int, int, int, str]
+
+_claims: weakref.WeakValueDictionary[_Key, _core.BranchLock] = weakref.WeakValueDictionary()
 """The Checkpointers of one process belong to one job, and share its claim on a branch."""
+_just_taken: dict[_Key, _core.BranchLock] = {}
+"""Where a signal's handler finds a claim that is still on its way into `_claims`."""
 
 
 def _claim_branch(store: _core.Store, branch: str) -> _core.BranchLock:
@@ -23,9 +26,22 @@ def _claim_branch(store: _core.Store, branch: str) -> _core.BranchLock:
     # The lock keeps its file open, so no other store can get this inode meanwhile.
     file = os.stat(store.path() + b"/lock")
     key = os.getpid(), file.st_dev, file.st_ino, branch
-    if (lock := _claims.get(key)) is None:
-        lock = _claims[key] = store.lock_branch(branch)
+    if (lock := _find(key)) is not None:
+        return lock
+    try:
+        # One call of C code takes the lock and records it, so no handler can run between the two.
+        _just_taken.update(zip([key], map(store.lock_branch, [branch]), strict=True))
+        lock = _claims[key] = _just_taken[key]
+    except ConflictError:
+        if (lock := _find(key)) is None:  # Unless a handler has taken it meanwhile.
+            raise
+    finally:
+        _just_taken.pop(key, None)
     return lock
+
+
+def _find(key: _Key) -> _core.BranchLock | None:
+    return _just_taken.get(key) or _claims.get(key)
 
 
 class BranchClaims:
