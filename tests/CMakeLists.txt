@@ -19,12 +19,19 @@ target_compile_definitions(ckptdb_test_support PUBLIC CKPTDB_SANITIZED=${is_sani
                            CKPTDB_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 ckptdb_warnings(ckptdb_test_support)
 
+# The engine loads this in place of CUDA's driver. The kernel reads memory as words of any size.
+add_library(simulated_cuda SHARED simulated_cuda/driver.cpp)
+target_include_directories(simulated_cuda PRIVATE ${PROJECT_SOURCE_DIR}/engine PUBLIC simulated_cuda)
+target_compile_options(simulated_cuda PRIVATE -fno-strict-aliasing)
+target_compile_definitions(simulated_cuda INTERFACE CKPTDB_SIMULATED_CUDA="$<TARGET_FILE:simulated_cuda>")
+ckptdb_warnings(simulated_cuda)
+
 file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp)
 add_executable(ckptdb_tests ${sources} ${PROJECT_SOURCE_DIR}/tools/cli/json.cpp)
 # That file is all of Catch2 and none of ckptdb.
 set_source_files_properties(cpp/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS -fno-sanitize=all)
-target_link_libraries(ckptdb_tests PRIVATE ckptdb_test_support Catch2::Catch2)
+target_link_libraries(ckptdb_tests PRIVATE ckptdb_test_support simulated_cuda Catch2::Catch2)
 # The time goes into the engine, and optimising Catch2's macros would only slow the build.
 target_compile_options(ckptdb_tests PRIVATE -O0)
 ckptdb_warnings(ckptdb_tests)

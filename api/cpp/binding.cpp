@@ -8,7 +8,9 @@
 
 #include "history/open_folder.hpp"
 #include "io/folder.hpp"
+#include "io/region.hpp"
 #include "write/change_queue.hpp"
+#include "write/parts.hpp"
 
 namespace ckptdb {
 
@@ -30,6 +32,13 @@ void BindingAccess::start_job(const Store& store, std::function<void()> work,
 
 void BindingAccess::wait_for_room(const Store& store) { (void)store.changes_->reserve(); }
 
+std::unique_ptr<StagedParts> BindingAccess::stage_parts(const Store& store,
+                                                        std::vector<TensorPart> parts,
+                                                        const SaveOptions& options) {
+  return engine::stage_parts(store.store_, store.changes_->staging_pool(), std::move(parts),
+                             options);
+}
+
 void BindingAccess::flush(const Store& store, bool callbacks) { store.changes_->flush(callbacks); }
 
 void BindingAccess::wait_for_all() { Outcome::wait_for_all(); }
@@ -37,6 +46,10 @@ void BindingAccess::wait_for_all() { Outcome::wait_for_all(); }
 bool BindingAccess::report_all() { return Outcome::report_all(); }
 
 void BindingAccess::leave_failures_to_exit() { ChangeQueue::leave_failures_to_exit(); }
+
+bool BindingAccess::try_read(const std::byte* from, std::span<std::byte> to) {
+  return engine::try_copy_if_mapped(from, to);
+}
 
 void BindingAccess::make_shared_folder(const std::filesystem::path& folder) {
   const engine::Path path = engine::layout_at(folder).root();

@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "write/change_queue.hpp"
 #include "write/joint_commit.hpp"
+#include "write/parts.hpp"
 
 namespace ckptdb {
 
@@ -31,6 +32,10 @@ void JointCommit::check_running() const {
   }
 }
 
-Bytes digest_of(const Tensor& tensor) { return engine::digest_of_bytes(tensor); }
+Bytes digest_of(const Tensor& tensor) {
+  constexpr std::size_t kOnly = 0;
+  engine::Parts parts({{"tensor", Shape(tensor.shape.size()), tensor}});
+  return parts.digests({&kOnly, 1}, /*threads=*/1).front();
+}
 
 }  // namespace ckptdb

@@ -13,6 +13,7 @@
 #include "replicate/replicate.hpp"
 #include "write/async_save.hpp"
 #include "write/joint_commit.hpp"
+#include "write/parts.hpp"
 #include "write/save.hpp"
 
 namespace ckptdb {
@@ -63,7 +64,8 @@ JointCommit Store::begin_commit(const SaveOptions& options) const {
 
 Bytes Store::write_part(std::span<const std::byte> ticket, std::span<const TensorPart> parts,
                         const Progress& progress) const {
-  return engine::write_part(*store_, ticket, parts, progress);
+  engine::Parts own({parts.begin(), parts.end()});
+  return own.write(*store_, ticket, own.names(), progress);
 }
 
 Transaction Store::edit(const EditOptions& options) const {

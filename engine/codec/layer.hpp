@@ -33,6 +33,11 @@ struct EncodedLayer {
   ByteView bytes{};
 };
 
+/// The size of the words that a patch or a delta adds to, with which each of them starts.
+[[nodiscard]] inline std::uint64_t word_size_of_change(ByteView stored) {
+  return ByteReader(stored).varint();
+}
+
 /// Applies a stored layer to `page`, which holds the result of the layers below it.
 /// Throws Corruption if `stored` is malformed; whether it is right, the page's hash decides.
 void apply_layer(Codec codec, ByteView stored, std::span<std::byte> page);

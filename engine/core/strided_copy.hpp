@@ -5,8 +5,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
-#include <span>
 #include <vector>
 
 #include "ckptdb/tensor.hpp"
@@ -43,11 +41,5 @@ class StridedCopy {
   std::uint64_t swapped_word_;  ///< 1 if bytes keep their order.
   bool is_plain_ = false;
 };
-
-/// The tensor's own memory, if that is row-major and little-endian.
-[[nodiscard]] std::optional<ByteView> plain_bytes(const Tensor& tensor);
-
-/// Fills `out` with the tensor's row-major, little-endian bytes from `offset` on, in whole items.
-void gather(const Tensor& tensor, std::uint64_t offset, std::span<std::byte> out);
 
 }  // namespace ckptdb::engine

@@ -8,6 +8,7 @@
 #include "core/shape.hpp"
 #include "core/strided_copy.hpp"
 #include "core/tree.hpp"
+#include "device/gather.hpp"
 #include "format/properties.hpp"
 #include "format/state_tree.hpp"
 #include "read/read_plan.hpp"

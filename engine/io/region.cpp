@@ -1,6 +1,7 @@
 #include "io/region.hpp"
 
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -53,6 +54,13 @@ void prefer_huge_pages(std::span<std::byte> memory) {
 
 void avoid_huge_pages(std::span<std::byte> memory) {
   ::madvise(memory.data(), memory.size(), MADV_NOHUGEPAGE);
+}
+
+bool try_copy_if_mapped(const std::byte* from, std::span<std::byte> to) {
+  const iovec local{to.data(), to.size()};
+  const iovec remote{const_cast<std::byte*>(from), to.size()};
+  return ::process_vm_readv(::getpid(), &local, 1, &remote, 1, 0) ==
+         static_cast<ssize_t>(to.size());
 }
 
 bool try_page_in(std::span<const std::byte> memory) {

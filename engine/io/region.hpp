@@ -27,6 +27,10 @@ void hide_from_forks(std::span<std::byte> memory);
 /// and before Linux 5.14.
 [[nodiscard]] bool try_page_in(std::span<const std::byte> memory);
 
+/// Copies this process's own memory through the kernel. False if any of it is not mapped, where
+/// memcpy would crash, and also where a sandbox forbids the call.
+[[nodiscard]] bool try_copy_if_mapped(const std::byte* from, std::span<std::byte> to);
+
 /// A range of address space: private, writable and zero until written. Writes never reach a file.
 class Region {
  public:

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/shape.hpp"
+#include "device/gather.hpp"
 #include "read/read_plan.hpp"
 
 namespace ckptdb::engine {

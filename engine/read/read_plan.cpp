@@ -122,7 +122,7 @@ class ReadPlan::Run {
  public:
   /// Does what the plan asks for one piece of a job. The difference may be null.
   using Work = std::function<void(std::size_t job, const Page&, const PageDifference*,
-                                  const PageDestination&, PageReader&)>;
+                                  const PageDestination&, PageReader&, DeviceWrites&)>;
 
   /// `hashes_results`: whether a page is hashed after its difference, and so must be there whole.
   Run(const ReadPlan& plan, bool hashes_results) : plan_(plan), hashes_results_(hashes_results) {
@@ -240,12 +240,14 @@ class ReadPlan::Run {
   void finish(std::size_t number, OpenJob& job, const Work& work, PageReader& reader) {
     // At this many damaged jobs a read gives up, since a failing disk takes seconds over each page.
     constexpr std::size_t kMostDamagedJobs = 64;
+    DeviceWrites writes;
     for (const Piece& piece : job.pieces) {
       noting_damage(job, [&] {
         work(number, job.table.pages[piece.at], job.table.difference_of(piece.at), piece.into,
-             reader);
+             reader, writes);
       });
     }
+    writes.transfer.finish();
     if (job.damage) {
       const std::scoped_lock lock(mutex_);
       damaged_jobs_.emplace(number, std::move(*job.damage));
@@ -269,13 +271,13 @@ void ReadPlan::run(const Progress& progress) const {
   Run run(*this, /*hashes_results=*/true);
   run.for_each_piece(
       progress, [&](std::size_t /*job*/, const Page& page, const PageDifference* difference,
-                    const PageDestination& into, PageReader& reader) {
+                    const PageDestination& into, PageReader& reader, DeviceWrites& writes) {
         const auto whole = into.whole();
         if (difference != nullptr && try_apply(*difference, page.hash, whole, reader)) {
           return;
         }
         if (whole.empty()) {
-          into.fill_from(reader.view(page, into.page_size()));
+          into.fill_from(reader.view(page, into.page_size()), writes);
         } else if (run.is_large()) {
           reader.stream(page, whole);
         } else {
@@ -287,7 +289,11 @@ void ReadPlan::run(const Progress& progress) const {
 void ReadPlan::run_all_or_nothing(const UpdateOptions& options) const {
   Run run(*this, /*hashes_results=*/false);
   StagedPages staged(snapshot_.store().options, jobs_.size());
-  run.for_each_piece(options.progress, std::bind_front(&StagedPages::stage, &staged));
+  run.for_each_piece(options.progress,
+                     [&](std::size_t job, const Page& page, const PageDifference* difference,
+                         const PageDestination& into, PageReader& reader, DeviceWrites& /*none*/) {
+                       staged.stage(job, page, difference, into, reader);
+                     });
   if (options.once_checked) {
     options.once_checked();
   }

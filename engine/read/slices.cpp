@@ -107,7 +107,7 @@ Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
       fail(ErrorCode::InvalidArgument, "the destination is broadcast, so its items overlap");
     }
   }
-  if (memory.untouched && memory.strides == row_major_strides(dtype, shape)) {
+  if (memory.untouched && !memory.device && memory.strides == row_major_strides(dtype, shape)) {
     prefer_huge_pages({const_cast<std::byte*>(memory.data), byte_size(dtype, shape)});
   }
   return memory;
@@ -116,13 +116,20 @@ Memory writable_memory(const Tensor& into, DType dtype, const Shape& shape) {
 BoxDestination::BoxDestination(DType dtype, BoxSlice part, const Memory& memory, bool is_also_read)
     : slice(std::move(part)),
       item_size(ckptdb::item_size(dtype)),
+      word_size(engine::word_size(dtype)),
       // Memory::writable is the caller's word that the items are not really const.
       first_item(const_cast<std::byte*>(memory.data)),
-      scatter(dtype, slice.shape(), slice.strides(), memory.strides, memory.big_endian) {
+      scatter(dtype, slice.shape(), slice.strides(),
+              memory.device ? row_major_strides(dtype, slice.shape()) : memory.strides,
+              memory.big_endian),
+      access(memory.device) {
   for (std::size_t dim = 0; dim < memory.strides.size() && first_item != nullptr; ++dim) {
     first_item += static_cast<std::int64_t>(slice.position()[dim]) * memory.strides[dim];
   }
-  if (is_also_read) {
+  if (access) {
+    on_device.emplace(*access, std::exchange(first_item, nullptr), dtype, slice.shape(),
+                      memory.strides);
+  } else if (is_also_read) {
     gather.emplace(dtype, slice.shape(), memory.strides, slice.strides(), memory.big_endian);
   }
 }
@@ -144,10 +151,32 @@ std::int64_t PageDestination::origin() const {
   return static_cast<std::int64_t>(box_->slice.offset_of(0) - page_.offset);
 }
 
-void PageDestination::fill_from(ByteView page) const {
-  if (box_->first_item != nullptr) {
+void PageDestination::fill_from(ByteView page, DeviceWrites& writes) const {
+  if (box_->on_device) {
+    writes.transfer.upload(*box_->on_device, first_ * box_->item_size,
+                           items_of(page, writes.items));
+  } else if (box_->first_item != nullptr) {
     box_->scatter.run(first_, count_, page.data(), origin(), box_->first_item, 0);
   }
+}
+
+void PageDestination::add_on_device(ByteView difference, DeviceWrites& writes) const {
+  const ByteView items = items_of(difference, writes.items);
+  writes.zeros.resize(std::max(writes.zeros.size(), items.size()));
+  const ByteView zeros = ByteView(writes.zeros).first(items.size());
+  writes.transfer.add(box_->on_device.value(), first_ * box_->item_size,
+                      writes.finder.find(zeros, items, box_->word_size, items.size()).value());
+}
+
+ByteView PageDestination::items_of(ByteView page, Buffer& scratch) const {
+  const std::uint64_t size = count_ * box_->item_size;
+  if (size == page.size()) {
+    return page;
+  }
+  const auto items = scratch.take(size);
+  box_->scatter.run(first_, count_, page.data(), origin(), items.data(),
+                    -static_cast<std::int64_t>(first_ * box_->item_size));
+  return items;
 }
 
 void PageDestination::copy_to(std::span<std::byte> page) const {

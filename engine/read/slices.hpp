@@ -10,6 +10,7 @@
 
 #include "ckptdb/tensor.hpp"
 #include "core/strided_copy.hpp"
+#include "device/transfer.hpp"
 #include "format/box.hpp"
 
 namespace ckptdb::engine {
@@ -58,9 +59,21 @@ struct BoxDestination {
 
   BoxSlice slice;
   std::uint64_t item_size;
+  std::uint64_t word_size;
   std::byte* first_item;
   StridedCopy scatter;
   std::optional<StridedCopy> gather;
+  /// Set if the memory is on a GPU. `scatter` then only puts the items side by side, on the host.
+  std::optional<DeviceTensor> on_device;
+  std::shared_ptr<DeviceAccess> access;  ///< What `on_device` needs.
+};
+
+/// One thread's writes to memory on GPUs, which take effect by `transfer.finish()`.
+struct DeviceWrites {
+  DeviceTransfer transfer{};
+  Buffer items{};
+  ChangeFinder finder{};
+  Bytes zeros{};
 };
 
 /// One page's share of a BoxDestination, which must outlive it.
@@ -74,13 +87,21 @@ class PageDestination {
   /// The memory for the page, if that takes all of it as it is. Otherwise empty.
   [[nodiscard]] std::span<std::byte> whole() const;
 
+  [[nodiscard]] bool is_on_device() const { return box_->on_device.has_value(); }
+  [[nodiscard]] std::uint64_t word_size() const { return box_->word_size; }
+
   /// Copies the slice's items out of `page`.
-  void fill_from(ByteView page) const;
+  void fill_from(ByteView page, DeviceWrites& writes) const;
+  /// Adds each word of `difference`, which is as long as the page, to the memory on a GPU. Only the
+  /// words that are not zero cross.
+  void add_on_device(ByteView difference, DeviceWrites& writes) const;
   /// Copies the memory's items to their places in `page`. The box must be one that is also read.
   void copy_to(std::span<std::byte> page) const;
 
  private:
   [[nodiscard]] std::int64_t origin() const;
+  /// The slice's items in `page`, side by side, for memory on a GPU.
+  [[nodiscard]] ByteView items_of(ByteView page, Buffer& scratch) const;
 
   const BoxDestination* box_;
   ByteRange page_;

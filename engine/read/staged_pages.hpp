@@ -37,8 +37,9 @@ class StagedPages {
     std::optional<Page> unkept{};  ///< A page that has been checked, and has to be read again.
   };
 
-  [[nodiscard]] bool try_reserve(std::uint64_t bytes);
-  static void write(const Staged& staged, PageReader& reader, Buffer& scratch);
+  [[nodiscard]] bool try_reserve(std::uint64_t bytes, const PageDestination& into);
+  static void write(const Staged& staged, PageReader& reader, Buffer& scratch,
+                    DeviceWrites& writes);
 
   const OpenOptions& options_;
   std::uint64_t limit_;

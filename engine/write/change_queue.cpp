@@ -106,10 +106,6 @@ std::uint64_t ChangeQueue::Place::count_earlier() const {
       }));
 }
 
-const std::shared_ptr<StagingPool>& ChangeQueue::Place::staging_pool() const {
-  return state_->pool;
-}
-
 ChangeQueue::Inside::Inside(const State& state, PlacePath path)
     : state_(state), path_(std::move(path)), outer_(std::exchange(innermost, this)) {}
 
@@ -215,6 +211,8 @@ std::shared_ptr<Outcome> ChangeQueue::start(std::shared_ptr<const Place> place, 
   }
   return outcome;
 }
+
+std::shared_ptr<StagingPool> ChangeQueue::staging_pool() { return state()->pool; }
 
 void ChangeQueue::leave_failures_to_exit() { is_in_exit_handlers = true; }
 

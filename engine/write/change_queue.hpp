@@ -37,7 +37,6 @@ class ChangeQueue {
     void wait_for_earlier(const std::function<void()>& while_waiting = {}) const;
     /// How many changes before this place are unfinished.
     [[nodiscard]] std::uint64_t count_earlier() const;
-    [[nodiscard]] const std::shared_ptr<StagingPool>& staging_pool() const;
 
    private:
     friend class ChangeQueue;
@@ -101,6 +100,8 @@ class ChangeQueue {
   /// unfinished, and throws as InOrder does for a background change that has failed.
   [[nodiscard]] std::shared_ptr<const Place> reserve();
   static std::shared_ptr<Outcome> start(std::shared_ptr<const Place> place, Background change);
+
+  [[nodiscard]] std::shared_ptr<StagingPool> staging_pool();
 
   /// Waits for every change so far, and with `callbacks` for their `once_done` too, unless called
   /// from within a change or a callback. Then throws as InOrder does.

@@ -1,7 +1,6 @@
 #include "write/joint_commit.hpp"
 
 #include <algorithm>
-#include <deque>
 #include <unordered_map>
 
 #include "ckptdb/limits.hpp"
@@ -208,79 +207,6 @@ SnapshotInfo CommitCoordinator::publish(const Value& state, std::span<const Byte
   }
   Value filled = assembly.fill(state);
   return Save(std::move(filled), options_, assembly.take(*store_.segments)).run(parent_)->info();
-}
-
-namespace {
-
-std::optional<PinnedSnapshot> open_parent(const OpenStore& store, const Ticket& ticket) {
-  auto file = ticket.parent
-                  ? store.history->try_open_manifest(store, *ticket.parent, ManifestUse::Parent)
-                  : nullptr;
-  if (!file) {
-    return std::nullopt;
-  }
-  return std::make_optional<PinnedSnapshot>(store, SnapshotInfo{.id = ticket.parent->snapshot},
-                                            ticket.parent->generation, std::move(file));
-}
-
-}  // namespace
-
-Bytes write_part(const OpenStore& store, ByteView encoded_ticket, std::span<const TensorPart> parts,
-                 const Progress& progress) {
-  const Ticket ticket = Ticket::decode(encoded_ticket);
-  if (ticket.store != store.uuid) {
-    fail(ErrorCode::InvalidArgument,
-         "the commit was begun in another store than {}; all of its writers need the same folder "
-         "or URL",
-         quote(store.layout.root().native()));
-  }
-  Receipt receipt{ticket.lease};
-  receipt.parts.reserve(parts.size());
-  std::deque<TensorSource> sources;
-  std::vector<TableJob> jobs;
-  for (const auto& [name, offset, data] : parts) {
-    (void)list_tensors(Dict{{name, data}});  // Refuses one that is malformed.
-    if (offset.size() != data.shape.size()) {
-      fail(ErrorCode::InvalidArgument, "a part of {} has {} dimensions, and its offset has {}",
-           quote(name), data.shape.size(), offset.size());
-    }
-    if (byte_size(data.dtype, data.shape) > 0) {
-      TensorRecord& record = receipt.parts.emplace_back(TensorRecord{
-          {.name = name, .dtype = data.dtype}, {make_box(data.dtype, offset, data.shape)}});
-      add_jobs(jobs, record, record.boxes[0], sources.emplace_back(data));
-    }
-  }
-  Lease lease(store, ticket.lease);
-  const auto parent = open_parent(store, ticket);
-  const ParentPages shareable = parent ? ParentPages(*parent, ticket.lost) : ParentPages();
-  receipt.written = write_tables(jobs, lease,
-                                 {shareable,
-                                  progress,
-                                  ticket.encoding,
-                                  ticket.full ? Duplicates::None : Duplicates::Tables,
-                                  {ticket.scrub_turn, 1}});
-  lease.keep_segments();
-  return receipt.encode();
-}
-
-Bytes digest_of_bytes(const Tensor& tensor) {
-  constexpr std::uint64_t kPieceItems = 65536;
-  const std::uint64_t size = byte_size(tensor.dtype, tensor.shape);
-  const std::uint64_t piece_size = std::min(size, kPieceItems * item_size(tensor.dtype));
-  const std::optional<ByteView> plain = plain_bytes(tensor);
-  Bytes gathered(plain ? 0 : piece_size);
-  ByteWriter hashes;
-  for (std::uint64_t offset = 0; offset < size; offset += piece_size) {
-    const std::uint64_t length = std::min(piece_size, size - offset);
-    if (!plain) {
-      gather(tensor, offset, std::span(gathered).first(length));
-    }
-    hashes.fixed(
-        hash_of(plain ? plain->subspan(offset, length) : ByteView(gathered).first(length)));
-  }
-  ByteWriter digest;
-  digest.fixed(hash_of(hashes.bytes()));
-  return digest.take();
 }
 
 }  // namespace ckptdb::engine

@@ -60,11 +60,4 @@ class CommitCoordinator {
   Bytes ticket_;
 };
 
-/// As Store::write_part(). Takes no lock on the store, so any number of calls may run at once.
-[[nodiscard]] Bytes write_part(const OpenStore& store, ByteView ticket,
-                               std::span<const TensorPart> parts, const Progress& progress);
-
-/// As ckptdb::digest_of().
-[[nodiscard]] Bytes digest_of_bytes(const Tensor& tensor);
-
 }  // namespace ckptdb::engine

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/strided_copy.hpp"
+#include "device/gather.hpp"
 
 namespace ckptdb::engine {
 
@@ -13,12 +13,20 @@ void add_jobs(std::vector<TableJob>& jobs, const TensorRecord& record, Box& box,
   }
 }
 
-void OpenTable::add_page(ByteView page) {
+void OpenTable::add_page(ByteView page, std::span<const PageDigest> digests) {
   pages.push_back({.hash = hash_of(page), .sample = sample_of(page, words().size)});
   bytes.push_back(page);
+  if (!digests.empty()) {
+    check_arrived(*this, pages.back().hash, digests[pages.size() - 1].hash);
+  }
   if (once_hashed) {
     once_hashed(*this, pages.size() - 1);
   }
+}
+
+void OpenTable::add_page(Page page) {
+  pages.push_back(std::move(page));
+  bytes.emplace_back();
 }
 
 const Page* OpenTable::neighbour_of(std::size_t at) const {
@@ -35,6 +43,13 @@ ByteView PageSource::fetch(const OpenTable& table, std::size_t at, SourceContext
 }
 
 void TensorSource::describe(OpenTable& table, SourceContext& context) {
+  const auto digests = digests_of(table, digests_);
+  if (device_of(tensor_) != nullptr) {
+    for (const auto& [hash, sample] : digests) {
+      table.add_page(Page{.hash = hash, .sample = sample});
+    }
+    return;
+  }
   const auto [offset, size] = table.box->paging.table_range(table.table);
   ByteView rest;
   if (const auto plain = plain_bytes(tensor_)) {
@@ -45,7 +60,30 @@ void TensorSource::describe(OpenTable& table, SourceContext& context) {
     rest = gathered;
   }
   for (; !rest.empty(); rest = rest.subspan(table.bytes.back().size())) {
-    table.add_page(rest.first(table.size_of(table.pages.size())));
+    table.add_page(rest.first(table.size_of(table.pages.size())), digests);
+  }
+}
+
+void TensorSource::prefetch(OpenTable& table, SourceContext& context) {
+  if (device_of(tensor_) == nullptr || table.unshared.empty()) {
+    return;
+  }
+  const Paging& paging = table.box->paging;
+  const DeviceTensor on_device(tensor_);
+  const auto room = context.scratch(table.size());
+  DeviceTransfer transfer;
+  for (const std::size_t at : table.unshared) {
+    if (!table.is_all_zero(at)) {
+      const auto bytes = room.subspan(at * paging.page_size, table.size_of(at));
+      transfer.download(on_device, paging.page_range(table.table, at).offset, bytes);
+      table.bytes[at] = bytes;
+    }
+  }
+  transfer.finish();
+  for (const std::size_t at : table.unshared) {
+    if (!table.bytes[at].empty()) {
+      check_arrived(table, hash_of(table.bytes[at]), table.pages[at].hash);
+    }
   }
 }
 

@@ -15,6 +15,7 @@
 
 #include "codec/packing.hpp"
 #include "read/page_reader.hpp"
+#include "write/page_digests.hpp"
 
 namespace ckptdb::engine {
 
@@ -66,8 +67,10 @@ struct OpenTable : TableJob {
   /// For the first pages, the patches on their neighbours that `once_hashed` has made.
   std::vector<std::pair<Codec, Bytes>> early_patches{};
 
-  /// Hashes and samples the next page.
-  void add_page(ByteView page);
+  /// Hashes and samples the next page, and checks it against the table's `digests`, if it has any.
+  void add_page(ByteView page, std::span<const PageDigest> digests = {});
+  /// Adds a page whose bytes are not at hand.
+  void add_page(Page page);
 
   /// Null if the page has no usable neighbour.
   [[nodiscard]] const Page* neighbour_of(std::size_t at) const;
@@ -94,6 +97,9 @@ class PageSource {
   /// Sets the pages of `table`, and the bytes of any page that is at hand anyway.
   virtual void describe(OpenTable& table, SourceContext& context) = 0;
 
+  /// Called once `table.unshared` is known, for a source that fetches pages best together.
+  virtual void prefetch(OpenTable& /*table*/, SourceContext& /*context*/) {}
+
   /// The bytes of a page that describe() left without any, valid until the next call. Called only
   /// for a page that has to be written. The default reads the page's layers.
   [[nodiscard]] virtual ByteView fetch(const OpenTable& table, std::size_t at,
@@ -103,15 +109,21 @@ class PageSource {
   [[nodiscard]] virtual std::uint64_t cost_of(const TableRef& table) const { return table.size(); }
 };
 
-/// A box in the caller's memory, which is hashed where it lies if it is row-major.
+/// A box in the caller's memory, which is hashed where it lies if it is row-major. From a GPU, only
+/// the pages that have to be written are fetched.
 class TensorSource final : public PageSource {
  public:
-  /// `tensor` has the shape of the box, and must outlive this object.
-  explicit TensorSource(const Tensor& tensor) : tensor_(tensor) {}
+  /// `tensor` has the shape of the box. `digests` are as in TensorToSave, and a tensor on a GPU has
+  /// them. Both must outlive this object.
+  explicit TensorSource(const Tensor& tensor, std::span<const PageDigest> digests = {})
+      : tensor_(tensor), digests_(digests) {}
+
   void describe(OpenTable& table, SourceContext& context) override;
+  void prefetch(OpenTable& table, SourceContext& context) override;
 
  private:
   const Tensor& tensor_;
+  std::span<const PageDigest> digests_;
 };
 
 /// Boxes that are stored already. Their pages come from the page tables that the boxes list,

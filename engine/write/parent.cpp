@@ -33,13 +33,17 @@ std::optional<SnapshotId> check_refs(const History& history, const SaveOptions& 
   return history.target_of(options.branch, RefKind::Branch);
 }
 
-Parent Parent::pin(const OpenStore& store, const SaveOptions& options) {
+namespace {
+
+Parent pin_parent(const OpenStore& store, const SaveOptions& options, bool checks_claim) {
   Parent parent;
   std::optional<SnapshotId> last;
   try {
     parent.snapshot = PinnedSnapshot::open_chosen(store, [&](const History& history) {
       parent.id.reset();
-      store.history->check_claim(options.branch);
+      if (checks_claim) {
+        store.history->check_claim(options.branch);
+      }
       const auto head = check_refs(history, options);
       parent.id = options.parent ? history.resolve(*options.parent).info.id
                   : head         ? head
@@ -64,6 +68,16 @@ Parent Parent::pin(const OpenStore& store, const SaveOptions& options) {
     }
   });
   return parent;
+}
+
+}  // namespace
+
+Parent Parent::pin(const OpenStore& store, const SaveOptions& options) {
+  return pin_parent(store, options, /*checks_claim=*/true);
+}
+
+Parent Parent::pin_for_part(const OpenStore& store, const SaveOptions& options) {
+  return pin_parent(store, options, /*checks_claim=*/false);
 }
 
 Parent Parent::pin_and_lease(const OpenStore& store, const SaveOptions& options,

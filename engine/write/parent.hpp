@@ -71,6 +71,9 @@ struct Parent {
   /// and also throws as check_refs() does.
   [[nodiscard]] static Parent pin(const OpenStore& store, const SaveOptions& options);
 
+  /// As pin(), for a process that only writes a part of the commit, and so claims no branch.
+  [[nodiscard]] static Parent pin_for_part(const OpenStore& store, const SaveOptions& options);
+
   /// As pin(), and takes the save's lease, which in a bucket is what keeps the parent's pages.
   /// `store` must outlive the result.
   [[nodiscard]] static Parent pin_and_lease(const OpenStore& store, const SaveOptions& options,

@@ -144,6 +144,7 @@ class BatchWriter {
       return;
     }
     classifier_.share_pages(table, finder_);
+    table.source->prefetch(table, writer_.source());
     writer_.begin_job();
     policy_.store({&table, 1}, writer_);
 

@@ -1,7 +1,6 @@
 #include "write/save.hpp"
 
 #include <algorithm>
-#include <deque>
 #include <iterator>
 #include <utility>
 
@@ -76,6 +75,18 @@ void check_options(const SaveOptions& options) {
   check_properties(options.properties);
 }
 
+TensorSources::TensorSources(std::span<TensorToSave> tensors, const Staged* staged)
+    : staged_(staged) {
+  if (staged == nullptr) {
+    hash_on_devices(tensors);
+  }
+}
+
+PageSource& TensorSources::of(const TensorToSave& tensor) {
+  return staged_ != nullptr ? staged_->source
+                            : in_memory_.emplace_back(*tensor.tensor, tensor.digests);
+}
+
 Save::Save(Value state, SaveOptions options, WrittenElsewhere elsewhere)
     : state_(std::move(state)),
       options_(std::move(options)),
@@ -111,10 +122,9 @@ Pin Save::run(const OpenStore& store, const Staged* staged) {
 Pin Save::run(const Parent& parent, const Staged* staged) {
   Lease& lease = *parent.lease;
   std::vector<TableJob> jobs;
-  std::deque<TensorSource> in_memory;
-  for (const auto& [record, tensor] : to_save_) {
-    add_jobs(jobs, *record, record->boxes[0],
-             staged != nullptr ? staged->source : in_memory.emplace_back(*tensor));
+  TensorSources sources(to_save_, staged);
+  for (const TensorToSave& each : to_save_) {
+    add_jobs(jobs, *each.record, each.box(), sources.of(each));
   }
   std::vector<TensorRecord> attachments = attachments_to_carry(parent, options_);
   StoredSource in_parent;

@@ -4,6 +4,7 @@
 // pipeline over the tensors, and commits the manifest. A state or an option that a snapshot cannot
 // hold is refused before anything is written.
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <set>
@@ -25,12 +26,6 @@ void check_options(const SaveOptions& options);
 [[nodiscard]] Commit commit_for(const SaveOptions& options, std::optional<SnapshotId> parent,
                                 ManifestBody body, std::uint64_t segment_bytes);
 
-/// A tensor of the caller's, and its record, which has one box.
-struct TensorToSave {
-  TensorRecord* record;
-  const Tensor* tensor;
-};
-
 /// What the caller of an asynchronous save has left for its writer.
 struct Staged {
   PageSource& source;  ///< Stands for all of the caller's tensors.
@@ -38,6 +33,19 @@ struct Staged {
   /// read its pages from the disk, with no bytes to fall back on if a page is damaged.
   std::set<SegmentId> to_vacate;
   std::function<void()> before_publishing;  ///< May throw to prevent the commit.
+};
+
+/// The page sources of a write's tensors: the staged source if there is one, and else their memory.
+class TensorSources {
+ public:
+  /// Hashes those that are on GPUs, unless they are staged. The arguments must outlive this object.
+  TensorSources(std::span<TensorToSave> tensors, const Staged* staged);
+
+  [[nodiscard]] PageSource& of(const TensorToSave& tensor);
+
+ private:
+  const Staged* staged_;
+  std::deque<TensorSource> in_memory_;
 };
 
 /// Tensors whose pages other writers of the commit have made durable.
@@ -54,7 +62,7 @@ class Save {
   Save& operator=(const Save&) = delete;
 
   [[nodiscard]] const SaveOptions& options() const { return options_; }
-  [[nodiscard]] std::span<const TensorToSave> tensors() const { return to_save_; }
+  [[nodiscard]] std::span<TensorToSave> tensors() { return to_save_; }
 
   /// Pins the parent, takes a lease, writes and commits. Call run() at most once.
   Pin run(const OpenStore& store, const Staged* staged = nullptr);

@@ -1,7 +1,7 @@
 """Tells the extension how to store each object of a state that is not a plain Python value."""
 
 import weakref
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any
 
 from . import _core, _instances, _tags, arrays
@@ -16,7 +16,8 @@ In a new snapshot nothing would tell one from a parameter with no items, so a sa
 class Adapter:
     """Serves one call, and keeps alive every piece of memory that it has pointed the engine at.
 
-    Its arguments and its last four methods are those of `Describer`, for all libraries at once.
+    Its arguments, and its methods from `finish_filling` on, are those of `Describer`, for all
+    libraries at once.
     """
 
     def __init__(self, *, to_fill: bool = False, read_later: Container[int] | None = None) -> None:
@@ -37,6 +38,17 @@ class Adapter:
         if not isinstance(adapted := self(tensor, name), _core.Tensor):
             raise UnsupportedError(f"{name!r} is not a plain tensor")
         return adapted
+
+    def describe_boxes(self, array: Any, name: str) -> list[tuple[Sequence[int], _core.Tensor]]:
+        """Each box that this process holds of a plain or sharded array, after its offset."""
+        library, describer = arrays.owner_of(array), self._describer_for(array)
+        assert library is not None
+        assert describer is not None
+        origin, described = [0] * len(array.shape), []
+        for at, box in library.boxes_of(array, name):
+            describer.treat_like(array, box, name)
+            described.append((at or origin, self.describe(box, name)))
+        return described
 
     def _adapt(self, value: Any, name: str) -> Adapted:
         if not self._to_fill and placeholders and id(value) in placeholders:
@@ -68,14 +80,26 @@ class Adapter:
         for describer in self._describers.values():
             describer.finish_filling()
 
-    def wait_for_copies(self) -> None:
+    def order_after_caller(self) -> None:
         for describer in self._describers.values():
-            describer.wait_for_copies()
+            describer.order_after_caller()
+
+    def holds_up_the_caller(self) -> bool:
+        return any(describer.holds_up_the_caller() for describer in self._describers.values())
 
     def check_unchanged(self) -> None:
         for describer in self._describers.values():
             describer.check_unchanged()
 
+    def stop_watching(self) -> None:
+        for describer in self._describers.values():
+            describer.stop_watching()
+
     def release_originals(self) -> None:
         for describer in self._describers.values():
             describer.release_originals()
+
+    def close(self) -> int:
+        # Another thread may be going through the old dict.
+        describers, self._describers, self._by_type = self._describers, {}, {}
+        return sum(describer.close() for describer in describers.values())

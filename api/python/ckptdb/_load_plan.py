@@ -39,8 +39,8 @@ def _boxes_of(array: Any, name: str) -> Iterator[tuple[Any, _Ranges]]:
 
 
 class Reads:
-    """A plan's reads into its arrays, which it keeps alive. If they are all in the host's memory,
-    the same reads can be made again from other snapshots.
+    """A plan's reads into its arrays, which it keeps alive. If the engine reaches them all in
+    place, the same reads can be made again from other snapshots.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class Reads:
         """For arrays that hold `since`. Only what differs is read, and nothing is written until it
         has all been checked and `once_checked` has returned.
         """
+        self._adapter.order_after_caller()
         snapshot.update(self._converted, since, once_checked)
         self._finish()
 

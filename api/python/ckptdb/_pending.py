@@ -8,7 +8,6 @@ lock that the main thread could be holding.
 import abc
 import atexit
 import contextlib
-import math
 import multiprocessing.util
 import os
 import sys
@@ -17,43 +16,29 @@ import time
 import weakref
 from collections.abc import Callable, Container
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
-from ._adapter import Adapter
+from ._capture import Capture
 from ._errors import ConflictError
 from ._records import SnapshotInfo
 
 
-class Latch:
-    """An event that is set once. Unlike `threading.Event`, setting it never waits."""
-
-    def __init__(self) -> None:
-        self.is_set = False
-        self._closed = threading.Lock()
-        self._closed.acquire()
-        self._first = threading.Lock()
-
-    def set(self) -> None:
-        self.is_set = True
-        if self._first.acquire(blocking=False):
-            self._closed.release()
-
-    def wait(self, timeout: float = -1) -> bool:
-        # A waiter that a signal interrupts with the lock in hand must not hold up the others.
-        deadline = time.monotonic() + timeout if timeout >= 0 else math.inf
-        while not self.is_set and (left := deadline - time.monotonic()) > 0:
-            if self._closed.acquire(timeout=min(left, 1)):
-                self._closed.release()
-        return self.is_set
+class SaveReport(NamedTuple):
+    ended: float
+    """As from `time.perf_counter`."""
+    info: SnapshotInfo | None
+    """None if the save has failed."""
+    bytes_from_device: int
 
 
 class SaveFuture(Future[SnapshotInfo]):
-    def __init__(self) -> None:
+    def __init__(self, capture: Capture) -> None:
         super().__init__()
         self.set_running_or_notify_cancel()
-        self.captured = Latch()
-        """Set once the state may change, whether or not it was captured."""
+        self.capture = capture
+        self.report: SaveReport | None = None
+        """Set before anyone can learn that the save has ended."""
         self._has_ended = False
         self._mark_as_seen: Callable[[], None] | None = None
         _futures.add(weakref.ref(self, _futures.discard))
@@ -79,14 +64,22 @@ _futures: set[weakref.ref[SaveFuture]] = set()
 
 
 class BackgroundSave(abc.ABC):
-    def __init__(self) -> None:
-        self.future = SaveFuture()
+    def __init__(self, capture: Capture) -> None:
+        self.future = SaveFuture(capture)
+        self._capture = capture
         self._outcome: SnapshotInfo | BaseException = ConflictError("the save has not ended")
 
     def launch(self, store: _core.Store) -> None:
-        """Waits while too many saves are unfinished, and raises a failure that nobody has seen."""
+        """Waits while too many saves are unfinished, and raises a failure that nobody has seen.
+        Returns once the capture lets the caller go on.
+        """
         _report_if_a_worker_exits()
-        _core.start_job(store, self._run, self._deliver)
+        try:
+            _core.start_job(store, self._run, self._deliver)
+            self._capture.wait()
+        except BaseException:
+            self._capture.is_abandoned = True
+            raise
 
     def _run(self, is_inline: bool) -> None:
         try:
@@ -96,9 +89,12 @@ class BackgroundSave(abc.ABC):
             if not self._is_raised_by_the_call():
                 raise
         finally:
+            info = self._outcome if isinstance(self._outcome, SnapshotInfo) else None
+            moved = self._capture.adapter.close()
             self._release()
+            self.future.report = SaveReport(time.perf_counter(), info, moved)
             self.future._has_ended = True
-            self.future.captured.set()
+            self._capture.end()
 
     def _deliver(self, mark_as_seen: Callable[[], None]) -> None:
         if isinstance(self._outcome, BaseException):
@@ -118,7 +114,7 @@ class BackgroundSave(abc.ABC):
 
     @abc.abstractmethod
     def _release(self) -> None:
-        """Drops its copies, whose pinned buffers can then serve the next save."""
+        """Drops what a failure's traceback would otherwise keep alive."""
 
 
 class _Save(BackgroundSave):
@@ -130,54 +126,39 @@ class _Save(BackgroundSave):
         read_later: Container[int] | None,
         then: Callable[[SnapshotInfo], None] | None,
     ) -> None:
-        super().__init__()
+        super().__init__(Capture(read_later))
         self._store = store
-        self._adapter = Adapter(to_fill=False, read_later=read_later)
-        self._tree = _core.Tree.of(state, self._adapter)
+        self._tree = _core.Tree.of(state, self._capture.adapter)
         self._options = options
         self._then = then
         self._blocks_the_caller = read_later is None
-        self._is_abandoned = False
 
     def start(self) -> SaveFuture:
-        waits = self._blocks_the_caller
-        try:
-            self.launch(self._store)
-            if waits:
-                self.future.captured.wait()
-        except BaseException:
-            self._is_abandoned = True
-            raise
+        self.launch(self._store)
         if self._blocks_the_caller and isinstance(self._outcome, BaseException):
             raise self._outcome
         return self.future
 
     def _commit(self, is_inline: bool) -> SnapshotInfo:
-        self._adapter.wait_for_copies()
         if is_inline:
             self._blocks_the_caller = False
             fields = self._store.save_and_open(self._tree, self._options).info()
         else:
-            pending = self._store.save_async(self._tree, self._options, self._check_capture)
+            pending = self._store.save_async(self._tree, self._options, self._capture)
             self._blocks_the_caller = False
-            self.future.captured.set()
-            self._adapter.release_originals()
+            self._capture.end()
             fields = pending.get()
         info = SnapshotInfo(*fields)
         if self._then is not None:
             self._then(info)
         return info
 
-    def _check_capture(self) -> None:
-        if self._is_abandoned:
-            raise ConflictError("the save was interrupted")
-        self._adapter.check_unchanged()
-
     def _is_raised_by_the_call(self) -> bool:
-        return self._blocks_the_caller or (self._is_abandoned and not self.future.captured.is_set)
+        capture = self._capture
+        return self._blocks_the_caller or (capture.is_abandoned and not capture.ended.is_set)
 
     def _release(self) -> None:
-        del self._adapter, self._store
+        del self._store, self._tree
 
 
 def start_save(
@@ -192,7 +173,7 @@ def start_save(
 
     `then` runs once the snapshot is durable, and before any later change.
     """
-    _core.wait_for_room(store)  # First, since tensors on a device are about to be copied.
+    _core.wait_for_room(store)  # First, since some tensors may be about to be copied.
     return _Save(store, state, options, read_later, then).start()
 
 

@@ -117,6 +117,25 @@ class RepairReport(list[str]):
 
 
 @dataclass(frozen=True)
+class CheckpointerStats:
+    """The sums over a Checkpointer's saves so far. None of them ever falls.
+
+    - `saves` counts the snapshots that have become durable.
+    - `blocked_seconds` is how long training has waited: in `save` and `step`, and with `overlap` in
+      an optimizer's step.
+    - `commit_seconds` adds up the time from each of those saves' calls until it was durable.
+    - `bytes_written` is the size of the files that they added, for all ranks together.
+    - `bytes_from_device` is what this process has copied from its GPUs for them.
+    """
+
+    saves: int = 0
+    blocked_seconds: float = 0.0
+    commit_seconds: float = 0.0
+    bytes_written: int = 0
+    bytes_from_device: int = 0
+
+
+@dataclass(frozen=True)
 class StoreStats:
     """What an open store has moved so far, to and from its bucket or its folder.
 

@@ -133,6 +133,25 @@ void translate_raised(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
+AsyncOptions callbacks_of(nb::handle capture) {
+  const auto method = [capture](const char* name) {
+    return [capture, name] {
+      const GilHeld held;
+      try {
+        call(capture.attr(name));
+      } catch (const nb::python_error& error) {
+        throw RaisedInPython(error);
+      }
+    };
+  };
+  AsyncOptions async{.once_captured = method("check_capture"), .is_watched = true};
+  if (nb::cast<bool>(capture.attr("overlaps"))) {
+    async.once_only_late_is_left = method("release_caller");
+    async.before_publishing = method("check_capture");
+  }
+  return async;
+}
+
 void bind_jobs(nb::module_& module) {
   ::pthread_atfork(nullptr, nullptr, [] { job_threads = 0; });
   nb::register_exception_translator(translate_raised);

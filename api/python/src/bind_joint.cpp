@@ -1,8 +1,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.hpp"
+#include "ckptdb/internal/binding.hpp"
 #include "to_value.hpp"
 
 namespace ckptdb::python {
@@ -20,15 +22,54 @@ JointCommit begin_commit(const Store& store, const SaveOptions& options) {
   return without_gil([&] { return store.begin_commit(options); });
 }
 
-nb::bytes write_part(const Store& store, const nb::bytes& ticket, const nb::list& parts) {
+std::vector<TensorPart> to_parts(const nb::list& parts) {
   std::vector<TensorPart> converted;
   for (const nb::handle part : parts) {
     converted.push_back(
         {to_text(part[0]), nb::cast<Shape>(part[1]), nb::cast<const Tensor&>(part[2])});
   }
-  const Bytes bytes = to_bytes(ticket);
-  return from_bytes(
-      without_gil([&] { return store.write_part(bytes, converted, interruptible()); }));
+  return converted;
+}
+
+PartNames to_names(const nb::list& names) {
+  PartNames converted;
+  for (const nb::handle name : names) {
+    converted.push_back(to_optional_text(name));
+  }
+  return converted;
+}
+
+nb::bytes write_part(const Store& store, const nb::bytes& ticket, const nb::list& parts) {
+  return from_bytes(without_gil([&, bytes = to_bytes(ticket), converted = to_parts(parts)] {
+    return store.write_part(bytes, converted, interruptible());
+  }));
+}
+
+std::unique_ptr<StagedParts> stage_parts(const Store& store, const nb::list& parts,
+                                         const SaveOptions& options) {
+  auto converted = to_parts(parts);
+  return without_gil(
+      [&] { return BindingAccess::stage_parts(store, std::move(converted), options); });
+}
+
+nb::list digests_of_parts(StagedParts& self, const std::vector<std::size_t>& positions) {
+  nb::list digests;
+  for (const Bytes& digest : without_gil([&] { return self.digests(positions); })) {
+    digests.append(from_bytes(digest));
+  }
+  return digests;
+}
+
+void capture_parts(StagedParts& self, const nb::list& names, nb::handle capture) {
+  without_gil([&, converted = to_names(names), async = callbacks_of(capture)] {
+    self.capture(converted, async);
+  });
+}
+
+nb::bytes write_staged(StagedParts& self, const nb::bytes& ticket, const nb::list& names) {
+  return from_bytes(without_gil([&, bytes = to_bytes(ticket), converted = to_names(names)] {
+    return self.write(bytes, converted);
+  }));
 }
 
 nb::tuple publish(JointCommit& self, const Value& tree, const nb::list& receipts) {
@@ -47,9 +88,13 @@ void bind_joint(nb::module_& module) {
       .def("ticket", [](const JointCommit& self) { return from_bytes(self.ticket()); })
       .def("publish", publish);
   module.def("begin_commit", begin_commit);
-  module.def("digest_of", [](const Tensor& tensor) {
-    return from_bytes(without_gil([&] { return digest_of(tensor); }));
-  });
+  nb::class_<StagedParts>(module, "StagedParts")
+      .def("digests", digests_of_parts)
+      .def("capture", capture_parts)
+      .def("wait_to_start", [](StagedParts& self) { without_gil([&] { self.wait_to_start(); }); })
+      .def("write", write_staged)
+      .def("finish", [](StagedParts& self) { without_gil([&] { self.finish(); }); });
+  module.def("stage_parts", stage_parts);
   module.def("write_part", write_part);
 }
 

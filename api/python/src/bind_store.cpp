@@ -75,12 +75,9 @@ Snapshot save_and_open(const Store& self, const Value& tree, const SaveOptions& 
 }
 
 PendingSave save_async(const Store& self, const Value& tree, const SaveOptions& options,
-                       nb::handle once_captured) {
-  const auto call_back = [&] {
-    const GilHeld held;
-    call(once_captured);
-  };
-  return without_gil([&] { return self.save_async(tree, options, {call_back, true}); });
+                       nb::handle capture) {
+  const AsyncOptions async = callbacks_of(capture);
+  return without_gil([&] { return self.save_async(tree, options, async); });
 }
 
 nb::tuple result_of(const PendingSave& self) {
@@ -233,7 +230,7 @@ void bind_store(nb::module_& module) {
       .def("stats", stats_of)
       .def("save", save, "state"_a.none(), "adapt"_a, "options"_a)
       .def("save_and_open", save_and_open)
-      .def("save_async", save_async, "tree"_a, "options"_a, "once_captured"_a)
+      .def("save_async", save_async, "tree"_a, "options"_a, "capture"_a)
       .def("edit", edit, "ref"_a.none(), "branch"_a.none(), "budget"_a.none())
       .def("wait", wait_for_head, "after"_a, "branch"_a.none(), "seconds"_a.none())
       .def("snapshots", snapshots, "branch"_a.none())

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "bindings.hpp"
+#include "ckptdb/internal/binding.hpp"
+#include "ckptdb/internal/device.hpp"
 #include "from_value.hpp"
 #include "gaps.hpp"
 #include "to_value.hpp"
@@ -17,13 +19,16 @@ using namespace nb::literals;
 
 void make_tensor(Tensor* self, std::string_view dtype, Shape shape, std::uintptr_t address,
                  Strides strides, bool writable, bool big_endian, bool untouched, bool stable,
-                 std::string_view kind, const nb::dict& attributes) {
+                 bool late, DeviceAccess* device, std::string_view kind,
+                 const nb::dict& attributes) {
   const Memory memory{std::bit_cast<const std::byte*>(address),
                       std::move(strides),
                       writable,
                       big_endian,
                       untouched,
-                      stable};
+                      stable,
+                      late,
+                      device != nullptr ? device->shared_from_this() : nullptr};
   new (self) Tensor{to_dtype(dtype), std::move(shape), memory, std::string(kind),
                     to_properties(attributes)};
 }
@@ -31,6 +36,13 @@ void make_tensor(Tensor* self, std::string_view dtype, Shape shape, std::uintptr
 Tensor moved_to(Tensor like, std::uintptr_t address) {
   std::get<Memory>(like.data).data = std::bit_cast<const std::byte*>(address);
   return like;
+}
+
+nb::object peek(std::uintptr_t address, std::size_t size) {
+  Bytes bytes(size);
+  return BindingAccess::try_read(std::bit_cast<const std::byte*>(address), bytes)
+             ? nb::object(from_bytes(bytes))
+             : nb::none();
 }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
@@ -45,7 +57,7 @@ void bind_tensors(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
       .def("__init__", make_tensor, "dtype"_a, "shape"_a, "address"_a, "strides"_a,
            "writable"_a = false, "big_endian"_a = false, "untouched"_a = false, "stable"_a = false,
-           "kind"_a = "", "attributes"_a = nb::dict())
+           "late"_a = false, "device"_a = nb::none(), "kind"_a = "", "attributes"_a = nb::dict())
       .def("at", moved_to)
       .def("info", [](const Tensor& self, nb::handle name) {
         return from_info(TensorInfo{to_text(name), to_text(name), self.dtype, self.shape, self.kind,
@@ -66,6 +78,7 @@ void bind_tensors(nb::module_& module) {
       .def("children", children_in)
       .def("build", from_value);
 
+  module.def("peek", peek);
   module.def("refuse_unfilled_gaps", [](nb::handle container, nb::handle name) {
     refuse_unfilled_gaps(container, to_text(name));
   });

@@ -8,6 +8,10 @@
 
 namespace ckptdb::python {
 
+/// The callbacks that go to a Python Capture, which must outlive the save.
+[[nodiscard]] AsyncOptions callbacks_of(nb::handle capture);
+
+void bind_devices(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_snapshot(nb::module_& module);
 void bind_transaction(nb::module_& module);

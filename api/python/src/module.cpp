@@ -26,6 +26,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("__version__") = CKPTDB_VERSION;
+  bind_devices(module);
   bind_tensors(module);
   bind_snapshot(module);
   bind_transaction(module);

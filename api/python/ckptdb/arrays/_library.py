@@ -16,7 +16,8 @@ class Describer:
     """Points the engine at one library's arrays for one call, and keeps their memory alive.
 
     With `to_fill` the engine will write to them. `read_later` is for a save that reads after its
-    call returns: it has the ids of the arrays that may wait until then, and any other is copied.
+    call returns: it has the ids of the arrays that may wait until then, and any other is copied
+    unless it is on a GPU, where the caller waits for it to be captured.
     """
 
     def __init__(self, to_fill: bool, read_later: Container[int] | None) -> None:
@@ -28,18 +29,35 @@ class Describer:
         """Returns None if the library cannot store a value of this type."""
         raise NotImplementedError
 
+    def treat_like(self, array: Any, box: Any, name: str) -> None:
+        """Says that `box`, which is about to be adapted, is a part of `array`."""
+
     def finish_filling(self) -> None:
         """Passes on to the arrays what the engine has written to their host copies."""
 
-    def wait_for_copies(self) -> None:
-        """Waits until the engine may read the host copies."""
+    def order_after_caller(self) -> None:
+        """For arrays that were described a while ago: has the engine wait for the work that the
+        caller has given their devices since.
+        """
+
+    def holds_up_the_caller(self) -> bool:
+        """Whether any array that is not in `read_later` has been left for the engine to read."""
+        return False
 
     def check_unchanged(self) -> None:
         """Raises ConflictError if an array in `read_later` has changed since it was described."""
 
+    def stop_watching(self) -> None:
+        """From now on, `check_unchanged` says what it would say now."""
+
     def release_originals(self) -> None:
         """Lets go of the arrays once they have been captured. The copies stay."""
         self._originals.clear()
+
+    def close(self) -> int:
+        """Lets go of everything. Returns how many bytes have come from devices."""
+        self.release_originals()
+        return 0
 
 
 class Library(abc.ABC):

@@ -2,7 +2,6 @@
 Sizes, dtypes, devices and tensors that are made of other tensors are stored under tags.
 """
 
-import ctypes
 import functools
 import sys
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
@@ -11,10 +10,11 @@ from typing import Any
 import torch
 
 from .. import _core, _instances
-from .._errors import ConflictError, InvalidArgumentError, UnsupportedError
+from .._errors import InvalidArgumentError, UnsupportedError
 from .._instances import FindClass, Record
 from .._layout import TensorInfo, dense_strides, dim_order_attribute, is_broadcast
 from ._library import Adapted, Describer, Library
+from ._torch_memory import TensorMemory, view_of
 
 # Any other subclass, such as DTensor, means more than the items in its memory do.
 KINDS: dict[type, str] = {torch.Tensor: "torch.Tensor", torch.nn.Parameter: "torch.nn.Parameter"}
@@ -38,84 +38,6 @@ def _is_dense(tensor: Any) -> bool:
     return tensor.layout == torch.strided and not tensor.is_quantized and not tensor.is_nested
 
 
-def span_of(tensor: torch.Tensor) -> int:
-    """How many items of its storage lie from a tensor's first to its last."""
-    if tensor.is_contiguous():
-        return tensor.numel()
-    return 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-
-
-def view_of(tensor: torch.Tensor) -> tuple[Any, ...]:
-    """Equal for two tensors only if they are tied. A tensor with no address, as on XLA, is tied
-    only to itself, so whoever keeps the result must keep the tensor alive.
-    """
-    place = tensor.data_ptr() or (id(tensor),)
-    form = tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
-    return tensor.device, place, *form
-
-
-@functools.cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
-
-
-class _HostCopies:
-    """Copies of tensors that the engine cannot use where they lie. Tied tensors get one copy."""
-
-    def __init__(self) -> None:
-        self._copies: dict[tuple[Any, ...], torch.Tensor] = {}
-        self._without_address: list[torch.Tensor] = []
-        self._events: list[torch.cuda.Event] = []
-
-    def of(self, tensor: torch.Tensor, *, may_wait: bool) -> torch.Tensor:
-        """If `may_wait`, the copy is not filled until `wait` returns."""
-        key = view_of(tensor)
-        if (copy := self._copies.get(key)) is None:
-            if not tensor.data_ptr():
-                self._without_address.append(tensor)
-            plain = tensor.detach() if tensor.requires_grad else tensor
-            if tensor.is_conj() or tensor.is_neg():
-                plain = plain.resolve_conj().resolve_neg()
-            if plain.is_cuda:
-                copy = self._pinned(plain, may_wait)
-            else:
-                copy = plain.clone() if plain.is_cpu else plain.cpu()
-            self._copies[key] = copy
-        return copy
-
-    def wait(self) -> None:
-        for event in self._events:
-            event.synchronize()
-
-    def _pinned(self, tensor: torch.Tensor, may_wait: bool) -> torch.Tensor:
-        # As one flat run, or PyTorch would first gather it on the device. PyTorch keeps pinned
-        # memory that has been released, so each save gets the buffers of an earlier one.
-        flat = tensor.as_strided((span_of(tensor),), (1,))
-        host = torch.empty_like(flat, device="cpu", pin_memory=True)
-        if may_wait:
-            stream = _side_stream(tensor.device)
-            stream.wait_stream(torch.cuda.current_stream(tensor.device))
-            with torch.cuda.stream(stream):
-                host.copy_(flat, non_blocking=True)
-            flat.record_stream(stream)
-            self._events.append(stream.record_event())
-        else:
-            host.copy_(flat)
-        return host.as_strided(tensor.shape, tensor.stride())
-
-
-def _checked_storage(tensor: torch.Tensor, span: int) -> torch.UntypedStorage:
-    if tensor.is_meta:
-        raise UnsupportedError("it is on the meta device, and so has no data")
-    if (whole := getattr(tensor, "ds_numel", 0)) and whole > tensor.numel():
-        raise UnsupportedError("it is partitioned across ranks, and empty on this one")
-    # FSDP, for one, frees a parameter's storage and leaves its shape.
-    storage = tensor.untyped_storage()
-    if span > 0 and storage.nbytes() < (tensor.storage_offset() + span) * tensor.itemsize:
-        raise UnsupportedError("its storage has been freed, or is held by another rank")
-    return storage
-
-
 def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
     attributes: dict[str, Any] = {}
     shape, strides = tensor.shape, tensor.stride()
@@ -127,39 +49,12 @@ def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:
     return attributes
 
 
-class _ChangeDetector:
-    """Notices a change by the tensor's version, and by a sample from both ends of its memory, since
-    a write through `.data` or NumPy leaves the version as it was.
-    """
-
-    __slots__ = ("_first", "_last", "_seen", "_tensor", "name")
-
-    def __init__(self, name: str, tensor: torch.Tensor, span: int) -> None:
-        self.name = name
-        self._tensor = tensor
-        size = span * tensor.itemsize if tensor.is_cpu else 0
-        length, start = min(size, 64), tensor.data_ptr()
-        self._first = start, length
-        self._last = start + size - length, length
-        self._seen = self._sample()
-
-    def has_changed(self) -> bool:
-        return self._sample() != self._seen
-
-    def _sample(self) -> tuple[int, bytes, bytes]:
-        version = 0 if self._tensor.is_inference() else self._tensor._version
-        return version, ctypes.string_at(*self._first), ctypes.string_at(*self._last)
-
-
 class _Describer(Describer):
-    """A tensor that is on a device, or lazily negated or conjugated, gets a copy on the host."""
-
     def __init__(self, to_fill: bool, read_later: Container[int] | None) -> None:
         super().__init__(to_fill, read_later)
-        self._copies = _HostCopies()
-        self._described: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self._detectors: list[_ChangeDetector] = []
-        self._forms: dict[tuple[Any, ...], tuple[_core.Tensor, int]] = {}
+        self._memory = TensorMemory(to_fill, overlaps=read_later is not None)
+        self._late_boxes: dict[int, torch.Tensor] = {}
+        self._forms: dict[tuple[Any, ...], _core.Tensor] = {}
 
     def adapt(self, value: Any, name: str) -> Adapted | None:
         if type(value) not in KINDS:
@@ -170,60 +65,58 @@ class _Describer(Describer):
             raise UnsupportedError("a sparse or quantized tensor has to be loaded, not filled")
         return _encode_tensor(value)
 
-    def _describe(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
-        is_plain = tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg()
-        is_read_later = self._read_later is not None and id(tensor) in self._read_later
-        in_place = is_plain and (is_read_later or self._read_later is None)
-        # A model repeats a few forms many times, and a copy's form follows from its original's.
-        form = type(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad
-        key = form, in_place or (is_plain, tensor.device)
-        like, span = self._forms.get(key) or (None, span_of(tensor))
-        self._originals.append(_checked_storage(tensor, span))
-        # A copy even to fill: a name that the snapshot lacks must keep its values.
-        host = tensor if in_place else self._copies.of(tensor, may_wait=is_read_later)
-        if is_read_later:
-            self._detectors.append(_ChangeDetector(name, tensor, span))
-        if self._to_fill:
-            self._described.append((tensor, host))
-        if like is None:
-            like = self._describe_form(tensor, host)
-            self._forms[key] = like, span
-        return like.at(host.data_ptr())
+    def treat_like(self, array: Any, box: Any, name: str) -> None:
+        if box is not array and self._may_wait(array):
+            self._late_boxes[id(box)] = box
+            # A write to a DTensor is not counted on its shard.
+            self._memory.watch.add_version(name, array)
 
-    def _describe_form(self, tensor: torch.Tensor, host: torch.Tensor) -> _core.Tensor:
-        return _core.Tensor(
-            _name_of(host.dtype),
-            host.shape,
-            0,
-            [stride * host.itemsize for stride in host.stride()],
-            writable=self._to_fill,
-            stable=host is not tensor,
-            kind=KINDS[type(tensor)],
-            attributes=_attributes_of(tensor),
-        )
+    def _may_wait(self, tensor: torch.Tensor) -> bool:
+        later = self._read_later
+        return later is not None and (id(tensor) in later or id(tensor) in self._late_boxes)
+
+    def _describe(self, tensor: torch.Tensor, name: str) -> _core.Tensor:
+        held, address, is_late, gpu = self._memory.place_of(tensor, name, self._may_wait(tensor))
+        # A model repeats a few forms many times.
+        form = type(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.requires_grad
+        key = form, held is tensor or held.stride(), is_late, gpu
+        if (like := self._forms.get(key)) is None:
+            like = self._forms[key] = _core.Tensor(
+                _name_of(held.dtype),
+                held.shape,
+                0,
+                [stride * held.itemsize for stride in held.stride()],
+                writable=self._to_fill,
+                stable=held is not tensor,
+                late=is_late,
+                device=gpu,
+                kind=KINDS[type(tensor)],
+                attributes=_attributes_of(tensor),
+            )
+        return like.at(address)
 
     def finish_filling(self) -> None:
-        # As after any change in place, a pending backward pass must notice.
-        torch.autograd.graph.increment_version([each for each, _ in self._described])
-        with torch.no_grad():
-            for tensor, host in self._described:
-                if host is not tensor:
-                    tensor.copy_(host)
+        self._memory.finish_filling()
 
-    def wait_for_copies(self) -> None:
-        self._copies.wait()
+    def order_after_caller(self) -> None:
+        self._memory.gpus.order_after_caller()
+
+    def holds_up_the_caller(self) -> bool:
+        return self._memory.holds_up_the_caller
 
     def check_unchanged(self) -> None:
-        for detector in self._detectors:
-            if detector.has_changed():
-                raise ConflictError(
-                    f"{detector.name!r} changed before it was captured, so nothing was saved; with "
-                    "overlap=True only an optimizer's step may change parameters and moments"
-                )
+        self._memory.watch.check()
+
+    def stop_watching(self) -> None:
+        self._memory.watch.stop()
 
     def release_originals(self) -> None:
-        super().release_originals()
-        self._detectors = []
+        self._late_boxes.clear()
+        self._memory.release_originals()
+
+    def close(self) -> int:
+        self.release_originals()
+        return self._memory.close()
 
 
 def _shards_of(tensor: Any, name: str) -> Iterator[tuple[Sequence[int], torch.Tensor]]:

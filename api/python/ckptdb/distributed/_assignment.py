@@ -82,24 +82,26 @@ class SharedObject(NamedTuple):
 
 
 class RankState:
-    """One rank's state. Its tensors stay where they are until `capture`."""
+    """One rank's state, whose tensors `adapter` has pointed the engine at."""
 
     def __init__(
         self,
         group: Group,
+        adapter: Adapter,
         shared: dict[str, SharedObject],
         tree_with: Callable[[dict[str, Any]], Any],
         learned_ids: Container[int],
     ) -> None:
         """`tree_with` gives the whole state, with replacements for the shared objects by name."""
-        self.summaries: dict[str, TensorSummary] = {}
-        """Of the tensors that other ranks may have too."""
+        self.parts: list[Part] = []
+        """Every box that this rank holds, under its tensor's name in the state."""
+        self._summaries: dict[str, TensorSummary] = {}
+        """Of the tensors that other ranks may have too, without their digests."""
         self._rank, self._count = group.rank, group.count
         self._learned_ids = learned_ids
         self._learned = {name for name, each in shared.items() if each.is_optimizer}
-        self._adapter = Adapter(read_later=())
-        self._tensors: dict[str, tuple[Any, TensorInfo]] = {}
-        self._boxes: dict[str, list[tuple[Sequence[int], _core.Tensor]]] = {}
+        self._adapter = adapter
+        self._with_views: list[Any] = []
         self._by_view: dict[Hashable, TensorInfo] = {}
         # These go first, so that what is tied to them has one name on every rank.
         outlines = {
@@ -107,6 +109,7 @@ class RankState:
             for name, each in shared.items()
         }
         self._outline = self._outline_of(tree_with(outlines), "")
+        self._with_views.clear()
 
     def _outline_of(self, state: Any, prefix: str) -> Any:
         """`prefix` is empty outside the shared objects."""
@@ -123,18 +126,25 @@ class RankState:
         if library is not None and (info := library.info_of(value, name)) is not None:
             if (view := library.view_of(value)) not in self._by_view:
                 self._by_view[view] = info
-                self._add(value, info, library.holders_of(value), is_shared)
+                self._with_views.append(value)  # A key of `_by_view` is valid while this lives.
+                boxes = self._adapter.describe_boxes(value, name)
+                self._add(boxes, info, library.holders_of(value), is_shared)
             return self._by_view[view]
         if not isinstance(adapted := self._adapter(value, name), _core.Tensor):
             return adapted
-        self._add(adapted, info := TensorInfo._make(adapted.info(name)), None, is_shared)
+        info = TensorInfo._make(adapted.info(name))
+        self._add([([0] * len(info.shape), adapted)], info, None, is_shared)
         return info
 
     def _add(
-        self, tensor: Any, info: TensorInfo, holders: tuple[int, ...] | None, is_shared: bool
+        self,
+        boxes: list[tuple[Sequence[int], _core.Tensor]],
+        info: TensorInfo,
+        holders: tuple[int, ...] | None,
+        is_shared: bool,
     ) -> None:
         name = info.name
-        self._tensors[name] = tensor, info
+        self.parts += [(name, at, data) for at, data in boxes]
         # Outside a module, only its name can tell that a tensor is a model's weight.
         is_of_a_model = not is_shared and "model" in name.split("/")
         is_learned = name in self._learned or (
@@ -142,41 +152,35 @@ class RankState:
         )
         if is_shared or is_learned or holders is not None:
             holders = holders or (-1 - self._rank,)
-            # An adapter for each, so that a device's tensors are on the host one at a time.
-            adapter = Adapter()
-            boxes = self._boxes_of(name, adapter) if len(holders) < self._count else []
-            digests = tuple((tuple(at), _core.digest_of(data)) for at, data in boxes)
-            form = info.dtype, info.shape
-            self.summaries[name] = TensorSummary(holders, form, digests, is_learned)
+            self._summaries[name] = TensorSummary(holders, (info.dtype, info.shape), (), is_learned)
 
-    def _boxes_of(self, name: str, adapter: Adapter) -> list[tuple[Sequence[int], _core.Tensor]]:
-        tensor, info = self._tensors[name]
-        origin = [0] * len(info.shape)
-        if (library := arrays.owner_of(tensor)) is None:  # It has been described already.
-            return [(origin, tensor)]
-        boxes = library.boxes_of(tensor, name)
-        return [(at or origin, adapter.describe(data, name)) for at, data in boxes]
-
-    def capture(self, assignments: dict[str, Assignment]) -> None:
-        """Copies every tensor but those that are assigned to another writer."""
-        for name in self._tensors:
-            if self._assigned(name, assignments).writes:
-                self._boxes[name] = self._boxes_of(name, self._adapter)
-        self._tensors.clear()
+    def summarize(self, staged: _core.StagedParts) -> dict[str, TensorSummary]:
+        """`staged` has been made from `parts`."""
+        compared = [
+            position
+            for position, (name, _, _) in enumerate(self.parts)
+            if name in self._summaries and len(self._summaries[name].holders) < self._count
+        ]
+        digests = defaultdict(list)
+        for position, digest in zip(compared, staged.digests(compared), strict=True):
+            name, at, _ = self.parts[position]
+            digests[name].append((tuple(at), digest))
+        return {
+            name: summary._replace(digests=tuple(digests[name]))
+            for name, summary in self._summaries.items()
+        }
 
     def _assigned(self, name: str, assignments: dict[str, Assignment]) -> Assignment:
-        own = Assignment(_own_name(self._rank, name) if self._rank else name, writes=True)
-        return assignments.get(name, own)
+        is_own = self._rank > 0 and name not in self._summaries
+        usual = Assignment(_own_name(self._rank, name) if is_own else name, writes=True)
+        return assignments.get(name, usual)
 
-    def parts(self, assignments: dict[str, Assignment]) -> list[Part]:
-        """What this rank writes, of what it has captured."""
-        assigned = ((self._assigned(name, assignments), name) for name in self._boxes)
-        return [
-            (place, at, data)
-            for (place, writes), name in assigned
-            if writes
-            for at, data in self._boxes[name]
-        ]
+    def places(self, assignments: dict[str, Assignment]) -> list[str | None]:
+        """For each of `parts`, its name in the snapshot, or None if another rank writes it. With no
+        assignments yet, every part has the name that it is likely to get.
+        """
+        assigned = (self._assigned(name, assignments) for name, _, _ in self.parts)
+        return [place if writes else None for place, writes in assigned]
 
     def outline(
         self,

@@ -16,9 +16,9 @@ _Answer = TypeVar("_Answer")
 
 
 class Group:
-    """A group of one. A subclass has more ranks, and overrides the three collectives for them.
+    """A group of one. A subclass has more ranks, and overrides the first five methods.
 
-    All ranks make the same calls, in the same order, and one at a time.
+    All ranks make the same collectives, in the same order, and one at a time.
     """
 
     def __init__(self, rank: int = 0, count: int = 1, *, is_in_a_job: bool = False) -> None:
@@ -37,6 +37,15 @@ class Group:
 
     def all_gather(self, message: bytes) -> list[bytes]:
         return [message]
+
+    def settle(self, key: str, proposal: bytes) -> bytes:
+        """Returns the first proposal that any rank has made for the key. It is no collective, and
+        waits for no other rank.
+        """
+        return proposal
+
+    def forget(self, key: str) -> None:
+        """For one rank to call, once no rank will settle the key again."""
 
     def on_all(self, work: Callable[[], _Result]) -> list[_Result]:
         """Returns what `work` returns on each rank, in one collective."""

@@ -1,17 +1,21 @@
 """A background save that all ranks write, in three exchanges with rank 0.
 
-Ranks send summaries of their tensors, and get their assignments. Once they have copied their parts
-they get the ticket, so training never waits for the store's lock. Last, they send receipts and get
-the published snapshot. A failure in any exchange reaches them all.
+Ranks send summaries of their tensors, and get their assignments. Once they have staged what has
+changed in their parts they get the ticket, so training does not wait for the store's lock. Last,
+they send receipts and get the published snapshot. A failure in any exchange reaches them all.
 """
 
+import contextlib
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .. import _core
-from .._errors import ConflictError, UnsupportedError
-from .._pending import BackgroundSave, Latch
+from .._capture import Capture
+from .._errors import UnsupportedError
+from .._latch import Latch
+from .._pending import BackgroundSave
 from .._records import SnapshotInfo
 from .._run_record import OWN, RECORD
 from ._assignment import Assignment, RankState, TensorSummary, assign, whole_outline
@@ -19,7 +23,7 @@ from ._commit import CommitInParts
 from ._group import Group
 
 _WAIT_SECONDS = 1.0
-"""How long the caller waits for its assignments, beyond the time that hashing takes."""
+"""How long the capture waits for its assignments, beyond the time that hashing takes."""
 
 
 class _Instructions(NamedTuple):
@@ -37,11 +41,12 @@ class DistributedSave(BackgroundSave):
         self,
         group: Group,
         store: _core.Store,
+        capture: Capture,
         prepare: Callable[[], tuple[RankState, _core.SaveOptions]],
         then: Callable[[SnapshotInfo], None],
     ) -> None:
-        """`then` runs on rank 0, once the snapshot is durable. `capture` follows the launch."""
-        super().__init__()
+        """`prepare` uses the capture's adapter. `then` runs on rank 0 after the commit."""
+        super().__init__(capture)
         self._group = group
         self._store = store
         self._in_parts = CommitInParts()
@@ -50,62 +55,87 @@ class DistributedSave(BackgroundSave):
         self._has_answer = Latch()
         self._error: Exception | None = None
         self._state: RankState | None = None
-        start = time.monotonic()
+        self._staged: _core.StagedParts | None = None
+        self._capturer: threading.Thread | None = None
+        self._began = time.monotonic()
         try:
             self._state, self._options = prepare()
         except Exception as error:
             self._error = error
         self.refusal = self._error if isinstance(self._error, UnsupportedError) else None
         """Of a value that this rank has, and that a store cannot hold."""
-        # The other ranks have as much to hash.
-        self._timeout = _WAIT_SECONDS + time.monotonic() - start
-
-    def capture(self) -> None:
-        """Copies this rank's part. If the other ranks are late, it copies all and does not wait.
-
-        A signal's handler that needs the save to end calls it again, in the middle of the first.
-        """
-        captured, state = self.future.captured, self._state
-        try:
-            if state is None or captured.is_set:
-                return
-            if not self._has_answer.wait(self._timeout):
-                state.capture({})
-            elif self._instructions is not None:
-                state.capture(self._instructions.assignments)
-        except Exception as error:
-            self._error = self._error if captured.is_set else error
-        except BaseException:
-            if not captured.is_set:
-                self._error = ConflictError("the save was interrupted")
-            raise
-        finally:
-            captured.set()
 
     def _commit(self, is_inline: bool) -> SnapshotInfo:
-        if is_inline:
-            self._timeout = 0
-            self.capture()
         try:
             self._instructions = self._group.coordinate(self._summarize, self._assign)
-        finally:
             self._has_answer.set()
-            self.future.captured.wait()
-        ticket = self._group.coordinate(self._check_sound, self._begin)
-        info = self._group.coordinate(lambda: self._write(ticket), self._publish)
+            ticket = self._group.coordinate(self._wait_for_staging, self._begin)
+            info = self._group.coordinate(lambda: self._write(ticket), self._publish)
+        finally:
+            self._end_staging()
         if self._group.rank == 0:
             self._then(info)
         return info
 
     def _sound_state(self) -> RankState:
-        """No local keeps the result, or a failure's traceback would keep the copies alive."""
+        """No local keeps the result, or a failure's traceback would keep it alive."""
         if self._error is not None:
             raise self._error
         assert self._state is not None
         return self._state
 
+    def _staged_parts(self) -> _core.StagedParts:
+        assert self._staged is not None
+        return self._staged
+
     def _summarize(self) -> dict[str, TensorSummary]:
-        return self._sound_state().summaries
+        self._staged = _core.stage_parts(self._store, self._sound_state().parts, self._options)
+        summaries = self._sound_state().summarize(self._staged)
+        # The other ranks have as much to hash.
+        timeout = _WAIT_SECONDS + time.monotonic() - self._began
+        try:
+            (capturer := threading.Thread(target=self._stage, args=[timeout])).start()
+            self._capturer = capturer
+        except RuntimeError:
+            # With no thread to be had, as at exit, the write reads the caller's own memory.
+            self._staged.capture([None] * len(self._sound_state().parts), self._capture)
+        return summaries
+
+    def _stage(self, timeout: float) -> None:
+        """On a thread of its own, since an exchange cannot time out. If the other ranks are late,
+        it stages all that has changed, so that training does not wait for them.
+        """
+        is_late = not self._has_answer.wait(timeout)
+        try:
+            if is_late or self._instructions is not None:
+                assignments = self._instructions.assignments if self._instructions else {}
+                self._staged_parts().capture(self._sound_state().places(assignments), self._capture)
+        except Exception as error:
+            self._error = error
+        finally:
+            self._capture.end()
+
+    def _end_staging(self) -> None:
+        self._has_answer.set()
+        if self._staged is not None:
+            self._staged.finish()
+        if self._capturer is not None:
+            self._capturer.join()
+        self._staged = None
+
+    @contextlib.contextmanager
+    def _beside_the_capture(self) -> Iterator[None]:
+        """A capture that has failed stops the writer, and its own error says why."""
+        try:
+            yield
+        except Exception:
+            self._end_staging()
+            self._sound_state()
+            raise
+
+    def _wait_for_staging(self) -> None:
+        with self._beside_the_capture():
+            self._staged_parts().wait_to_start()
 
     def _assign(self, summaries: list[dict[str, TensorSummary]]) -> list[_Instructions]:
         by_rank, self._unequal = assign(summaries)
@@ -114,9 +144,6 @@ class DistributedSave(BackgroundSave):
         )
         return [_Instructions(each, bool(self._unequal), digests) for each in by_rank]
 
-    def _check_sound(self) -> None:
-        self._sound_state()
-
     def _begin(self, ranks: list[None]) -> list[bytes]:
         return [self._in_parts.begin(self._store, self._options)] * len(ranks)
 
@@ -124,14 +151,17 @@ class DistributedSave(BackgroundSave):
         """Returns the receipt, and this rank's outline unless the root's serves for it."""
         assert self._instructions is not None
         assignments, has_unequal, root_digests = self._instructions
+        with self._beside_the_capture():
+            receipt = self._staged_parts().write(ticket, self._sound_state().places(assignments))
+        self._end_staging()
+        self._capture.check_capture()
         outline = None
         if self._group.rank > 0 or has_unequal:
             outline, own = self._sound_state().outline(
                 assignments, without=(), root_digests=root_digests
             )
             outline[RECORD][OWN] = list(own)
-        parts = self._sound_state().parts(assignments)
-        return self._in_parts.write(self._store, ticket, parts), outline
+        return receipt, outline
 
     def _publish(self, results: list[tuple[bytes, Any]]) -> list[SnapshotInfo]:
         receipts, outlines = zip(*results, strict=True)

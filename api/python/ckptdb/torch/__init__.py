@@ -1,10 +1,12 @@
 """Training and serving with PyTorch."""
 
 from .. import _public
-from ._checkpointer import Checkpointer, RestoreStatus
+from .._records import CheckpointerStats
+from ._checkpointer import Checkpointer
 from ._follower import Follower
 from ._load_module import load_module
+from ._restore_status import RestoreStatus
 
-__all__ = ["Checkpointer", "Follower", "RestoreStatus", "load_module"]
+__all__ = ["Checkpointer", "CheckpointerStats", "Follower", "RestoreStatus", "load_module"]
 
 _public.set_public_module(globals())

@@ -6,19 +6,19 @@ It never saves objects that a restore has left half filled, or to a branch that 
 import contextlib
 import enum
 import functools
-import os
+import signal
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Callable, MutableMapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Literal
 
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
 from .. import _core, _pending, _store
 from .._arguments import PathArgument, integer, keep_best_rule, path_text, ref_text
 from .._buckets import connecting_with
+from .._capture import Capture
 from .._errors import (
     ConflictError,
     Error,
@@ -29,23 +29,24 @@ from .._errors import (
 )
 from .._mirror import Mirror
 from .._pending import SaveFuture
-from .._records import Ref, SnapshotInfo
+from .._records import CheckpointerStats, Ref, SnapshotInfo
 from .._save_options import SaveOptions
+from .._stepping import Stepper
+from ..arrays._torch_gpu import wait_for_gpu
 from ..distributed._assignment import RankState
 from ..distributed._group import Group
 from ..distributed._save import DistributedSave
+from ..distributed._schedule import Action
 from ._claims import BranchClaims
 from ._graph import ObjectGraph
 from ._group import GroupSource
+from ._overlap import block_steps_until_captured
 from ._restore import DamagedSnapshotError, DeferredRestore, Restore, SnapshotChoice
+from ._restore_status import RestoreStatus
 from ._training_state import TrainingState
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
-
-_uncaptured: list[SaveFuture] = []
-"""The saves with `overlap`, which every optimizer's step waits for. One that is not being saved may
-share parameters with one that is."""
 
 
 def _open_store(path: str) -> tuple[_store.Store, NoPermissionError | None]:
@@ -73,22 +74,6 @@ def _open_mirror(
     return mirror if isinstance(mirror, _store.Store) else _store.open(mirror, "a")
 
 
-def _block_steps_until_captured(future: SaveFuture) -> None:
-    _hook_optimizers()
-    _uncaptured.append(future)
-    future.add_done_callback(_uncaptured.remove)  # type: ignore[arg-type]
-
-
-@functools.cache
-def _hook_optimizers() -> None:
-    def wait(*step: object) -> None:
-        for future in list(_uncaptured):
-            future.captured.wait()
-
-    register_optimizer_step_pre_hook(wait)
-    os.register_at_fork(after_in_child=_uncaptured.clear)
-
-
 class _Objects(enum.IntEnum):
     """What restores have left of a Checkpointer's objects. Only whole objects may be saved."""
 
@@ -103,48 +88,6 @@ class UnfinishedRestoreError(ConflictError):
     """A save was asked for while the objects may be half filled."""
 
 
-class RestoreStatus:
-    """What `Checkpointer.restore` did. After a deferred restore, it follows the objects that
-    appear.
-
-    - `info` is the `SnapshotInfo` of the snapshot that was restored, or None if there was none.
-    - `step` is that snapshot's step, or None.
-    - `skipped` lists the ids of the newer snapshots that were passed over as damaged, newest first.
-    """
-
-    def __init__(
-        self,
-        restore: Restore | None = None,
-        deferred: DeferredRestore | None = None,
-        skipped: Iterable[int] = (),
-    ) -> None:
-        self._restore = restore
-        self._deferred = deferred
-        self.info = None if restore is None else restore.stored.snap.info
-        self.step = None if self.info is None else self.info.step
-        self.skipped = list(skipped)
-
-    @property
-    def missing(self) -> list[str]:
-        """This lists the names that the objects have, and the snapshot does not."""
-        return list(now.missing) if (now := self._now()) else []
-
-    @property
-    def unexpected(self) -> list[str]:
-        """This lists the names that the snapshot has, and that nothing has used."""
-        return list(now.unexpected) if (now := self._now()) else []
-
-    def __repr__(self) -> str:
-        skipped = f" skipped={self.skipped}" if self.skipped else ""
-        names = f"missing={self.missing} unexpected={self.unexpected}"
-        return f"<RestoreStatus step={self.step} {names}{skipped}>"
-
-    def _now(self) -> Restore | None:
-        if self._deferred is not None:
-            self._deferred.apply_deferred()
-        return self._restore
-
-
 class Checkpointer:
     """Keeps snapshots of `objects` in the store at `path`: a folder, a URL or an open store.
 
@@ -152,8 +95,9 @@ class Checkpointer:
     with a `state_dict`, and dicts, lists and dataclasses of these. Each call walks it afresh.
     The Checkpointer gives and takes objects by name, and cannot be iterated.
 
-    After each commit the branch is pruned by `keep_last` and `keep_best`, as in `Store.prune`; the
-    snapshot that was restored stays. `rng` includes the global generators, and `grads` the
+    After each commit the branch is pruned by `keep_last`, `keep_every` and `keep_best`, as in
+    `Store.prune`; the snapshot that was restored stays. `overhead` is the fraction of the run's
+    time that `step` may spend on saves. `rng` includes the global generators, and `grads` the
     gradients. With `overlap`, `save` returns before parameters and moments have been copied, and
     the next step of any optimizer waits for that. One thread may use it at a time.
 
@@ -175,7 +119,9 @@ class Checkpointer:
         *,
         branch: str = "main",
         keep_last: int | None = None,
+        keep_every: int | None = None,
         keep_best: tuple[str, Literal["min", "max"], int] | None = None,
+        overhead: float = 0.01,
         rng: bool = True,
         grads: bool = False,
         overlap: bool = False,
@@ -187,6 +133,9 @@ class Checkpointer:
         self._groups = GroupSource(distributed)
         self._keep_last = None if keep_last is None else integer("keep_last", keep_last, 1)
         self._keep_best = None if keep_best is None else keep_best_rule(keep_best)
+        self._keep_every = None if keep_every is None else integer("keep_every", keep_every, 1)
+        self._stepper = Stepper(overhead, self._keep_every)
+        self._should_stop = False
         self._owns_store = not isinstance(path, _store.Store)
         bucket = _open_mirror(path, mirror)
         self._read_only_because: NoPermissionError | None = None
@@ -203,7 +152,6 @@ class Checkpointer:
         self._is_at_source = False
         self._deferred: DeferredRestore | None = None
         self._pre_save_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
-        self._finish_capture: Callable[[], None] | None = None
         self._state = _Objects.WHOLE
         self._is_restoring = False
         self._is_closed = False
@@ -215,6 +163,16 @@ class Checkpointer:
     def store(self) -> _store.Store:
         """This is the open `Store` that the snapshots go to."""
         return self._store
+
+    @property
+    def stats(self) -> CheckpointerStats:
+        """This has the sums over the saves so far. Any thread may read it."""
+        return self._stepper.meter.stats
+
+    @property
+    def should_stop(self) -> bool:
+        """This is true once `step` has answered a signal with a durable snapshot."""
+        return self._should_stop
 
     def __getitem__(self, name: str) -> Any:
         """Return the object of this name."""
@@ -290,20 +248,48 @@ class Checkpointer:
         group, native = self._groups.current(), self._store._open()
         prepare = functools.partial(self._prepare, group, step, save_options)
         then = functools.partial(self._after_commit, native)
-        if group.is_in_a_job:
+        with self._stepper.meter.blocking() as began:
+            if not group.is_in_a_job:
+                state, options = prepare()
+                later = state.learned_ids if self._overlap else None
+                future = _pending.start_save(
+                    native, state.tree, options, read_later=later, then=then
+                )
+                return self._counted(began, future)
             try:
                 self._flush()
             except Exception:
                 # The other ranks may have seen that failure already, and be saving now.
-                self._save_on_ranks(group, prepare, then)
+                self._save_on_ranks(began, group, prepare, then)
                 raise
-            return self._save_on_ranks(group, prepare, then)
-        state, options = prepare()
-        read_later = state.learned_ids if self._overlap else None
-        future = _pending.start_save(native, state.tree, options, read_later=read_later, then=then)
-        if self._overlap:
-            _block_steps_until_captured(future)
-        return self._counted(future)
+            return self._save_on_ranks(began, group, prepare, then)
+
+    def step(self, step: int, **save_options: Any) -> Future[SnapshotInfo] | None:
+        """Call this after every optimizer step. It returns `save`'s future if it saves, else None.
+
+        It saves the first step, each multiple of `keep_every`, and otherwise as often as `overhead`
+        allows, judging by how much the last save slowed the run. The last step may go unsaved, so
+        call `save` at the end. After a signal that `save_on_signal` has named, it saves, waits
+        until the snapshot is durable, and sets `should_stop`.
+        """
+        self._check_open()
+        action = self._stepper.decide(self._groups.current(), integer("step", step))
+        if action is Action.NOTHING:
+            return None
+        if action is Action.SAVE_AND_STOP:
+            return self._save_and_stop(step, save_options)
+        if not self._overlap:
+            wait_for_gpu()  # The save would wait for the step's own work, which is not its cost.
+        return self.save(step, **save_options)
+
+    def save_on_signal(self, *signals: int) -> None:
+        """Have `step` save and set `should_stop` after one of these signals, by default SIGTERM.
+
+        Call it on the main thread. A signal to any one rank makes all the ranks save the same step.
+        A signal's earlier handler is called once that save is durable, and is put back by `close`.
+        """
+        self._check_open()
+        self._stepper.stop_request.listen(signals or [signal.SIGTERM])
 
     def register_pre_save_hook(self, fn: Callable[[], object]) -> RemovableHandle:
         """Call `fn()` at the start of each save, until `.remove()` on the result."""
@@ -333,8 +319,11 @@ class Checkpointer:
             self._claims.release()
             self._stop_deferring()
             self._groups.close()
-            if self._owns_store:
-                self._store.close()
+            try:
+                if self._owns_store:
+                    self._store.close()
+            finally:
+                self._stepper.stop_request.close()
 
     def __enter__(self) -> "Checkpointer":
         """Return the Checkpointer."""
@@ -399,9 +388,6 @@ class Checkpointer:
         self._apply_deferred()
 
     def _flush(self) -> None:
-        # A signal's handler may have interrupted the call that the save is waiting for.
-        if (finish_capture := self._finish_capture) is not None:
-            finish_capture()
         _pending.flush(self._store._open())
 
     def _claim(self, group: Group, branch: str) -> None:
@@ -437,8 +423,24 @@ class Checkpointer:
         )
         return state, native
 
+    def _save_and_stop(self, step: int, save_options: dict[str, Any]) -> Future[SnapshotInfo]:
+        blocking = self._stepper.meter.blocking
+        try:
+            with blocking():
+                self._flush()
+        finally:
+            # An earlier save's failure is raised only after this one, which is the run's last.
+            future = self.save(step, **save_options)
+            with blocking():
+                future.result()
+                self.wait()
+            self._should_stop = True
+            self._stepper.stop_request.finish()
+        return future
+
     def _save_on_ranks(
         self,
+        began: float,
         group: Group,
         prepare: Callable[[], tuple[TrainingState, _core.SaveOptions]],
         then: Callable[[SnapshotInfo], None],
@@ -446,25 +448,27 @@ class Checkpointer:
         """All ranks take their turn whatever fails, and learn of it from the future. Only a rank
         with a value that cannot be held is told at once.
         """
+        read_later: set[int] = set()
+        capture = Capture(read_later if self._overlap else None)
 
         def prepare_rank() -> tuple[RankState, _core.SaveOptions]:
             state, options = prepare()
-            return state.on_rank(group), options
+            read_later.update(state.learned_ids)
+            return state.on_rank(group, capture.adapter), options
 
-        save = DistributedSave(group, self._store._open(), prepare_rank, then)
-        try:
-            self._finish_capture = save.capture
-            save.launch(self._store._open())
-        finally:
-            save.capture()
-            self._finish_capture = None
-        self._counted(save.future)
+        self._stepper.schedule.note_save()
+        save = DistributedSave(group, self._store._open(), capture, prepare_rank, then)
+        save.launch(self._store._open())
+        self._counted(began, save.future)
         if save.refusal is not None:
             raise save.refusal
         return save.future
 
-    def _counted(self, future: SaveFuture) -> SaveFuture:
+    def _counted(self, began: float, future: SaveFuture) -> SaveFuture:
         self._saves, self._is_at_source = self._saves + 1, False
+        self._stepper.meter.add(began, future)
+        if self._overlap:
+            block_steps_until_captured(future, self._stepper.meter)
         return future
 
     def _check_open(self) -> None:
@@ -493,11 +497,11 @@ class Checkpointer:
             self._mirror.start_upload(saved.branch, functools.partial(self._prune, saved.branch))
 
     def _prune(self, branch: str, native: _core.Store) -> None:
-        if self._keep_last is None and self._keep_best is None:
+        if (self._keep_last, self._keep_every, self._keep_best) == (None, None, None):
             return
         keep = [] if self._source is None else [self._source.id]
         try:
-            native.prune(self._keep_last, None, self._keep_best, branch, False, keep)
+            native.prune(self._keep_last, self._keep_every, self._keep_best, branch, False, keep)
         except Error as error:
             # The snapshot is durable, so its save has not failed.
             warnings.warn(f"old snapshots were not pruned: {error}", stacklevel=1)

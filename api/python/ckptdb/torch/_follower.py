@@ -13,7 +13,9 @@ from .._load_plan import LoadPlan, Reads
 from .._records import SnapshotInfo
 from .._snapshot import Snapshot
 from .._store import Store
-from ..arrays._torch import KINDS, view_of
+from ..arrays._torch import KINDS
+from ..arrays._torch_gpu import is_on_gpu
+from ..arrays._torch_memory import view_of
 from ._load_module import LoadOptions, load_with
 from ._modules import ModuleContents
 from ._stored_module import StoredModule
@@ -57,11 +59,11 @@ class _Held:
         self.move_to(snap)
 
     def _is_plain(self, match: StoredModule) -> bool:
-        """Whether the tensors are on the host, and are tied only where the snapshot's are."""
+        """Whether the engine reaches the tensors, and they are tied only as the snapshot's are."""
         holders: dict[Any, str] = {}
         return all(
             type(tensor := self._tensors[info.name]) in KINDS
-            and tensor.is_cpu
+            and (tensor.is_cpu or is_on_gpu(tensor))
             and holders.setdefault(view_of(tensor), info.tied_to) == info.tied_to
             for info in match.direct.values()
         )

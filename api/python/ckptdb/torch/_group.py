@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import uuid
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -35,6 +36,10 @@ class _GlooGroup(Group):
         finally:
             reminder.cancel()
         self._first = dist.get_global_rank(self.process_group, 0)
+        # A job that torchrun restarts may find the keys of its earlier life.
+        prefix = self.all_gather(uuid.uuid4().hex.encode())[0].decode()
+        keys = dist.distributed_c10d._get_process_group_store(self.process_group)
+        self._keys = dist.PrefixStore(prefix, keys)
 
     def gather(self, message: bytes) -> list[bytes]:
         messages = [b""] * self.count if self.rank == 0 else None
@@ -52,6 +57,12 @@ class _GlooGroup(Group):
         messages = [b""] * self.count
         dist.all_gather_object(messages, message, self.process_group)
         return messages
+
+    def settle(self, key: str, proposal: bytes) -> bytes:
+        return self._keys.compare_set(key, "", proposal.decode())
+
+    def forget(self, key: str) -> None:
+        self._keys.delete_key(key)
 
 
 @contextlib.contextmanager

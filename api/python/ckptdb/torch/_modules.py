@@ -15,7 +15,8 @@ import torch
 from torch import nn
 
 from .._errors import InvalidArgumentError, UnsupportedError
-from ..arrays._torch import is_sharded, is_wrapper, view_of
+from ..arrays._torch import is_sharded, is_wrapper
+from ..arrays._torch_memory import view_of
 
 _CHECKPOINTED = "_checkpoint_wrapped_module"
 _WRAPPER_PARTS = re.compile(rf"(?<![^.:])(_orig_mod|{_CHECKPOINTED})\.")

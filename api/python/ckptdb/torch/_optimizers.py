@@ -170,12 +170,15 @@ def load(
     with _keeping_dtypes():
         optimizer.load_state_dict(others | {"param_groups": groups, "state": state})
     # What a loader of its own has made of the state stands, if PyTorch's has cast nothing.
-    has_own = type(_unwrapped(optimizer)).load_state_dict is not Optimizer.load_state_dict
-    loaded = {} if has_own and _KEEP_DTYPES else getattr(optimizer, "state", {})
+    loaded = {} if has_own_loader(optimizer) and _KEEP_DTYPES else getattr(optimizer, "state", {})
     for group, numbered in zip(optimizer.param_groups, groups, strict=True):
         for parameter, number in zip(group["params"], numbered["params"], strict=True):
             if number in state and parameter in loaded:
                 loaded[parameter] = _as_saved(state[number], loaded[parameter])
+
+
+def has_own_loader(optimizer: Optimizer) -> bool:
+    return type(_unwrapped(optimizer)).load_state_dict is not Optimizer.load_state_dict
 
 
 def _keeping_dtypes() -> contextlib.AbstractContextManager[object]:

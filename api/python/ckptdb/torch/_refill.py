@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 from .. import _instances, _tags
-from ..arrays._torch import KINDS, is_wrapper, view_of
+from ..arrays._torch import KINDS, is_wrapper
+from ..arrays._torch_memory import view_of
 
 
 def on_device_of(live: Any, tensor: torch.Tensor) -> torch.Tensor:

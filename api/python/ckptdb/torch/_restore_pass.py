@@ -19,14 +19,15 @@ from .._errors import InvalidArgumentError, UnsupportedError
 from .._load_plan import LoadPlan
 from .._run_record import GRADIENTS, RANDOM_STATE, RECORD, refuse_unequal
 from ..arrays._torch import is_wrapper
+from ..arrays._torch_gpu import is_any_gpu_in_use
 from . import _optimizers, _stateful
 from ._graph import Kind, Node, ObjectGraph, child_names, parameter_name
 from ._modules import ModuleBackup, ModuleContents, refuse_if_in_deepspeed, without_wrappers
 from ._refill import Refill, fill_inner_tensors, inner_tensors_fit
-from ._shards import like_those_in, sharded_in
 from ._stateful import accessor_of, set_global_state
 from ._stored_module import StoredModule
 from ._stored_run import StoredRun
+from ._templates import like_those_in, templates_in
 
 if TYPE_CHECKING:
     from ._restore import Restore
@@ -198,13 +199,13 @@ class RestorePass:
             raise UnsupportedError(f"{node.name!r} has a state_dict but no load_state_dict")
         # Asking a loader for its state would start its workers.
         live = functools.cache((lambda: None) if _is_a_position(node) else accessor.get)
-        sharded = {}
-        if self._stored.group.is_in_a_job:
+        templates = {}
+        if self._stored.group.is_in_a_job or is_any_gpu_in_use():
             objects = {id(each.value) for each in self._graph.nodes}
-            sharded = self._stored.shard_templates(place, self._parameters)
-            sharded |= sharded_in(_stateful.storable(live(), objects, self._parameter_names()))
+            templates = self._stored.shard_templates(place, self._parameters)
+            templates |= templates_in(_stateful.storable(live(), objects, self._parameter_names()))
         state = self._stored.load(
-            place, like_those_in(sharded), find_live=_instances.classes_in(live)
+            place, like_those_in(templates), find_live=_instances.classes_in(live)
         )
         state = self._resolved(node, state, accessor.get if _has_records(state) else live)
         self._steps.append(lambda: accessor.set(state))
@@ -311,7 +312,11 @@ class RestorePass:
         tensors = [{name: self._parameters[name] for name in group} for group in live]
         current = node.value.state_dict()  # Now, since it may raise.
         stored, slots = self._stored.optimizer(
-            place, tensors, self._parameters, _instances.classes_in(lambda: (current, tensors))
+            place,
+            tensors,
+            self._parameters,
+            _instances.classes_in(lambda: (current, tensors)),
+            follows_parameters=not _optimizers.has_own_loader(node.value),
         )
         _optimizers.check_fits(node.value, node.name, live, stored)
         saved = {name for group in stored["param_groups"] for name in group["params"]}

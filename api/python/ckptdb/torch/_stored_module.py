@@ -14,9 +14,10 @@ from .._layout import TensorInfo
 from .._loader import load_tree
 from .._run_record import NON_PERSISTENT, recorded
 from .._snapshot import Snapshot
+from ..arrays._torch import is_sharded
 from ..distributed._outline import Tagged, outline_of_tree, tree_of
 from ._modules import ModuleContents, prefixes_of, without_wrappers
-from ._shards import like_those_in, load_shards
+from ._templates import like_those_in, load_placed
 
 
 class StoredModule:
@@ -160,9 +161,11 @@ class StoredModule:
         tree = tree_of(outlines)
         infos = [self._infos[fields[0]] for fields in tree.tensors()]
         infos = [_as_in_a_state_dict(info) if info.name in plain else info for info in infos]
-        like = like_those_in({_core.child_name("", name): each for name, each in live.items()})
+        # The loader copies these into place, and a GPU may have no room for a second module.
+        by_place = {_core.child_name("", name): each for name, each in live.items()}
+        like = like_those_in(by_place, is_sharded)
         find_live = _instances.classes_in(lambda: live)
-        filled = None if like is None else load_shards(self._snap, tree, like)
+        filled = None if like is None else load_placed(self._snap, tree, like)
         values: dict[str, Any] = load_tree(
             self._snap._open(),
             tree,

@@ -19,7 +19,7 @@ from ..distributed._group import Group
 from ..distributed._outline import Tagged, tensors_by_place
 from ._graph import SHARED_KINDS, Kind
 from ._modules import without_wrappers
-from ._shards import TemplateOf, like_those_in, load_shards
+from ._templates import TemplateOf, is_template, like_those_in, load_placed
 
 
 class StoredRun:
@@ -85,7 +85,7 @@ class StoredRun:
         find_live: FindClass | None = None,
     ) -> Any:
         tree = self._tree(name)
-        filled = None if like is None else load_shards(self.snap, tree, like)
+        filled = None if like is None else load_placed(self.snap, tree, like)
         return load_tree(self.snap._open(), tree, framework, find_live, filled=filled)
 
     def shard_templates(self, name: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -135,10 +135,13 @@ class StoredRun:
         live: list[dict[str, torch.Tensor]],
         parameters: Mapping[str, torch.Tensor],
         find_live: FindClass,
+        *,
+        follows_parameters: bool,
     ) -> tuple[Any, Callable[[list[str]], dict[str, Any]]]:
         """All but its parameters' state, and a function that loads that: None where it has none.
 
         `live` is the parameters of each group that it will be loaded into, of all `parameters`.
+        `follows_parameters` says that its loader would move the state to their devices.
         """
         if f"{name}/class" not in self.children(name):
             raise InvalidArgumentError(
@@ -165,21 +168,21 @@ class StoredRun:
             for group in stored["param_groups"]:
                 group["params"] = list(map(without_wrappers, group["params"]))
 
-        sharded = {
+        templates = {
             _core.child_name("", str(key_of.get(parameter, parameter))): tensor
             for group in live
             for parameter, tensor in group.items()
-            if is_sharded(tensor)
+            if is_sharded(tensor) or (follows_parameters and is_template(tensor))
         }
 
         def like_its_parameter(below: str, info: TensorInfo) -> Any:
-            return sharded.get(below.partition("/")[0]) if info.shape else None
+            return templates.get(below.partition("/")[0]) if info.shape else None
 
         def slots(wanted: list[str]) -> dict[str, Any]:
             # Another system's tensors have no kind, and would come back as arrays.
             framework: LibraryName = None if self.is_from_a_checkpointer else "torch"
             state = (
-                self.load(under, like_its_parameter if sharded else None, framework, find_live)
+                self.load(under, like_its_parameter if templates else None, framework, find_live)
                 if wanted
                 else {}
             )

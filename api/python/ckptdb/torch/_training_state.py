@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from .. import _core, _instances
+from .._adapter import Adapter
 from .._errors import UnsupportedError
 from .._run_record import GRADIENTS, NON_PERSISTENT, RANDOM_STATE, RECORD, SHARDED_LIKE
 from .._tags import CODECS
@@ -19,8 +20,8 @@ from ..distributed._group import Group
 from . import _optimizers, _stateful
 from ._graph import SHARED_KINDS, Kind, Node, ObjectGraph, like_tuple
 from ._modules import ModuleContents
-from ._shards import forms_of, sharded_in
 from ._stateful import accessor_of, global_state
+from ._templates import forms_of, templates_in
 
 
 def _like_mapping(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
@@ -93,13 +94,13 @@ class TrainingState:
         states = {node: replacements.get(node.name, state) for node, state in self._states.items()}
         return _assemble(self._root, states) | self._extras
 
-    def on_rank(self, group: Group) -> RankState:
+    def on_rank(self, group: Group, adapter: Adapter) -> RankState:
         shared = {
             node.name: SharedObject(state, is_optimizer=node.kind is Kind.OPTIMIZER)
             for node, state in self._states.items()
             if node.kind in SHARED_KINDS
         }
-        return RankState(group, shared, self.tree_with, self.learned_ids)
+        return RankState(group, adapter, shared, self.tree_with, self.learned_ids)
 
     def _shard_templates(self, parameters: dict[str, Any]) -> Iterator[tuple[str, str]]:
         """For each sharded tensor that is not under a parameter's name, one spread like it."""
@@ -107,7 +108,7 @@ class TrainingState:
         for node, state in self._states.items():
             if node.kind in (Kind.OPTIMIZER, Kind.STATEFUL):
                 rest = state | {"state": None} if node.kind is Kind.OPTIMIZER else state
-                for below, tensor in sharded_in(rest).items():
+                for below, tensor in templates_in(rest, is_sharded).items():
                     if names := [by_form[form] for form in forms_of(tensor) if form in by_form]:
                         yield f"{node.name}/{below}".removesuffix("/"), names[0]
 

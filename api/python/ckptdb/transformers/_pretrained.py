@@ -17,7 +17,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .. import _core
-from ..arrays._torch import KINDS, span_of, view_of
+from ..arrays._torch import KINDS
+from ..arrays._torch_memory import span_of, view_of
 from ..torch._modules import ModuleContents
 
 # In the record of a run.

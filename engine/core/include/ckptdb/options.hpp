@@ -105,6 +105,11 @@ struct AsyncOptions {
   std::function<void()> once_captured{};
   /// The caller's word that it will ask for the result, so a failure is reported nowhere else.
   bool is_watched = false;
+  /// Called on the calling thread once all but the Memory::late tensors have been read, unless the
+  /// staging budget has no room for them.
+  std::function<void()> once_only_late_is_left{};
+  /// Called on the writing thread just before the commit. If it throws, the save fails.
+  std::function<void()> before_publishing{};
 };
 
 struct EditOptions {

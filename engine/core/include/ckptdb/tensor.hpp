@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <variant>
@@ -16,6 +17,8 @@
 #include "ckptdb/properties.hpp"
 
 namespace ckptdb {
+
+class DeviceAccess;
 
 using Shape = std::vector<std::uint64_t>;
 
@@ -34,6 +37,11 @@ struct Memory {
   bool untouched = false;  ///< Just allocated, so a read may ask for huge pages under it.
   /// The memory stays valid and unchanged until an asynchronous save ends, so is not staged.
   bool stable = false;
+  /// An asynchronous save reads the memory after the caller has gone on, and might have freed it.
+  /// Row-major memory of the host is then read in a way that throws Conflict, and cannot crash.
+  bool late = false;
+  /// Set by a language binding if `data` is an address on a GPU, which is little-endian.
+  std::shared_ptr<DeviceAccess> device{};
 };
 
 /// Fills `out` with a tensor's row-major, little-endian bytes from `offset` on. A save calls it

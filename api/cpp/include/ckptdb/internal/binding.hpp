@@ -4,7 +4,10 @@
 // queue, and their handling at exit. This folder is not installed.
 
 #include <functional>
+#include <memory>
+#include <vector>
 
+#include "ckptdb/internal/staged_parts.hpp"
 #include "ckptdb/store.hpp"
 
 namespace ckptdb {
@@ -23,6 +26,11 @@ class BindingAccess {
   /// Waits and throws as start_job() does, and starts nothing.
   static void wait_for_room(const Store& store);
 
+  /// Pins the parent that a commit with these options will have, to compare the parts with.
+  [[nodiscard]] static std::unique_ptr<StagedParts> stage_parts(const Store& store,
+                                                                std::vector<TensorPart> parts,
+                                                                const SaveOptions& options);
+
   /// As Store::flush(), and with `callbacks` it also waits for each job's `once_done`.
   static void flush(const Store& store, bool callbacks);
 
@@ -32,6 +40,9 @@ class BindingAccess {
   [[nodiscard]] static bool report_all();
   /// This thread's changes no longer throw an earlier failure, which is reported at exit instead.
   static void leave_failures_to_exit();
+
+  /// Reads memory as a save reads Memory::late. False if it is not mapped, or cannot be read so.
+  [[nodiscard]] static bool try_read(const std::byte* from, std::span<std::byte> to);
 
   /// Makes the folder unless it exists, writable by whoever may change its parent folder.
   static void make_shared_folder(const std::filesystem::path& folder);
