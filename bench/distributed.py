@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from contenders import Ckptdb, Contender, Incremental
+from savers import Checkpointer, Memcpy, Run, Saver
 from speed import require_equal
 from states import State
 from timing import prepare_to_save, race
@@ -151,19 +152,54 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
         )
 
 
-def _rank(rank: int, folder: Path, rounds: int) -> None:
+def _blocked_on_one_rank(folder: Path, rounds: int) -> None:
+    mesh, whole = init_device_mesh("cpu", (RANKS,)), states.training_state()
+    changing = list(states.one_percent_of(whole))
+    shards: dict[str, Any] = {
+        name: distribute_tensor(tensor, mesh, [Shard(0)], src_data_rank=None).clone()
+        for name, tensor in whole.items()
+    }
+    for how, state, share in [("sharded", shards, _local(shards)), ("replicated", whole, whole)]:
+        run, own = Run(*states.as_model_and_optimizer(state)), folder / f"{how}-{dist.get_rank()}"
+        ours = Checkpointer(own, run, store=folder / how)
+        ours.start()  # The first save is a full one, and would count as this one's memory.
+
+        def before(_: Saver, ours: Saver = ours, share: State = share) -> None:
+            ours.finish()
+            states.change_every_value({name: share[name] for name in changing})
+            _on_rank_0(os.sync)
+
+        race(
+            f"A rank blocked by a save, {how}, 1% of the bytes changed",
+            [ours, Memcpy(own, run, share)],
+            lambda saver: saver.start(),
+            rounds=3 * rounds,
+            before=before,
+        )
+        ours.ck.close()
+
+
+def _rank(rank: int, work: Callable[[Path, int], None], folder: Path, rounds: int) -> None:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/meeting", world_size=RANKS, rank=rank)
     if rank > 0:
         os.environ.pop(results.FILE_VARIABLE, None)
     with contextlib.redirect_stdout(io.StringIO()) if rank > 0 else contextlib.nullcontext():
-        _race_on_one_rank(folder, rounds)
+        work(folder, rounds)
     dist.destroy_process_group()
 
 
+def _on_ranks(work: Callable[[Path, int], None], folder: Path, rounds: int) -> None:
+    torch.multiprocessing.spawn(_rank, (work, folder, rounds), RANKS)  # type: ignore[attr-defined]
+
+
 def sharded(folder: Path, rounds: int) -> None:
-    torch.multiprocessing.spawn(_rank, (folder, rounds), RANKS)  # type: ignore[attr-defined]
+    _on_ranks(_race_on_one_rank, folder, rounds)
+
+
+def blocked(folder: Path, rounds: int) -> None:
+    _on_ranks(_blocked_on_one_rank, folder, rounds)
 
 
 def _timed(work: Callable[[], T]) -> tuple[T, float]:

@@ -1,5 +1,6 @@
 """The states that the workloads save."""
 
+import itertools
 from pydoc_data import topics
 from typing import Any
 
@@ -108,8 +109,16 @@ class FineTuning:
         self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(self.NAME, dtype=dtype)
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(self.NAME)
         text = tokenizer("\n".join(topics.topics.values()), return_tensors="pt").input_ids[0]
-        self._batches = iter(text.split(tokens)[skipped_batches:])
+        self._batches = itertools.cycle(text.split(tokens)[skipped_batches:-1])
         self.optimizer = torch.optim.AdamW(self.model.train().parameters(), lr=rate)
+
+    def add_lora(self) -> None:
+        """Freezes the model, and trains adapters of rank 8 on its attention instead."""
+        import peft
+
+        self.model = peft.get_peft_model(self.model, peft.LoraConfig(r=8, fan_in_fan_out=True))
+        trained = [each for each in self.model.parameters() if each.requires_grad]
+        self.optimizer = torch.optim.AdamW(trained, lr=self.optimizer.defaults["lr"])
 
     def weights(self) -> State:
         return {name: tensor.detach() for name, tensor in self.model.named_parameters()}

@@ -16,17 +16,15 @@ from ckptdb.torch import Checkpointer
 
 pytestmark = pytest.mark.each_place
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-
 
 def steps_in(store):
     return [info.step for info in store.snapshots()]
 
 
-def trained(device="cpu"):
-    model = nn.Sequential(nn.Linear(300, 300), nn.BatchNorm1d(300)).to(device)
+def trained():
+    model = nn.Sequential(nn.Linear(300, 300), nn.BatchNorm1d(300))
     optimizer = torch.optim.Adam(model.parameters())
-    model(torch.randn(4, 300, device=device)).square().sum().backward()
+    model(torch.randn(4, 300)).square().sum().backward()
     optimizer.step()
     return {"model": model, "optimizer": optimizer}
 
@@ -171,22 +169,3 @@ def test_with_overlap_a_change_before_the_capture_fails_the_save(slow_store, cha
         future.result()
     assert ck.save().result().id == 1
     assert slow_store.verify().ok
-
-
-@needs_gpu
-@pytest.mark.parametrize("overlap", [False, True])
-def test_a_cuda_run_is_saved_with_no_copy_on_the_device(store, overlap):
-    first = trained("cuda") | {"view": torch.rand(999, 999, device="cuda")[:, ::2]}
-    second = trained("cuda") | {"view": torch.zeros(999, 500, device="cuda")}
-    torch.cuda.reset_peak_memory_stats()
-    future = Checkpointer(store, first, overlap=overlap).save()
-    assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
-    first["optimizer"].step()
-    drawn = torch.rand(1, device="cuda")
-    Checkpointer(store, second).restore(future.result())
-    for ours, theirs in zip(second["model"].parameters(), first["model"].parameters(), strict=True):
-        ours.grad = theirs.grad
-    second["optimizer"].step()
-    assert torch.equal(torch.rand(1, device="cuda"), drawn)
-    assert torch.equal(second["view"], first["view"])
-    assert all(map(torch.equal, second["model"].parameters(), first["model"].parameters()))

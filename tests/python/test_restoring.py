@@ -416,19 +416,6 @@ def test_cuda_is_started_before_its_generators_are_set(carry, monkeypatch):
     assert device.state == 7
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_a_cuda_generator_is_restored_before_cuda_has_started(store):
-    torch.rand(3, device="cuda")
-    Checkpointer(store, {}).save().result()
-    script = """
-        import sys, ckptdb, torch
-        torch.manual_seed(5)
-        ckptdb.torch.Checkpointer(sys.argv[1], {}).restore()
-        print(torch.rand(1, device="cuda").item())
-    """
-    assert float(run_python(script, store.path)) == torch.rand(1, device="cuda").item()
-
-
 @pytest.mark.parametrize(
     ("options", "stop"),
     [

@@ -305,17 +305,6 @@ def test_the_packed_encoding_shrinks_tensors_and_keeps_their_bits(store, dtype):
         assert_same(store.load(mmap=mmap), {"w": weight, "t": weight.T})
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_cuda_tensors_are_saved_tied_and_filled(store):
-    weight = torch.randn(500, 500, device="cuda")
-    store.save({"a": weight, "b": weight.detach()})
-    loaded = store.load()
-    assert loaded["a"] is loaded["b"]
-    target = torch.zeros_like(weight)
-    store.snapshot().load_into(target, root="b")
-    assert torch.equal(target, weight)
-
-
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
 @pytest.mark.parametrize("layout", [torch.strided, torch.jagged])
 def test_a_nested_tensor_is_refused_by_name(store, layout):

@@ -77,6 +77,7 @@ class _Disturbed:
     blocked_before: float
     seconds: float = 0.0
     steps: int = 0
+    longest: float = 0.0
     is_over: bool = False
 
 
@@ -118,6 +119,7 @@ class Pacer:
             disturbed = self._disturbed = _Disturbed(start, self._blocked_seen)
             self._has_fresh_pace = False
         if disturbed is not None and not disturbed.is_over:
+            disturbed.longest = max(disturbed.longest, now - disturbed.start - disturbed.seconds)
             disturbed.seconds, disturbed.steps = now - disturbed.start, disturbed.steps + 1
             disturbed.is_over = not meter.is_saving()
         elif before is not None:
@@ -140,4 +142,7 @@ class Pacer:
         most = max(least, self._meter.last_ended - disturbed.start)
         if not self._has_fresh_pace or (pace := self.step_seconds) is None:
             return most
-        return min(max(disturbed.seconds - disturbed.steps * pace, least), most)
+        excess = disturbed.seconds - disturbed.steps * pace
+        if (pause := disturbed.longest - pace) > 2 * most:  # No save can have caused that.
+            excess -= pause
+        return min(max(excess, least), most)

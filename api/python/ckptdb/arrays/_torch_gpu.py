@@ -31,7 +31,7 @@ class Runtime:
         return f"libnvrtc.so.{str(torch.version.cuda).partition('.')[0]}"
 
     def is_in_use(self) -> bool:
-        return torch.cuda.is_initialized()
+        return bool(torch.cuda.is_initialized())
 
     def ordinal_of(self, tensor: torch.Tensor) -> int | None:
         # ROCm's tensors also say that they are CUDA's.

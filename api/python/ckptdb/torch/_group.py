@@ -37,9 +37,8 @@ class _GlooGroup(Group):
             reminder.cancel()
         self._first = dist.get_global_rank(self.process_group, 0)
         # A job that torchrun restarts may find the keys of its earlier life.
-        prefix = self.all_gather(uuid.uuid4().hex.encode())[0].decode()
-        keys = dist.distributed_c10d._get_process_group_store(self.process_group)
-        self._keys = dist.PrefixStore(prefix, keys)
+        self._prefix = self.all_gather(f"ckptdb/{uuid.uuid4()}/".encode())[0].decode()
+        self._keys = dist.distributed_c10d._get_process_group_store(self.process_group)
 
     def gather(self, message: bytes) -> list[bytes]:
         messages = [b""] * self.count if self.rank == 0 else None
@@ -59,10 +58,10 @@ class _GlooGroup(Group):
         return messages
 
     def settle(self, key: str, proposal: bytes) -> bytes:
-        return self._keys.compare_set(key, "", proposal.decode())
+        return self._keys.compare_set(self._prefix + key, "", proposal.decode())
 
     def forget(self, key: str) -> None:
-        self._keys.delete_key(key)
+        self._keys.delete_key(self._prefix + key)
 
 
 @contextlib.contextmanager

@@ -1,0 +1,285 @@
+"""Checkpointer.step: how often it saves, milestones, signals and stats."""
+
+import multiprocessing
+import os
+import random
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.distributed as dist
+from helpers import assert_same, held_writers
+from ranks import Transformer, gathered, run_on_ranks, train_on
+from torch.nn.parallel import DistributedDataParallel
+
+import ckptdb
+from ckptdb._pacing import Meter, Pacer
+from ckptdb._pending import SaveReport
+from ckptdb.distributed._group import Group
+from ckptdb.distributed._schedule import Action, Schedule
+from ckptdb.torch import Checkpointer
+
+
+def steps_in(store):
+    return [info.step for info in store.snapshots()]
+
+
+def modelled_run(overhead, step_seconds, blocks, lasts, slowdown, steps=20_000):
+    """The share of the time that saves take, by a clock of the model's own. A save blocks, and then
+    lasts a while, in which it takes the share `slowdown` of the processor.
+    """
+    pacer = Pacer(overhead, meter := Meter())
+    now, useful, saves = 0.0, 0.0, []
+    for step in range(steps):
+        useful += (work := step_seconds(step))
+        busy = max(0, saves[-1][0] - now) if saves else 0
+        now += work + slowdown * min(busy, work / (1 - slowdown))
+        for ends, future in saves[-2:]:
+            future.report = SaveReport(ends, None, 0) if ends <= now else None
+        pacer.tick(now)
+        if pacer.is_due_on_every_rank() or pacer.is_due():
+            saves.append((now + blocks + lasts, SimpleNamespace(report=None)))
+            meter.add(now, saves[-1][1])
+            meter.blocked_seconds += blocks
+            now += blocks
+    return now / useful - 1
+
+
+PACES = {
+    "steady": lambda step: 1,
+    "noisy": lambda step: random.Random(step).uniform(0.9, 1.1),
+    "with evaluation": lambda step: 100 if step % 500 == 0 else 1,
+    "speeding up": lambda step: 1 if step < 5000 else 0.1,
+    "ahead of a GPU": lambda step: 3.7 if step % 4 == 0 else 0.1,
+}
+
+
+@pytest.mark.parametrize("pace", PACES)
+@pytest.mark.parametrize("overhead", [0.01, 0.05])
+@pytest.mark.parametrize(
+    ("blocks", "lasts", "slowdown"), [(0.3, 0.1, 0), (0.05, 4, 0.25), (0.5, 20, 0.01)]
+)
+def test_the_run_is_longer_by_about_the_budget(pace, overhead, blocks, lasts, slowdown):
+    longer_by = modelled_run(overhead, PACES[pace], blocks, lasts, slowdown)
+    assert overhead / 3 < longer_by < 1.5 * overhead
+
+
+def test_saves_that_cost_next_to_nothing_come_at_every_step():
+    assert modelled_run(0.01, PACES["steady"], 0.001, 0.001, 0) == pytest.approx(0.001)
+
+
+def test_step_saves_the_first_step_and_then_what_it_can_afford(store):
+    with Checkpointer(store, {"weight": torch.ones(9)}, overhead=1e-9) as ck:
+        assert ck.step(1, properties={"loss": 2.0}).result().properties == {"loss": 2.0}
+        assert [ck.step(step) for step in range(2, 9)] == [None] * 7
+    with Checkpointer(store, {}, overhead=1) as ck:
+        assert all(ck.step(step) for step in range(9, 12))
+    with Checkpointer(store, {}, overhead=0) as ck:
+        assert ck.step(12) is None
+    assert steps_in(store) == [1, 9, 10, 11]
+
+
+def test_step_saves_again_once_the_cost_has_been_earned(store):
+    with Checkpointer(store, {}, overhead=0.5) as ck:
+        for step in range(100_000):
+            time.sleep(0.001)
+            ck.step(step)
+            if ck.stats.saves >= 3:
+                break
+    assert 3 <= len(steps_in(store)) < step
+
+
+@pytest.mark.each_place
+def test_milestones_are_saved_and_kept(store):
+    with Checkpointer(store, {}, keep_every=4, keep_last=2, overhead=0) as ck:
+        assert [step for step in range(1, 11) if ck.step(step)] == [4, 8]
+        for step in range(11, 16):
+            ck.save(step)
+    assert steps_in(store) == [4, 8, 12, 14, 15]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"overhead": -1}, {"overhead": float("nan")}, {"overhead": "1%"}, {"keep_every": 0}],
+)
+def test_a_wrong_option_is_refused_before_a_store_is_made(tmp_path, options):
+    with pytest.raises(ckptdb.Error, match=next(iter(options))):
+        Checkpointer(tmp_path / "run", {}, **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_stats_add_up_the_durable_saves(store):
+    ck = Checkpointer(store, {"weight": torch.randn(100_000)})
+    assert ck.stats == ckptdb.torch.CheckpointerStats(0, 0, 0, 0, 0)
+    with held_writers(store):
+        first = ck.save()
+        assert (ck.stats.saves, ck.stats.bytes_written) == (0, 0)
+    assert ck.save(parent="nothing").exception()
+    infos = [first.result(), ck.save().result()]
+    ck.close()
+    stats = ck.stats
+    assert (stats.saves, stats.bytes_from_device) == (2, 0)
+    assert stats.bytes_written == sum(info.bytes_written for info in infos)
+    assert stats.blocked_seconds > 0
+    assert stats.commit_seconds > 0
+
+
+@pytest.fixture
+def earlier_handler():
+    """What a handler of SIGTERM, which the program had already, has been called with."""
+    calls = []
+    original = signal.signal(signal.SIGTERM, lambda number, frame: calls.append(number))
+    yield calls
+    signal.signal(signal.SIGTERM, original)
+
+
+@pytest.mark.each_place
+def test_a_signal_makes_the_next_step_save_durably(store, earlier_handler):
+    handler = signal.getsignal(signal.SIGTERM)
+    with Checkpointer(store, {"weight": (weight := torch.zeros(9))}, overhead=0) as ck:
+        ck.save_on_signal()
+        for step in range(1, 10):
+            if step == 4:
+                signal.raise_signal(signal.SIGTERM)
+                assert not ck.should_stop
+                assert not earlier_handler
+            weight += 1
+            future = ck.step(step)
+            if ck.should_stop:
+                break
+        assert future.done()
+        assert (steps_in(store), earlier_handler) == ([4], [signal.SIGTERM])
+        assert_same(store.load()["weight"], weight)
+        assert (ck.step(5), ck.should_stop) == (None, True)
+    assert signal.getsignal(signal.SIGTERM) is handler
+
+
+def test_one_signal_reaches_every_checkpointer(store, earlier_handler):
+    first, second = (Checkpointer(store, {}, branch=name, overhead=0) for name in "ab")
+    with first, second:
+        first.save_on_signal(signal.SIGUSR1, signal.SIGTERM)
+        second.save_on_signal()
+        signal.raise_signal(signal.SIGTERM)
+        first.step(1)
+        assert not earlier_handler  # It might end the process.
+        second.step(1)
+    assert (first.should_stop, second.should_stop, len(earlier_handler)) == (True, True, 1)
+    assert signal.getsignal(signal.SIGUSR1) is signal.SIG_DFL
+
+
+def test_an_earlier_failure_does_not_cost_the_last_save(store, earlier_handler):
+    with Checkpointer(store, {}, overhead=0) as ck:
+        ck.save_on_signal()
+        ck.save(1, parent="nothing")
+        signal.raise_signal(signal.SIGTERM)
+        with pytest.raises(ckptdb.NotFoundError, match="nothing"):
+            ck.step(2)
+        assert (ck.should_stop, steps_in(store)) == (True, [2])
+
+
+def test_a_last_save_that_fails_is_no_reason_to_stop(store, earlier_handler):
+    with Checkpointer(store, {}, overhead=0) as ck:
+        ck.save_on_signal()
+        signal.raise_signal(signal.SIGTERM)
+        with pytest.raises(ckptdb.NotFoundError, match="nothing"):
+            ck.step(1, parent="nothing")
+        assert not ck.should_stop
+        assert (ck.step(2).done(), ck.should_stop) == (True, True)
+
+
+def test_a_signal_is_not_swallowed_once_the_checkpointer_has_gone(store, earlier_handler):
+    Checkpointer(store, {}).save_on_signal()
+    signal.raise_signal(signal.SIGTERM)
+    assert earlier_handler == [signal.SIGTERM]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_can_still_be_terminated(store):
+    context = multiprocessing.get_context("fork")
+    with Checkpointer(store, {}) as ck:
+        ck.save_on_signal()
+        has_started = context.Event()
+        worker = context.Process(target=lambda: (has_started.set(), time.sleep(60)))
+        worker.start()
+        has_started.wait()
+        worker.terminate()
+        worker.join()
+    assert worker.exitcode == -signal.SIGTERM
+
+
+def test_signals_that_cannot_be_caught_are_refused(store):
+    ck = Checkpointer(store, {})
+    for wrong in (signal.SIGKILL, 0, "SIGTERM"):
+        with pytest.raises(ckptdb.Error, match="signal"):
+            ck.save_on_signal(signal.SIGUSR1, wrong)
+    with ThreadPoolExecutor() as pool, pytest.raises(ckptdb.Error, match="main thread"):
+        pool.submit(ck.save_on_signal).result()
+    assert signal.getsignal(signal.SIGUSR1) is signal.SIG_DFL
+
+
+class SharedKeys(Group):
+    def __init__(self, rank, keys):
+        super().__init__(rank, 3)
+        self.keys = keys
+
+    def settle(self, key, proposal):
+        return self.keys.setdefault(key, proposal)
+
+    def forget(self, key):
+        del self.keys[key]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ranks_at_any_distance_apart_act_alike_and_grant_every_wish(seed):
+    chance, keys = random.Random(seed), {}
+    ranks = [(SharedKeys(rank, keys), Schedule(), []) for rank in range(3)]
+    wished = []
+    while behind := [each for each in ranks if len(each[2]) < 1500]:
+        group, schedule, actions = chance.choice(behind)
+        saves = [[step for step, action in enumerate(each[2]) if action] for each in ranks]
+        if len(saves[group.rank]) > min(map(len, saves)) + 1:
+            continue  # It is inside a save that waits for the one before, which needs all ranks.
+        if len(saves[group.rank]) == min(map(len, saves)) + 1 and actions[-1]:
+            schedule.note_save()
+        wish = chance.choices(list(Action), [400, 2, 1])[0] if len(actions) < 1200 else 0
+        wished += [(len(actions), wish)] if wish else []
+        actions.append(schedule.decide(group, Action(wish), chance.choice([1e-9, 1])))
+    assert ranks[0][2] == ranks[1][2] == ranks[2][2]
+    assert all(max(ranks[0][2][step:]) >= wish for step, wish in wished)
+
+
+def paced_on_a_rank(path, signalled_rank):
+    model = Transformer(0)
+    spread, optimizer = DistributedDataParallel(model), torch.optim.AdamW(model.parameters())
+    saved, quiet_collectives = [], []
+    with Checkpointer(path, {"model": spread, "optimizer": optimizer}, overhead=0.3) as ck:
+        ck.save_on_signal()
+        for step in range(1, 5000):
+            train_on(torch.randint(Transformer.VOCABULARY, (2, 8)), spread, optimizer)
+            if len(saved) == 3 and dist.get_rank() == signalled_rank:
+                os.kill(os.getpid(), signal.SIGTERM)
+            own = ck._groups.current().process_group
+            before = own._get_sequence_number_for_group()
+            if future := ck.step(step):
+                saved.append(step)
+                future.result()
+            else:
+                quiet_collectives.append(own._get_sequence_number_for_group() - before)
+            if ck.should_stop:
+                break
+        assert ck.store.snapshot().info.step == step
+        assert_same(gathered(dict(ck.store.load(root="model"))), gathered(dict(model.state_dict())))
+    assert set(quiet_collectives) == {0}
+    return saved
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("signalled_rank", [0, 2])
+def test_ranks_save_the_same_steps_and_stop_together_on_one_ranks_signal(tmp_path, signalled_rank):
+    first, *others = run_on_ranks(3, paced_on_a_rank, tmp_path, signalled_rank)
+    assert others == [first, first]
+    assert len(first) >= 4
+    assert first[-1] - first[2] <= 40
