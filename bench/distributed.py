@@ -69,7 +69,7 @@ class _Store(_Files, Incremental):
         dcp.load(target, storage_reader=ckptdb.dcp.Reader(self.folder))
 
 
-class _NoWriter(dcp.FileSystemWriter):
+class NoWriter(dcp.FileSystemWriter):
     def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Any:
         return finished([])
 
@@ -83,7 +83,7 @@ class _Planning(_Files):
     is_limit = True
 
     def writer(self) -> dcp.StorageWriter:
-        return _NoWriter(self.folder)
+        return NoWriter(self.folder)
 
 
 class _Memcpy(WarmMemcpy):

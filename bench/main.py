@@ -4,69 +4,64 @@ import argparse
 import contextlib
 import importlib.metadata
 import os
+import pkgutil
 import platform
 import tempfile
 from pathlib import Path
 
-import buckets
 import contenders
-import distributed
-import history
-import in_place
-import long_runs
-import memory
-import packing
 import results
-import scale
-import serving
-import shared_memory
-import speed
-import training
 from timing import in_new_process
 
+# Each is imported only when it runs, so that the GPU's need none of the buckets' packages.
 WORKLOADS = {
-    "dense-save": speed.dense_save,
-    "packed-save": speed.packed_save,
-    "sparse-save": speed.sparse_save,
-    "scattered-elements": in_place.scattered_elements,
-    "scattered-rows": in_place.scattered_rows,
-    "fine-tuning": in_place.fine_tuning,
-    "edit": in_place.edit,
-    "blocked": training.blocked,
-    "training": training.training,
-    "lora": training.lora,
-    "paced": training.paced,
-    "restore": speed.restore,
-    "restore-by-copy": speed.restore_by_copy,
-    "rows": speed.rows,
-    "map": speed.lazy_map,
-    "first-token": serving.first_token,
-    "first-token-in-vllm": serving.first_token_in_vllm,
-    "following": serving.following,
-    "shared-memory": shared_memory.shared_memory,
-    "packing": packing.packing,
-    "history": history.history,
-    "sharded": distributed.sharded,
-    "blocked-ranks": distributed.blocked,
-    "coordinator": distributed.coordinator,
-    "bucket-reads": buckets.cold_reads,
-    "bucket-dense-save": buckets.dense_save,
-    "bucket-sparse-save": buckets.sparse_save,
-    "bucket-retention": buckets.retention,
-    "large-state": scale.large_state,
-    "many-tensors": scale.many_tensors,
-    "many-tensors-apart": scale.many_tensors_apart,
-    "ten-of-many": scale.ten_of_many,
-    "long-history": long_runs.long_history,
-    "many-commits": long_runs.many_commits,
-    "small-snapshots": long_runs.small_snapshots,
-    "retention": long_runs.retention,
-    "memory": memory.memory,
+    "dense-save": "speed:dense_save",
+    "packed-save": "speed:packed_save",
+    "sparse-save": "speed:sparse_save",
+    "scattered-elements": "in_place:scattered_elements",
+    "scattered-rows": "in_place:scattered_rows",
+    "fine-tuning": "in_place:fine_tuning",
+    "edit": "in_place:edit",
+    "blocked": "training:blocked",
+    "training": "training:training",
+    "lora": "training:lora",
+    "paced": "training:paced",
+    "restore": "speed:restore",
+    "restore-by-copy": "speed:restore_by_copy",
+    "rows": "speed:rows",
+    "map": "speed:lazy_map",
+    "first-token": "serving:first_token",
+    "first-token-in-vllm": "serving:first_token_in_vllm",
+    "following": "serving:following",
+    "shared-memory": "shared_memory:shared_memory",
+    "packing": "packing:packing",
+    "history": "history:history",
+    "sharded": "distributed:sharded",
+    "blocked-ranks": "distributed:blocked",
+    "coordinator": "distributed:coordinator",
+    "bucket-reads": "buckets:cold_reads",
+    "bucket-dense-save": "buckets:dense_save",
+    "bucket-sparse-save": "buckets:sparse_save",
+    "bucket-retention": "buckets:retention",
+    "large-state": "scale:large_state",
+    "many-tensors": "scale:many_tensors",
+    "many-tensors-apart": "scale:many_tensors_apart",
+    "ten-of-many": "scale:ten_of_many",
+    "long-history": "long_runs:long_history",
+    "many-commits": "long_runs:many_commits",
+    "small-snapshots": "long_runs:small_snapshots",
+    "retention": "long_runs:retention",
+    "memory": "memory:memory",
+    "gpu-hashing": "gpu:hashing",
+    "gpu-adapters": "gpu:adapters",
+    "gpu-save": "gpu:save",
+    "gpu-restore": "gpu:restore",
 }
 PACKAGES = [
     "ckptdb",
     "torch",
     "safetensors",
+    "fastsafetensors",
     "transformers",
     "orbax-checkpoint",
     "moonclip",
@@ -92,7 +87,9 @@ def describe_setting() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all but vLLM's"
+        "workloads",
+        nargs="*",
+        help=f"any of {', '.join(WORKLOADS)}; default: all but vLLM's and the GPU's",
     )
     parser.add_argument("--rounds", type=int, default=5, help="for the slowest workloads")
     parser.add_argument(
@@ -111,11 +108,13 @@ def main() -> None:
         file = arguments.results or Path(own.name)
         file.touch()
         os.environ[results.FILE_VARIABLE] = str(file.resolve())
-        for name in arguments.workloads or [each for each in WORKLOADS if "vllm" not in each]:
+        usual = [each for each in WORKLOADS if "vllm" not in each and "gpu" not in each]
+        for name in arguments.workloads or usual:
             with tempfile.TemporaryDirectory(
                 prefix="ckptdb-bench-", dir=arguments.folder
             ) as folder:
-                in_new_process(WORKLOADS[name], Path(folder).resolve(), arguments.rounds)
+                workload = pkgutil.resolve_name(WORKLOADS[name])
+                in_new_process(workload, Path(folder).resolve(), arguments.rounds)
         rows = results.read(file)
     print(f"\n## Summary\n\n{results.table(rows)}")
     if arguments.chart:

@@ -58,8 +58,8 @@ class Checkpointer(Saver):
     is_peer = False
     overlap = False
 
-    def __init__(self, parent: Path, run: Run, store: Path | None = None) -> None:
-        """`store` is for ranks, which each have a `parent` of their own."""
+    def __init__(self, parent: Path, run: Run, store: Path | ckptdb.Store | None = None) -> None:
+        """`store` is for savers that share one, as ranks do."""
         super().__init__(parent, run)
         self.ck = ckptdb.torch.Checkpointer(
             store or self.folder, run.objects, keep_last=1, overlap=self.overlap

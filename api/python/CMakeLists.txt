@@ -1,4 +1,4 @@
-find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 if(NOT Python_FOUND)
   message(FATAL_ERROR "Python 3.10 or later, with its headers, is missing. On Debian or Ubuntu:\n"
                       "  sudo apt-get install python3-dev")
@@ -12,7 +12,8 @@ if(NOT nanobind_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+# The stable ABI is used only for a wheel that asks for it, as tools/gpu/bundle does.
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS STABLE_ABI ${sources})
 target_link_libraries(_core PRIVATE ckptdb_commands)
 target_link_options(_core PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_compile_definitions(_core PRIVATE CKPTDB_VERSION="${PROJECT_VERSION}")

@@ -40,6 +40,13 @@ def gpu(kind):
         yield opened
 
 
+@pytest.fixture
+def store(tmp_path):
+    """The bundle runs this file without conftest.py, which needs the buckets' packages."""
+    with ckptdb.open(tmp_path / "store", "a") as opened:
+        yield opened
+
+
 def on_host(state):
     if isinstance(state, dict):
         return {key: on_host(value) for key, value in state.items()}

@@ -86,9 +86,17 @@ class SizeCheck {
   }
 
  private:
+  static bool is_ascii(nb::handle text) {
+#ifdef Py_LIMITED_API
+    return text.attr("isascii")().is(Py_True);
+#else
+    return PyUnicode_IS_ASCII(text.ptr()) != 0;
+#endif
+  }
+
   static std::uint64_t payload_of(nb::handle object) {
     PyObject* const self = object.ptr();
-    if (PyUnicode_CheckExact(self) != 0 && PyUnicode_IS_ASCII(self) == 0) {
+    if (PyUnicode_CheckExact(self) != 0 && !is_ascii(object)) {
       return to_text(object).size();
     }
     if (PyUnicode_CheckExact(self) != 0 || PyBytes_CheckExact(self) != 0 ||

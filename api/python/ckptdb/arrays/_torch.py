@@ -4,7 +4,7 @@ Sizes, dtypes, devices and tensors that are made of other tensors are stored und
 
 import functools
 import sys
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from .._instances import FindClass, Record
 from .._layout import TensorInfo, dense_strides, dim_order_attribute, is_broadcast
 from ._library import Adapted, Describer, Library
 from ._torch_memory import TensorMemory, view_of
+from ._torch_shards import holders_of, shards_of
 
 # Any other subclass, such as DTensor, means more than the items in its memory do.
 KINDS: dict[type, str] = {torch.Tensor: "torch.Tensor", torch.nn.Parameter: "torch.nn.Parameter"}
@@ -117,21 +118,6 @@ class _Describer(Describer):
     def close(self) -> int:
         self.release_originals()
         return self._memory.close()
-
-
-def _shards_of(tensor: Any, name: str) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
-    from torch.distributed.checkpoint.metadata import MetadataIndex
-
-    if any(placement.is_partial() for placement in tensor.placements):
-        raise UnsupportedError(
-            f"{name!r} is a sum that has not been reduced; redistribute it first"
-        )
-    is_in_the_mesh = tensor.device_mesh.get_coordinate() is not None
-    for chunk in tensor.__create_chunk_list__() if is_in_the_mesh else ():
-        if 0 not in chunk.sizes:
-            with torch.no_grad():
-                local = tensor.__get_tensor_shard__(MetadataIndex(name, chunk.offsets))
-            yield chunk.offsets, local.detach()
 
 
 @functools.cache
@@ -351,20 +337,13 @@ class _PyTorch(Library):
         return TensorInfo(name, name, dtype, value.itemsize, shape, kind, _attributes_of(value))
 
     def holders_of(self, array: Any) -> tuple[int, ...] | None:
-        if not is_sharded(array):
-            return None
-        # The copy that this rank has a part of, or the first if it is outside the mesh.
-        mesh = array.device_mesh
-        here = mesh.get_coordinate() or [0] * mesh.ndim
-        places = zip(array.placements, here, strict=True)
-        copy = mesh.mesh[tuple(at if each.is_replicate() else slice(None) for each, at in places)]
-        return tuple(copy.flatten().tolist())
+        return holders_of(array) if is_sharded(array) else None
 
     def boxes_of(self, array: Any, name: str) -> Iterable[tuple[Sequence[int], Any]]:
         if type(array) in KINDS:
             return [((), array)]
         if is_sharded(array):
-            return _shards_of(array, name)
+            return shards_of(array, name)
         return [((), array.detach().as_subclass(torch.Tensor))]
 
     def is_lazy(self, array: Any) -> bool:

@@ -27,9 +27,9 @@ _WAIT_SECONDS = 1.0
 
 
 class _Instructions(NamedTuple):
-    """Rank 0's answer to one rank in the first exchange."""
+    """Rank 0's answer in the second exchange."""
 
-    assignments: dict[str, Assignment]
+    ticket: bytes
     has_unequal: bool
     root_digests: dict[str, bytes]
 
@@ -51,7 +51,7 @@ class DistributedSave(BackgroundSave):
         self._store = store
         self._in_parts = CommitInParts()
         self._then = then
-        self._instructions: _Instructions | None = None
+        self._assignments: dict[str, Assignment] | None = None
         self._has_answer = Latch()
         self._error: Exception | None = None
         self._state: RankState | None = None
@@ -67,10 +67,10 @@ class DistributedSave(BackgroundSave):
 
     def _commit(self, is_inline: bool) -> SnapshotInfo:
         try:
-            self._instructions = self._group.coordinate(self._summarize, self._assign)
+            self._assignments = self._group.coordinate(self._summarize, self._assign)
             self._has_answer.set()
-            ticket = self._group.coordinate(self._wait_for_staging, self._begin)
-            info = self._group.coordinate(lambda: self._write(ticket), self._publish)
+            instructions = self._group.coordinate(self._wait_for_staging, self._begin)
+            info = self._group.coordinate(lambda: self._write(instructions), self._publish)
         finally:
             self._end_staging()
         if self._group.rank == 0:
@@ -107,9 +107,9 @@ class DistributedSave(BackgroundSave):
         """
         is_late = not self._has_answer.wait(timeout)
         try:
-            if is_late or self._instructions is not None:
-                assignments = self._instructions.assignments if self._instructions else {}
-                self._staged_parts().capture(self._sound_state().places(assignments), self._capture)
+            if is_late or self._assignments is not None:
+                places = self._sound_state().places(self._assignments or {})
+                self._staged_parts().capture(places, self._capture)
         except Exception as error:
             self._error = error
         finally:
@@ -137,20 +137,22 @@ class DistributedSave(BackgroundSave):
         with self._beside_the_capture():
             self._staged_parts().wait_to_start()
 
-    def _assign(self, summaries: list[dict[str, TensorSummary]]) -> list[_Instructions]:
+    def _assign(self, summaries: list[dict[str, TensorSummary]]) -> list[dict[str, Assignment]]:
         by_rank, self._unequal = assign(summaries)
+        return by_rank
+
+    def _begin(self, ranks: list[None]) -> list[_Instructions]:
+        assert self._assignments is not None
         self._root_outline, digests = self._sound_state().outline(
-            by_rank[0], without=set(self._unequal), root_digests={}
+            self._assignments, without=set(self._unequal), root_digests={}
         )
-        return [_Instructions(each, bool(self._unequal), digests) for each in by_rank]
+        ticket = self._in_parts.begin(self._store, self._options)
+        return [_Instructions(ticket, bool(self._unequal), digests)] * len(ranks)
 
-    def _begin(self, ranks: list[None]) -> list[bytes]:
-        return [self._in_parts.begin(self._store, self._options)] * len(ranks)
-
-    def _write(self, ticket: bytes) -> tuple[bytes, Any]:
+    def _write(self, instructions: _Instructions) -> tuple[bytes, Any]:
         """Returns the receipt, and this rank's outline unless the root's serves for it."""
-        assert self._instructions is not None
-        assignments, has_unequal, root_digests = self._instructions
+        assignments, (ticket, has_unequal, root_digests) = self._assignments, instructions
+        assert assignments is not None
         with self._beside_the_capture():
             receipt = self._staged_parts().write(ticket, self._sound_state().places(assignments))
         self._end_staging()
