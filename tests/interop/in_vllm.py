@@ -147,6 +147,7 @@ def following(family, ranks):
     save_pretrained(model, store)
     damage(store, last)
     assert re.match("CorruptionError: .*q_proj", message_of(follower.update))
+    llm.collective_rpc("reload_weights")
     assert llm.reset_prefix_cache()
     assert (follower.info.id, answer(llm)) == (2, answers[2])
 

@@ -165,6 +165,9 @@ def test_a_trainers_checkpoint_loads_wherever_it_is_and_so_does_its_run(tmp_path
     with pytest.raises(ckptdb.InvalidArgumentError, match=r"also 'model\.safetensors'"):
         from_pretrained(AutoModelForCausalLM, tmp_path / "run")
     assert_same_model(from_pretrained(AutoModelForCausalLM, tmp_path / "run", "main"), model)
+    (tmp_path / "run/model.safetensors").rename(tmp_path / "run/pytorch_model.bin")
+    with pytest.raises(ckptdb.InvalidArgumentError, match=r"also 'pytorch_model\.bin'"):
+        from_pretrained(AutoModelForCausalLM, tmp_path / "run")
 
 
 def test_a_saved_model_can_be_served_and_followed(store):

@@ -206,12 +206,15 @@ def test_a_rank_reads_its_boxes_and_then_only_what_changes_in_them(store):
             tensor[::10, ::10] += 1
         save(store, {f"base.{key}": each for key, each in weights.items()})
         before = reader.stats.bytes_read
-        rank.move_to(ModelFolder(reader.snapshot()))
+        rank.move_to(ModelFolder(reader.snapshot()), lambda: None)
         assert_same(take(rank.stream()), take(weights.items()))
         assert reader.stats.bytes_read - before < limit
 
 
 def test_a_rank_keeps_its_weights_if_the_next_snapshot_is_damaged_or_does_not_fit(store):
+    def refuse():
+        raise ckptdb.Error("another rank has failed")
+
     weights = {"rows": torch.randn(1024, 8), "columns": torch.randn(512, 512)}
     rank = _weights.RankWeights(save(store, weights), keeps=True)
     held = take(rank.stream())
@@ -222,9 +225,10 @@ def test_a_rank_keeps_its_weights_if_the_next_snapshot_is_damaged_or_does_not_fi
         (damaged, "damaged"),
         (save(store, {"rows": changed["rows"]}), "lacks 'columns'"),
         (save(store, changed | {"columns": torch.ones(2)}), "'columns' has shape"),
+        (save(store, {key: each + 2 for key, each in weights.items()}), "another rank"),
     ):
         with pytest.raises(ckptdb.Error, match=message):
-            rank.move_to(files)
+            rank.move_to(files, refuse)
         assert_same(take(rank.stream()), held)
 
 

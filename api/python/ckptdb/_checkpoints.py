@@ -23,6 +23,15 @@ from ._records import SnapshotInfo
 from ._save_options import SaveOptions
 from ._snapshot import Snapshot
 
+WEIGHT_FILES = (
+    "model.safetensors*",
+    "model-*-of-*.safetensors",
+    "pytorch_model.bin*",
+    "pytorch_model-*-of-*.bin",
+    "adapter_model.*",
+)
+"""The patterns of the files in which Transformers keeps a model's weights."""
+
 STORE_NAME = "_ckptdb"
 """The underscore keeps it out of what the Hugging Face Trainer uploads."""
 

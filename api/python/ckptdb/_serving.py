@@ -39,12 +39,17 @@ def locate(path: PathArgument | Store, ref: Ref | None) -> tuple[Store, Snapshot
         return _store.open(pointer.store), _checkpoints.require(folder)
     store = open_store(path)
     is_a_run = folder is not None and not _checkpoints.is_store(folder)
-    if folder and is_a_run and ref is None and (own := sorted(folder.glob("*model*.safetensors"))):
+    if folder and is_a_run and ref is None and (own := _weight_files_in(folder)):
         raise InvalidArgumentError(
             f"{str(folder)!r} has a run's store, and also {own[0].name!r}, which may be another "
             "model; pass ref='main' for the latest checkpoint, or name a checkpoint's folder"
         )
     return store, store.snapshot(ref)
+
+
+def _weight_files_in(folder: Path) -> list[Path]:
+    patterns = *_checkpoints.WEIGHT_FILES, "*model*.safetensors"
+    return sorted(path for pattern in patterns for path in folder.glob(pattern))
 
 
 def moved_head(

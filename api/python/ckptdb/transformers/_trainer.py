@@ -31,13 +31,6 @@ from ..torch._training_state import TrainingState
 from . import _pretrained
 
 _DRAFTS = "_unfinished"
-_WEIGHTS = (
-    "model.safetensors*",
-    "model-*-of-*.safetensors",
-    "pytorch_model.bin*",
-    "pytorch_model-*-of-*.bin",
-    "adapter_model.*",
-)
 _TO_RESUME = (
     TRAINER_STATE_NAME,
     TRAINING_ARGS_NAME,
@@ -63,7 +56,11 @@ def _others_in(folder: Path) -> dict[str, Path]:
     files = _checkpoints.files_in(folder)
     if TRAINER_STATE_NAME not in files:
         return files
-    return {name: path for name, path in files.items() if not _matches(name, _WEIGHTS + _TO_RESUME)}
+    return {
+        name: path
+        for name, path in files.items()
+        if not _matches(name, _checkpoints.WEIGHT_FILES + _TO_RESUME)
+    }
 
 
 def _link_keeping_folders(snap: Snapshot, folder: Path) -> None:

@@ -22,15 +22,40 @@ def _gathered(value: Any) -> list[Any]:
     return values
 
 
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
 def together(work: Callable[[], _T]) -> _T:
     try:
         result = work()
     except Exception as error:
-        _gathered(f"{type(error).__name__}: {error}")
+        _gathered(_describe(error))
         raise
     if failure := next(filter(None, _gathered(None)), None):
         raise Error(f"another rank has failed, with {failure}")
     return result
+
+
+def change_together(change: Callable[[Callable[[], None]], None]) -> None:
+    """`change` calls its argument once, before it changes anything. That call returns only if every
+    rank has come as far.
+    """
+    is_refused = False
+
+    def agree() -> None:
+        nonlocal is_refused
+        is_refused = True
+        together(lambda: None)
+        is_refused = False
+
+    try:
+        change(agree)
+    except Exception as error:
+        if not is_refused:  # Otherwise the ranks have all learned of it, and wait no more.
+            _gathered(_describe(error))
+        raise
+    together(lambda: None)
 
 
 def open_together(open_snapshot: Callable[[], Snapshot]) -> Snapshot:

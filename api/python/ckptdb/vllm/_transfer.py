@@ -5,6 +5,7 @@ applies it to its own copy of the checkpoint's boxes, and vLLM then reloads from
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from vllm.config import set_current_vllm_config
@@ -88,7 +89,7 @@ class TransferEngine(WeightTransferEngine):
         ref = self._branch if update_info.ref is None else update_info.ref
         try:
             snap = _ranks.open_together(lambda: self._followed.store.snapshot(ref))
-            _ranks.together(lambda: self._move_to(snap))
+            _ranks.change_together(lambda agree: self._move_to(snap, agree))
             self._is_received = True
         except Error as error:
             if update_info.raises:
@@ -100,11 +101,11 @@ class TransferEngine(WeightTransferEngine):
         stats = dataclasses.asdict(self._followed.store.stats)
         return {"is_received": self._is_received, "failure": self._failure, "stats": stats}
 
-    def _move_to(self, snap: Snapshot) -> None:
+    def _move_to(self, snap: Snapshot, once_checked: Callable[[], None]) -> None:
         files = ModelFolder(snap)
         if files.names:
             check_same_model(self._followed.config, files)
-        self._followed.weights.move_to(files)
+        self._followed.weights.move_to(files, once_checked)
 
     def finish_weight_update(self) -> None:
         # Even for the same snapshot, since vLLM drops its weights in a deep sleep.

@@ -2,13 +2,13 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 
 from .. import _core, arrays
-from .._errors import InvalidArgumentError, NotFoundError
+from .._errors import ConflictError, InvalidArgumentError, NotFoundError
 from .._layout import TensorInfo, dense_strides
 from .._loader import destination
 from .._snapshot import Snapshot
@@ -72,6 +72,8 @@ class RankWeights:
         """False while the parts may hold a mixture of two snapshots."""
 
     def stream(self) -> Iterator[tuple[str, torch.Tensor]]:
+        if not self._is_whole:
+            raise ConflictError("the last update stopped while it was writing; update again")
         for key, weight in self._weights.items():
             read = functools.partial(self._read, key)
             yield key, LazyWeight.of(weight.shape, _TORCH.dtype_of(weight.stored), read)
@@ -84,8 +86,15 @@ class RankWeights:
                 self._parts[key, box] = part
         return part.placement.view_in(part.memory)
 
-    def move_to(self, files: ModelFolder) -> None:
-        """The weights keep their present keys. A failure changes nothing that `stream` gives."""
+    def move_to(self, files: ModelFolder, once_checked: Callable[[], None]) -> None:
+        """The weights keep their present keys. Until `once_checked` has returned, a failure changes
+        nothing that `stream` gives.
+        """
+
+        def begin_writing() -> None:
+            once_checked()
+            self._is_whole = False
+
         weights = self._counterparts_in(files)
         parts = {
             (key, box): _part_for(weights[key], box, part if self._is_whole else None)
@@ -94,11 +103,8 @@ class RankWeights:
         kept = [part.request() for at, part in parts.items() if part is self._parts[at]]
         fresh = [part.request() for at, part in parts.items() if part is not self._parts[at]]
         files.snap._open().read(fresh)
-        files.snap._open().update(_core.Requests(kept), self.snap._open(), self._begin_writing)
+        files.snap._open().update(_core.Requests(kept), self.snap._open(), begin_writing)
         self.snap, self._weights, self._parts, self._is_whole = files.snap, weights, parts, True
-
-    def _begin_writing(self) -> None:
-        self._is_whole = False
 
     def _counterparts_in(self, files: ModelFolder) -> dict[str, Weight]:
         """A hub's files, `save_pretrained` and a state_dict differ in whether keys start with the
