@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.distributed as dist
-from helpers import assert_same, held_writers
+from helpers import assert_same, held_writers, run_python
 from ranks import Transformer, gathered, run_on_ranks, train_on
 from torch.nn.parallel import DistributedDataParallel
 
@@ -208,6 +208,31 @@ def test_a_forked_worker_can_still_be_terminated(store):
         worker.terminate()
         worker.join()
     assert worker.exitcode == -signal.SIGTERM
+
+
+STOPPED_WITH_WORKERS = """
+    import os, signal, sys, time, ckptdb, torch
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    kind = StatefulDataLoader if sys.argv[2] == "stateful" else torch.utils.data.DataLoader
+    with ckptdb.torch.Checkpointer(sys.argv[1], {}, overhead=0) as ck:
+        ck.save_on_signal()
+        batches = iter(kind(range(1000), num_workers=1))
+        next(batches)
+        os.killpg(0, signal.SIGTERM)
+        time.sleep(0.2)
+        for _ in range(10):  # More than the worker had ready.
+            next(batches)
+        ck.step(7)
+        print(ck.should_stop)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loader", ["plain", "stateful"])
+def test_a_signal_to_the_whole_process_group_spares_a_loaders_workers(store, loader):
+    printed = run_python(STOPPED_WITH_WORKERS, store.path, loader, start_new_session=True)
+    assert (printed, steps_in(store)) == ("True\n", [7])
 
 
 def test_signals_that_cannot_be_caught_are_refused(store):

@@ -18,6 +18,9 @@ _earlier_handlers: dict[int, Any] = {}
 _not_passed_on: set[int] = set()
 """The signals that have come, and that their earlier handlers have not been told of."""
 
+handled_by_parent: set[int] = set()
+"""In a forked child, the signals on which its parent will save and stop."""
+
 
 def _handle(number: int, frame: FrameType | None) -> None:
     listening = [request for each in _listeners.get(number, ()) if (request := each())]
@@ -39,6 +42,7 @@ def _give_back(number: int) -> None:
 
 def _give_all_back() -> None:
     """A forked worker takes no steps, and would only be deaf to its parent's `terminate`."""
+    handled_by_parent.update(_listeners)
     for number in list(_listeners):
         _give_back(number)
 

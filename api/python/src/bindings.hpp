@@ -17,6 +17,7 @@ void bind_snapshot(nb::module_& module);
 void bind_transaction(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_jobs(nb::module_& module);
+void bind_signals(nb::module_& module);
 void bind_joint(nb::module_& module);
 void bind_remote(nb::module_& module);
 void bind_formats(nb::module_& module);

@@ -32,6 +32,7 @@ NB_MODULE(_core, module) {
   bind_transaction(module);
   bind_store(module);
   bind_jobs(module);
+  bind_signals(module);
   bind_joint(module);
   bind_remote(module);
   bind_formats(module);

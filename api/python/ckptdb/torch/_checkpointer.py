@@ -40,6 +40,7 @@ from ..distributed._schedule import Action
 from ._claims import BranchClaims
 from ._graph import ObjectGraph
 from ._group import GroupSource
+from ._loader_workers import spare_loader_workers
 from ._overlap import block_steps_until_captured
 from ._restore import DamagedSnapshotError, DeferredRestore, Restore, SnapshotChoice
 from ._restore_status import RestoreStatus
@@ -285,11 +286,13 @@ class Checkpointer:
     def save_on_signal(self, *signals: int) -> None:
         """Have `step` save and set `should_stop` after one of these signals, by default SIGTERM.
 
-        Call it on the main thread. A signal to any one rank makes all the ranks save the same step.
-        A signal's earlier handler is called once that save is durable, and is put back by `close`.
+        Call it on the main thread, and before a DataLoader forks its workers, which then outlive
+        the signal. A signal to any one rank makes all the ranks save the same step. A signal's
+        earlier handler is called once that save is durable, and is put back by `close`.
         """
         self._check_open()
         self._stepper.stop_request.listen(signals or [signal.SIGTERM])
+        spare_loader_workers()
 
     def register_pre_save_hook(self, fn: Callable[[], object]) -> RemovableHandle:
         """Call `fn()` at the start of each save, until `.remove()` on the result."""
