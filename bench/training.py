@@ -71,6 +71,7 @@ def lora(folder: Path, rounds: int) -> None:
 
 class _Step(NamedTuple):
     seconds: float
+    has_saved: bool
     is_quiet: bool
     """Whether no save was under way at any time in it."""
     at_risk: float
@@ -91,7 +92,7 @@ def _paced_run(task: states.FineTuning, folder: Path, overhead: float, count: in
                 ck.wait()
             now = time.perf_counter()
             safe = next((at for at, each in reversed(saves) if each.done()), start)
-            steps.append(_Step(now - began, was_quiet and not future, now - safe))
+            steps.append(_Step(now - began, bool(future), was_quiet and not future, now - safe))
     return steps
 
 
@@ -108,25 +109,25 @@ def _lost_to_saves(steps: list[_Step]) -> float:
 
 def paced(folder: Path, rounds: int) -> None:
     """Whole runs differ by more than a budget of 1% as the machine drifts, so each run is also
-    compared with its own quiet steps.
+    compared with its own quiet steps. A run is long enough to pay for its first save.
     """
-    count, task = 200, states.FineTuning(torch.float32, 1e-5)
+    task = states.FineTuning(torch.float32, 1e-5)
     for _ in range(5):
         task.step()
-    runs: dict[float, list[list[_Step]]] = {0: [], 0.01: [], 0.05: []}
-    for number in range(max(2, rounds // 2)):
-        for overhead in sorted(runs, reverse=number % 2 == 1):
-            runs[overhead].append(
-                _paced_run(task, folder / f"{overhead}-{number}", overhead, count)
-            )
-    print(f"\n### Train {count} steps, with ck.step after each\n")
-    print("| overhead | each run, s | over no saves | over its own quiet steps ", end="")
-    print("| work at risk: mean, most, s |\n" + "|--:" * 5 + "|")
-    totals = {key: [sum(step.seconds for step in run) for run in runs[key]] for key in runs}
-    for overhead, of_budget in runs.items():
-        total, lost = sum(totals[overhead]), sum(map(_lost_to_saves, of_budget))
-        at_risk = [step.at_risk for run in of_budget for step in run]
-        times = ", ".join(f"{seconds:.1f}" for seconds in totals[overhead])
-        longer = f"{total / sum(totals[0]) - 1:+.1%} | {lost / (total - lost):+.1%}"
-        risk = f"{statistics.mean(at_risk):.0f}, {max(at_risk):.0f}"
-        print(f"| {overhead} | {times} | {longer} | {risk} |", flush=True)
+    runs = {
+        overhead: _paced_run(task, folder / str(overhead), overhead, count)
+        for overhead, count in [(0.05, 400), (0, 200), (0.01, 1000)]
+    }
+    print("\n### Train, with ck.step after each step\n")
+    print("| overhead | steps | seconds | saves | a step over one with no saves ", end="")
+    print("| the run over its own quiet steps | work at risk: mean, most, ", end="")
+    print("mean in the last quarter, s |")
+    print("|--:" * 7 + "|")
+    unsaved = statistics.mean(step.seconds for step in runs[0])
+    for overhead, steps in sorted(runs.items()):
+        total, lost = sum(step.seconds for step in steps), _lost_to_saves(steps)
+        size = f"{len(steps)} | {total:.0f} | {sum(step.has_saved for step in steps)}"
+        longer = f"{total / len(steps) / unsaved - 1:+.1%} | {lost / (total - lost):+.1%}"
+        at_risk = [step.at_risk for step in steps]
+        risk = statistics.mean(at_risk), max(at_risk), statistics.mean(at_risk[-len(steps) // 4 :])
+        print(f"| {overhead} | {size} | {longer} | {', '.join(f'{each:.0f}' for each in risk)} |")
