@@ -3,6 +3,7 @@
 import os
 import statistics
 import time
+from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,7 +80,8 @@ class _Step(NamedTuple):
 
 
 def _paced_run(task: states.FineTuning, folder: Path, overhead: float, count: int) -> list[_Step]:
-    steps, saves, objects = [], [], Run(task.model, task.optimizer).objects
+    steps, objects = [], Run(task.model, task.optimizer).objects
+    saves: list[tuple[float, Future[ckptdb.SnapshotInfo]]] = []
     with ckptdb.torch.Checkpointer(folder, objects, keep_last=1, overhead=overhead) as ck:
         start = time.perf_counter()
         for number in range(count):

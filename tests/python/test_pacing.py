@@ -211,7 +211,7 @@ def test_a_forked_worker_can_still_be_terminated(store):
 
 
 STOPPED_WITH_WORKERS = """
-    import os, signal, sys, time, ckptdb, torch
+    import os, sys, time, ckptdb, torch
     from torchdata.stateful_dataloader import StatefulDataLoader
 
     kind = StatefulDataLoader if sys.argv[2] == "stateful" else torch.utils.data.DataLoader
@@ -219,7 +219,7 @@ STOPPED_WITH_WORKERS = """
         ck.save_on_signal()
         batches = iter(kind(range(1000), num_workers=1))
         next(batches)
-        os.killpg(0, signal.SIGTERM)
+        os.system("kill -TERM 0")  # From another process, to the group that this one leads.
         time.sleep(0.2)
         for _ in range(10):  # More than the worker had ready.
             next(batches)
