@@ -187,6 +187,7 @@ TEST_CASE_METHOD(OnGpu, "an update is right where the patches are in words of an
     return store.snapshot();
   };
   Bytes held = bytes;
+  save_as(DType::UInt8);
   const Snapshot since = save_as(DType::Int32);
   creep(bytes, 500, 1);
   save_as(DType::UInt8);

@@ -5,6 +5,7 @@
 #include "ckptdb/internal/binding.hpp"
 #include "support/catch.hpp"
 #include "support/drift.hpp"
+#include "support/intercepting_file_system.hpp"
 #include "support/simulated_gpu.hpp"
 
 namespace ckptdb::test {
@@ -46,6 +47,23 @@ TEST_CASE("saves and parts from devices have the values of their calls, under an
     outline.emplace_back(name, TensorInfo{.name = name, .shape = {bytes.size()}});
   }
   CHECK(holds(store.snapshot(commit.publish(outline, {&receipt, 1})), second));
+}
+
+TEST_CASE("a table that is staged while the writer runs is handed over only once it has arrived") {
+  SimulatedGpu gpu;
+  const Scratch scratch(Scratch::kInMemory);
+  const Store store = Store::open(
+      scratch.path(), {.mode = Mode::Append, .threads = 1, .staging_budget = 16 * kPage});
+  Blobs blobs;
+  for (std::uint64_t at = 0; at < 12; ++at) {
+    blobs[std::to_string(at)] = random_bytes(4 * kPage, at);
+  }
+  // A slow disk, so that the caller gets the room that the writer frees.
+  const InterceptingFileSystem slow([](Call call) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(call == Call::Write ? 10 : 0));
+    return 0;
+  });
+  CHECK(holds(store.snapshot(store.save_async(gpu.place(blobs)).get()), blobs));
 }
 
 }  // namespace

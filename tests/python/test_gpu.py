@@ -202,10 +202,10 @@ def test_loads_and_updates_land_after_the_callers_work(gpu, store):
     gpu.finish()
     assert_same(on_host(model.state_dict()), on_host(source.state_dict()))
 
-    # As a forward pass that is still reading the old weights would, this comes first.
-    gpu.copy_late(model.weight, source.weight.detach())
+    old = source.weight.detach().clone()
     source.weight.data[5, 5] += 1
     store.save({"model": source.state_dict()})
+    gpu.copy_late(model.weight, old)  # It stands for a forward pass that needs the old weights.
     follower.update()
     gpu.finish()
     assert_same(on_host(model.state_dict()), on_host(source.state_dict()))

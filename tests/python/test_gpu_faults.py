@@ -10,7 +10,7 @@ import nvidia
 import pytest
 import torch
 from gpus import SimulatedGpu, simulation
-from helpers import ROOT, assert_same, run_python
+from helpers import ROOT, assert_same, held_writers, rot, run_python
 from test_gpu import on_host, train, tuning, values_of
 from torch import nn
 
@@ -126,6 +126,23 @@ def test_a_sparse_update_sends_only_its_values(gpu, store):
     follower.update()
     assert torch.equal(model.weight, source.weight)
     assert (gpu.controls["to_device"], gpu.controls["from_device"]) == (256 * 32 * (4 + 2), 0)
+
+
+@pytest.mark.parametrize("free", [lambda held: held.clear(), lambda held: held[0].resize_(9999)])
+def test_a_rotten_page_is_not_read_again_from_memory_that_has_been_freed(gpu, store, free):
+    store.save(values := torch.randn(1000))
+    rot(store.path, values)
+    gpu.controls.reset()
+    failures = []
+    for _ in range(101):
+        with held_writers(store):
+            future = store.save_async((held := [values.clone()])[0])
+            free(held)
+        failures += filter(None, [future.exception()])
+    assert ["save again" in str(each) for each in failures] == [True]
+    # Once for the save that mends it, and otherwise only its hash.
+    assert gpu.controls["from_device"] == values.nbytes + 101 * 24
+    assert_same(store.load(), values)
 
 
 def learned_only(gpu):

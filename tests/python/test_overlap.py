@@ -1,5 +1,7 @@
 """Saves that overlap training on the host: no change to a tensor gives a torn snapshot."""
 
+import ctypes
+import mmap
 import threading
 import time
 
@@ -55,6 +57,17 @@ def test_a_resize_that_cannot_wait_fails_the_save(slow_store, monkeypatch, chang
     with pytest.raises(ckptdb.ConflictError, match=r"changed|freed"):
         future.result()
     assert not slow_store.snapshots()
+
+
+def test_memory_that_has_been_unmapped_fails_the_save_and_not_the_process(slow_store):
+    memory, model = mmap.mmap(-1, 1 << 20), nn.Module()
+    model.weight = nn.Parameter(torch.frombuffer(memory, dtype=torch.float32))
+    with held_writers(slow_store):
+        future = Checkpointer(slow_store, {"model": model}, overlap=True).save()
+        # An allocator may keep what is freed, so this stands for one that does not.
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(model.weight.data_ptr()), 1 << 20, 0) == 0
+    with pytest.raises(ckptdb.ConflictError, match=r"changed|freed"):
+        future.result()
 
 
 def test_a_storage_that_is_freed_at_once_is_captured_first(store):
