@@ -14,14 +14,14 @@ from distributed import NoWriter
 from savers import Checkpointer, Overlapped, Run, Saver
 from speed import require_equal
 from states import State
-from timing import prepare_to_save, race
+from timing import race
+from torch.cuda import synchronize
 from yardsticks import Yardstick
 
 import ckptdb
 from ckptdb import _core
 from ckptdb._adapter import Adapter
 from ckptdb._save_options import SaveOptions
-from ckptdb.arrays._torch_gpu import wait_for_gpu
 
 DEVICE = "cuda:0"
 WIDTH = 4096
@@ -43,11 +43,11 @@ def _race(
 
     def get_ready(contender: Contender) -> None:
         before(contender)
-        wait_for_gpu()
+        synchronize(DEVICE)
 
     def run(contender: Contender) -> None:
         timed(contender)
-        wait_for_gpu()
+        synchronize(DEVICE)
 
     card = torch.cuda.get_device_name(DEVICE) if torch.cuda.is_available() else DEVICE
     race(f"{title}, on {card}", contenders, run, before=get_ready, **options)
@@ -63,7 +63,7 @@ class _Copy(Yardstick):
         super().__init__(parent)
         self._copies = [torch.empty_like(tensor, **placement) for tensor in state.values()]
 
-    def save(self, state: State) -> None:
+    def write(self, state: State) -> None:
         for copy, tensor in zip(self._copies, state.values(), strict=True):
             copy.copy_(tensor, non_blocking=True)
 
@@ -77,7 +77,7 @@ def _pinned_copy(parent: Path, state: State) -> _Copy:
 
 
 class _Hashing(Ckptdb):
-    def save(self, state: State) -> None:
+    def write(self, state: State) -> None:
         adapter, store = Adapter(), ckptdb.open(self.folder, "a")._open()
         parts: Any = [(name, (0, 0), adapter.describe(each, name)) for name, each in state.items()]
         _core.stage_parts(store, parts, SaveOptions().to_native()).digests([])
@@ -88,7 +88,7 @@ def hashing(folder: Path, rounds: int) -> None:
     state = {str(number): torch.cat(list(_matrices(32).values())) for number in range(12)}
     contenders = [_Hashing(folder), _Copy(folder, "copy on the device", state)]
     title = f"Hash {states.size_of(state) / 1e9:.1f} GB"
-    _race(title, contenders, lambda each: each.save(state), rounds=4 * rounds)
+    _race(title, contenders, lambda each: each.write(state), rounds=4 * rounds)
 
 
 class _DcpStaging(Saver):
@@ -151,7 +151,7 @@ def adapters(folder: Path, rounds: int) -> None:
 
 
 class _Blocking(Saver):
-    """A contender whose whole save holds up training."""
+    """A contender that holds up training until its file is in the page cache."""
 
     def __init__(self, parent: Path, run: Run, contender: Contender, state: State) -> None:
         self.name, self.is_peer, self.is_limit = (
@@ -163,7 +163,7 @@ class _Blocking(Saver):
         self._contender, self._state = contender, state
 
     def start(self) -> None:
-        self._contender.save(self._state)
+        self._contender.write(self._state)
 
     def finish(self) -> None:
         self._contender.start_afresh()
@@ -215,8 +215,7 @@ def restore(folder: Path, rounds: int) -> None:
     kinds = Ckptdb, _SafetensorsToDevice, _FastSafetensors, TorchSave
     contenders = [*(kind(folder) for kind in kinds), _pinned_copy(folder, state)]
     for contender in contenders:
-        prepare_to_save(contender)
-        contender.save(state)
+        contender.write(state)
 
     def clear(_: Contender) -> None:
         target.update({name: torch.zeros_like(tensor) for name, tensor in state.items()})

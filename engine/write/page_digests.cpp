@@ -35,10 +35,12 @@ void check_arrived(const TableRef& table, const Hash& arrived, const Hash& expec
   }
 }
 
-void hash_on_devices(std::span<TensorToSave> tensors) {
+void hash_on_devices(std::span<TensorToSave> tensors,
+                     const std::function<bool(const TensorToSave&)>& wanted) {
   std::map<const DeviceAccess*, std::vector<TensorToSave*>> by_device;
   for (TensorToSave& each : tensors) {
-    if (const DeviceAccess* device = device_of(*each.tensor); device && each.digests.empty()) {
+    if (const DeviceAccess* device = device_of(*each.tensor);
+        device && each.digests.empty() && (!wanted || wanted(each))) {
       by_device[device].push_back(&each);
     }
   }

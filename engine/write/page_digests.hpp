@@ -5,6 +5,7 @@
 // where ranks compare them.
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -30,11 +31,13 @@ struct TensorToSave {
 /// For a page from a GPU, this checks the kernel and the copy at every save.
 void check_arrived(const TableRef& table, const Hash& arrived, const Hash& expected);
 
-/// Gives digests to the tensors on GPUs that have none. The devices work at the same time.
-void hash_on_devices(std::span<TensorToSave> tensors);
+/// Gives digests to the tensors on GPUs that have none, or to those of them that are `wanted`. The
+/// devices work at the same time.
+void hash_on_devices(std::span<TensorToSave> tensors,
+                     const std::function<bool(const TensorToSave&)>& wanted = {});
 
-/// Gives digests to the tensors that have none, of which none may be on a GPU. `threads` is as in
-/// OpenOptions.
+/// Gives digests to the tensors that have none, after hash_on_devices() for those on GPUs.
+/// `threads` is as in OpenOptions.
 void hash_on_host(std::span<TensorToSave* const> tensors, unsigned threads);
 
 }  // namespace ckptdb::engine

@@ -43,7 +43,8 @@ ByteView PageSource::fetch(const OpenTable& table, std::size_t at, SourceContext
 }
 
 void TensorSource::describe(OpenTable& table, SourceContext& context) {
-  const auto digests = digests_of(table, digests_);
+  const auto digests =
+      digests_ != nullptr ? digests_of(table, *digests_) : std::span<const PageDigest>();
   if (device_of(tensor_) != nullptr) {
     for (const auto& [hash, sample] : digests) {
       table.add_page(Page{.hash = hash, .sample = sample});

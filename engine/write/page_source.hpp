@@ -113,17 +113,18 @@ class PageSource {
 /// the pages that have to be written are fetched.
 class TensorSource final : public PageSource {
  public:
-  /// `tensor` has the shape of the box. `digests` are as in TensorToSave, and a tensor on a GPU has
-  /// them. Both must outlive this object.
-  explicit TensorSource(const Tensor& tensor, std::span<const PageDigest> digests = {})
-      : tensor_(tensor), digests_(digests) {}
+  /// `tensor` has the shape of the box, is not on a GPU, and must outlive this object.
+  explicit TensorSource(const Tensor& tensor) : tensor_(tensor) {}
+  /// `source` must outlive this object. If it is on a GPU, it must have its digests by describe().
+  explicit TensorSource(const TensorToSave& source)
+      : tensor_(*source.tensor), digests_(&source.digests) {}
 
   void describe(OpenTable& table, SourceContext& context) override;
   void prefetch(OpenTable& table, SourceContext& context) override;
 
  private:
   const Tensor& tensor_;
-  std::span<const PageDigest> digests_;
+  const std::vector<PageDigest>* digests_ = nullptr;
 };
 
 /// Boxes that are stored already. Their pages come from the page tables that the boxes list,

@@ -1,6 +1,7 @@
 #include "write/parts.hpp"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "core/fail.hpp"
@@ -55,7 +56,8 @@ std::vector<Bytes> Parts::digests(std::span<const std::size_t> positions, unsign
   }
   std::vector<TensorToSave*> with_bytes = wanted;
   std::erase(with_bytes, nullptr);
-  hash_on_devices(to_save_);
+  const std::set<const TensorToSave*> compared(wanted.begin(), wanted.end());
+  hash_on_devices(to_save_, [&](const TensorToSave& each) { return compared.contains(&each); });
   hash_on_host(with_bytes, threads);
 
   std::vector<Bytes> digests;

@@ -83,8 +83,7 @@ TensorSources::TensorSources(std::span<TensorToSave> tensors, const Staged* stag
 }
 
 PageSource& TensorSources::of(const TensorToSave& tensor) {
-  return staged_ != nullptr ? staged_->source
-                            : in_memory_.emplace_back(*tensor.tensor, tensor.digests);
+  return staged_ != nullptr ? staged_->source : in_memory_.emplace_back(tensor);
 }
 
 Save::Save(Value state, SaveOptions options, WrittenElsewhere elsewhere)

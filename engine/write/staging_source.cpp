@@ -17,6 +17,8 @@ bool has_flag(const Tensor& tensor, bool Memory::*flag) {
   return memory != nullptr && memory->*flag;
 }
 
+bool is_late(const TensorToSave& each) { return has_flag(*each.tensor, &Memory::late); }
+
 }  // namespace
 
 StagingSource::StagingSource(const OpenStore& store, const SaveOptions& options,
@@ -47,7 +49,6 @@ bool StagingSource::wait_briefly(const Condition& condition) {
 
 void StagingSource::capture(const Progress& progress, const AsyncOptions& async,
                             const std::vector<bool>& chosen) {
-  hash_on_devices(tensors_);
   const std::size_t prompt = list_tables(chosen);
   budget_ = budget();
   // Footers are checked now, since the writer would need every page of a segment that fails. The
@@ -59,11 +60,13 @@ void StagingSource::capture(const Progress& progress, const AsyncOptions& async,
 
   const auto first = std::span(tables_).first(async.once_only_late_is_left ? prompt : 0);
   if (async.once_only_late_is_left) {
+    hash_on_devices(tensors_, [](const TensorToSave& each) { return !is_late(each); });
     stage_what_fits(first, parent, files, progress);
     if (std::ranges::count(first, Owner::Nobody, &Table::owner) == 0) {
       async.once_only_late_is_left();
     }
   }
+  hash_on_devices(tensors_);
   stage_what_fits(std::span(tables_).subspan(first.size()), parent, files, progress);
   enter(Phase::Writing);
   stage_as_room_appears(parent, files);
@@ -83,14 +86,14 @@ void StagingSource::abandon() {
 
 std::size_t StagingSource::list_tables(const std::vector<bool>& chosen) {
   std::size_t prompt = 0;
-  for (const bool is_late : {false, true}) {
+  for (const bool lists_late : {false, true}) {
     prompt = tables_.size();
     for (std::size_t at = 0; at < tensors_.size(); ++at) {
       const TensorToSave& each = tensors_[at];
-      if (has_flag(*each.tensor, &Memory::late) != is_late) {
+      if (is_late(each) != lists_late) {
         continue;
       }
-      Origin origin{&each, TensorSource(*each.tensor, each.digests)};
+      Origin origin{&each, TensorSource(each)};
       if (!has_flag(*each.tensor, &Memory::stable) && (chosen.empty() || chosen[at])) {
         origin.first_table = tables_.size();
         for (std::uint64_t table = 0; table < each.box().tables.size(); ++table) {
@@ -150,7 +153,7 @@ void StagingSource::stage_as_room_appears(const ParentPages& parent, OpenSegment
   PageStager stager(parent, options_.encoding, scrub_turns_, files, {*setting_.pool, budget_});
   for (auto table = tables_.rbegin(); table != tables_.rend(); ++table) {
     const auto is_taken = [&] {
-      return table->owner == Owner::Writer || phase_ == Phase::Finished;
+      return table->owner == Owner::Writer || has_written_all_ || phase_ == Phase::Finished;
     };
     while (!(setting_.pool->has_room(table->of.size(), budget_) &&
              try_stage_beside_writer(*table, stager)) &&
@@ -249,6 +252,8 @@ std::optional<ByteView> StagingSource::try_read_again(const OpenTable& table, st
 
 void StagingSource::wait_for_confirmation() {
   std::unique_lock lock(mutex_);
+  has_written_all_ = true;
+  changed_.notify_all();
   wait_as_writer(lock, [&] { return phase_ == Phase::Confirmed; });
 }
 

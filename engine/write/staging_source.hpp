@@ -52,7 +52,7 @@ class StagingSource final : public PageSource {
   [[nodiscard]] const std::set<SegmentId>& vacated() const { return vacated_; }
   void describe(OpenTable& table, SourceContext& context) override;
   ByteView fetch(const OpenTable& table, std::size_t at, SourceContext& context) override;
-  /// Waits until capture() has succeeded.
+  /// Call it once all tables have been written. Waits until capture() has succeeded.
   void wait_for_confirmation();
   /// Call it however the write has ended.
   void finish();
@@ -108,6 +108,8 @@ class StagingSource final : public PageSource {
   std::mutex mutex_;
   std::condition_variable changed_;
   Phase phase_ = Phase::Staging;
+  /// If so, a table that the writer has not taken is another rank's, and needs no copy.
+  bool has_written_all_ = false;
   std::uint64_t reading_source_ = 0;     ///< Tables that the writer is reading where they lie.
   std::uint64_t holding_up_caller_ = 0;  ///< How many of those tables are not stable.
 };

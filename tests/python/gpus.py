@@ -80,7 +80,7 @@ class SimulatedGpu(_torch_gpu.Runtime):
     def current_stream(self, ordinal):
         return self._stream
 
-    def wait_for_current_stream(self):
+    def wait_for_current_streams(self):
         self.controls.library.simulated_finish()
 
     def put(self, value, ordinal=0):
@@ -105,7 +105,7 @@ class SimulatedGpu(_torch_gpu.Runtime):
             self._stream = 0
 
     def finish(self):
-        self.wait_for_current_stream()
+        self.wait_for_current_streams()
 
 
 class RealGpu:

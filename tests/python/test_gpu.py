@@ -334,10 +334,10 @@ def test_a_save_allocates_nothing_on_the_device(store, overlap):
     with GPUS["cuda"]() as gpu:
         objects = tuning(gpu) | {"view": torch.rand(999, 999, device="cuda")[:, ::2]}
     train(objects)
-    torch.cuda.reset_peak_memory_stats()
+    allocations = torch.cuda.memory_stats()["allocation.all.allocated"]
     future = Checkpointer(store, objects, overlap=overlap).save()
     future.result()
-    assert torch.cuda.max_memory_allocated() == torch.cuda.memory_allocated()
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == allocations
     drawn = torch.rand(1, device="cuda")
     Checkpointer(store, objects).restore()
     assert torch.equal(torch.rand(1, device="cuda"), drawn)

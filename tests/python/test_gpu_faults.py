@@ -15,7 +15,7 @@ from test_gpu import on_host, train, tuning, values_of
 from torch import nn
 
 import ckptdb
-from ckptdb.arrays import _torch_gpu
+from ckptdb.arrays import _torch_gpu, _torch_watch
 from ckptdb.torch import Checkpointer, Follower
 
 pytestmark = pytest.mark.filterwarnings("error:.*copied whole")
@@ -183,6 +183,15 @@ def test_with_overlap_a_buffer_is_captured_before_the_call_returns(gpu, store):
     assert_same(store.load()["model"]["scales"], expected)
 
 
+def test_with_overlap_the_caller_waits_for_no_parameter_to_be_hashed(gpu, store):
+    objects = tuning(gpu)
+    gpu.controls.fail("cuLaunchKernel", successes=1)
+    future = Checkpointer(store, objects, overlap=True, rng=False).save()
+    assert future.exception()
+    # The first launch was for the buffer alone, which has eight pages and has crossed.
+    assert gpu.controls["from_device"] == objects["model"].scales.nbytes + 8 * 24
+
+
 def test_with_overlap_a_counted_write_fails_the_save(gpu, store):
     objects = learned_only(gpu)
     with gpu.controls.held(), torch.no_grad():
@@ -193,7 +202,8 @@ def test_with_overlap_a_counted_write_fails_the_save(gpu, store):
     assert "main" not in store.branches()
 
 
-def test_with_overlap_freeing_a_storage_waits_for_the_device(gpu, store):
+def test_with_overlap_freeing_a_storage_waits_for_the_device(gpu, store, monkeypatch):
+    monkeypatch.setattr(_torch_watch, "_RESIZE_WAIT_SECONDS", 0)  # That limit is for the host.
     weight = (objects := learned_only(gpu))["model"].weight
     expected = weight.detach().clone()
     with gpu.controls.held():

@@ -182,3 +182,20 @@ def stage_on_a_rank(path, late_seconds):
 @pytest.mark.parametrize("late_seconds", [0, 1.5])
 def test_a_rank_stages_only_what_has_changed(tmp_path, late_seconds):
     run_on_ranks(2, stage_on_a_rank, tmp_path, late_seconds)
+
+
+def late_and_over_budget_on_a_rank(path, overlap):
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(6)))
+    store = ckptdb.open(path, "a", staging_budget=6_000_000)
+    with Checkpointer(store, {"model": model}, overlap=overlap) as ck:
+        ck.restore()
+        time.sleep(1.5 * dist.get_rank())
+        saved = ck.save().result()
+    assert_same(gathered(dict(store.load(saved)["model"])), gathered(dict(model.state_dict())))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("overlap", [False, True])
+def test_a_rank_over_its_budget_does_not_wait_for_what_a_late_rank_writes(tmp_path, overlap):
+    run_on_ranks(2, late_and_over_budget_on_a_rank, tmp_path, overlap)

@@ -1,17 +1,19 @@
 """Checkpointer.step: how often it saves, milestones, signals and stats."""
 
+import concurrent.futures
 import multiprocessing
 import os
 import random
 import signal
+import socket
+import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.distributed as dist
-from helpers import assert_same, held_writers, run_python
+from helpers import assert_same, held_writers, python_command, run_python
 from ranks import Transformer, gathered, run_on_ranks, train_on
 from torch.nn.parallel import DistributedDataParallel
 
@@ -111,6 +113,21 @@ def test_a_wrong_option_is_refused_before_a_store_is_made(tmp_path, options):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_wrong_option_of_step_is_refused_even_if_it_does_not_save(store):
+    with pytest.raises(ckptdb.UnsupportedError, match="propertis"):
+        Checkpointer(store, {}, overhead=0).step(1, propertis={})
+
+
+@pytest.mark.parametrize(("step", "saved"), [(3, []), (4, [4])])
+def test_the_next_step_raises_a_failure_and_still_saves_its_milestone(store, step, saved):
+    with Checkpointer(store, {}, overhead=0, keep_every=4) as ck:
+        concurrent.futures.wait([ck.save(1, parent="nothing")])
+        with pytest.raises(ckptdb.NotFoundError, match="nothing"):
+            ck.step(step)
+        assert ck.step(5) is None
+    assert steps_in(store) == saved
+
+
 def test_stats_add_up_the_durable_saves(store):
     ck = Checkpointer(store, {"weight": torch.randn(100_000)})
     assert ck.stats == ckptdb.torch.CheckpointerStats(0, 0, 0, 0, 0)
@@ -190,6 +207,21 @@ def test_a_last_save_that_fails_is_no_reason_to_stop(store, earlier_handler):
         assert (ck.step(2).done(), ck.should_stop) == (True, True)
 
 
+def test_a_signal_after_the_last_step_is_told_at_the_close(store, earlier_handler):
+    with Checkpointer(store, {}) as ck:
+        ck.save_on_signal()
+        signal.raise_signal(signal.SIGTERM)
+    assert (ck.should_stop, earlier_handler) == (True, [signal.SIGTERM])
+
+
+def test_a_second_ctrl_c_interrupts(store):
+    with Checkpointer(store, {}) as ck:
+        ck.save_on_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+
+
 def test_a_signal_is_not_swallowed_once_the_checkpointer_has_gone(store, earlier_handler):
     Checkpointer(store, {}).save_on_signal()
     signal.raise_signal(signal.SIGTERM)
@@ -240,7 +272,10 @@ def test_signals_that_cannot_be_caught_are_refused(store):
     for wrong in (signal.SIGKILL, 0, "SIGTERM"):
         with pytest.raises(ckptdb.Error, match="signal"):
             ck.save_on_signal(signal.SIGUSR1, wrong)
-    with ThreadPoolExecutor() as pool, pytest.raises(ckptdb.Error, match="main thread"):
+    with (
+        concurrent.futures.ThreadPoolExecutor() as pool,
+        pytest.raises(ckptdb.Error, match="main thread"),
+    ):
         pool.submit(ck.save_on_signal).result()
     assert signal.getsignal(signal.SIGUSR1) is signal.SIG_DFL
 
@@ -274,6 +309,31 @@ def test_ranks_at_any_distance_apart_act_alike_and_grant_every_wish(seed):
         actions.append(schedule.decide(group, Action(wish), chance.choice([1e-9, 1])))
     assert ranks[0][2] == ranks[1][2] == ranks[2][2]
     assert all(max(ranks[0][2][step:]) >= wish for step, wish in wished)
+
+
+OUTLIVES_RANK_0 = """
+    import os, sys, time, ckptdb, torch.distributed as dist
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    path, address, rank = sys.argv[1:]
+    dist.init_process_group("gloo", address, rank=int(rank), world_size=2)
+    with ckptdb.torch.Checkpointer(path, {}, overhead=1e-9) as ck:
+        ck.step(1).result()
+        sys.stdin.read()
+        print(ck.step(2), ck.step(3))
+"""
+
+
+@pytest.mark.slow
+def test_a_rank_finishes_its_steps_after_the_rank_that_keeps_the_keys_has_gone(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    commands = [python_command(OUTLIVES_RANK_0, tmp_path, address, rank) for rank in range(2)]
+    ranks = [subprocess.Popen(command, text=True, **pipes) for command in commands]
+    (first, _), (second, warning) = (rank.communicate(timeout=100) for rank in ranks)
+    assert first == second == "None None\n"
+    assert "only milestones are saved" in warning
 
 
 def paced_on_a_rank(path, signalled_rank):

@@ -36,6 +36,7 @@ class Meter:
         self.blocked_seconds = 0.0
         self.saves_begun = 0
         self.last_ended = 0.0
+        self._has_new_failure = False
         self._sums_and_rest: tuple[CheckpointerStats, tuple[_Begun, ...]] = CheckpointerStats(), ()
 
     @property
@@ -65,8 +66,15 @@ class Meter:
         sums, rest = self._sums_and_rest
         while rest and (report := rest[0].future.report) is not None:
             sums, rest, self.last_ended = _with_save(sums, rest[0]), rest[1:], report.ended
+            self._has_new_failure |= report.info is None
         self._sums_and_rest = sums, rest
         return bool(rest)
+
+    def take_new_failure(self) -> bool:
+        """Whether a save has failed since the last call."""
+        self.is_saving()
+        has_failed, self._has_new_failure = self._has_new_failure, False
+        return has_failed
 
 
 @dataclasses.dataclass

@@ -45,9 +45,13 @@ class SaveOptions:
     @classmethod
     def of(cls, caller: str, keywords: Mapping[str, Any]) -> "SaveOptions":
         """From the keywords that `caller` passes on."""
+        cls.check_names(caller, keywords)
+        return cls(**keywords)
+
+    @classmethod
+    def check_names(cls, caller: str, keywords: Mapping[str, Any]) -> None:
         if unknown := keywords.keys() - cls.__dataclass_fields__.keys():
             raise UnsupportedError(f"{caller} has no option {unknown.pop()!r}")
-        return cls(**keywords)
 
     def with_properties(self, added: Mapping[str, Any]) -> "SaveOptions":
         return dataclasses.replace(self, properties={**(self.properties or {}), **added})

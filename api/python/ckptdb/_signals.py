@@ -23,6 +23,8 @@ handled_by_parent: set[int] = set()
 
 
 def _handle(number: int, frame: FrameType | None) -> None:
+    if number in _not_passed_on and _earlier_handlers[number] is signal.default_int_handler:
+        raise KeyboardInterrupt  # A second Ctrl-C does not wait for the step to end.
     listening = [request for each in _listeners.get(number, ()) if (request := each())]
     for request in listening:
         request.is_pending = True

@@ -23,6 +23,7 @@ class Runtime:
 
     def __init__(self) -> None:
         self._devices: _core.Devices | None = None
+        self._met: set[int] = set()
         self._unusable: set[int] = set()
 
     @property
@@ -44,12 +45,13 @@ class Runtime:
         stream: int = torch.cuda.current_stream(ordinal).cuda_stream
         return stream
 
-    def wait_for_current_stream(self) -> None:
-        if self.is_in_use():
-            torch.cuda.current_stream().synchronize()
+    def wait_for_current_streams(self) -> None:
+        for ordinal in list(self._met):
+            torch.cuda.current_stream(ordinal).synchronize()
 
     def try_open(self, ordinal: int, storages: "_Storages") -> _core.DeviceAccess | None:
         """Warns if it fails. Only a lack of memory is worth another try at the next call."""
+        self._met.add(ordinal)
         if ordinal in self._unusable:
             return None
         try:
@@ -89,9 +91,9 @@ def is_any_gpu_in_use() -> bool:
     return runtime.is_in_use()
 
 
-def wait_for_gpu() -> None:
-    """Returns once the current stream has done all that it has been given."""
-    runtime.wait_for_current_stream()
+def wait_for_gpus() -> None:
+    """Waits for the current stream of each device that a save or a load has met."""
+    runtime.wait_for_current_streams()
 
 
 class _Storages:

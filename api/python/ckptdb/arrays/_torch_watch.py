@@ -13,7 +13,7 @@ from .._latch import Latch
 
 _SAMPLED_BYTES = 64
 _RESIZE_WAIT_SECONDS = 5.0
-"""A capture may be waiting for the disk or another rank, and a resize must not hang on that."""
+"""On the host, where reading freed memory only fails the save. On a GPU it would end the run."""
 
 _capturing: dict[int, "weakref.ref[Watch]"] = {}
 os.register_at_fork(after_in_child=_capturing.clear)
@@ -64,7 +64,8 @@ class Watch:
     def __init__(self) -> None:
         self._versions: list[tuple[str, torch.Tensor, int]] = []
         self._memories: list[tuple[str, _Memory, list[Any]]] = []
-        self._names_by_storage: dict[int, str] = {}
+        self._by_storage: dict[int, tuple[str, bool]] = {}
+        """By the storage's id, a tensor's name, and whether it is on the host."""
         self._captured = Latch()
         self._changed: str | None = None
 
@@ -81,20 +82,21 @@ class Watch:
         memory = _Memory(storage, ends if is_on_host else ())
         self._memories.append((name, memory, memory.look()))
 
-        if not self._names_by_storage:
+        if not self._by_storage:
             key = id(self)
             _capturing[key] = weakref.ref(self, lambda _: _capturing.pop(key, None))
-        self._names_by_storage[id(storage)] = name
+        self._by_storage[id(storage)] = name, is_on_host
         if "resize_" not in vars(storage):
             vars(storage)["resize_"] = functools.partial(
                 _resize_once_captured, weakref.ref(storage)
             )
 
     def before_resize(self, storage: torch.UntypedStorage) -> None:
-        name = self._names_by_storage.get(id(storage))
-        is_lost = self._changed is not None
-        if name is not None and not self._captured.wait(0 if is_lost else _RESIZE_WAIT_SECONDS):
-            self._changed = self._changed or name
+        if id(storage) in self._by_storage:
+            name, is_on_host = self._by_storage[id(storage)]
+            patience = _RESIZE_WAIT_SECONDS if self._changed is None else 0
+            if not self._captured.wait(patience if is_on_host else -1):
+                self._changed = self._changed or name
 
     def check(self) -> None:
         if name := self._find_change():

@@ -40,7 +40,7 @@ class Group:
 
     def settle(self, key: str, proposal: bytes) -> bytes:
         """Returns the first proposal that any rank has made for the key. It is no collective, and
-        waits for no other rank.
+        waits for no other rank. Raises ConnectionError if the process that keeps the keys has gone.
         """
         return proposal
 

@@ -7,6 +7,7 @@ that wants a save sets the first key that is still free, ahead of time.
 
 import enum
 import time
+import warnings
 from collections import deque
 from typing import NamedTuple
 
@@ -45,11 +46,24 @@ class Schedule:
         """On rank 0, those whose keys are still in the store."""
         self._last_save = 0
         self._passed_by_all = 0
+        self._is_cut_off = False
 
     def decide(self, group: Group, wish: Action, step_seconds: float | None) -> Action:
         """Returns what every rank does at this step. A wish is granted now, or a few steps on."""
         if group.count == 1:
             return wish
+        if self._is_cut_off:
+            return Action.NOTHING
+        try:
+            return self._decide(group, wish, step_seconds)
+        except ConnectionError as error:
+            # Usually rank 0 has finished, which it could not have done if it needed a save of ours.
+            self._is_cut_off = True
+            message = "the job's key-value store has gone, so only milestones are saved from now on"
+            warnings.warn(f"{message}: {error}", stacklevel=1)
+            return Action.NOTHING
+
+    def _decide(self, group: Group, wish: Action, step_seconds: float | None) -> Action:
         self._steps += 1
         if wish > self._requested:
             check = self._next_check

@@ -32,7 +32,7 @@ from .._pending import SaveFuture
 from .._records import CheckpointerStats, Ref, SnapshotInfo
 from .._save_options import SaveOptions
 from .._stepping import Stepper
-from ..arrays._torch_gpu import wait_for_gpu
+from ..arrays._torch_gpu import wait_for_gpus
 from ..distributed._assignment import RankState
 from ..distributed._group import Group
 from ..distributed._save import DistributedSave
@@ -172,7 +172,9 @@ class Checkpointer:
 
     @property
     def should_stop(self) -> bool:
-        """This is true once `step` has answered a signal with a durable snapshot."""
+        """This is true once `step` has answered a signal with a durable snapshot, and after `close`
+        if a signal has come too late for that.
+        """
         return self._should_stop
 
     def __getitem__(self, name: str) -> Any:
@@ -272,16 +274,25 @@ class Checkpointer:
         allows, judging by how much the last save slowed the run. The last step may go unsaved, so
         call `save` at the end. After a signal that `save_on_signal` has named, it saves, waits
         until the snapshot is durable, and sets `should_stop`.
+
+        It raises an earlier save's failure that nobody has seen, after any save of its own.
         """
         self._check_open()
+        SaveOptions.check_names("step", save_options)
         action = self._stepper.decide(self._groups.current(), integer("step", step))
-        if action is Action.NOTHING:
-            return None
-        if action is Action.SAVE_AND_STOP:
-            return self._save_and_stop(step, save_options)
-        if not self._overlap:
-            wait_for_gpu()  # The save would wait for the step's own work, which is not its cost.
-        return self.save(step, **save_options)
+        future, meter = None, self._stepper.meter
+        try:
+            if meter.take_new_failure() or action is Action.SAVE_AND_STOP:
+                with meter.blocking():
+                    self._flush()
+        finally:
+            if action is not Action.NOTHING:
+                # The save would wait for the step's own work, which is no part of its cost.
+                wait_for_gpus()
+                future = self.save(step, **save_options)
+                if action is Action.SAVE_AND_STOP:
+                    self._stop_after(future)
+        return future
 
     def save_on_signal(self, *signals: int) -> None:
         """Have `step` save and set `should_stop` after one of these signals, by default SIGTERM.
@@ -326,6 +337,7 @@ class Checkpointer:
                 if self._owns_store:
                     self._store.close()
             finally:
+                self._should_stop |= self._stepper.stop_request.is_pending
                 self._stepper.stop_request.close()
 
     def __enter__(self) -> "Checkpointer":
@@ -426,20 +438,12 @@ class Checkpointer:
         )
         return state, native
 
-    def _save_and_stop(self, step: int, save_options: dict[str, Any]) -> Future[SnapshotInfo]:
-        blocking = self._stepper.meter.blocking
-        try:
-            with blocking():
-                self._flush()
-        finally:
-            # An earlier save's failure is raised only after this one, which is the run's last.
-            future = self.save(step, **save_options)
-            with blocking():
-                future.result()
-                self.wait()
-            self._should_stop = True
-            self._stepper.stop_request.finish()
-        return future
+    def _stop_after(self, last: Future[SnapshotInfo]) -> None:
+        with self._stepper.meter.blocking():
+            last.result()
+            self.wait()
+        self._should_stop = True
+        self._stepper.stop_request.finish()
 
     def _save_on_ranks(
         self,

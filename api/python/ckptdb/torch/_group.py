@@ -58,10 +58,20 @@ class _GlooGroup(Group):
         return messages
 
     def settle(self, key: str, proposal: bytes) -> bytes:
-        return self._keys.compare_set(self._prefix + key, "", proposal.decode())
+        with _while_the_keys_last():
+            return self._keys.compare_set(self._prefix + key, "", proposal.decode())
 
     def forget(self, key: str) -> None:
-        self._keys.delete_key(self._prefix + key)
+        with _while_the_keys_last():
+            self._keys.delete_key(self._prefix + key)
+
+
+@contextlib.contextmanager
+def _while_the_keys_last() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ConnectionError(str(error).partition("\n")[0]) from error
 
 
 @contextlib.contextmanager
