@@ -3,6 +3,7 @@
 A device that cannot be used in that way is like any other: its tensors are copied whole.
 """
 
+import ctypes
 import errno
 import os
 import warnings
@@ -67,6 +68,9 @@ class Runtime:
 
 
 runtime = Runtime()
+# It is never destroyed: freeing pinned memory waits for the device, which after a crash may be
+# stuck in a collective, so the process would not exit.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(runtime))
 
 
 def _pinned_budget() -> int:

@@ -7,7 +7,6 @@ import contextlib
 import enum
 import functools
 import signal
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable, MutableMapping
 from concurrent.futures import Future
@@ -16,18 +15,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from torch.utils.hooks import RemovableHandle
 
 from .. import _core, _pending, _store
-from .._arguments import PathArgument, integer, keep_best_rule, path_text, ref_text
-from .._buckets import connecting_with
+from .._arguments import PathArgument, integer, ref_text
 from .._capture import Capture
 from .._errors import (
     ConflictError,
     Error,
     InvalidArgumentError,
-    NoPermissionError,
     UnsupportedError,
-    damage_in,
 )
-from .._mirror import Mirror
 from .._pending import SaveFuture
 from .._records import CheckpointerStats, Ref, SnapshotInfo
 from .._save_options import SaveOptions
@@ -37,42 +32,17 @@ from ..distributed._assignment import RankState
 from ..distributed._group import Group
 from ..distributed._save import DistributedSave
 from ..distributed._schedule import Action
-from ._claims import BranchClaims
 from ._graph import ObjectGraph
 from ._group import GroupSource
 from ._loader_workers import spare_loader_workers
 from ._overlap import block_steps_until_captured
 from ._restore import DamagedSnapshotError, DeferredRestore, Restore, SnapshotChoice
 from ._restore_status import RestoreStatus
+from ._run_store import Retention, RunStore
 from ._training_state import TrainingState
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
-
-
-def _open_store(path: str) -> tuple[_store.Store, NoPermissionError | None]:
-    """An evaluator only restores. It must not hold the lock if it is stopped, and its keys to a
-    bucket need not write. The error is what a save must then raise.
-    """
-    connect = connecting_with(None)
-    try:
-        native = _core.Store.open(path, append=True, cleans_up=False, connect=connect)
-    except NoPermissionError as refusal:
-        if _core.is_url(path):
-            with contextlib.suppress(Error):
-                return _store.open(path), refusal
-        raise
-    return _store.Store(native, None), None
-
-
-def _open_mirror(
-    path: PathArgument | _store.Store, mirror: PathArgument | _store.Store | None
-) -> _store.Store | None:
-    if mirror is None:
-        return None
-    if path._is_bucket if isinstance(path, _store.Store) else _core.is_url(path_text(path)):
-        raise InvalidArgumentError("a Checkpointer with a mirror commits to a folder, not a bucket")
-    return mirror if isinstance(mirror, _store.Store) else _store.open(mirror, "a")
 
 
 class _Objects(enum.IntEnum):
@@ -132,33 +102,23 @@ class Checkpointer:
         """Check the objects, and open the store or create it. Nothing is restored yet."""
         ObjectGraph(objects)  # Refuses what is wrong before a store is made.
         self._groups = GroupSource(distributed)
-        self._keep_last = None if keep_last is None else integer("keep_last", keep_last, 1)
-        self._keep_best = None if keep_best is None else keep_best_rule(keep_best)
-        self._keep_every = None if keep_every is None else integer("keep_every", keep_every, 1)
-        self._stepper = Stepper(overhead, self._keep_every)
+        retention = Retention.checked(keep_last, keep_every, keep_best)
+        self._stepper = Stepper(overhead, retention.every)
+        self._run = RunStore(path, mirror, branch, retention)
+        self._store = self._run.store
         self._should_stop = False
-        self._owns_store = not isinstance(path, _store.Store)
-        bucket = _open_mirror(path, mirror)
-        self._read_only_because: NoPermissionError | None = None
-        if not isinstance(path, _store.Store):
-            path, self._read_only_because = _open_store(path_text(path))
-        self._store = path
         self._objects = objects
         self._branch = branch
         self._rng = bool(rng)
         self._grads = bool(grads)
         self._overlap = bool(overlap)
         self._saves = 0
-        self._source: SnapshotInfo | None = None
         self._is_at_source = False
         self._deferred: DeferredRestore | None = None
         self._pre_save_hooks: OrderedDict[int, Callable[[], object]] = OrderedDict()
         self._state = _Objects.WHOLE
         self._is_restoring = False
         self._is_closed = False
-        self._mirror = None if bucket is None else Mirror(str(path.path), bucket)
-        self._has_caught_up = False
-        self._claims = BranchClaims(path, branch)
 
     @property
     def store(self) -> _store.Store:
@@ -210,7 +170,7 @@ class Checkpointer:
             self._is_restoring = True
             status = self._restore_newest_sound(ref, bool(strict), bool(deferred))
             if self._store._is_bucket and ref in (None, self._branch):
-                self._groups.current().on_all(self._claims.go_on_from_head)
+                self._groups.current().on_all(self._run.claims.go_on_from_head)
         except Error as error:
             if self._state is _Objects.IN_DOUBT and not isinstance(error, UnfinishedRestoreError):
                 self._state = before
@@ -227,16 +187,9 @@ class Checkpointer:
         self._check_open()
         group = self._groups.current()
         group.on_all(self._finish_saves)
-        group.on_all(lambda: self._claim(group, self._branch))
+        group.on_all(lambda: self._run.claim(group, self._branch))
         status = self.restore(self._branch if ref is None else ref)
-
-        def move_branch() -> None:
-            if group.rank == 0:
-                self._store.branch(self._branch, status.info, force=True)
-                if self._mirror is not None:
-                    self._mirror.start_upload(self._branch)
-
-        group.on_all(move_branch)
+        group.on_all(lambda: self._run.move_branch(group, status.info))
         return status
 
     def save(self, step: int | None = None, **save_options: Any) -> Future[SnapshotInfo]:
@@ -250,7 +203,7 @@ class Checkpointer:
             self._check_whole()  # At once, since the other ranks are in the restore's collectives.
         group, native = self._groups.current(), self._store._open()
         prepare = functools.partial(self._prepare, group, step, save_options)
-        then = functools.partial(self._after_commit, native)
+        then = functools.partial(self._run.after_commit, native)
         with self._stepper.meter.blocking() as began:
             if not group.is_in_a_job:
                 state, options = prepare()
@@ -260,7 +213,7 @@ class Checkpointer:
                 )
                 return self._counted(began, future)
             try:
-                self._flush()
+                self._run.flush()
             except Exception:
                 # The other ranks may have seen that failure already, and be saving now.
                 self._save_on_ranks(began, group, prepare, then)
@@ -284,7 +237,7 @@ class Checkpointer:
         try:
             if meter.take_new_failure() or action is Action.SAVE_AND_STOP:
                 with meter.blocking():
-                    self._flush()
+                    self._run.flush()
         finally:
             if action is not Action.NOTHING:
                 # The save would wait for the step's own work, which is no part of its cost.
@@ -319,26 +272,21 @@ class Checkpointer:
         try:
             self._finish_saves()
         finally:
-            if self._mirror is not None:
-                self._mirror.wait()
+            self._run.wait_for_mirror()
 
     def close(self) -> None:
         """Wait for every save, give up the claim on the branch, and refuse further calls."""
         if self._is_closed:
             return
-        try:
-            self.wait()
-        finally:
-            self._is_closed = True
-            self._claims.release()
-            self._stop_deferring()
-            self._groups.close()
+        with contextlib.ExitStack() as last:
+            last.callback(self._stop_listening)
+            last.callback(self._run.close)
+            last.callback(self._groups.close)
+            last.callback(self._stop_deferring)
             try:
-                if self._owns_store:
-                    self._store.close()
+                self.wait()
             finally:
-                self._should_stop |= self._stepper.stop_request.is_pending
-                self._stepper.stop_request.close()
+                self._is_closed = True
 
     def __enter__(self) -> "Checkpointer":
         """Return the Checkpointer."""
@@ -352,7 +300,7 @@ class Checkpointer:
         group = self._groups.current()
         get_ready = functools.partial(self._get_ready_to_restore, group, ref)
         choice = SnapshotChoice(self._store, group, self._branch, ref, get_ready)
-        may_mend = self._mirror is not None
+        may_mend = self._run.has_mirror
         while True:
             try:
                 if (stored := choice.open_next()) is None:
@@ -369,12 +317,12 @@ class Checkpointer:
             except DamagedSnapshotError as damage:
                 if may_mend:
                     may_mend = False
-                    group.on_all(functools.partial(self._mend_from_mirror, group))
+                    group.on_all(functools.partial(self._run.mend_from_mirror, group))
                 else:
                     choice.skip(damage)
         choice.report_damage(has_restored=True)
         self._saves = stored.saves
-        self._source, self._is_at_source = stored.snap.info, True
+        self._run.restored, self._is_at_source = stored.snap.info, True
         if deferred and restore.unexpected:
             self._deferred = DeferredRestore(restore, self._objects)
         else:
@@ -383,34 +331,11 @@ class Checkpointer:
 
     def _get_ready_to_restore(self, group: Group, ref: Ref | None) -> None:
         self._finish_saves()
-        self._claims.begin_restore()
-        self._catch_up(group, None if ref is None else ref_text(ref))
-
-    def _catch_up(self, group: Group, ref: str | None = None) -> None:
-        if self._mirror is not None and group.rank == 0:
-            self._mirror.catch_up(self._store._open(), self._branch, ref)
-        self._has_caught_up = True
-
-    def _mend_from_mirror(self, group: Group) -> None:
-        if self._mirror is not None and group.rank == 0:
-            # The mirror may be damaged too, and an older local snapshot sound.
-            damage_in(
-                functools.partial(self._mirror.pull_branch, self._store._open(), self._branch)
-            )
+        self._run.get_ready_to_restore(group, None if ref is None else ref_text(ref))
 
     def _finish_saves(self) -> None:
-        self._flush()
+        self._run.flush()
         self._apply_deferred()
-
-    def _flush(self) -> None:
-        _pending.flush(self._store._open())
-
-    def _claim(self, group: Group, branch: str) -> None:
-        self._store._open()  # Every rank refuses a closed store.
-        if self._read_only_because is not None:
-            raise self._read_only_because
-        if group.rank == 0:
-            self._claims.claim(branch)
 
     def _prepare(
         self, group: Group, step: int | None, keywords: dict[str, Any]
@@ -423,15 +348,11 @@ class Checkpointer:
         defaults = {
             "step": saves if step is None else step,
             "branch": self._branch,
-            "parent": self._source if self._is_at_source else None,
+            "parent": self._run.restored if self._is_at_source else None,
         }
         options = SaveOptions.of("save", defaults | keywords)
         native = options.to_native()
-        self._claim(group, options.branch)
-        if self._mirror is not None:
-            self._mirror.check()
-        if not self._has_caught_up:
-            self._catch_up(group)
+        self._run.get_ready_to_save(group, options.branch)
         graph, count = ObjectGraph(self._objects), group.count
         state = TrainingState(
             graph, saves=saves, rng=self._rng, grads=self._grads, world_size=count
@@ -444,6 +365,10 @@ class Checkpointer:
             self.wait()
         self._should_stop = True
         self._stepper.stop_request.finish()
+
+    def _stop_listening(self) -> None:
+        self._should_stop |= self._stepper.stop_request.is_pending
+        self._stepper.stop_request.close()
 
     def _save_on_ranks(
         self,
@@ -497,18 +422,3 @@ class Checkpointer:
         if self._deferred is not None:
             self._deferred.stop()
         self._deferred = None
-
-    def _after_commit(self, native: _core.Store, saved: SnapshotInfo) -> None:
-        self._prune(saved.branch, native)
-        if self._mirror is not None:
-            self._mirror.start_upload(saved.branch, functools.partial(self._prune, saved.branch))
-
-    def _prune(self, branch: str, native: _core.Store) -> None:
-        if (self._keep_last, self._keep_every, self._keep_best) == (None, None, None):
-            return
-        keep = [] if self._source is None else [self._source.id]
-        try:
-            native.prune(self._keep_last, self._keep_every, self._keep_best, branch, False, keep)
-        except Error as error:
-            # The snapshot is durable, so its save has not failed.
-            warnings.warn(f"old snapshots were not pruned: {error}", stacklevel=1)
