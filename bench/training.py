@@ -118,7 +118,7 @@ def paced(folder: Path, rounds: int) -> None:
         task.step()
     runs = {
         overhead: _paced_run(task, folder / str(overhead), overhead, count)
-        for overhead, count in [(0.05, 400), (0, 200), (0.01, 1000)]
+        for overhead, count in [(0.05, 300), (0, 100), (0.01, 850)]
     }
     print("\n### Train, with ck.step after each step\n")
     print("| overhead | steps | seconds | saves | a step over one with no saves ", end="")

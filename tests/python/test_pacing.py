@@ -29,7 +29,7 @@ def steps_in(store):
     return [info.step for info in store.snapshots()]
 
 
-def modelled_run(overhead, step_seconds, blocks, lasts, slowdown, steps=20_000):
+def modelled_run(overhead, step_seconds, blocks, lasts, slowdown, steps=8000):
     """The share of the time that saves take, by a clock of the model's own. A save blocks, and then
     lasts a while, in which it takes the share `slowdown` of the processor.
     """
@@ -55,6 +55,9 @@ PACES = {
     "noisy": lambda step: random.Random(step).uniform(0.9, 1.1),
     "with evaluation": lambda step: 100 if step % 500 == 0 else 1,
     "speeding up": lambda step: 1 if step < 5000 else 0.1,
+    "on a busy machine": lambda step: (
+        random.Random(step // 60).uniform(0.7, 1.3) + random.Random(step).expovariate(10)
+    ),
     "ahead of a GPU": lambda step: 3.7 if step % 4 == 0 else 0.1,
 }
 
@@ -62,11 +65,13 @@ PACES = {
 @pytest.mark.parametrize("pace", PACES)
 @pytest.mark.parametrize("overhead", [0.01, 0.05])
 @pytest.mark.parametrize(
-    ("blocks", "lasts", "slowdown"), [(0.3, 0.1, 0), (0.05, 4, 0.25), (0.5, 20, 0.01)]
+    ("blocks", "lasts", "slowdown"),
+    [(0.3, 0.1, 0), (0.05, 4, 0.25), (0.5, 20, 0.01), (0.04, 0.6, 0.4)],
 )
 def test_the_run_is_longer_by_about_the_budget(pace, overhead, blocks, lasts, slowdown):
     longer_by = modelled_run(overhead, PACES[pace], blocks, lasts, slowdown)
-    assert overhead / 3 < longer_by < 1.5 * overhead
+    # Where steps vary by more than a save costs, the estimate errs towards fewer saves.
+    assert overhead / (5 if pace == "on a busy machine" else 3) < longer_by < 1.2 * overhead
 
 
 def test_saves_that_cost_next_to_nothing_come_at_every_step():

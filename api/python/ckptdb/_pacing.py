@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import numbers
+import statistics
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -87,6 +88,8 @@ class _Disturbed:
     steps: int = 0
     longest: float = 0.0
     is_over: bool = False
+    cost: float = 0.0
+    """As it was last estimated."""
 
 
 class Pacer:
@@ -105,23 +108,28 @@ class Pacer:
         self._now: float | None = None
         self._saves_seen = 0
         self._blocked_seen = 0.0
-        self._quiet_steps: deque[float] = deque(maxlen=128)
+        self._quiet_steps: deque[float] = deque(maxlen=32)
+        self._earlier_costs: deque[float] = deque(maxlen=5)
+        """Without the first save's, which says little about any other."""
         self._disturbed: _Disturbed | None = None
         self._has_fresh_pace = False
 
     @property
     def step_seconds(self) -> float | None:
         """How long a quiet step takes, if there has been one."""
-        quiet = self._quiet_steps
+        if len(quiet := sorted(self._quiet_steps)) < 2:
+            return None
         # Not the median: the host runs ahead of a GPU for several steps, and then waits for it.
-        # The longest is left out, since it may have been a pause for evaluation.
-        return (sum(quiet) - max(quiet)) / (len(quiet) - 1) if len(quiet) > 1 else None
+        # One step that is far longer than any other has been a pause, as for evaluation.
+        return statistics.fmean(quiet[:-1] if quiet[-1] > 2 * quiet[-2] else quiet)
 
     def tick(self, now: float) -> None:
         """Call it at the end of each step, before any save."""
         meter, before, self._now = self._meter, self._now, now
         disturbed = self._disturbed
         if meter.saves_begun != self._saves_seen and (disturbed is None or disturbed.is_over):
+            if disturbed is not None and disturbed.blocked_before > 0:
+                self._earlier_costs.append(disturbed.cost)
             # Before the first step there is no telling when the save began.
             start = now - meter.blocked_seconds if before is None else before
             disturbed = self._disturbed = _Disturbed(start, self._blocked_seen)
@@ -133,6 +141,8 @@ class Pacer:
         elif before is not None:
             self._quiet_steps.append(now - before)
             self._has_fresh_pace = True
+        if disturbed is not None and disturbed.is_over:
+            disturbed.cost = self._cost_of(disturbed)
         self._saves_seen, self._blocked_seen = meter.saves_begun, meter.blocked_seconds
 
     def is_due_on_every_rank(self) -> bool:
@@ -142,7 +152,9 @@ class Pacer:
     def is_due(self) -> bool:
         if (disturbed := self._disturbed) is None or not disturbed.is_over or self._now is None:
             return False
-        return self._cost_of(disturbed) <= self._overhead * (self._now - disturbed.start)
+        # A save that only seems cheap, because the machine has sped up, must not hurry the next.
+        cost = max(disturbed.cost, statistics.median_low(self._earlier_costs or [0.0]))
+        return cost <= self._overhead * (self._now - disturbed.start)
 
     def _cost_of(self, disturbed: _Disturbed) -> float:
         """Steps vary, but a save costs at least what it blocked, and at most as long as it ran."""
@@ -151,6 +163,7 @@ class Pacer:
         if not self._has_fresh_pace or (pace := self.step_seconds) is None:
             return most
         excess = disturbed.seconds - disturbed.steps * pace
-        if (pause := disturbed.longest - pace) > 2 * most:  # No save can have caused that.
-            excess -= pause
-        return min(max(excess, least), most)
+        if disturbed.longest > 2 * (most + max(self._quiet_steps)):  # No save can have caused that.
+            excess -= disturbed.longest - pace - least
+        # An excess below the least shows how far off it can be, and it may as well be off upwards.
+        return min(least + abs(excess - least), most)
