@@ -13,6 +13,7 @@ from .. import _core, _instances
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._instances import FindClass, Record
 from .._layout import TensorInfo, dense_strides, dim_order_attribute, is_broadcast
+from . import _torch_gpu
 from ._library import Adapted, Describer, Library
 from ._torch_memory import TensorMemory, view_of
 from ._torch_shards import holders_of, shards_of
@@ -37,6 +38,12 @@ def is_sharded(value: object) -> bool:
 
 def _is_dense(tensor: Any) -> bool:
     return tensor.layout == torch.strided and not tensor.is_quantized and not tensor.is_nested
+
+
+def is_on_gpu(value: Any) -> bool:
+    """Whether it is a plain, dense tensor on one of NVIDIA's GPUs."""
+    is_plain = type(value) in KINDS and _is_dense(value)
+    return is_plain and _torch_gpu.runtime.ordinal_of(value) is not None
 
 
 def _attributes_of(tensor: torch.Tensor) -> dict[str, Any]:

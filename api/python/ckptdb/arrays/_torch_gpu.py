@@ -80,17 +80,6 @@ def _pinned_budget() -> int:
     return int(text)
 
 
-def is_on_gpu(value: object) -> bool:
-    """Whether it is a plain, dense tensor on such a GPU."""
-    return (
-        isinstance(value, torch.Tensor)
-        and type(value) in (torch.Tensor, torch.nn.Parameter)
-        and value.layout == torch.strided
-        and not (value.is_quantized or value.is_nested)
-        and runtime.ordinal_of(value) is not None
-    )
-
-
 def is_any_gpu_in_use() -> bool:
     return runtime.is_in_use()
 

@@ -30,7 +30,7 @@ def can_read_late(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() and _can_peek()
 
 
-def _version_of(tensor: torch.Tensor) -> int:
+def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
@@ -70,7 +70,7 @@ class Watch:
         self._changed: str | None = None
 
     def add_version(self, name: str, tensor: torch.Tensor) -> None:
-        self._versions.append((name, tensor, _version_of(tensor)))
+        self._versions.append((name, tensor, version_of(tensor)))
 
     def add(
         self, name: str, tensor: torch.Tensor, storage: torch.UntypedStorage, *, is_on_host: bool
@@ -116,7 +116,7 @@ class Watch:
 
     def _find_change(self) -> str | None:
         versions, memories = self._versions, self._memories
-        changed = [name for name, tensor, seen in versions if _version_of(tensor) != seen]
+        changed = [name for name, tensor, seen in versions if version_of(tensor) != seen]
         changed += [name for name, memory, seen in memories if memory.look() != seen]
         # If the watch has been stopped meanwhile, this may have seen the writes that were let in.
         return self._changed or (changed[0] if changed and versions is self._versions else None)

@@ -13,9 +13,9 @@ from .._load_plan import LoadPlan, Reads
 from .._records import SnapshotInfo
 from .._snapshot import Snapshot
 from .._store import Store
-from ..arrays._torch import KINDS
-from ..arrays._torch_gpu import is_on_gpu
+from ..arrays._torch import KINDS, is_on_gpu
 from ..arrays._torch_memory import view_of
+from ..arrays._torch_watch import version_of
 from ._load_module import LoadOptions, load_with
 from ._modules import ModuleContents
 from ._stored_module import StoredModule
@@ -30,7 +30,7 @@ def _outline_of(snap: Snapshot, root: str) -> Any:
 def _mark_of(tensor: torch.Tensor) -> tuple[int, int]:
     """Changes when the tensor gets other memory, or has a write that PyTorch counts."""
     address = tensor.data_ptr() if type(tensor) in KINDS else 0
-    return address, 0 if tensor.is_inference() else tensor._version
+    return address, version_of(tensor)
 
 
 class _Held:

@@ -12,8 +12,7 @@ from .. import _core, _instances, _tags
 from .._layout import TensorInfo, saved_strides
 from .._load_plan import LoadPlan
 from .._snapshot import Snapshot
-from ..arrays._torch import KINDS, LIBRARY, is_sharded
-from ..arrays._torch_gpu import is_on_gpu
+from ..arrays._torch import KINDS, LIBRARY, is_on_gpu, is_sharded
 from ..distributed._outline import tensors_by_place
 
 TemplateOf: TypeAlias = Callable[[str, TensorInfo], Any]
