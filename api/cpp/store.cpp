@@ -5,6 +5,7 @@
 #include "history/lookup.hpp"
 #include "history/pinned_snapshot.hpp"
 #include "history/refs.hpp"
+#include "maintain/find.hpp"
 #include "maintain/prune.hpp"
 #include "maintain/repair.hpp"
 #include "maintain/usage.hpp"
@@ -80,6 +81,12 @@ std::optional<SnapshotInfo> Store::wait(const Ref& after, const WaitOptions& opt
 std::vector<SnapshotInfo> Store::snapshots(std::optional<std::string_view> branch) const {
   return engine::query_history(
       *store_, [&](const engine::History& history) { return history.described(branch); });
+}
+
+SnapshotInfo Store::find(const FindOptions& options) const {
+  return engine::query_history(*store_, [&](const engine::History& history) {
+    return engine::find_snapshot(history, options);
+  });
 }
 
 Snapshot Store::snapshot(const Ref& ref) const {

@@ -199,8 +199,7 @@ Commit EditDraft::write(Lease& lease, const SaveOptions& options) {
   for (const TensorRecord* file : files) {
     carry(attachments.add(file, file->info), file->boxes);
   }
-  const ParentPages shareable =
-      parent_ ? ParentPages(*parent_, ParentPages::lost_segments(*parent_)) : ParentPages();
+  const ParentPages shareable = parent_ ? ParentPages(*parent_) : ParentPages();
   const WrittenTables written =
       write_tables(jobs_, lease, {shareable, options.progress, options.encoding});
   for (Holder& holder : holders_) {

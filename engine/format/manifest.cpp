@@ -44,6 +44,8 @@ constexpr std::string_view kScrubFeature = "scrub";
 
 constexpr std::string_view kSubtreesFeature = "subtrees";
 
+constexpr std::string_view kPartsFeature = "parts";
+
 /// What `decode` makes of the feature's record, if the header has the feature.
 template <typename Decode>
 auto feature_in(const Header& header, std::string_view name, const Decode& decode) {
@@ -60,6 +62,22 @@ void add_feature(OptionalFeatures& features, std::string_view name,
     out.fixed(*record);
     features.emplace(name, out.take());
   }
+}
+
+/// A part's segments get the uses of the whole snapshot, by which a save tells the sparse ones.
+PartEntry append_part(ByteWriter& body, const Part& part, const SegmentUses& of_all) {
+  PartKey key;
+  for (const TensorRecord& record : part.boxes) {
+    key.add(record.name(), record.boxes[0]);
+  }
+  SegmentUses segments = part.segments;
+  for (auto& [segment, use] : segments) {
+    use = of_all.at(segment);
+  }
+  ExtentWriter out;
+  encode_part_boxes(out, part.boxes);
+  encode_segment_uses(out, segments);
+  return {key.text(), append_section(body, out.finish())};
 }
 
 }  // namespace
@@ -123,8 +141,8 @@ void PageNeeds::set_sizes(const std::function<std::uint64_t(SegmentId)>& size_of
 }
 
 ManifestBody encode_manifest_body(ByteView tree, std::span<const TensorRecord> tensors,
-                                  std::span<const TensorRecord> attachments,
-                                  const PageNeeds& needs) {
+                                  std::span<const TensorRecord> attachments, const PageNeeds& needs,
+                                  std::span<const Part> parts) {
   ByteWriter uses;
   encode_segment_uses(uses, needs.segments);
   ByteWriter body;
@@ -132,6 +150,13 @@ ManifestBody encode_manifest_body(ByteView tree, std::span<const TensorRecord> t
                             append_tensor_table(body, attachments),
                             append_section(body, uses.bytes())};
   sections.subtrees = append_subtree_table(body, sections.tree, tensors);
+  if (!parts.empty()) {
+    std::vector<PartEntry> entries;
+    for (const Part& part : parts) {
+      entries.push_back(append_part(body, part, needs.segments));
+    }
+    sections.parts = append_part_table(body, std::move(entries));
+  }
   sections.has_coded_patches = needs.has_coded_patches;
   return {body.take(), sections};
 }
@@ -147,6 +172,7 @@ Bytes encode_manifest_header(const Uuid& store, const SnapshotInfo& summary,
   OptionalFeatures features;
   add_feature(features, kScrubFeature, effects.scrub_turn);
   add_feature(features, kSubtreesFeature, sections.subtrees);
+  add_feature(features, kPartsFeature, sections.parts);
   return encode_header(FileKind::Manifest, fields.bytes(), features, sections.has_coded_patches);
 }
 
@@ -158,6 +184,9 @@ Manifest::Manifest(std::unique_ptr<const Readable> file)
   if (fields_.sections.subtrees) {
     subtrees_.emplace(*file_, fields_.header_size, *fields_.sections.subtrees);
   }
+  if (fields_.sections.parts) {
+    parts_.emplace(*file_, fields_.header_size, *fields_.sections.parts);
+  }
 }
 
 Manifest::Fields Manifest::read_fields(const Readable& file) {
@@ -166,7 +195,8 @@ Manifest::Fields Manifest::read_fields(const Readable& file) {
     return Fields{header.size,
                   in.fixed<Uuid>(),
                   {decode_section(in), decode_section(in), decode_section(in), decode_section(in),
-                   feature_in(header, kSubtreesFeature, decode_section), header.has_coded_patches},
+                   feature_in(header, kSubtreesFeature, decode_section),
+                   feature_in(header, kPartsFeature, decode_section), header.has_coded_patches},
                   decode_summary(in),
                   {in.flag(), feature_in(header, kScrubFeature, [](ByteReader& turn) {
                      return turn.fixed<std::uint64_t>();
@@ -228,6 +258,27 @@ std::optional<std::pair<std::string, Value>> Manifest::read_subtree(std::string_
   auto tree = read_section(*file_, fields_.header_size, nearest->section,
                            [&](ByteReader& in) { return decode_subtree(in, tensor_at); });
   return tree ? std::optional(std::pair(nearest->root, std::move(*tree))) : std::nullopt;
+}
+
+std::optional<Part> Manifest::read_part(const PartKey& key) const {
+  const PartEntry* entry = parts_ ? parts_->find(key.text()) : nullptr;
+  return entry != nullptr ? std::optional(read_part(*entry)) : std::nullopt;
+}
+
+Part Manifest::read_part(const PartEntry& entry) const {
+  return read_section(*file_, fields_.header_size, entry.section, [](ByteReader& in) {
+    ExtentReader extents(in);
+    return Part{decode_part_boxes(in, extents), decode_segment_uses(in)};
+  });
+}
+
+void Manifest::check_optional_tables() const {
+  if (subtrees_) {
+    (void)subtrees_->all();
+  }
+  for (const PartEntry* entry : parts_ ? parts_->all() : std::vector<const PartEntry*>()) {
+    (void)read_part(*entry);
+  }
 }
 
 Bytes Manifest::encode_for(const Uuid& store) const {

@@ -14,6 +14,7 @@
 #include "ckptdb/value.hpp"
 #include "codec/bytes.hpp"
 #include "format/envelope.hpp"
+#include "format/part_table.hpp"
 #include "format/subtree_table.hpp"
 #include "format/tensor_table.hpp"
 
@@ -49,6 +50,12 @@ struct PageNeeds {
   void set_sizes(const std::function<std::uint64_t(SegmentId)>& size_of);
 };
 
+/// What one writer of a commit in parts wrote or shared, and the segments that its boxes need.
+struct Part {
+  PartBoxes boxes;
+  SegmentUses segments;
+};
+
 /// What a manifest's header says of its body.
 struct ManifestSections {
   Section tree;
@@ -56,6 +63,7 @@ struct ManifestSections {
   Section attachments;
   Section segments;
   std::optional<Section> subtrees{};  ///< The directory of a large tree's SubtreeTable.
+  std::optional<Section> parts{};     ///< The directory of a PartTable.
   bool has_coded_patches = false;
 };
 
@@ -65,11 +73,13 @@ struct ManifestBody {
   ManifestSections sections;
 };
 
-/// `tree` comes from encode_tree(), and both tables are sorted by name.
+/// `tree` comes from encode_tree(), and both tables are sorted by name. Any `parts` get a
+/// PartTable.
 [[nodiscard]] ManifestBody encode_manifest_body(ByteView tree,
                                                 std::span<const TensorRecord> tensors,
                                                 std::span<const TensorRecord> attachments,
-                                                const PageNeeds& needs);
+                                                const PageNeeds& needs,
+                                                std::span<const Part> parts = {});
 
 /// What a commit did besides making its snapshot.
 struct CommitEffects {
@@ -106,8 +116,10 @@ class Manifest {
   /// Nothing if only the whole tree can tell.
   [[nodiscard]] std::optional<std::pair<std::string, Value>> read_subtree(
       std::string_view root) const;
-  /// Throws Corruption if any of the table of subtrees is damaged.
-  void check_subtrees() const { (void)(subtrees_ ? subtrees_->all().size() : 0); }
+  /// Nothing if the manifest has no table of parts, or no part with this key.
+  [[nodiscard]] std::optional<Part> read_part(const PartKey& key) const;
+  /// Throws Corruption if any of the table of subtrees, or of the table of parts, is damaged.
+  void check_optional_tables() const;
   /// The state tree as encode_tree() wrote it.
   [[nodiscard]] Bytes read_encoded_tree() const;
   [[nodiscard]] SegmentUses read_segments() const;
@@ -124,12 +136,14 @@ class Manifest {
   };
 
   static Fields read_fields(const Readable& file);
+  [[nodiscard]] Part read_part(const PartEntry& entry) const;
 
   std::unique_ptr<const Readable> file_;
   Fields fields_;
   TensorTable tensors_;
   TensorTable attachments_;
   std::optional<SubtreeTable> subtrees_;
+  std::optional<PartTable> parts_;
 };
 
 }  // namespace ckptdb::engine

@@ -1,43 +1,17 @@
 #include "maintain/retention.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "core/fail.hpp"
+#include "maintain/find.hpp"
 
 namespace ckptdb::engine {
 namespace {
 
 using Line = std::vector<SnapshotInfo>;
-
-/// The property as a long double, which is wide enough to order any two 64-bit integers.
-std::optional<long double> metric_of(const SnapshotInfo& info, const std::string& property) {
-  const auto found = info.properties.find(property);
-  if (found == info.properties.end()) {
-    return std::nullopt;
-  }
-  if (const auto* integer = std::get_if<std::int64_t>(&found->second)) {
-    return *integer;
-  }
-  const auto* real = std::get_if<double>(&found->second);
-  return real != nullptr ? std::optional<long double>(*real) : std::nullopt;
-}
-
-std::vector<SnapshotId> best_first(const Line& line, const KeepBest& rule) {
-  std::vector<std::pair<long double, SnapshotId>> ranked;
-  for (const SnapshotInfo& info : line) {
-    if (const auto metric = metric_of(info, rule.property); metric && !std::isnan(*metric)) {
-      ranked.emplace_back(rule.goal == Goal::Min ? *metric : -*metric, info.id);
-    }
-  }
-  std::ranges::sort(ranked);
-  std::vector<SnapshotId> ids(ranked.size());
-  std::ranges::transform(ranked, ids.begin(), [](const auto& entry) { return entry.second; });
-  return ids;
-}
 
 void apply_rules(const Line& line, const PruneOptions& options, const IsDamaged& is_damaged,
                  std::set<SnapshotId>& kept) {
@@ -58,7 +32,8 @@ void apply_rules(const Line& line, const PruneOptions& options, const IsDamaged&
   }
   keep_first(options.keep_last.value_or(0), newest_first);
   if (options.keep_best) {
-    keep_first(options.keep_best->count, best_first(line, *options.keep_best));
+    keep_first(options.keep_best->count,
+               best_first(line, options.keep_best->property, options.keep_best->goal));
   }
 }
 

@@ -110,7 +110,7 @@ class Verifier {
       }
     }
     (void)manifest.read_tree();
-    manifest.check_subtrees();
+    manifest.check_optional_tables();
   }
 
   void check_segment(SegmentId id, std::uint64_t size) const {

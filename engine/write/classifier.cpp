@@ -62,10 +62,18 @@ std::optional<TableRef> same_place_in(const Manifest& reference, const TableRef&
     if (record == nullptr) {
       continue;
     }
-    for (const Box& box : records->holder_of(*record).boxes) {
-      if (start_alike(box, *table.box) && table.table < box.tables.size()) {
-        return TableRef{record, &box, table.table};
-      }
+    if (const auto found = same_place_in(*record, records->holder_of(*record).boxes, table)) {
+      return found;
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<TableRef> same_place_in(const TensorRecord& record, std::span<const Box> boxes,
+                                      const TableRef& table) {
+  for (const Box& box : boxes) {
+    if (start_alike(box, *table.box) && table.table < box.tables.size()) {
+      return TableRef{&record, &box, table.table};
     }
   }
   return std::nullopt;

@@ -50,6 +50,11 @@ class PageFinder {
 [[nodiscard]] std::optional<TableRef> same_place_in(const Manifest& reference,
                                                     const TableRef& table);
 
+/// As above, among the `boxes` of one record.
+[[nodiscard]] std::optional<TableRef> same_place_in(const TensorRecord& record,
+                                                    std::span<const Box> boxes,
+                                                    const TableRef& table);
+
 /// The pages of `other`, up to the first whose size differs from the same page of `table`.
 [[nodiscard]] std::vector<Page> read_neighbours(const TableRef& table, const TableRef& other,
                                                 PageReader& reader);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ckptdb/limits.hpp"
 #include "core/fail.hpp"
 #include "core/shape.hpp"
 #include "core/strided_copy.hpp"
@@ -69,12 +68,7 @@ Ticket Ticket::decode(ByteView bytes) {
 Bytes Receipt::encode() const {
   ExtentWriter out;
   out.fixed(lease);
-  out.list(parts, [&](const TensorRecord& part) {
-    out.text(part.info.name);
-    out.fixed(part.info.dtype);
-    out.varint(part.boxes[0].shape.size());
-    encode_box(out, part.boxes[0]);
-  });
+  encode_part_boxes(out, parts);
   encode_segment_uses(out, written.needs.segments);
   out.varint(written.needs.has_coded_patches ? 1 : 0);
   out.varint(written.bytes);
@@ -85,12 +79,7 @@ Receipt Receipt::decode(ByteView bytes) {
   return unsealed("receipt", bytes, [](ByteReader& in) {
     ExtentReader extents(in);
     Receipt receipt{in.fixed<LeaseId>()};
-    receipt.parts = in.list([&] {
-      // A part's writer does not know the shape of the whole tensor.
-      TensorInfo bounds{.name = in.text(), .dtype = in.fixed<DType>()};
-      bounds.shape.assign(in.varint_up_to(limits::kRank), limits::kTensorBytes);
-      return TensorRecord{bounds, {decode_box(in, extents, bounds)}};
-    });
+    receipt.parts = decode_part_boxes(in, extents);
     receipt.written = {{decode_segment_uses(in), in.flag()}, in.varint()};
     return receipt;
   });
@@ -106,8 +95,13 @@ SaveOptions checked(SaveOptions options) {
 /// Gives each TensorInfo of a state the boxes that were written under its name.
 class Assembly {
  public:
+  explicit Assembly(bool lists_parts) : lists_parts_(lists_parts) {}
+
   void add(Receipt receipt) {
     elsewhere_.written.add(receipt.written);
+    if (lists_parts_) {
+      elsewhere_.parts.push_back({receipt.parts, std::move(receipt.written.needs.segments)});
+    }
     for (TensorRecord& part : receipt.parts) {
       unplaced_[part.info.name].push_back(std::move(part));
     }
@@ -173,6 +167,7 @@ class Assembly {
     return boxes;
   }
 
+  bool lists_parts_;
   std::unordered_map<std::string, std::vector<TensorRecord>> unplaced_;
   std::unordered_map<std::string, Value> tensors_;
   WrittenElsewhere elsewhere_;
@@ -197,7 +192,9 @@ CommitCoordinator::CommitCoordinator(OpenStore store, SaveOptions options)
 }
 
 SnapshotInfo CommitCoordinator::publish(const Value& state, std::span<const Bytes> receipts) {
-  Assembly assembly;
+  // A table of parts doubles the manifest, and would save a few writers little.
+  constexpr std::size_t kFewestListed = 4;
+  Assembly assembly(receipts.size() >= kFewestListed);
   for (const Bytes& encoded : receipts) {
     Receipt receipt = Receipt::decode(encoded);
     if (receipt.lease != parent_.lease->id()) {

@@ -36,7 +36,7 @@ struct Ticket {
 
 struct Receipt {
   LeaseId lease = 0;
-  std::vector<TensorRecord> parts{};  ///< Each has a name, a dtype and one box.
+  PartBoxes parts{};
   WrittenTables written{};
 
   [[nodiscard]] Bytes encode() const;

@@ -70,6 +70,19 @@ Parent pin_parent(const OpenStore& store, const SaveOptions& options, bool check
   return parent;
 }
 
+std::set<SegmentId> lost_among(const SegmentUses& needed, const OpenStore& store,
+                               ScrubTurns turns) {
+  const Scrubber scrubber(store, turns);
+  const SegmentUses lacked = store.segments->lacking(needed);
+  std::set<SegmentId> lost;
+  for (const auto& [segment, use] : needed) {
+    if (lacked.contains(segment) || !scrubber.passes(segment)) {
+      lost.insert(segment);
+    }
+  }
+  return lost;
+}
+
 }  // namespace
 
 Parent Parent::pin(const OpenStore& store, const SaveOptions& options) {
@@ -95,45 +108,40 @@ Parent Parent::pin_and_lease(const OpenStore& store, const SaveOptions& options,
 }
 
 ParentPages Parent::pages_for(const SaveOptions& options, ScrubTurns turns,
-                              const std::set<SegmentId>* to_vacate) const {
-  return snapshot && !options.full
-             ? ParentPages(*snapshot, ParentPages::lost_segments(*snapshot, turns), to_vacate)
-             : ParentPages();
+                              const Sharing& sharing) const {
+  return snapshot && !options.full ? ParentPages(*snapshot, turns, sharing) : ParentPages();
 }
 
 std::set<SegmentId> ParentPages::lost_segments(const PinnedSnapshot& parent, ScrubTurns turns) {
-  const Scrubber scrubber(parent.store(), turns);
   std::set<SegmentId> lost;
-  succeeds_undamaged([&] {
-    const SegmentUses needed = parent.manifest().read_segments();
-    const SegmentUses lacked = parent.store().segments->lacking(needed);
-    for (const auto& [segment, use] : needed) {
-      if (lacked.contains(segment) || !scrubber.passes(segment)) {
-        lost.insert(segment);
-      }
-    }
-  });
+  succeeds_undamaged(
+      [&] { lost = lost_among(parent.manifest().read_segments(), parent.store(), turns); });
   return lost;
 }
 
-ParentPages::ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>& lost,
-                         const std::set<SegmentId>* to_vacate)
+ParentPages::ParentPages(const PinnedSnapshot& parent, ScrubTurns turns, const Sharing& sharing)
     : manifest_(&parent.manifest()), damaged_(read_recorded_damage(parent.store())) {
+  succeeds_undamaged([&] {
+    if (auto part = sharing.part ? manifest_->read_part(*sharing.part) : std::nullopt) {
+      part_ = std::make_unique<Part>(std::move(*part));
+      std::ranges::stable_sort(part_->boxes, {}, &TensorRecord::name);
+    }
+  });
   // Whatever was learned before any damage is still sound.
   succeeds_undamaged([&] {
-    segments_ = manifest_->read_segments();
-    std::erase_if(segments_, [&](const auto& use) { return lost.contains(use.first); });
-    std::vector<const TensorRecord*> records = manifest_->tensors().all();
-    succeeds_undamaged(
-        [&] { std::ranges::copy(manifest_->attachments().all(), std::back_inserter(records)); });
-    const std::vector<TableRef> tables = tables_of(records);
+    SegmentUses needed = part_ ? part_->segments : manifest_->read_segments();
+    const std::set<SegmentId> lost =
+        sharing.lost != nullptr ? *sharing.lost : lost_among(needed, parent.store(), turns);
+    std::erase_if(needed, [&](const auto& use) { return lost.contains(use.first); });
+    segments_ = std::move(needed);
+    const std::vector<TableRef> tables = tables_of(shareable_records());
     tables_ = decltype(tables_)(tables.size());
     for (const TableRef& table : tables) {
       tables_.try_emplace(TableKey(table), table);
     }
   });
-  if (to_vacate != nullptr) {
-    std::ranges::for_each(*to_vacate, [&](SegmentId segment) { vacate(segment); });
+  if (sharing.to_vacate != nullptr) {
+    std::ranges::for_each(*sharing.to_vacate, [&](SegmentId segment) { vacate(segment); });
   } else if (parent.store().history->has_removals(parent.store())) {
     // Until a snapshot is removed, older snapshots need all the pages that the parent does not.
     vacate_sparse_segments();
@@ -141,6 +149,20 @@ ParentPages::ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>
     // More than a chain has patches, since those go by themselves when their chains end.
     vacate_small_commits(32 * kMiB, 60);
   }
+}
+
+std::vector<const TensorRecord*> ParentPages::shareable_records() const {
+  std::vector<const TensorRecord*> records;
+  if (part_) {
+    for (const TensorRecord& record : part_->boxes) {
+      records.push_back(&record);
+    }
+    return records;
+  }
+  records = manifest_->tensors().all();
+  succeeds_undamaged(
+      [&] { std::ranges::copy(manifest_->attachments().all(), std::back_inserter(records)); });
+  return records;
 }
 
 /// A segment goes only when none of it is needed, so a few pages could keep it for ever. Refusing
@@ -215,7 +237,16 @@ std::optional<TableRef> ParentPages::find_equal(const TableKey& key) const {
 }
 
 std::optional<TableRef> ParentPages::find_same_place(const TableRef& table) const {
-  return tables_.empty() ? std::nullopt : same_place_in(*manifest_, table);
+  if (!part_) {
+    return tables_.empty() ? std::nullopt : same_place_in(*manifest_, table);
+  }
+  for (const TensorRecord& record :
+       std::ranges::equal_range(part_->boxes, table.record->name(), {}, &TensorRecord::name)) {
+    if (const auto found = same_place_in(record, record.boxes, table)) {
+      return found;
+    }
+  }
+  return std::nullopt;
 }
 
 bool ParentPages::can_share(const Extent& extent) const {

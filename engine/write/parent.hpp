@@ -15,20 +15,31 @@
 
 namespace ckptdb::engine {
 
+/// Which of the parent's pages a write may share.
+struct Sharing {
+  /// The segments that the commit vacates. By default: those that are sparse, or small and too
+  /// many.
+  const std::set<SegmentId>* to_vacate = nullptr;
+  /// For a writer of a commit in parts. If the parent lists a part with the same boxes, the writer
+  /// shares only from that part, and reads no more of the manifest.
+  std::optional<PartKey> part{};
+  /// From lost_segments(). By default, the segments that could be shared are looked up.
+  const std::set<SegmentId>* lost = nullptr;
+};
+
 /// Safe for many threads.
 class ParentPages {
  public:
   /// Shares nothing.
   ParentPages() = default;
-  /// `parent` must outlive this object, and `lost` is from lost_segments(). The commit vacates
-  /// `to_vacate`, or by default the segments that are sparse, or small and too many.
-  ParentPages(const PinnedSnapshot& parent, const std::set<SegmentId>& lost,
-              const std::set<SegmentId>* to_vacate = nullptr);
+  /// `parent` must outlive this object.
+  explicit ParentPages(const PinnedSnapshot& parent, ScrubTurns turns = {},
+                       const Sharing& sharing = {});
 
   /// The segments of `parent` that are missing, have the wrong size, or are due to be scrubbed and
   /// have a damaged header or footer.
   [[nodiscard]] static std::set<SegmentId> lost_segments(const PinnedSnapshot& parent,
-                                                         ScrubTurns turns = {});
+                                                         ScrubTurns turns);
 
   /// A table that has this content, in any tensor.
   [[nodiscard]] std::optional<TableRef> find_equal(const TableKey& key) const;
@@ -50,11 +61,13 @@ class ParentPages {
   }
 
  private:
+  [[nodiscard]] std::vector<const TensorRecord*> shareable_records() const;
   void vacate_sparse_segments();
   void vacate_small_commits(std::uint64_t small_size, std::size_t most);
   void vacate(SegmentId segment);
 
   const Manifest* manifest_ = nullptr;
+  std::unique_ptr<Part> part_;  ///< With its boxes sorted by name. Null for the whole manifest.
   SegmentUses segments_;
   std::set<SegmentId> vacated_;
   std::set<Extent> damaged_;
@@ -81,7 +94,7 @@ struct Parent {
 
   /// The pages that a save with these options may share. This Parent must outlive the result.
   [[nodiscard]] ParentPages pages_for(const SaveOptions& options, ScrubTurns turns,
-                                      const std::set<SegmentId>* to_vacate = nullptr) const;
+                                      const Sharing& sharing) const;
 };
 
 /// Returns the head of the save's branch. Throws Conflict if its tag is a branch, or the reverse.

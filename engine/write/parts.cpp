@@ -106,18 +106,19 @@ Bytes Parts::write(const OpenStore& store, ByteView encoded_ticket, const PartNa
   TensorSources sources(to_save_, staged);
   std::vector<const Box*> boxes;
   std::vector<TableJob> jobs;
+  PartKey key;
   for (const TensorToSave& each : to_save_) {
     if (const auto& name = names[static_cast<std::size_t>(each.record - records_.data())]) {
       receipt.parts.push_back({{.name = *name, .dtype = each.tensor->dtype}});
       add_jobs(jobs, receipt.parts.back(), each.box(), sources.of(each));
       boxes.push_back(&each.box());
+      key.add(*name, each.box());
     }
   }
   Lease lease(store, ticket.lease);
   const auto parent = open_parent(store, ticket);
-  const ParentPages shareable =
-      parent ? ParentPages(*parent, ticket.lost, staged != nullptr ? &staged->to_vacate : nullptr)
-             : ParentPages();
+  const Sharing sharing{staged != nullptr ? &staged->to_vacate : nullptr, key, &ticket.lost};
+  const ParentPages shareable = parent ? ParentPages(*parent, {}, sharing) : ParentPages();
   receipt.written = write_tables(jobs, lease,
                                  {shareable,
                                   progress,

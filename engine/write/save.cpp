@@ -137,7 +137,8 @@ Pin Save::run(const Parent& parent, const Staged* staged) {
   const ParentPages shareable =
       jobs.empty()
           ? ParentPages()
-          : parent.pages_for(options_, turns, staged != nullptr ? &staged->to_vacate : nullptr);
+          : parent.pages_for(options_, turns,
+                             {.to_vacate = staged != nullptr ? &staged->to_vacate : nullptr});
   WrittenTables written =
       write_tables(jobs, lease,
                    {shareable, options_.progress, options_.encoding,
@@ -150,10 +151,15 @@ Pin Save::run(const Parent& parent, const Staged* staged) {
   std::ranges::copy(attachments_.sorted(), std::back_inserter(attachments));
   std::ranges::sort(attachments, {},
                     [](const TensorRecord& each) { return std::string_view(each.info.name); });
-  ManifestBody body = encode_manifest_body(tree_, tensors_.sorted(), attachments, written.needs);
+  ManifestBody body =
+      encode_manifest_body(tree_, tensors_.sorted(), attachments, written.needs, elsewhere_.parts);
   Commit draft = commit_for(options_, parent.id, std::move(body), written.bytes);
   draft.effects.scrub_turn = parent.scrub_turn;
-  return commit(lease, std::move(draft));
+  Pin saved = commit(lease, std::move(draft));
+  if (options_.once_durable) {
+    options_.once_durable(saved->info());
+  }
+  return saved;
 }
 
 Commit commit_for(const SaveOptions& options, std::optional<SnapshotId> parent, ManifestBody body,

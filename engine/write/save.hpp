@@ -52,6 +52,7 @@ class TensorSources {
 struct WrittenElsewhere {
   std::map<const Tensor*, std::vector<Box>> boxes{};  ///< The boxes that tile each tensor.
   WrittenTables written{};
+  std::vector<Part> parts{};  ///< For the manifest's table of parts, if it is to have one.
 };
 
 class Save {

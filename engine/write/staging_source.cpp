@@ -19,6 +19,16 @@ bool has_flag(const Tensor& tensor, bool Memory::*flag) {
 
 bool is_late(const TensorToSave& each) { return has_flag(*each.tensor, &Memory::late); }
 
+PartKey key_of(std::span<const TensorToSave> tensors, const std::vector<bool>& chosen) {
+  PartKey key;
+  for (std::size_t at = 0; at < tensors.size(); ++at) {
+    if (chosen[at]) {
+      key.add(tensors[at].record->name(), tensors[at].box());
+    }
+  }
+  return key;
+}
+
 }  // namespace
 
 StagingSource::StagingSource(const OpenStore& store, const SaveOptions& options,
@@ -48,13 +58,14 @@ bool StagingSource::wait_briefly(const Condition& condition) {
 }
 
 void StagingSource::capture(const Progress& progress, const AsyncOptions& async,
-                            const std::vector<bool>& chosen) {
+                            const std::optional<std::vector<bool>>& chosen) {
   const std::size_t prompt = list_tables(chosen);
   budget_ = budget();
   // Footers are checked now, since the writer would need every page of a segment that fails. The
   // check may use the page cache, as the writer can, so the caller need not wait for the disk.
   const ParentPages parent = setting_.reference.pages_for(
-      options_, {scrub_turns_.first, scrub_turns_.count, /*through_cache=*/true});
+      options_, {scrub_turns_.first, scrub_turns_.count, /*through_cache=*/true},
+      {.part = chosen ? std::optional(key_of(tensors_, *chosen)) : std::nullopt});
   vacated_ = parent.vacated();
   OpenSegments files(store_, ReadPattern::Scattered);
 
@@ -84,7 +95,7 @@ void StagingSource::abandon() {
   changed_.wait(lock, [&] { return reading_source_ == 0; });
 }
 
-std::size_t StagingSource::list_tables(const std::vector<bool>& chosen) {
+std::size_t StagingSource::list_tables(const std::optional<std::vector<bool>>& chosen) {
   std::size_t prompt = 0;
   for (const bool lists_late : {false, true}) {
     prompt = tables_.size();
@@ -94,7 +105,7 @@ std::size_t StagingSource::list_tables(const std::vector<bool>& chosen) {
         continue;
       }
       Origin origin{&each, TensorSource(each)};
-      if (!has_flag(*each.tensor, &Memory::stable) && (chosen.empty() || chosen[at])) {
+      if (!has_flag(*each.tensor, &Memory::stable) && (!chosen || (*chosen)[at])) {
         origin.first_table = tables_.size();
         for (std::uint64_t table = 0; table < each.box().tables.size(); ++table) {
           tables_.push_back({{each.record, &each.box(), table}, &each});

@@ -36,11 +36,11 @@ class StagingSource final : public PageSource {
 
   // For the caller.
 
-  /// Stages the tensors that are not stable, or only those of them that `chosen` marks. Returns
-  /// once the writer needs nothing more of their memory, or has failed. If it throws, call
-  /// abandon().
+  /// Stages the tensors that are not stable. For a commit in parts, `chosen` marks this writer's
+  /// tensors, and no other is staged. Returns once the writer needs nothing more of their memory,
+  /// or has failed. If it throws, call abandon().
   void capture(const Progress& progress, const AsyncOptions& async,
-               const std::vector<bool>& chosen = {});
+               const std::optional<std::vector<bool>>& chosen = {});
   /// Stops the writer, and returns once the writer has stopped reading the caller's memory.
   void abandon();
 
@@ -77,7 +77,7 @@ class StagingSource final : public PageSource {
   };
 
   /// Lists the tables to stage, with the late ones last. Returns how many come before those.
-  std::size_t list_tables(const std::vector<bool>& chosen);
+  std::size_t list_tables(const std::optional<std::vector<bool>>& chosen);
   [[nodiscard]] std::uint64_t budget() const;
   void stage_what_fits(std::span<Table> tables, const ParentPages& parent, OpenSegments& files,
                        const Progress& progress);

@@ -5,6 +5,7 @@
 #include "support/catch.hpp"
 #include "support/child.hpp"
 #include "support/drift.hpp"
+#include "support/read_counter.hpp"
 #include "support/scenario.hpp"
 
 namespace ckptdb::test {
@@ -191,6 +192,92 @@ TEST_CASE_METHOD(Halves, "removal and compaction at any point of a commit harm n
   CHECK(holds(store.snapshot(), {{"w", w}}));
   CHECK(store.verify().ok());
   CHECK(garbage_in(path).empty());
+}
+
+/// Each of many writers has one row of each tensor.
+struct Rows {
+  static constexpr std::uint64_t kWriters = 64;
+  static constexpr std::uint64_t kRow = 256;
+
+  Rows() {
+    for (std::uint64_t tensor = 0; tensor < 200; ++tensor) {
+      blobs["layer" + std::to_string(tensor)] = random_bytes(kWriters * kRow, tensor);
+    }
+  }
+
+  [[nodiscard]] Bytes write(const JointCommit& commit, std::uint64_t first,
+                            std::uint64_t count) const {
+    std::vector<TensorPart> parts;
+    for (const auto& [name, bytes] : blobs) {
+      for (std::uint64_t row = first; row < first + count; ++row) {
+        const auto data = std::span(bytes).subspan(row * kRow, kRow);
+        parts.push_back({name, {row * kRow}, Tensor::view(DType::UInt8, {kRow}, data)});
+      }
+    }
+    return store.write_part(commit.ticket(), parts);
+  }
+
+  /// Returns the bytes that the commit wrote to segments.
+  std::uint64_t save(std::uint64_t rows_each = 1) const {
+    const std::uint64_t before = bytes_in(path / "segments");
+    JointCommit commit = store.begin_commit({});
+    std::vector<Bytes> receipts;
+    for (std::uint64_t row = 0; row < kWriters; row += rows_each) {
+      receipts.push_back(write(commit, row, rows_each));
+    }
+    Dict outline;
+    for (const auto& [name, bytes] : blobs) {
+      outline.emplace_back(name, TensorInfo{.name = name, .shape = {bytes.size()}});
+    }
+    commit.publish(outline, receipts);
+    return bytes_in(path / "segments") - before;
+  }
+
+  Scratch scratch{Scratch::kInMemory};
+  fs::path path = scratch / "store";
+  Store store = open_to_append(path);
+  Blobs blobs;
+};
+
+TEST_CASE_METHOD(Rows, "a writer reads only its own part of the parent's manifest") {
+  save();
+  const JointCommit commit = store.begin_commit({});
+  const ReadCounter reads;
+  const Bytes receipt = write(commit, 17, 1);
+  CHECK(reads.bytes() < 2 * receipt.size());
+}
+
+TEST_CASE_METHOD(Rows, "writers share what has not changed, however the work is divided") {
+  save();
+  CHECK(save() == 0);
+  blobs["layer7"][40 * kRow] ^= std::byte{1};
+  CHECK(save() < 20 * kRow);
+  CHECK(save(/*rows_each=*/2) == 0);
+  store.prune({.keep_last = 1});
+  CHECK(holds(store.snapshot(), blobs));
+  CHECK(store.verify().ok());
+}
+
+TEST_CASE_METHOD(Rows, "damage to the table of parts is reported, and costs no save anything") {
+  save();
+  const fs::path manifest = path / "snapshots" / "1.0";
+  flip_bit(manifest, fs::file_size(manifest) * 3 / 4);
+  CHECK(holds(store.snapshot(), blobs));
+  CHECK_FALSE(store.verify().ok());
+  CHECK(save() == 0);
+}
+
+TEST_CASE_METHOD(Halves, "a prune cannot take a snapshot from the callback that learns of it") {
+  std::optional<Snapshot> opened;
+  SaveOptions options;
+  options.once_durable = [&](const SnapshotInfo& info) {
+    const Store other = open_to_append(path);
+    other.save(Dict());
+    other.prune({.keep_linked = true});
+    opened = other.snapshot(info.id);
+  };
+  save(options);
+  CHECK((opened && holds(*opened, {{"w", w}})));
 }
 
 TEST_CASE("a digest follows every byte, and not the order in memory") {

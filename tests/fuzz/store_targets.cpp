@@ -185,7 +185,7 @@ void fuzz_subtrees(ByteView input) {
                            part->first);
     }
   }
-  manifest.check_subtrees();
+  manifest.check_optional_tables();
 }
 
 Bytes seed_subtrees() {
@@ -201,6 +201,26 @@ Bytes seed_subtrees() {
   out.varint(encode(inner).size());
   out.varint(0);
   return out.take();
+}
+
+/// A record of the table of parts.
+void fuzz_part(ByteView input) {
+  engine::ManifestBody body = engine::encode_manifest_body({}, {}, {}, {});
+  ByteWriter longer;
+  longer.raw(body.bytes);
+  body.sections.parts = engine::append_part_table(
+      longer, {{engine::PartKey().text(), engine::append_section(longer, input)}});
+  const engine::Manifest manifest(file_of(
+      engine::encode_manifest_header({}, {.branch = "b"}, body.sections, {}), longer.bytes()));
+  (void)manifest.read_part(engine::PartKey());
+}
+
+Bytes seed_part() {
+  engine::ExtentWriter out;
+  engine::encode_part_boxes(
+      out, {{{.name = "w", .dtype = DType::Int16}, {engine::make_box(DType::Int16, {2}, {4})}}});
+  engine::encode_segment_uses(out, {{{1, 2}, {100, 10}}});
+  return out.finish();
 }
 
 /// The parts of a segment: a page table, the footer, and what every header has after its size.
@@ -386,6 +406,7 @@ FuzzTargets store_targets() {
       {"manifest", {fuzz_manifest, seed_manifest}},
       {"patch", {fuzz_patch<engine::Codec::PlainPatch>, seed_patch}},
       {"segment", {fuzz_segment, seed_segment}},
+      {"part", {fuzz_part, seed_part}},
       {"subtrees", {fuzz_subtrees, seed_subtrees}},
       {"tree", {fuzz_tree, seed_tree}},
       {"ticket", {fuzz_message<engine::Ticket>, seed_ticket}},

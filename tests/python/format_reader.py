@@ -223,6 +223,7 @@ class Snapshot:
         self.properties, self.moved_branch = fields.properties(), fields.varint()
         listed = segments.list(lambda: (segments.segment(), segments.varint(), segments.varint()))
         self._segments = {name: store.read_segment(name, size) for name, size, _used in listed}
+        self._boxes = set()
         self.tensors = self._read_table(tensors, body)
         self.attachments = {n: each.data for n, each in self._read_table(attachments, body).items()}
         self._nodes = {}
@@ -232,6 +233,37 @@ class Snapshot:
             directory = features["subtrees"].section(body)
             for block in self._blocks(directory, body):
                 self.subtrees += block.to_end(lambda block=block: self._check_subtree(block, body))
+        self.parts = []
+        if "parts" in features:
+            for block in self._blocks(features["parts"].section(body), body):
+                self.parts += block.to_end(lambda block=block: self._check_part(block, body))
+
+    def _check_part(self, block, body):
+        """Returns the names of its boxes, each of which the tensor table has too."""
+        key, part, hashes = block.text(), block.section(body), []
+        segments = part.list(part.segment)
+
+        def box():
+            start, name = part.tell(), part.text()
+            place = bytearray(part.getvalue()[start : part.tell()])
+            (_, item_size), rank = DTYPES[part.number("B")], part.varint()
+            place.append(rank)
+            ranges = []
+            for _ in range(rank):
+                start, offset = part.tell(), part.varint()
+                place += part.getvalue()[start : part.tell()]
+                ranges.append((offset, part.varint()))
+            size = math.prod(length for _, length in ranges) * item_size
+            assert (*ranges, hash_of(self._read_pages(part, segments, size))) in self._boxes
+            hashes.append(struct.unpack("<2Q", hash_of(place)))
+            return name
+
+        names = part.list(box)
+        listed = part.list(lambda: (part.segment(), part.varint(), part.varint()))
+        assert {name for name, _, _ in listed} <= self._segments.keys()
+        low, high = (sum(each[half] for each in hashes) % 2**64 for half in range(2))
+        assert key == f"{high:016x}{low:016x}"
+        return names
 
     def _check_subtree(self, block, body):
         name, node, first_tensor = block.text(), block.section(body), block.varint()
@@ -275,19 +307,23 @@ class Snapshot:
     def _read_box(self, block, segments, items):
         ranges = [(block.varint(), block.varint()) for _ in items.shape[:-1]]
         box = items[tuple(slice(offset, offset + length) for offset, length in ranges)]
+        data = self._read_pages(block, segments, box.size)
+        self._boxes.add((*ranges, hash_of(data)))
+        box[...] = np.frombuffer(data, "u1").reshape(box.shape)
+
+    def _read_pages(self, block, segments, size):
         page_size, per_table = block.varint(), block.varint()
-        count, pages = math.ceil(box.size / page_size), []
+        count, pages = math.ceil(size / page_size), []
         while len(pages) < count:
             if min(per_table, count - len(pages)) == 1:
                 pages.append(block.page(segments))
             else:
                 pages += self._read_page_table(block, segments)
-        starts = range(0, box.size, page_size)
-        data = b"".join(
-            self._read_page(*page, min(page_size, box.size - start))
+        starts = range(0, size, page_size)
+        return b"".join(
+            self._read_page(*page, min(page_size, size - start))
             for start, page in zip(starts, pages, strict=True)
         )
-        box[...] = np.frombuffer(data, "u1").reshape(box.shape)
 
     def _read_page_table(self, block, segments):
         self._store.seen["page table"] += 1

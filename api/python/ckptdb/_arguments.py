@@ -77,6 +77,13 @@ def ref_text(ref: Ref | None) -> str:
     return str(integer("a snapshot id", ref))
 
 
+def best_rule(rule: Any) -> tuple[str, str]:
+    if not isinstance(rule, tuple | list) or len(rule) != 2 or not isinstance(rule[0], str):
+        raise InvalidArgumentError(f'best is like ("loss", "min"), not {rule!r}')
+    one_of("the goal of best", rule[1], ("min", "max"))
+    return rule[0], rule[1]
+
+
 def keep_best_rule(rule: Any) -> tuple[str, str, int]:
     if not isinstance(rule, tuple | list) or len(rule) != 3:
         raise InvalidArgumentError(f'keep_best is like ("loss", "min", 2), not {rule!r}')

@@ -14,6 +14,7 @@ from ._adapter import Adapter
 from ._arguments import (
     Globs,
     PathArgument,
+    best_rule,
     byte_count,
     globs,
     integer,
@@ -199,6 +200,23 @@ class Store:
     def snapshots(self, branch: str | None = None) -> list[SnapshotInfo]:
         """Return the info of all snapshots, or of those saved on `branch`, oldest first."""
         return [SnapshotInfo(*fields) for fields in self._open().snapshots(branch)]
+
+    def find(
+        self,
+        *,
+        step: int | None = None,
+        best: tuple[str, Literal["min", "max"]] | None = None,
+        branch: str = "main",
+    ) -> SnapshotInfo:
+        """Return the info of the snapshot on `branch` that has this `step`, or is the `best`.
+
+        Of several with one step, that is the latest. `best=("loss", "min")` ranks by a property, as
+        `keep_best` does. With neither, the result is the head. If no snapshot fits, this raises
+        NotFoundError.
+        """
+        name, goal = (None, "min") if best is None else best_rule(best)
+        wanted = None if step is None else integer("step", step)
+        return SnapshotInfo(*self._open().find(wanted, name, goal == "min", branch))
 
     def snapshot(self, ref: Ref | None = None) -> Snapshot:
         """Open a snapshot, which stays pinned until it is closed or dropped."""

@@ -42,6 +42,14 @@ void make_save_options(SaveOptions* self, std::optional<std::int64_t> step,
   new (self) SaveOptions(std::move(options));
 }
 
+/// The snapshot that the options commit stays pinned for as long as they live.
+void pin_result(SaveOptions& self, const Store& store) {
+  const auto pinned = std::make_shared<std::optional<Snapshot>>();
+  self.once_durable = [store, pinned](const SnapshotInfo& info) {
+    *pinned = store.snapshot(info.id);
+  };
+}
+
 Store open(const std::filesystem::path& path, bool append, unsigned threads,
            std::optional<std::uint64_t> private_memory_limit,
            std::optional<std::uint64_t> staging_budget, unsigned saves_in_flight, bool cleans_up,
@@ -68,6 +76,13 @@ nb::tuple stats_of(const Store& self) {
 nb::tuple save(const Store& self, nb::handle state, nb::handle adapt, const SaveOptions& options) {
   const Value tree = to_value(state, adapt);
   return from_info(beside_handlers([&] { return self.save(tree, options); }));
+}
+
+nb::tuple find(const Store& self, std::optional<std::int64_t> step, nb::handle best, bool is_lowest,
+               nb::handle branch) {
+  const FindOptions options{step, to_optional_text(best), is_lowest ? Goal::Min : Goal::Max,
+                            to_text(branch)};
+  return from_info(without_gil([&] { return self.find(options); }));
 }
 
 Snapshot save_and_open(const Store& self, const Value& tree, const SaveOptions& options) {
@@ -215,7 +230,8 @@ void bind_store(nb::module_& module) {
   nb::class_<SaveOptions>(module, "SaveOptions")
       .def("__init__", make_save_options, "step"_a.none(), "properties"_a, "attachments"_a.none(),
            "drop_attachments"_a, "tag"_a.none(), "branch"_a.none(), "parent"_a.none(),
-           "encoding"_a.none(), "full"_a);
+           "encoding"_a.none(), "full"_a)
+      .def("pin_result", pin_result);
 
   nb::class_<PendingSave>(module, "PendingSave").def("get", result_of);
 
@@ -234,6 +250,7 @@ void bind_store(nb::module_& module) {
       .def("edit", edit, "ref"_a.none(), "branch"_a.none(), "budget"_a.none())
       .def("wait", wait_for_head, "after"_a, "branch"_a.none(), "seconds"_a.none())
       .def("snapshots", snapshots, "branch"_a.none())
+      .def("find", find, "step"_a.none(), "best"_a.none(), "is_lowest"_a, "branch"_a.none())
       .def("snapshot", snapshot)
       .def("tag", tag, "name"_a.none(), "ref"_a)
       .def("untag", untag, "name"_a.none())

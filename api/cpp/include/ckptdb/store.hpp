@@ -116,6 +116,9 @@ class CKPTDB_API Store {
   [[nodiscard]] std::vector<SnapshotInfo> snapshots(
       std::optional<std::string_view> branch = std::nullopt) const;
 
+  /// Throws NotFound if no snapshot fits the options.
+  [[nodiscard]] SnapshotInfo find(const FindOptions& options) const;
+
   [[nodiscard]] Snapshot snapshot(const Ref& ref = {}) const;
 
   /// Sets a tag, or moves it.

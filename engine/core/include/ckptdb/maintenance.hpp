@@ -1,5 +1,6 @@
 /// @file
-/// The options and results of pruning, compacting, copying, measuring, verifying and repairing.
+/// The options and results of finding, pruning, compacting, copying, measuring, verifying and
+/// repairing.
 #pragma once
 
 #include <chrono>
@@ -14,6 +15,16 @@
 namespace ckptdb {
 
 enum class Goal : std::uint8_t { Min, Max };
+
+/// Chooses among the snapshots that were saved on `branch`. With neither `step` nor `best`, it
+/// chooses the branch's head.
+struct FindOptions {
+  /// Only snapshots with this step count. Without `best`, the latest of them is chosen.
+  std::optional<std::int64_t> step{};
+  std::optional<std::string> best{};  ///< The property to rank by, as in KeepBest.
+  Goal goal = Goal::Min;
+  std::string branch{kMainBranch};
+};
 
 /// The `count` snapshots with the best number in a property. NaN is never best, and of two equal
 /// snapshots the earlier is.

@@ -97,6 +97,9 @@ struct SaveOptions {
   Progress progress{};
   /// Globs, as in Selection, over the parent's attachments that are not carried on.
   std::vector<std::string> drop_attachments{};
+  /// Called on the committing thread once the snapshot is durable, while the save still has it
+  /// open. If it throws, so does the save, and the snapshot stays.
+  std::function<void(const SnapshotInfo&)> once_durable{};
 };
 
 struct AsyncOptions {
