@@ -144,7 +144,7 @@ def test_a_signals_handler_saves_in_the_middle_of_a_checkpointers_save(tmp_path)
 def test_a_handler_shares_a_claim_at_whatever_point_it_interrupts_the_claiming(tmp_path):
     script = """
         import sys, ckptdb
-        from ckptdb.torch._claims import _claim_branch
+        from ckptdb._claims import _claim_branch
         store, held = ckptdb.open(sys.argv[1], "a")._open(), []
 
         def interrupt(frame, event, argument):

@@ -165,19 +165,20 @@ def test_shards_of_different_tensors_are_kept_apart(tmp_path):
 
 
 def keep_stages(path):
-    """They have names and shapes of their own, and the last has a module that the first lacks."""
+    """They use one name for different layers, and the last has a module that the first lacks."""
     rank = dist.get_rank()
 
-    def objects():
-        layers = {"first": nn.Linear(2, 3 + rank), f"layer{rank}": nn.Linear(3 + rank, 1)}
+    def objects(seed):
+        torch.manual_seed(seed)
+        layers = {"first": nn.Linear(2, 4), f"layer{rank}": nn.Linear(4, 1 + rank)}
         model = nn.ModuleDict(layers)
         optimizer = torch.optim.Adam(model.parameters(), lr=0.1 + rank)
         return {"model": model, "optimizer": optimizer} | (
             {"head": nn.Linear(1, 1)} if rank else {}
         )
 
-    saved, live = objects(), objects()
-    nn.Sequential(*saved["model"].values())(torch.ones(2)).backward()
+    saved, live = objects(rank), objects(2)
+    nn.Sequential(*saved["model"].values())(torch.ones(2)).sum().backward()
     saved["optimizer"].step()
     carry(path, saved, live)
     for name in saved:
@@ -190,7 +191,7 @@ def test_each_stage_of_a_pipeline_is_kept(store, tmp_path):
         ckptdb.export_file(store.snapshot(), tmp_path / "out")
     file = tmp_path / "stage.safetensors"
     ckptdb.export_file(store.snapshot(), file, root="checkpointer/ranks/1/model")
-    assert load_file(file)["layer1.weight"].shape == (1, 4)
+    assert load_file(file)["layer1.weight"].shape == (2, 4)
 
 
 def save_without_waiting_for_rank_1(path):

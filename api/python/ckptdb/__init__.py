@@ -42,7 +42,9 @@ from ._tags import register_type
 from ._transaction import Transaction
 
 if _typing.TYPE_CHECKING:
+    from . import accelerate as accelerate
     from . import dcp as dcp
+    from . import jax as jax
     from . import lightning as lightning
     from . import remote as remote
     from . import torch as torch
@@ -88,6 +90,6 @@ _public.set_public_module(globals())
 
 def __getattr__(name: str) -> _ModuleType:
     # On first use, so that `import ckptdb` needs no PyTorch.
-    if name in ("torch", "dcp", "lightning", "transformers", "vllm", "remote"):
+    if name in ("torch", "accelerate", "dcp", "jax", "lightning", "transformers", "vllm", "remote"):
         return _importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

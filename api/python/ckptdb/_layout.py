@@ -1,6 +1,7 @@
 """TensorInfo, and the strides that a stored tensor comes back with, whatever the array library."""
 
 import functools
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -63,6 +64,11 @@ def is_row_major(info: TensorInfo) -> bool:
         return True
     order = [dim for dim in _saved_dim_order(info) or () if info.shape[dim] != 1]
     return order == sorted(order)
+
+
+def spread(name: str, choices: int) -> int:
+    """Picks one of several equal copies to write, so that their holders share the work."""
+    return zlib.crc32(name.encode(errors="surrogatepass")) % choices
 
 
 def is_broadcast(shape: Sequence[int], strides: Sequence[int]) -> bool:

@@ -71,7 +71,7 @@ class Reads:
     def _finish(self) -> None:
         self._adapter.finish_filling()
         for array, values in self._casts:
-            array[...] = values
+            _library_of(array, "").assign(array, values)
 
 
 class LoadPlan:
@@ -79,7 +79,11 @@ class LoadPlan:
     read. `holder` is what messages call the owner of the arrays.
     """
 
-    def __init__(self, snapshot: Callable[[], _core.Snapshot], holder: str = "state") -> None:
+    def __init__(
+        self, snapshot: Callable[[], _core.Snapshot], holder: str = "state", *, casts: bool = False
+    ) -> None:
+        """With `casts`, an array may have another dtype than its source."""
+        self._casts = casts
         self._snapshot = snapshot
         """A getter, so that a plan which outlives its load keeps no closed snapshot pinned."""
         self._holder = holder
@@ -95,7 +99,9 @@ class LoadPlan:
         library = _library_of(array, info.name)
         if library.is_lazy(array):
             library.dtype_of(info)
-        elif (dtype := _dtype_of(array, library)) != info.dtype or array.shape != info.shape:
+        elif (
+            (dtype := _dtype_of(array, library)) != info.dtype and not self._casts
+        ) or array.shape != info.shape:
             raise InvalidArgumentError(
                 f"{info.name!r} was saved as {info.dtype} {list(info.shape)}, "
                 f"and is now {dtype} {list(array.shape)}; nothing was restored"
@@ -140,6 +146,13 @@ class LoadPlan:
 
     def fill(self, only: Container[int] | None = None) -> None:
         """Fills the arrays, or those whose ids are in `only`, and takes them out of the plan."""
+        for key, (info, array, _) in list(self._targets.items()) if self._casts else ():
+            if _dtype_of(array, _library_of(array, info.name)) != info.dtype:
+                # One at a time, since each is read whole before it is cast.
+                del self._targets[key]
+                apart = LoadPlan(self._snapshot)
+                apart._boxes = [(info, ranges, box) for box, ranges in _boxes_of(array, info.name)]
+                apart.fill()
         self.take_reads(only).read(self._snapshot())
 
     def arrays(self) -> Iterator[tuple[str, Any]]:

@@ -107,6 +107,12 @@ def load_tensors(
             tensors[name] = library.with_attributes(
                 library.wrap(next(mappings), form, strides), form
             )
+        if library.is_immutable:
+            tensors.update((name, library.finished(tensors[name], form)) for name in names)
+    for tie in ties.values():
+        for info in tie:
+            if (library := for_kind(framework, info.kind)).is_immutable:
+                tensors[info.name] = library.finished(tensors[info.name], info)
     return tensors
 
 

@@ -158,7 +158,7 @@ class _Save(BackgroundSave):
         return self._blocks_the_caller or (capture.is_abandoned and not capture.ended.is_set)
 
     def _release(self) -> None:
-        del self._store, self._tree
+        del self._store, self._tree, self._options
 
 
 def start_save(

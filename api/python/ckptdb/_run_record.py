@@ -11,7 +11,12 @@ GRADIENTS = "grad"
 RANDOM_STATE = "rng"
 RECORD = "checkpointer"
 
+MASTERS = "masters"
+"""In an optimizer's state: by name, the weights that it keeps in more precision than the module."""
+
 # In the record.
+KINDS = "kinds"
+"""By name, what each object was."""
 NON_PERSISTENT = "non_persistent"
 """The names of the buffers that no state_dict has."""
 NOT_EXPORTED = "not_exported"
@@ -23,7 +28,17 @@ OWN = "own"
 SHARDED_LIKE = "sharded_like"
 """By the name of a sharded tensor in some object's state, a parameter that was spread as it was."""
 UNEQUAL = "unequal"
-"""The names of the parameters and moments that differed between ranks. The root has None there."""
+"""The names of the parameters and moments that differed between ranks. The root has None there.
+It also names any object of which the root has only some ranks' parts."""
+
+
+def own_name(rank: int, name: str) -> str:
+    return f"{RECORD}/{RANKS}/{rank}/{name}"
+
+
+def usual_name(name: str) -> str:
+    """Undoes `own_name`."""
+    return name.split("/", 3)[3] if name.startswith(f"{RECORD}/{RANKS}/") else name
 
 
 def recorded(snap: Snapshot, key: str) -> Any:

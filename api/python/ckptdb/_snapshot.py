@@ -163,8 +163,10 @@ class Snapshot:
 def _array_over(buffer: Any, info: TensorInfo, library: Library) -> Any:
     strides = dense_strides(info.shape)
     if 0 in info.shape:
-        return library.allocate(info, info.shape, strides)[0]
-    return library.wrap(buffer, info, strides)
+        array = library.allocate(info, info.shape, strides)[0]
+    else:
+        array = library.wrap(buffer, info, strides)
+    return library.finished(array, info._replace(attributes={}))
 
 
 def _native_or_ref(snapshot: Snapshot | Ref) -> _core.Snapshot | str:
@@ -221,7 +223,7 @@ class StoredTensor:
             self._info, result_shape, dense_strides(result_shape)
         )
         if 0 in result_shape:
-            return result
+            return self._library.finished(result, self._as_plain())
         counts = [len(indices) for indices in ranges]
         strides = dense_strides(counts)
         rising = []
@@ -234,7 +236,10 @@ class StoredTensor:
             rising.append((low, high + 1, abs(indices.step) if low < high else 1))
         into = destination(self._info, counts, address, strides)
         self._snapshot().read([(self.name, into, rising)])
-        return result
+        return self._library.finished(result, self._as_plain())
+
+    def _as_plain(self) -> TensorInfo:
+        return self._info._replace(attributes={})
 
     def _parse(self, key: tuple[Any, ...]) -> tuple[list[range], list[int]]:
         """The indices to take along each dimension, and the shape to give the result."""

@@ -12,9 +12,9 @@ namespace {
 
 using namespace nb::literals;
 
-void make_parts_of(TensorInfo* self, nb::handle name, std::string_view dtype, Shape shape,
-                   std::string_view kind, const nb::dict& attributes) {
-  new (self) TensorInfo{to_text(name),    to_text(name),     to_dtype(dtype),
+void make_parts_of(TensorInfo* self, nb::handle name, nb::handle tied_to, std::string_view dtype,
+                   Shape shape, std::string_view kind, const nb::dict& attributes) {
+  new (self) TensorInfo{to_text(name),    to_text(tied_to),  to_dtype(dtype),
                         std::move(shape), std::string(kind), to_properties(attributes)};
 }
 

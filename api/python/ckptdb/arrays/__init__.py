@@ -15,7 +15,7 @@ from ._library import Adapted as Adapted
 from ._library import Describer as Describer
 from ._library import Library as Library
 
-LibraryName: TypeAlias = Literal["numpy", "torch"] | None
+LibraryName: TypeAlias = Literal["numpy", "torch", "jax"] | None
 """The `framework` argument. With None, each tensor comes back as the kind it was saved from."""
 
 
@@ -37,6 +37,7 @@ _ENTRIES = {
         r"torch\.(Size|dtype|device|sparse|quantized|subclass)",
         r"torch\.(Size|dtype|device)",
     ),
+    "jax": _Entry("JAX", r"(?!)", r"jax(lib)?\..*Array(Impl)?"),
 }
 _DEFAULT = "numpy"
 """It is always installed, and stands in for any library that is not."""

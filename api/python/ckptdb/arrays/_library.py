@@ -64,6 +64,8 @@ class Library(abc.ABC):
     """The defaults suit a library whose arrays are whole, on the host, and have no attributes."""
 
     describer: type[Describer]
+    is_immutable = False
+    """If so, `allocate` and `wrap` give arrays of NumPy, which `finished` turns into its own."""
 
     @abc.abstractmethod
     def owns(self, value: object) -> bool:
@@ -98,6 +100,14 @@ class Library(abc.ABC):
     @abc.abstractmethod
     def can_fill(self, array: Any) -> bool:
         """False for an array that is read-only, or broadcast so that its items overlap."""
+
+    def assign(self, array: Any, values: Any) -> None:
+        """Fills an array from another of its library and shape, which may have another dtype."""
+        array[...] = values
+
+    def finished(self, array: Any, info: TensorInfo) -> Any:
+        """What a caller gets for an array from `allocate` or `wrap`, once that has its values."""
+        return array
 
     def with_attributes(self, array: Any, info: TensorInfo) -> Any:
         """The same memory, as the kind and with the attributes that it was saved with."""

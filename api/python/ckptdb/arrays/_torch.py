@@ -1,4 +1,4 @@
-"""PyTorch's values. A dense tensor is read from the host, a device or a DTensor's shards.
+"""PyTorch's values. A dense tensor is read from the host, a device or a rank's shards.
 Sizes, dtypes, devices and tensors that are made of other tensors are stored under tags.
 """
 
@@ -15,6 +15,7 @@ from .._instances import FindClass, Record
 from .._layout import TensorInfo, dense_strides, dim_order_attribute, is_broadcast
 from . import _torch_gpu
 from ._library import Adapted, Describer, Library
+from ._torch_flat import FlatShard
 from ._torch_memory import TensorMemory, view_of
 from ._torch_shards import holders_of, shards_of
 
@@ -31,9 +32,9 @@ _COMPRESSED_LAYOUTS = {
 
 
 def is_sharded(value: object) -> bool:
-    """Whether the value is a DTensor, of which there is none unless the program has imported it."""
+    """Whether it is a FlatShard, or a DTensor, which exists only if the program has imported it."""
     module = sys.modules.get("torch.distributed.tensor")
-    return isinstance(value, getattr(module, "DTensor", ()))
+    return isinstance(value, (FlatShard, getattr(module, "DTensor", ())))
 
 
 def _is_dense(tensor: Any) -> bool:
@@ -65,6 +66,12 @@ class _Describer(Describer):
         self._forms: dict[tuple[Any, ...], _core.Tensor] = {}
 
     def adapt(self, value: Any, name: str) -> Adapted | None:
+        if type(value) is FlatShard:
+            if len(value.items) < value.numel():
+                raise UnsupportedError(
+                    "it is partitioned across ranks, which must save it together"
+                )
+            return self._describe(value.items.view(value.shape), name)
         if type(value) not in KINDS:
             return _encode_value(value)
         if _is_dense(value):
@@ -317,6 +324,9 @@ class _PyTorch(Library):
         flat = torch.frombuffer(buffer, dtype=self.dtype_of(info))
         return flat if len(info.shape) == 1 else flat.as_strided_(info.shape, strides)
 
+    def assign(self, array: Any, values: Any) -> None:
+        array.detach().copy_(values)
+
     def with_attributes(self, array: Any, info: TensorInfo) -> Any:
         requires_grad = info.attributes.get("requires_grad") is True and (
             array.is_floating_point() or array.is_complex()
@@ -344,11 +354,15 @@ class _PyTorch(Library):
         return TensorInfo(name, name, dtype, value.itemsize, shape, kind, _attributes_of(value))
 
     def holders_of(self, array: Any) -> tuple[int, ...] | None:
+        if type(array) is FlatShard:
+            return array.holders
         return holders_of(array) if is_sharded(array) else None
 
     def boxes_of(self, array: Any, name: str) -> Iterable[tuple[Sequence[int], Any]]:
         if type(array) in KINDS:
             return [((), array)]
+        if type(array) is FlatShard:
+            return array.boxes()
         if is_sharded(array):
             return shards_of(array, name)
         return [((), array.detach().as_subclass(torch.Tensor))]

@@ -23,7 +23,9 @@ class Tagged(NamedTuple):
 def _adapt(value: TensorInfo | Tagged, name: str) -> _core.PartsOf | Tagged:
     if isinstance(value, Tagged):
         return value
-    return _core.PartsOf(value.name, value.dtype, value.shape, value.kind, value.attributes)
+    return _core.PartsOf(
+        value.name, value.tied_to, value.dtype, value.shape, value.kind, value.attributes
+    )
 
 
 def tree_of(outline: Any) -> _core.Tree:

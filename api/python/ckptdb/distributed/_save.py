@@ -9,28 +9,30 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from .. import _core
 from .._capture import Capture
 from .._errors import UnsupportedError
 from .._latch import Latch
-from .._pending import BackgroundSave
+from .._pending import BackgroundSave, SaveFuture
 from .._records import SnapshotInfo
-from .._run_record import OWN, RECORD
-from ._assignment import Assignment, RankState, TensorSummary, assign, whole_outline
+from ._assignment import Assignment, TensorSummary, assign
 from ._commit import CommitInParts
 from ._group import Group
+from ._rank_state import RankOutline, RankState
 
 _WAIT_SECONDS = 1.0
 """How long the capture waits for its assignments, beyond the time that hashing takes."""
+
+Join: TypeAlias = Callable[[list[RankOutline], list[str]], Any]
+"""Makes the snapshot's outline from each rank's, and the names of the tensors that are unequal."""
 
 
 class _Instructions(NamedTuple):
     """Rank 0's answer in the second exchange."""
 
     ticket: bytes
-    has_unequal: bool
     root_digests: dict[str, bytes]
 
 
@@ -43,18 +45,24 @@ class DistributedSave(BackgroundSave):
         store: _core.Store,
         capture: Capture,
         prepare: Callable[[], tuple[RankState, _core.SaveOptions]],
+        join: Join,
         then: Callable[[SnapshotInfo], None],
+        *,
+        raises_at_once: type[Exception] = UnsupportedError,
     ) -> None:
         """`prepare` uses the capture's adapter. `then` runs on rank 0 after the commit."""
         super().__init__(capture)
         self._group = group
         self._store = store
         self._in_parts = CommitInParts()
+        self._join = join
         self._then = then
         self._assignments: dict[str, Assignment] | None = None
         self._has_answer = Latch()
         self._error: Exception | None = None
         self._state: RankState | None = None
+        self._options: Any = None
+        self._root_outline: RankOutline | None = None
         self._staged: _core.StagedParts | None = None
         self._capturer: threading.Thread | None = None
         self._began = time.monotonic()
@@ -62,8 +70,14 @@ class DistributedSave(BackgroundSave):
             self._state, self._options = prepare()
         except Exception as error:
             self._error = error
-        self.refusal = self._error if isinstance(self._error, UnsupportedError) else None
-        """Of a value that this rank has, and that a store cannot hold."""
+        self.refusal = self._error if isinstance(self._error, raises_at_once) else None
+        """An error of `prepare` that the caller is to raise: by default, only that this rank has a
+        value which a store cannot hold."""
+
+    def start(self) -> SaveFuture:
+        """All ranks take their turn whatever fails, and learn of it from the future."""
+        self.launch(self._store)
+        return self.future
 
     def _commit(self, is_inline: bool) -> SnapshotInfo:
         try:
@@ -143,32 +157,26 @@ class DistributedSave(BackgroundSave):
 
     def _begin(self, ranks: list[None]) -> list[_Instructions]:
         assert self._assignments is not None
-        self._root_outline, digests = self._sound_state().outline(
-            self._assignments, without=set(self._unequal), root_digests={}
-        )
+        self._root_outline = self._sound_state().outline(self._assignments, {})
+        digests = {name: each.digest for name, each in self._root_outline.objects.items()}
         ticket = self._in_parts.begin(self._store, self._options)
-        return [_Instructions(ticket, bool(self._unequal), digests)] * len(ranks)
+        return [_Instructions(ticket, digests)] * len(ranks)
 
-    def _write(self, instructions: _Instructions) -> tuple[bytes, Any]:
-        """Returns the receipt, and this rank's outline unless the root's serves for it."""
-        assignments, (ticket, has_unequal, root_digests) = self._assignments, instructions
+    def _write(self, instructions: _Instructions) -> tuple[bytes, RankOutline | None]:
+        """Returns the receipt, and this rank's outline unless it is rank 0."""
+        assignments, (ticket, root_digests) = self._assignments, instructions
         assert assignments is not None
         with self._beside_the_capture():
             receipt = self._staged_parts().write(ticket, self._sound_state().places(assignments))
         self._end_staging()
         self._capture.check_capture()
-        outline = None
-        if self._group.rank > 0 or has_unequal:
-            outline, own = self._sound_state().outline(
-                assignments, without=(), root_digests=root_digests
-            )
-            outline[RECORD][OWN] = list(own)
-        return receipt, outline
+        if self._group.rank == 0:
+            return receipt, None
+        return receipt, self._sound_state().outline(assignments, root_digests)
 
     def _publish(self, results: list[tuple[bytes, Any]]) -> list[SnapshotInfo]:
         receipts, outlines = zip(*results, strict=True)
-        own = {rank: outline for rank, outline in enumerate(outlines) if outline is not None}
-        outline = whole_outline(self._root_outline, own, self._unequal)
+        outline = self._join([self._root_outline, *outlines[1:]], self._unequal)  # type: ignore[list-item]
         return [self._in_parts.publish(outline, receipts)] * len(results)
 
     def _is_raised_by_the_call(self) -> bool:
@@ -176,5 +184,5 @@ class DistributedSave(BackgroundSave):
 
     def _release(self) -> None:
         self._in_parts.abandon()
-        self._state = None
+        self._state = self._root_outline = self._options = None
         del self._store

@@ -25,20 +25,23 @@ from .._errors import (
 )
 from .._pending import SaveFuture
 from .._records import CheckpointerStats, Ref, SnapshotInfo
+from .._run_store import Retention, RunStore
 from .._save_options import SaveOptions
 from .._stepping import Stepper
 from ..arrays._torch_gpu import wait_for_gpus
-from ..distributed._assignment import RankState
+from ..distributed._choice import DamagedSnapshotError, SnapshotChoice
 from ..distributed._group import Group
+from ..distributed._join import join_run
+from ..distributed._rank_state import RankState
 from ..distributed._save import DistributedSave
 from ..distributed._schedule import Action
 from ._graph import ObjectGraph
 from ._group import GroupSource
 from ._loader_workers import spare_loader_workers
 from ._overlap import block_steps_until_captured
-from ._restore import DamagedSnapshotError, DeferredRestore, Restore, SnapshotChoice
+from ._restore import DeferredRestore, Restore
 from ._restore_status import RestoreStatus
-from ._run_store import Retention, RunStore
+from ._stored_run import StoredRun
 from ._training_state import TrainingState
 
 if TYPE_CHECKING:
@@ -303,7 +306,7 @@ class Checkpointer:
         may_mend = self._run.has_mirror
         while True:
             try:
-                if (stored := choice.open_next()) is None:
+                if (stored := choice.open_next(lambda snap: StoredRun(snap, group))) is None:
                     choice.report_damage(has_restored=False)
                     return RestoreStatus()
                 restore = Restore(stored, rng=self._rng, grads=self._grads, deferred=deferred)
@@ -389,9 +392,8 @@ class Checkpointer:
             return state.on_rank(group, capture.adapter), options
 
         self._stepper.schedule.note_save()
-        save = DistributedSave(group, self._store._open(), capture, prepare_rank, then)
-        save.launch(self._store._open())
-        self._counted(began, save.future)
+        save = DistributedSave(group, self._store._open(), capture, prepare_rank, join_run, then)
+        self._counted(began, save.start())
         if save.refusal is not None:
             raise save.refusal
         return save.future

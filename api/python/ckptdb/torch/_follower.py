@@ -19,6 +19,7 @@ from ..arrays._torch_watch import version_of
 from ._load_module import LoadOptions, load_with
 from ._modules import ModuleContents
 from ._stored_module import StoredModule
+from ._whole_view import whole_view_of
 
 
 def _outline_of(snap: Snapshot, root: str) -> Any:
@@ -110,6 +111,8 @@ class Follower:
         """
         if not isinstance(module, nn.Module):
             raise UnsupportedError(f"a Follower takes a torch.nn.Module, not {module!r}")
+        if whole_view_of(module)[1].engines:
+            raise UnsupportedError("a Follower cannot update a DeepSpeed engine")
         self._store = _serving.open_store(path)
         self._module, self._branch, self._root = module, branch, root
         self._held: _Held | None = None

@@ -5,6 +5,7 @@ import enum
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, is_dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,12 @@ from .. import _core, _instances, _tags
 from .._adapter import Adapter
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._run_record import GRADIENTS, RANDOM_STATE, RECORD
+from ..arrays._torch import is_sharded
+from ..arrays._torch_flat import FlatShard
+from . import _deepspeed, _optimizers
+from ._flat_optimizer import FlatOptimizer
 from ._modules import ModuleContents
-from ._optimizers import has_own_state_dict
+from ._partitions import unpartitioned
 from ._refill import is_frozen
 from ._stateful import generator_accessor, has_state_dict
 
@@ -51,6 +56,8 @@ class Node:
     aliases: list[str] = field(default_factory=list)
     """The names of its other paths."""
     contents: ModuleContents | None = None
+    flat: FlatOptimizer | None = None
+    """For an optimizer that steps flat partitions."""
 
     @property
     def tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
@@ -59,7 +66,11 @@ class Node:
             yield from self.contents.parameters.items()
         elif isinstance(self.value, torch.Tensor):
             yield "", self.value
-        elif self.kind is Kind.OPTIMIZER and has_own_state_dict(self.value):
+        elif (
+            self.kind is Kind.OPTIMIZER
+            and not self.flat
+            and _optimizers.may_hold_weights(self.value)
+        ):
             # That may hold them, as it does master weights.
             for number, group in enumerate(self.value.param_groups):
                 yield from ((f"{number}.{at}", each) for at, each in enumerate(group["params"]))
@@ -96,6 +107,8 @@ def _own_kind(value: Any) -> Kind | None:
     if isinstance(value, nn.Module):
         return Kind.MODULE
     if isinstance(value, torch.optim.Optimizer) and hasattr(value, "param_groups"):
+        return Kind.OPTIMIZER
+    if _deepspeed.is_optimizer(value):
         return Kind.OPTIMIZER
     if isinstance(value, torch.Tensor):
         return Kind.TENSOR if value.layout == torch.strided and not value.is_quantized else None
@@ -175,6 +188,85 @@ class ObjectGraph:
                     unvisited.append(node)
                 elif node.kind is Kind.MODULE:
                     node.contents = ModuleContents(value)
+
+        views = [(node, node.contents.view) for node in self.nodes if node.contents]
+        self.stand_ins = {key: each for _, view in views for key, each in view.stand_ins.items()}
+        """By the id of a partitioned parameter, the FlatShard that its module's contents have."""
+        self.engines: dict[Any, Node] = {}
+        """Each DeepSpeed engine, and the module that is or holds it."""
+        for node, view in views:
+            for engine in view.engines:
+                self.engines.setdefault(engine, node)
+        for engine, node in self.engines.items():
+            self._add_parts_of(engine, node)
+        partitions = {key: each for _, view in views for key, each in view.partitions.items()}
+        for node in self.nodes:
+            if node.kind is Kind.OPTIMIZER and node.flat is None:
+                node.flat = self._flat_optimizer_of(node, partitions)
+
+    def _add_parts_of(self, engine: Any, holder: Node) -> None:
+        """An engine stands for its optimizer, scheduler and counters too, unless they are given."""
+        if (optimizer := _deepspeed.optimizer_of(engine)) is not None:
+            forms = optimizer, getattr(optimizer, "optimizer", optimizer)
+            given = [
+                node
+                for node in self.nodes
+                if node.kind is Kind.OPTIMIZER and _optimizers.unwrapped(node.value) in forms
+            ]
+            for node in given or [self._add(holder, "optimizer", optimizer, Kind.OPTIMIZER)]:
+                node.flat = _deepspeed.flat_optimizer_of(engine, self.stand_ins)
+            self._add(holder, "deepspeed", _deepspeed.EngineProgress(engine), Kind.STATEFUL)
+        if has_state_dict(scheduler := engine.lr_scheduler):
+            # Accelerate wraps a scheduler.
+            stateful = (node.value for node in self.nodes if node.kind is Kind.STATEFUL)
+            if all(getattr(each, "scheduler", each) is not scheduler for each in stateful):
+                self._add(holder, "scheduler", scheduler, Kind.STATEFUL)
+
+    def _add(self, holder: Node, part: str, value: Any, kind: Kind) -> Node:
+        taken = {child.key for child in self.root.children}
+        is_plain = holder.name == "model" and part not in taken
+        key = part if is_plain else f"{holder.name.replace('/', '_')}_{part}"
+        if key in taken:
+            raise InvalidArgumentError(f"the name {key!r} is needed for a part of {holder.name!r}")
+        node = Node(value, kind, _core.child_name("", key), self.root, key)
+        self.root.children.append(node)
+        self.nodes.append(node)
+        return node
+
+    def _flat_optimizer_of(self, node: Node, partitions: dict[int, Any]) -> FlatOptimizer | None:
+        """For one that is no engine's. None unless it steps parameters of FSDP1."""
+        optimizer = _optimizers.unwrapped(node.value)
+        if _deepspeed.is_optimizer(optimizer):
+            raise InvalidArgumentError(
+                f"{node.name!r} is DeepSpeed's; give its engine too, in place of the engine's module"
+            )
+        groups = [group["params"] for group in optimizer.param_groups] if partitions else []
+        if not any(id(each) in partitions for group in groups for each in group):
+            return None
+        if _optimizers.has_own_state_dict(optimizer) or any(map(is_sharded, chain(*groups))):
+            raise UnsupportedError(
+                f"{node.name!r} is {type(optimizer).__name__}, whose state cannot be told apart by "
+                "parameter under FSDP1"
+            )
+        flat, order = FlatOptimizer(optimizer), {id(p): at for at, p in enumerate(self._tensors())}
+        for number, group in enumerate(groups):
+            for stepped in group:
+                partition = partitions.get(id(stepped)) or unpartitioned(stepped, stepped)
+                flat.add(number, [piece.parameter for piece in partition.pieces], partition)
+            if any(getattr(each, "_is_flat_param", False) for each in group):
+                # As an optimizer of the plain module would list them.
+                flat.param_groups[number]["params"].sort(key=lambda p: order.get(id(p), 0))
+        return flat
+
+    def refuse_hidden_gradients(self) -> None:
+        if self.engines or any(isinstance(each, FlatShard) for each in self._tensors()):
+            raise UnsupportedError(
+                "DeepSpeed and FSDP1 keep gradients in buffers of their own, so grads=True cannot "
+                "be used with them"
+            )
+
+    def _tensors(self) -> Iterator[torch.Tensor]:
+        return (each for node in self.nodes if node.contents for _, each in node.tensors)
 
     def parameters(self, renamed: Mapping[str, str] | None = None) -> dict[str, torch.Tensor]:
         """Each once, by the name that its optimizer state and gradient have."""

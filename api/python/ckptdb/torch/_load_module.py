@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._arguments import Globs
 from .._errors import InvalidArgumentError, NotFoundError, UnsupportedError, list_some
 from .._layout import TensorInfo
 from .._load_plan import LoadPlan
@@ -17,7 +18,10 @@ from .._loader import load_tensors
 from .._records import LoadStatus
 from .._run_record import RANKS, RECORD, refuse_unequal
 from .._snapshot import Snapshot
-from ._modules import ModuleBackup, ModuleContents, refuse_if_in_deepspeed
+from ..arrays._torch import is_sharded
+from . import _deepspeed
+from ._modules import ModuleContents
+from ._selection import Rename, Selection
 from ._stored_module import StoredModule
 
 _ADVICE = "put only the parameters on meta, as accelerate.init_empty_weights() does"
@@ -40,6 +44,9 @@ class _Target:
 class LoadOptions:
     mmap: bool = False
     verify: bool = True
+    strict: bool = True
+    selection: Selection | None = None
+    cast: bool = False
     fill: Callable[[LoadPlan], None] = LoadPlan.fill
     """Fills the tensors that are read in place, once all the others have been read."""
 
@@ -51,6 +58,10 @@ def load_module(
     root: str = "model",
     mmap: bool = False,
     verify: bool = True,
+    strict: bool = True,
+    rename: Rename = None,
+    exclude: Globs = None,
+    cast: bool = False,
 ) -> LoadStatus:
     """Fill `module` from the state_dict at `root`, after checking every name and shape.
 
@@ -60,41 +71,83 @@ def load_module(
     always checked. Whatever is tied in the module or in the snapshot ends up tied.
 
     The module's load hooks run as they do in `load_state_dict`, and a non-persistent buffer is
-    filled only if it is on the meta device. Anything that the snapshot lacks raises NotFoundError.
-    Names that the module has no place for give a warning, and are returned.
+    filled only if it is on the meta device.
+
+    `rename` is a dict from prefixes of stored names to the module's, or a function from a stored
+    name to the module's; None drops an entry. `exclude` has globs over the module's names, which
+    are left as they are. With `cast`, each tensor gets the dtype that the module has for it.
+
+    If `strict`, anything that the snapshot lacks raises NotFoundError, and names that the module
+    has no place for give a warning. Both kinds of name are returned. A snapshot in which no name
+    matches raises NotFoundError in any case.
     """
     if not isinstance(module, nn.Module) or not isinstance(snap, Snapshot):
         raise UnsupportedError("load_module takes a torch.nn.Module and store.snapshot(...)")
-    return LoadStatus([], load_with(LoadOptions(bool(mmap), bool(verify)), module, snap, root))
+    selection = None if rename is None and exclude is None else Selection(rename, exclude)
+    options = LoadOptions(bool(mmap), bool(verify), bool(strict), selection, bool(cast))
+    return load_with(options, module, snap, root)
 
 
-def load_with(options: LoadOptions, module: nn.Module, snap: Snapshot, root: str) -> list[str]:
-    """As `load_module`. Returns the names that the module has no place for."""
+def load_with(options: LoadOptions, module: nn.Module, snap: Snapshot, root: str) -> LoadStatus:
+    """As `load_module`."""
     contents = ModuleContents(module)
-    refuse_if_in_deepspeed("the module", contents.parameters.values())
+    _deepspeed.refuse_if_in_an_engine("the module", module, contents.view.engines)
+    if options.mmap and (
+        contents.view.engines or any(map(is_sharded, contents.parameters.values()))
+    ):
+        raise UnsupportedError("the parameters of a sharded module or an engine cannot be mapped")
     refuse_unequal(snap, {root}, f"load one rank's from the root '{RECORD}/{RANKS}/RANK/{root}'")
-    match = StoredModule(snap, root, contents, root)
-    without_values = [
-        name
-        for name, entry in contents.entries.items()
-        if not entry.is_persistent and entry.value.is_meta and name not in match.direct
-    ]
-    is_tentative = match.needs_tentative_load
-    if without_values or (match.missing and not is_tentative):
-        raise _lacking(snap, root, contents, match.missing + without_values, match.unexpected)
+    match = StoredModule(snap, root, contents, root, options.selection)
+    _check_names(options, contents, match, snap, root)
     _refuse_meta(module, _plain_attributes)
 
+    contents.view.get_ready_to_fill()
     with contextlib.ExitStack() as undo:
-        if is_tentative:
-            undo.callback(ModuleBackup(module).undo)
+        if is_tentative := match.needs_tentative_load:
+            undo.callback(contents.backup().undo)
         missing, unexpected = _load(contents, match, snap, options, is_tentative)
-        if missing:
+        left = {*missing, *match.excluded}
+        loaded = {
+            id(e.value) for n, e in contents.entries.items() if e.is_persistent and n not in left
+        }
+        if missing and (options.strict or not loaded):
             raise _lacking(snap, root, contents, missing, unexpected)
         undo.pop_all()
+    for engine in contents.view.engines:
+        _deepspeed.refresh_masters(engine, contents.view.stand_ins, loaded)
     _refuse_meta(module, lambda owner: owner._parameters | owner._buffers)
-    if unexpected:
+    if unexpected and options.strict:
         warnings.warn(f"the module has no place for {list_some(unexpected)}", stacklevel=3)
-    return unexpected
+    return LoadStatus(missing, unexpected)
+
+
+def _check_names(
+    options: LoadOptions, contents: ModuleContents, match: StoredModule, snap: Snapshot, root: str
+) -> None:
+    """As far as that can be done before the module's own loader has run."""
+    entries, matched = contents.entries, {*match.direct, *match.indirect}
+    filled = {id(entries[name].value): name for name in matched}
+    for name in sorted(match.excluded):
+        if isinstance(value := entries[name].value, torch.Tensor) and id(value) in filled:
+            raise InvalidArgumentError(
+                f"{name!r} is excluded, but is tied to {filled[id(value)]!r}; exclude both or neither"
+            )
+        if getattr(value, "is_meta", False):
+            raise InvalidArgumentError(
+                f"{name!r} is excluded, and would be left on the meta device"
+            )
+    lacking = [
+        name
+        for name, entry in entries.items()
+        if not entry.is_persistent and entry.value.is_meta and name not in match.direct
+    ]
+    if not match.needs_tentative_load:
+        are_needed = options.strict or not matched
+        lacking[:0] = [
+            n for n in match.missing if are_needed or getattr(entries[n].value, "is_meta", False)
+        ]
+    if lacking:
+        raise _lacking(snap, root, contents, lacking, match.unexpected)
 
 
 def _load(
@@ -117,6 +170,12 @@ def _load(
         for name, entry in contents.entries.items()
         if (name in match.indirect or name in match.missing) and contents.is_own(entry.value)
     ]
+    for name in match.indirect if options.cast else ():
+        if (
+            isinstance(live := contents.entries[name].value, torch.Tensor)
+            and type(values[name]) is torch.Tensor
+        ):
+            values[name] = values[name].to(live.dtype)
     for name in match.indirect.keys() & contents.parameters.keys() if mmap else ():
         _check_mappable(name, contents.parameters[name])
     others = (contents.entries[name].value for name in (*match.indirect, *match.missing))
@@ -180,14 +239,16 @@ def _load_tensors(
     contents: ModuleContents, targets: list[_Target], snap: Snapshot, options: LoadOptions
 ) -> None:
     mmap = options.mmap
-    ties: defaultdict[str, list[_Target]] = defaultdict(list)
+    ties: defaultdict[tuple[Any, ...], list[_Target]] = defaultdict(list)
     for target in targets:
-        ties[target.source.tied_to].append(target)
+        # A shard cannot be replaced, and a tie has one dtype.
+        apart = id(target) if is_sharded(target.tensor) else options.cast and target.tensor.dtype
+        ties[target.source.tied_to, apart].append(target)
         if mmap:
             _check_mappable(next(iter(target.stored)), target.tensor)
     # Of each tie, the tensor that the others become. One that can be filled in place is best.
     heads = [min(tie, key=lambda target: target.tensor.is_meta) for tie in ties.values()]
-    plan, replaced = LoadPlan(snap._open, "module"), []
+    plan, replaced = LoadPlan(snap._open, "module", casts=options.cast), []
     for head, tie in zip(heads, ties.values(), strict=True):
         is_replaced = mmap or head.tensor.is_meta or nn.parameter.is_lazy(head.tensor)
         if is_replaced:
@@ -201,6 +262,8 @@ def _load_tensors(
 
     for head, tie in zip(heads, ties.values(), strict=True):
         tensor = loaded.get(head.source.name, head.tensor)
+        if options.cast and tensor is not head.tensor:
+            tensor = tensor.to(head.tensor.dtype)
         for target in sorted(tie, key=lambda target: target is not head):
             if target.tensor is not tensor:
                 tensor = _in_the_role_of(target.tensor, tensor)

@@ -1,22 +1,22 @@
 """What a module holds and how it loads, under names that do not depend on its wrappers."""
 
 import copy
-import gc
 import inspect
 import itertools
 import json
 import re
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from .._errors import InvalidArgumentError, UnsupportedError
+from .._errors import InvalidArgumentError
 from ..arrays._torch import is_sharded, is_wrapper
 from ..arrays._torch_memory import view_of
+from ._whole_view import whole_view_of
 
 _CHECKPOINTED = "_checkpoint_wrapped_module"
 _WRAPPER_PARTS = re.compile(rf"(?<![^.:])(_orig_mod|{_CHECKPOINTED})\.")
@@ -133,28 +133,16 @@ def _fill_4bit_offsets(parameters: Mapping[str, torch.Tensor], values: Mapping[s
             state.offset.fill_(json.loads(value.numpy().tobytes())["nested_offset"])
 
 
-def refuse_if_in_deepspeed(name: str, parameters: Iterable[torch.Tensor]) -> None:
-    """A DeepSpeed engine keeps master weights of its own, and copies them over its module's."""
-    engine = getattr(sys.modules.get("deepspeed.runtime.engine"), "DeepSpeedEngine", None)
-    if engine is None:
-        return
-    # A module has no reference to its engine. One that is garbage takes no more steps.
-    gc.collect()
-    engines = [each for each in gc.get_objects() if issubclass(type(each), engine)]
-    managed = {id(parameter) for each in engines for parameter in each.parameters()}
-    if any(id(parameter) in managed for parameter in parameters):
-        raise UnsupportedError(
-            f"{name} belongs to a DeepSpeed engine, whose next step would undo what is loaded; "
-            "load it before deepspeed.initialize, or use the engine's own checkpoints"
-        )
-
-
 class ModuleContents:
     """A module's state_dict, and its other buffers."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.module = module
-        # First, since FSDP then puts its shards back in place of any whole parameters.
+        self.module, self.view = whole_view_of(module)
+        with self.view.applied():
+            self._walk(self.module)
+
+    def _walk(self, module: nn.Module) -> None:
+        # First, since FSDP2 then puts its shards back in place of any whole parameters.
         state = _state_dict_of(module)
         self.parameters: dict[str, torch.Tensor] = {}
         self.unset_buffers: list[str] = []
@@ -260,6 +248,20 @@ class ModuleContents:
 
         An entry that is neither in `values` nor `absent` is given itself, which copies nothing.
         """
+        with self.view.applied():
+            return self._load(values, metadata, absent, assign)
+
+    def backup(self) -> "ModuleBackup":
+        with self.view.applied():
+            return ModuleBackup(self.module)
+
+    def _load(
+        self,
+        values: dict[str, Any],
+        metadata: Mapping[str, Any],
+        absent: Container[str],
+        assign: bool,
+    ) -> tuple[list[str], list[str]]:
         entries = ModuleContents(self.module).entries
         given = {n: e.value for n, e in entries.items() if e.is_persistent and n not in absent}
         key_prefixes = {owner.plain: owner.key for owner in self._owners}

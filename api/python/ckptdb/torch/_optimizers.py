@@ -10,7 +10,7 @@ import torch
 from torch.optim import Optimizer
 
 from .. import _instances
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, UnsupportedError
 from ._refill import on_device_of
 
 ParameterNames = Mapping[int, str]
@@ -23,14 +23,57 @@ _KEEP_DTYPES = getattr(torch.optim, "preserve_state_dtype_on_load", None)
 """Only a recent PyTorch can be asked to."""
 
 
-def _unwrapped(optimizer: Any) -> Any:
-    """Accelerate's wrapper has no state of its own."""
-    wrapper = getattr(sys.modules.get("accelerate.optimizer"), "AcceleratedOptimizer", None)
-    return _unwrapped(optimizer.optimizer) if type(optimizer) is wrapper else optimizer
+def unwrapped(optimizer: Any) -> Any:
+    """Accelerate's wrappers have no state of their own."""
+    wrappers = (
+        getattr(sys.modules.get("accelerate.optimizer"), "AcceleratedOptimizer", None),
+        getattr(sys.modules.get("accelerate.utils.deepspeed"), "DeepSpeedOptimizerWrapper", None),
+    )
+    return unwrapped(optimizer.optimizer) if type(optimizer) in wrappers else optimizer
+
+
+def _is_redundancy_free(optimizer: Any) -> bool:
+    module = sys.modules.get("torch.distributed.optim.zero_redundancy_optimizer")
+    return isinstance(optimizer, getattr(module, "ZeroRedundancyOptimizer", ()))
+
+
+def local_part(optimizer: Any, where: str, ranks: int) -> Any:
+    """Of a ZeroRedundancyOptimizer whose ranks all take part, the plain optimizer that steps this
+    rank's parameters. Any other is its own.
+    """
+    whole = unwrapped(optimizer)
+    if not _is_redundancy_free(whole) or ranks < whole.world_size:
+        return optimizer
+    if whole._overlap_with_ddp:
+        raise UnsupportedError(f"{where!r} has overlap_with_ddp=True, whose state cannot be saved")
+    copy_options(whole, whole.optim)
+    return whole.optim
+
+
+def copy_options(source: Any, destination: Any) -> None:
+    for group, other in zip(source.param_groups, destination.param_groups, strict=True):
+        other.update(options_for(other, group))
+
+
+def options_for(group: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+    """The options of a saved group, without its parameters, as the live group needs them."""
+    return {
+        # A scheduler adds the likes of `initial_lr`, which belong where `lr` is.
+        key: on_device_of(group.get(key, group.get("lr")), value)
+        if isinstance(value, torch.Tensor)
+        else value
+        for key, value in saved.items()
+        if key not in ("params", "param_names")
+    }
 
 
 def has_own_state_dict(optimizer: Optimizer) -> bool:
-    return type(_unwrapped(optimizer)).state_dict is not Optimizer.state_dict
+    return type(unwrapped(optimizer)).state_dict is not Optimizer.state_dict
+
+
+def may_hold_weights(optimizer: Optimizer) -> bool:
+    """Whether its own state_dict may have the tensors that it steps, as with master weights."""
+    return has_own_state_dict(optimizer) and not _is_redundancy_free(unwrapped(optimizer))
 
 
 def _is_usual(numbered: Any, listed: list[list[str]]) -> bool:
@@ -46,7 +89,7 @@ def _is_usual(numbered: Any, listed: list[list[str]]) -> bool:
     )
 
 
-def names_in(optimizer: Optimizer, where: str, names: ParameterNames) -> list[list[str]]:
+def names_in(optimizer: Any, where: str, names: ParameterNames) -> list[list[str]]:
     """Those of each group's parameters."""
     for number, group in enumerate(optimizer.param_groups):
         for position, parameter in enumerate(group["params"]):
@@ -60,7 +103,7 @@ def names_in(optimizer: Optimizer, where: str, names: ParameterNames) -> list[li
 
 def by_name(optimizer: Optimizer, where: str, names: ParameterNames) -> dict[str, Any]:
     numbered = optimizer.state_dict()
-    live, kind = names_in(optimizer, where, names), type(_unwrapped(optimizer)).__name__
+    live, kind = names_in(optimizer, where, names), type(unwrapped(optimizer)).__name__
     if not _is_usual(numbered, live):
         order = [{"params": listed} for listed in live]
         return {"class": kind, "param_groups": order, "state": {}, OWN_STATE: numbered}
@@ -73,19 +116,20 @@ def by_name(optimizer: Optimizer, where: str, names: ParameterNames) -> dict[str
     return {
         "class": kind,
         **numbered,
-        "param_groups": [_with_names(group, listed) for group, listed in groups],
+        "param_groups": [with_names(group, listed) for group, listed in groups],
         "state": {name_of.get(key, key): slots for key, slots in numbered["state"].items()},
     }
 
 
-def _with_names(group: dict[str, Any], names: list[str]) -> dict[str, Any]:
+def with_names(group: dict[str, Any], names: list[str]) -> dict[str, Any]:
     """A restore keeps the live `param_names`, which have wrappers' parts."""
     return group | {key: list(names) for key in ("params", "param_names") if key in group}
 
 
 def check_fits(optimizer: Optimizer, where: str, live: list[list[str]], stored: Any) -> None:
-    kind = type(_unwrapped(optimizer)).__name__
-    if stored["class"] not in (kind, type(optimizer).__name__):
+    kind = type(unwrapped(optimizer)).__name__
+    local = unwrapped(optimizer).optim if _is_redundancy_free(unwrapped(optimizer)) else optimizer
+    if stored.get("class", kind) not in (kind, type(optimizer).__name__, type(local).__name__):
         raise InvalidArgumentError(f"{where!r} was saved from {stored['class']}, and is now {kind}")
     saved = [group["params"] for group in stored["param_groups"]]
     if live != saved and _goes_by_position(optimizer, stored):
@@ -100,7 +144,7 @@ def _goes_by_position(optimizer: Optimizer, stored: Any) -> bool:
     """LBFGS keeps flat vectors over all parameters. State under any other key may do the like."""
     others = [value for key, value in stored.items() if key not in _USUAL_KEYS]
     return (
-        isinstance(_unwrapped(optimizer), torch.optim.LBFGS)
+        isinstance(unwrapped(optimizer), torch.optim.LBFGS)
         or OWN_STATE in stored
         or any(isinstance(part, torch.Tensor) and part.dim() for part in _instances.walk(others))
     )
@@ -150,15 +194,7 @@ def load(
         kept = {key: group[key] for key in ("params", "param_names") if key in group}
         # Another system's optimizer has only some of the options.
         lacking = {key: group[key] for key in defaults & group.keys() - saved.keys()}
-        options = {
-            # A scheduler adds the likes of `initial_lr`, which belong where `lr` is.
-            key: on_device_of(group.get(key, group.get("lr")), value)
-            if isinstance(value, torch.Tensor)
-            else value
-            for key, value in saved.items()
-            if key != "param_names"
-        }
-        groups.append(options | lacking | kept)
+        groups.append(options_for(group, saved) | lacking | kept)
         for number, name in zip(group["params"], listed, strict=True):
             if name in states:
                 state[number] = states[name]
@@ -178,7 +214,7 @@ def load(
 
 
 def has_own_loader(optimizer: Optimizer) -> bool:
-    return type(_unwrapped(optimizer)).load_state_dict is not Optimizer.load_state_dict
+    return type(unwrapped(optimizer)).load_state_dict is not Optimizer.load_state_dict
 
 
 def _keeping_dtypes() -> contextlib.AbstractContextManager[object]:

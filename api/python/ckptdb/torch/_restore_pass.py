@@ -9,25 +9,24 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import nn
-from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from .. import _instances
 from .._core import child_name
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._load_plan import LoadPlan
-from .._run_record import GRADIENTS, RANDOM_STATE, RECORD, refuse_unequal
+from .._run_record import GRADIENTS, MASTERS, RANDOM_STATE, RECORD, refuse_unequal
 from ..arrays._torch import is_wrapper
 from ..arrays._torch_gpu import is_any_gpu_in_use
-from . import _optimizers, _stateful
+from . import _deepspeed, _optimizers, _stateful
+from ._flat_optimizer import FlatOptimizer
 from ._graph import Kind, Node, ObjectGraph, child_names, parameter_name
-from ._modules import ModuleBackup, ModuleContents, refuse_if_in_deepspeed, without_wrappers
+from ._modules import without_wrappers
 from ._refill import Refill, fill_inner_tensors, inner_tensors_fit
+from ._restore_module import ModuleRestore, refuse_meta
 from ._stateful import accessor_of, set_global_state
-from ._stored_module import StoredModule
-from ._stored_run import StoredRun
-from ._templates import like_those_in, templates_in
+from ._stored_optimizer import StoredOptimizer
+from ._templates import add_to_page_check, like_those_in, templates_in
 
 if TYPE_CHECKING:
     from ._restore import Restore
@@ -63,14 +62,16 @@ class RestorePass:
         self._places = {graph.root.name: ""}
         """The name in the snapshot of each node that it has."""
         self._load_plan = LoadPlan(self._stored.snap._open, "objects")
-        self._loaded_in_steps: list[tuple[str, Mapping[str, Any]]] = []
-        """The other places that `run` reads, each with the parameters that its children follow."""
+        self._loaded_in_steps: list[tuple[Any, Mapping[str, Any]]] = []
+        """Outlines of the rest that `run` reads, with the parameters that their children follow."""
         self._steps: list[Callable[[], object]] = []
         self._data: dict[int, tuple[str, Any]] = {}
         """By the id of a live value, its place and what has been loaded for it."""
         self._refill = Refill(self._tensors_of_objects)
         self._has_matched = False
         self._matched_modules: set[Node] = set()
+        self._without_masters: set[int] = set()
+        """The ids of the parameters that get their weights, and no master from the snapshot."""
 
     def prepare(self) -> None:
         restore, stored, graph = self._restore, self._stored, self._graph
@@ -88,16 +89,27 @@ class RestorePass:
                 self._prepare_spare_children(node, claimed)
         modules = {self._places.get(node.name) for node in self._nodes if node.contents}
         self._has_matched = bool(self.used - modules)
+        for engine in graph.engines:
+            refresh = _deepspeed.refresh_masters
+            self._steps.append(
+                functools.partial(refresh, engine, graph.stand_ins, self._without_masters)
+            )
         if restore.grads:
+            graph.refuse_hidden_gradients()
             self._prepare_gradients()
         if restore.rng and not stored.has(RANDOM_STATE) and stored.is_from_a_checkpointer:
             self.missing.append(RANDOM_STATE)
         elif restore.rng and stored.has(RANDOM_STATE) and stored.has_other_world_size:
             self.not_restored.append(RANDOM_STATE)
         elif restore.rng and stored.has(RANDOM_STATE) and self._take(RANDOM_STATE):
-            self._loaded_in_steps.append((RANDOM_STATE, {}))
+            self._loaded_in_steps.append((stored.outline(RANDOM_STATE), {}))
             # Last, because loading anything else may draw numbers.
             self._steps.append(lambda: set_global_state(stored.load(RANDOM_STATE)))
+
+    def claims(self) -> tuple[set[str], set[str]]:
+        """The names that this rank takes, and those that it leaves and another rank may take."""
+        spare = set(filter(self._stored.may_be_divided, self.unexpected))
+        return {*self.used, *self._places.values()} - spare, spare
 
     @property
     def matches_nothing(self) -> bool:
@@ -111,12 +123,13 @@ class RestorePass:
     def _refuse_unsafe_restores(self) -> None:
         for node in self._nodes if self._restore.is_first else ():
             if node.contents is not None:
-                refuse_if_in_deepspeed(repr(node.name), node.contents.parameters.values())
+                _deepspeed.refuse_if_in_an_engine(repr(node.name), node.value, self._graph.engines)
         if self._stored.has_other_world_size:
             leaves = (node for node in self._nodes if node.kind is not Kind.CONTAINER)
+            roots = {self._places.get(node.name, node.name) for node in leaves}
             refuse_unequal(
                 self._stored.snap,
-                {self._places.get(node.name, node.name) for node in leaves},
+                roots | {GRADIENTS} if self._restore.grads else roots,
                 f"restore it with a world size of {self._stored.world_size}",
             )
 
@@ -139,8 +152,8 @@ class RestorePass:
         if self._restore.deferred and self.unexpected:
             self._stored.snap._open().check(None)
         else:
-            for place, parameters in self._loaded_in_steps:
-                self._stored.add_to_page_check(self._load_plan, place, parameters)
+            for outline, parameters in self._loaded_in_steps:
+                add_to_page_check(self._load_plan, outline, parameters)
             self._load_plan.check_pages()
 
     def run(self) -> None:
@@ -267,7 +280,7 @@ class RestorePass:
     def _prepare_tensor(self, tensor: Any, name: str) -> None:
         if self._take(name):
             info = self._stored.tensor(name)
-            _refuse_meta(name, tensor)
+            refuse_meta(name, tensor)
             self._load_plan.add(info, tensor)
 
     def _prepare_inner_tensors(self, tensor: torch.Tensor, name: str) -> None:
@@ -284,11 +297,13 @@ class RestorePass:
     def _prepare_module(self, node: Node, place: str) -> None:
         assert node.contents is not None
         used = self._restore.used
-        module = _ModuleRestore(self._stored, node.contents, place, used)
+        module = ModuleRestore(self._stored, node.contents, place, used)
+        if is_new := module.taken - used:
+            node.contents.view.get_ready_to_fill()
         for name, tensor in module.to_fill.items():
             self._prepare_tensor(tensor, name)
         if self._take(place) and module.needs_tentative_load:
-            self._undo.callback(ModuleBackup(node.value).undo)
+            self._undo.callback(node.contents.backup().undo)
             self._load_plan.fill(only=set(map(id, module.to_fill.values())))
             for live, stored in module.load_tentatively().items():
                 names = parameter_name(place, live), parameter_name(place, stored)
@@ -297,54 +312,99 @@ class RestorePass:
         elif place not in used or module.has_values:
             module.read()
             self._steps.append(lambda: self.refused.extend(module.finish()))
+        if is_new and self._graph.engines:
+            self._without_masters.update(map(id, module.loaded_parameters))
         self.used |= module.taken
         self.missing += module.missing
         self.unexpected += module.unexpected
         self._matched_modules |= {node} if module.taken else set()
 
     def _prepare_optimizer(self, node: Node, place: str) -> None:
-        live = _optimizers.names_in(node.value, node.name, self._parameter_names())
+        local = node.flat or _optimizers.local_part(node.value, node.name, self._stored.group.count)
+        live = _optimizers.names_in(local, node.name, self._parameter_names())
         # Compaction may have dropped a part of it.
         parts = (f"{place}/state", f"{place}/param_groups")
         if self._stored.has(f"{place}/class") and not all(map(self._stored.has, parts)):
             self.missing += [part for part in parts if not self._stored.has(part)]
             return
         tensors = [{name: self._parameters[name] for name in group} for group in live]
-        current = node.value.state_dict()  # Now, since it may raise.
-        stored, slots = self._stored.optimizer(
+        current = {} if node.flat else local.state_dict()  # Now, since it may raise.
+        stored = StoredOptimizer(
+            self._stored,
             place,
             tensors,
             self._parameters,
             _instances.classes_in(lambda: (current, tensors)),
-            follows_parameters=not _optimizers.has_own_loader(node.value),
+            by_position=self._restore.by_position and not node.flat,
         )
-        _optimizers.check_fits(node.value, node.name, live, stored)
-        saved = {name for group in stored["param_groups"] for name in group["params"]}
+        _optimizers.check_fits(
+            node.flat.inner if node.flat else node.value, node.name, live, stored.header
+        )
+        wanted = self._match_parameters(place, live, stored)
+        if not (is_first := self._take(place)) and not wanted:
+            return
+        if node.flat:
+            self._prepare_flat_optimizer(node.flat, node.name, live, stored, wanted)
+            return
+        self.unexpected += [f"{place}/{MASTERS}"] if stored.has_masters else []
+        self._loaded_in_steps.append((stored.outlines(wanted), self._parameters))
+        header = self._resolved(
+            node, stored.header, lambda: _optimizers.live_like(current, stored.header)
+        )
+
+        def load() -> None:
+            slots = stored.slots(wanted, follows_parameters=not _optimizers.has_own_loader(local))
+            _optimizers.load(local, current, live, header, slots, whole=is_first)
+            if local is not node.value:
+                _optimizers.copy_options(local, node.value)
+
+        self._steps.append(load)
+
+    def _match_parameters(
+        self, place: str, live: list[list[str]], stored: StoredOptimizer
+    ) -> list[str]:
+        """Returns the names of those whose state is still to be loaded."""
+        saved = {name for group in stored.header["param_groups"] for name in group["params"]}
         listed = [name for group in live for name in group]
 
         def name_of(parameter: str) -> str:
             return child_name(f"{place}/state", parameter)
 
-        self.missing += [name_of(name) for name in listed if name not in saved]
+        def is_idle(parameter: str) -> bool:
+            # DeepSpeed takes frozen parameters out of an optimizer, and PyTorch leaves them in.
+            is_frozen = not getattr(self._parameters.get(parameter), "requires_grad", True)
+            return is_frozen and not stored.has_state_for(parameter)
+
+        self.missing += [
+            name_of(name) for name in listed if name not in saved and not is_idle(name)
+        ]
         # A group that was split, or made of several, has no one set of options to go back to.
         self.missing += [
             f"{place}/param_groups/{at}"
             for at, group in enumerate(live)
-            if saved.intersection(group) and _optimizers.source_of(at, live, stored) is None
+            if saved.intersection(group) and _optimizers.source_of(at, live, stored.header) is None
         ]
-        spare = map(name_of, sorted(saved.difference(listed)))
+        spare = (name_of(name) for name in sorted(saved.difference(listed)) if not is_idle(name))
         self.unexpected += [name for name in spare if name not in self._restore.used]
-        wanted = [name for name in listed if name in saved and self._take(name_of(name))]
-        is_first = self._take(place)
-        if wanted:
-            self._loaded_in_steps.append((f"{place}/state", self._parameters))
-        if is_first or wanted:
-            stored = self._resolved(node, stored, lambda: _optimizers.live_like(current, stored))
-            self._steps.append(
-                lambda: _optimizers.load(
-                    node.value, current, live, stored, slots(wanted), whole=is_first
-                )
-            )
+        return [name for name in listed if name in saved and self._take(name_of(name))]
+
+    def _prepare_flat_optimizer(
+        self,
+        flat: FlatOptimizer,
+        where: str,
+        live: list[list[str]],
+        stored: StoredOptimizer,
+        wanted: list[str],
+    ) -> None:
+        names, masters = self._parameter_names(), stored.masters()
+        for name, shard in flat.masters(names).items():
+            if name in masters:
+                self._load_plan.add(masters[name], shard)
+                self._without_masters.discard(id(self._parameters[name]))
+        slots = {name: each or {} for name, each in stored.outlines(wanted).items()}
+        load = functools.partial(self._stored.load_outline, framework="torch")
+        self._steps += flat.plan_state(where, names, slots, self._load_plan, load)
+        self._steps.append(lambda: flat.load_options(live, stored.header))
 
     def _prepare_gradients(self) -> None:
         if not self._stored.has(GRADIENTS):
@@ -368,13 +428,10 @@ class RestorePass:
                 is_wanted = key in saved and tensor.requires_grad
                 tensor.grad = saved[key].to(tensor.device) if is_wanted else None
 
-        self._loaded_in_steps += [(GRADIENTS, self._parameters)] if changes else []
+        self._loaded_in_steps += [(self._stored.outline(GRADIENTS), self._parameters)] * bool(
+            changes
+        )
         self._steps.append(set_gradients)
-
-
-def _refuse_meta(name: str, tensor: Any) -> None:
-    if getattr(tensor, "is_meta", False):
-        raise UnsupportedError(f"{name!r} is on the meta device; load_module can fill that")
 
 
 def _is_a_position(node: Node) -> bool:
@@ -384,112 +441,3 @@ def _is_a_position(node: Node) -> bool:
 
 def _has_records(state: Any) -> bool:
     return any(isinstance(part, _instances.Record) for part in _instances.walk(state))
-
-
-class _ModuleRestore:
-    """One module's part in a pass. The names that it gives out are as in the snapshot, and those in
-    `used` were loaded by an earlier pass.
-    """
-
-    def __init__(
-        self, stored: StoredRun, contents: ModuleContents, place: str, used: Container[str]
-    ) -> None:
-        self._contents = contents
-        self._place = place
-        self._match = match = StoredModule(
-            stored.snap, stored.for_this_rank(place), contents, place
-        )
-        self._loaded = {name for name, each in match.places.items() if each in used}
-        self._values: dict[str, Any] = {}
-        self._buffer_values: dict[str, torch.Tensor] = {}
-        self.to_fill: dict[str, torch.Tensor] = {}
-        """The caller fills these in place, before the rest is loaded."""
-        self._buffers = [
-            name
-            for name in match.unexpected
-            if name in contents.unset_buffers and match.is_tensor(name)
-        ]
-        match.unexpected = [name for name in match.unexpected if name not in self._buffers]
-        for name, info in match.direct.items():
-            tensor = contents.entries[name].value
-            # A buffer may change its shape, as caches and observers do.
-            is_fixed = isinstance(tensor, nn.Parameter) or nn.parameter.is_lazy(tensor)
-            if not is_fixed and (tensor.is_meta or info.shape != tensor.shape):
-                self._buffers.append(name)
-            else:
-                self.to_fill[match.places[name]] = tensor
-        for name, source in match.indirect.items():
-            if getattr(tensor := contents.entries[name].value, "is_meta", False):
-                if not contents.is_buffer(name):
-                    _refuse_meta(match.places[source], tensor)
-                self._buffers.append(name)
-        self._buffers = [name for name in self._buffers if name not in self._loaded]
-        self._sources = {n: each for n, each in match.indirect.items() if each not in self._loaded}
-        self.needs_tentative_load = match.needs_tentative_load
-
-    @property
-    def has_values(self) -> bool:
-        """Beside those that are filled in place."""
-        return bool(self._buffers or self._sources)
-
-    @property
-    def taken(self) -> set[str]:
-        match = self._match
-        names = {*match.direct, *self._buffers, *self._sources.values()}
-        return {match.places[name] for name in names.difference(match.unexpected)}
-
-    @property
-    def missing(self) -> list[str]:
-        return [child_name(self._place, name) for name in self._match.missing]
-
-    @property
-    def unexpected(self) -> list[str]:
-        names = (name for name in self._match.unexpected if name not in self._loaded)
-        return [self._match.places.get(name) or child_name(self._place, name) for name in names]
-
-    def read(self) -> None:
-        """Reads what is not filled in place, which may fail, and changes nothing."""
-        self._values = self._match.load(self._sources)
-        sources = {name: self._match.indirect.get(name, name) for name in self._buffers}
-        self._buffer_values = self._match.load(sources)
-
-    def finish(self) -> list[str]:
-        """Returns the names that the module's loader refuses, though they seemed to fit."""
-        missing, unexpected = self._load()
-        known = {*self._match.missing, *self._match.unexpected, *self._loaded, *self._match.direct}
-        return [child_name(self._place, name) for name in missing + unexpected if name not in known]
-
-    def load_tentatively(self) -> dict[str, str]:
-        """Loads it now, and lets the module say what is missing and unexpected. Returns the stored
-        name of each parameter that a hook has renamed.
-        """
-        self._sources |= {name: name for name in self._match.unexpected}
-        self.read()
-        renames = _RenameTracker(self._values, self._contents.parameters)
-        with renames:
-            self._match.missing, self._match.unexpected = self._load()
-        return renames.stored_names
-
-    def _load(self) -> tuple[list[str], list[str]]:
-        self._contents.set_buffers(self._buffer_values)
-        metadata = self._match.metadata(self._loaded)
-        return self._contents.load(self._values, metadata, absent=set(self._match.missing))
-
-
-class _RenameTracker(TorchFunctionMode):
-    """Sees which of `values` a loader copies into which parameter, and so what its hooks rename."""
-
-    def __init__(self, values: Mapping[str, Any], parameters: Mapping[str, torch.Tensor]) -> None:
-        super().__init__()
-        self._stored = {id(value): name for name, value in values.items() if name not in parameters}
-        self._live = {id(tensor): name for name, tensor in parameters.items() if name not in values}
-        self.stored_names: dict[str, str] = {}
-        """By the parameter's name."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        is_a_copy = func is torch.Tensor.copy_ and len(args) >= 2
-        if is_a_copy and id(args[0]) in self._live and id(args[1]) in self._stored:
-            self.stored_names[self._live[id(args[0])]] = self._stored[id(args[1])]
-        return func(*args, **(kwargs or {}))

@@ -17,18 +17,26 @@ from .._snapshot import Snapshot
 from ..arrays._torch import is_sharded
 from ..distributed._outline import Tagged, outline_of_tree, tree_of
 from ._modules import ModuleContents, prefixes_of, without_wrappers
+from ._selection import Selection
 from ._templates import like_those_in, load_placed
 
 
 class StoredModule:
     """Its names are the module's dotted ones, with no wrapper's part."""
 
-    def __init__(self, snap: Snapshot, root: str, contents: ModuleContents, place: str) -> None:
+    def __init__(
+        self,
+        snap: Snapshot,
+        root: str,
+        contents: ModuleContents,
+        place: str,
+        selection: Selection | None = None,
+    ) -> None:
         """`place` is what the caller calls `root`, which differs for one rank's own values."""
         self._snap = snap
         self._contents = contents
+        self._selection = selection or Selection()
         tree = snap._open().tree(root, [])
-        self._infos = {info.name: info for info in map(TensorInfo._make, tree.tensors())}
         outline, self._metadata = outline_of_tree(tree), None
         if isinstance(outline, Tagged):
             self._metadata = outline.detail if outline.tag == "python.OrderedDict" else None
@@ -49,6 +57,10 @@ class StoredModule:
         self._stored_names = dict(zip(names, tree.children(root), strict=False))
         self.places = dict(zip(names, tree.children(place), strict=False))
         """The name of each entry in the snapshot, as the caller knows it."""
+        self.excluded: set[str] = set()
+        """The module's entries that are to be left as they are."""
+        if selection is not None:
+            self._select(selection)
 
         self.direct: dict[str, TensorInfo] = {}
         """What can be read straight into a parameter or buffer, since no hook could change it."""
@@ -57,6 +69,17 @@ class StoredModule:
         self.missing: list[str] = []
         self.unexpected: list[str] = []
         self._match()
+
+    def _select(self, selection: Selection) -> None:
+        entries = self._contents.entries
+        renamed = filter(None, map(selection.name_for, self._outlines))
+        selection.check_globs([*entries, *renamed])
+        self.excluded = set(filter(selection.excludes, entries))
+        self._old_names = selection.names_for(self._outlines)
+        for by_name in (self._outlines, self._stored_names, self.places):
+            selected = {name: by_name[old] for name, old in self._old_names.items()}
+            by_name.clear()
+            by_name.update(selected)
 
     def _match(self) -> None:
         contents, spare = self._contents, dict(self._outlines)
@@ -67,6 +90,8 @@ class StoredModule:
         found = {id(entry.value): name for name, entry in contents.entries.items() if name in spare}
         for name, (_, value, is_persistent) in contents.entries.items():
             is_own = contents.is_own(value)
+            if name in self.excluded:
+                continue
             if not is_persistent:
                 if value.is_meta and isinstance(self._outlines.get(name), TensorInfo):
                     self.direct[name] = self.info(name)
@@ -143,6 +168,14 @@ class StoredModule:
         plain = self._contents.plain_name if self._is_of_ddp else without_wrappers
         # A wrapper comes before its module, which therefore wins.
         paths = {plain(f"{path}.")[:-1]: each for path, each in stored.items()}
+        if self._selection.renames:
+            # A submodule goes where its entries go.
+            paths = dict(live) | {
+                name.rpartition(".")[0]: paths[owner]
+                for name, old in self._old_names.items()
+                if (owner := old.rpartition(".")[0]) in paths
+            }
+        loaded = [*loaded, *self.excluded]
         current = {prefix[:-1] for name in loaded for prefix in prefixes_of(name)}
         return paths | {path: live[path] for path in current if path in live}
 
@@ -159,7 +192,7 @@ class StoredModule:
             and (each.kind != "numpy.ndarray" or isinstance(live.get(name), torch.Tensor))
         }
         tree = tree_of(outlines)
-        infos = [self._infos[fields[0]] for fields in tree.tensors()]
+        infos = list(map(TensorInfo._make, tree.tensors()))
         infos = [_as_in_a_state_dict(info) if info.name in plain else info for info in infos]
         # The loader copies these into place, and a GPU may have no room for a second module.
         by_place = {_core.child_name("", name): each for name, each in live.items()}

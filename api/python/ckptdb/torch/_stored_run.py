@@ -1,25 +1,29 @@
 """A run's snapshot as one rank sees it, with its own values in place of rank 0's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import torch
-
 from .. import _core
-from .._errors import InvalidArgumentError
 from .._instances import FindClass
 from .._layout import TensorInfo
-from .._load_plan import LoadPlan
 from .._loader import load_tree
-from .._run_record import GRADIENTS, OWN, RANDOM_STATE, RANKS, RECORD, SHARDED_LIKE, paths_to
+from .._run_record import (
+    GRADIENTS,
+    KINDS,
+    OWN,
+    RANDOM_STATE,
+    RANKS,
+    RECORD,
+    SHARDED_LIKE,
+    UNEQUAL,
+    paths_to,
+)
 from .._snapshot import Snapshot
 from ..arrays import LibraryName
-from ..arrays._torch import is_sharded
 from ..distributed._group import Group
-from ..distributed._outline import Tagged, tensors_by_place
+from ..distributed._outline import Tagged, outline_of_tree, tree_of
 from ._graph import SHARED_KINDS, Kind
-from ._modules import without_wrappers
-from ._templates import TemplateOf, is_template, like_those_in, load_placed
+from ._templates import TemplateOf, load_placed
 
 
 class StoredRun:
@@ -41,13 +45,14 @@ class StoredRun:
         self.is_from_a_checkpointer = RECORD in self.children("")
         self.world_size: int = self._recorded("world_size", group.count)
         self.has_other_world_size = self.world_size != group.count
+        self._unequal = set(self._recorded(UNEQUAL, ()))
         own = f"{RECORD}/{RANKS}/{group.rank}"
         if not self.has_other_world_size and self.has(own):
-            once_here = (*self._recorded("kinds", {}), GRADIENTS, RANDOM_STATE)
+            once_here = (*self._recorded(KINDS, {}), GRADIENTS, RANDOM_STATE)
             self._dropped = {name for name in once_here if not self.has(name)}
             self._own, self._children = own, {}
         self.saves: int = self._recorded("saves", 0)
-        self.kinds: dict[str, str] = self._recorded("kinds", {})
+        self.kinds: dict[str, str] = self._recorded(KINDS, {})
         self._sharded_like: dict[str, str] = self._recorded(SHARDED_LIKE, {})
         self.aliases: dict[str, str] = self._recorded("aliases", {})
         shared = {name for name, kind in self.kinds.items() if kind in SHARED_KINDS}
@@ -84,7 +89,36 @@ class StoredRun:
         framework: LibraryName = None,
         find_live: FindClass | None = None,
     ) -> Any:
-        tree = self._tree(name)
+        return self._load(self._tree(name), like, framework, find_live)
+
+    def outline(self, name: str) -> Any:
+        """Of a dict. Its tensors keep their names, so that any part of it can be loaded."""
+        outline = outline_of_tree(self._tree(name))
+        return outline.content if isinstance(outline, Tagged) else outline
+
+    def load_outline(
+        self,
+        outline: Any,
+        like: TemplateOf | None = None,
+        framework: LibraryName = None,
+        find_live: FindClass | None = None,
+    ) -> Any:
+        return self._load(tree_of(outline), like, framework, find_live)
+
+    def may_be_divided(self, name: str) -> bool:
+        """Whether it is part of a whole that the ranks may divide between them in any way."""
+        if name in self._unequal:
+            return False
+        kinds = [self.kinds.get(each) for each in paths_to(name)]
+        return kinds[-1] in (Kind.TENSOR, Kind.CONTAINER) or any(k in SHARED_KINDS for k in kinds)
+
+    def _load(
+        self,
+        tree: _core.Tree,
+        like: TemplateOf | None,
+        framework: LibraryName,
+        find_live: FindClass | None,
+    ) -> Any:
         filled = None if like is None else load_placed(self.snap, tree, like)
         return load_tree(self.snap._open(), tree, framework, find_live, filled=filled)
 
@@ -113,103 +147,3 @@ class StoredRun:
         if not self._own or self._shared.intersection(paths_to(name)):
             return name
         return f"{self._own}/{name}" if name else self._own
-
-    def add_to_page_check(self, plan: LoadPlan, name: str, parameters: Mapping[str, Any]) -> None:
-        """Has the plan check the tensors below `name`. Below a child that is named for a sharded
-        parameter, a tensor of that parameter's shape is checked only where this rank holds it.
-        """
-        sharded = {_core.child_name("", n): p for n, p in parameters.items() if is_sharded(p)}
-        if not sharded:
-            for fields in self._tree(name).tensors():
-                plan.add_to_page_check(fields[0])
-            return
-        for below, info in tensors_by_place(self._tree(name)).items():
-            like = sharded.get(below.partition("/")[0])
-            plan.add_to_page_check(
-                info.name, like if getattr(like, "shape", 0) == info.shape else None
-            )
-
-    def optimizer(
-        self,
-        name: str,
-        live: list[dict[str, torch.Tensor]],
-        parameters: Mapping[str, torch.Tensor],
-        find_live: FindClass,
-        *,
-        follows_parameters: bool,
-    ) -> tuple[Any, Callable[[list[str]], dict[str, Any]]]:
-        """All but its parameters' state, and a function that loads that: None where it has none.
-
-        `live` is the parameters of each group that it will be loaded into, of all `parameters`.
-        `follows_parameters` says that its loader would move the state to their devices.
-        """
-        if f"{name}/class" not in self.children(name):
-            raise InvalidArgumentError(
-                f"{name!r} was not saved by a Checkpointer; give it to load_state_dict instead"
-            )
-        under = f"{name}/state"
-        parts = {key: _core.child_name(name, key) for key in self.keys(name) if key != "state"}
-        stored = {
-            key: self.load(
-                part, like_those_in(self.shard_templates(part, parameters)), None, find_live
-            )
-            for key, part in parts.items()
-        }
-        known = {each for group in stored["param_groups"] for each in group["params"]}
-        stored["state"] = {
-            key: self.load(_core.child_name(under, key))
-            for key in self.keys(under)
-            if key not in known
-        }
-        if stored.pop("by_position", False):
-            key_of = self._by_position(name, stored, live)
-        else:
-            key_of = {without_wrappers(each): each for each in known}
-            for group in stored["param_groups"]:
-                group["params"] = list(map(without_wrappers, group["params"]))
-
-        templates = {
-            _core.child_name("", str(key_of.get(parameter, parameter))): tensor
-            for group in live
-            for parameter, tensor in group.items()
-            if is_sharded(tensor) or (follows_parameters and is_template(tensor))
-        }
-
-        def like_its_parameter(below: str, info: TensorInfo) -> Any:
-            return templates.get(below.partition("/")[0]) if info.shape else None
-
-        def slots(wanted: list[str]) -> dict[str, Any]:
-            # Another system's tensors have no kind, and would come back as arrays.
-            framework: LibraryName = None if self.is_from_a_checkpointer else "torch"
-            state = (
-                self.load(under, like_its_parameter if templates else None, framework, find_live)
-                if wanted
-                else {}
-            )
-            return {each: state.get(key_of.get(each, each)) for each in wanted}
-
-        return stored, slots
-
-    def _by_position(
-        self, name: str, stored: Any, live: list[dict[str, torch.Tensor]]
-    ) -> dict[str, Any]:
-        """Gives an optimizer from a file without names the live ones, and maps them to its keys."""
-        groups = stored["param_groups"]
-        keys = [key for group in groups for key in group["params"]]
-        parameters = [item for group in live for item in group.items()]
-        if (len(groups), len(keys)) != (len(live), len(parameters)):
-            raise InvalidArgumentError(
-                f"{name!r} was saved with {len(keys)} parameters in {len(groups)} groups, "
-                f"and now has {len(parameters)} in {len(live)}; nothing was restored"
-            )
-        for key, (parameter, tensor) in zip(keys, parameters, strict=True):
-            state = _core.child_name(f"{name}/state", str(key))
-            for fields in self.snap._open().tree(state, []).tensors() if self.has(state) else ():
-                if (slot := TensorInfo._make(fields)).shape != tensor.shape:
-                    raise InvalidArgumentError(
-                        f"{slot.name!r} is {list(slot.shape)}, but {parameter!r} is in its place "
-                        f"and is {list(tensor.shape)}; nothing was restored"
-                    )
-        for group, named in zip(groups, live, strict=True):
-            group["params"] = list(named)
-        return {parameter: key for key, (parameter, _) in zip(keys, parameters, strict=True)}

@@ -3,7 +3,7 @@
 A template is a live tensor that is sharded, or on a GPU.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import torch
@@ -13,14 +13,17 @@ from .._layout import TensorInfo, saved_strides
 from .._load_plan import LoadPlan
 from .._snapshot import Snapshot
 from ..arrays._torch import KINDS, LIBRARY, is_on_gpu, is_sharded
-from ..distributed._outline import tensors_by_place
+from ..arrays._torch_flat import FlatShard
+from ..distributed._outline import tensors_by_place, tree_of
 
 TemplateOf: TypeAlias = Callable[[str, TensorInfo], Any]
 """Gives a stored tensor, by its place in a tree, the live tensor to be placed like, if any."""
 
 
 def forms_of(tensor: Any) -> list[Any]:
-    """What a DTensor may have in common with another, from the most to the least."""
+    """What a sharded tensor may have in common with another, from the most to the least."""
+    if isinstance(tensor, FlatShard):
+        return [(tensor.holders, tensor.shape, tensor.start, len(tensor.items))]
     return [(tensor.device_mesh, tensor.placements, tensor.shape), tensor.device_mesh]
 
 
@@ -30,6 +33,9 @@ def is_template(value: object) -> bool:
 
 def _empty_like(template: Any, info: TensorInfo) -> torch.Tensor | None:
     dtype = LIBRARY.dtype_of(info)
+    if isinstance(template, FlatShard):
+        fits = template.shape == info.shape
+        return template.with_items(torch.empty_like(template.items, dtype=dtype)) if fits else None
     if is_sharded(template):
         if template.shape == info.shape:
             return torch.empty_like(template, dtype=dtype)
@@ -61,6 +67,16 @@ def load_placed(snap: Snapshot, tree: _core.Tree, template_of: TemplateOf) -> di
                 loaded[info.name] = by_tie[info.tied_to] = empty
     plan.fill()
     return loaded
+
+
+def add_to_page_check(plan: LoadPlan, outline: Any, parameters: Mapping[str, Any]) -> None:
+    """Has the plan check an outline's tensors. Below a child that is named for a sharded parameter,
+    a tensor of that parameter's shape is checked only where this rank holds it.
+    """
+    sharded = {_core.child_name("", n): p for n, p in parameters.items() if is_sharded(p)}
+    for below, info in tensors_by_place(tree_of(outline)).items():
+        like = sharded.get(below.partition("/")[0])
+        plan.add_to_page_check(info.name, like if getattr(like, "shape", 0) == info.shape else None)
 
 
 def like_those_in(

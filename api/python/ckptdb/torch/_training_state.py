@@ -9,16 +9,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from .. import _core, _instances
+from .. import _core, _instances, _run_record
 from .._adapter import Adapter
 from .._errors import UnsupportedError
-from .._run_record import GRADIENTS, NON_PERSISTENT, RANDOM_STATE, RECORD, SHARDED_LIKE
+from .._run_record import GRADIENTS, MASTERS, NON_PERSISTENT, RANDOM_STATE, RECORD, SHARDED_LIKE
 from .._tags import CODECS
 from ..arrays._torch import KINDS, is_sharded, is_wrapper
-from ..distributed._assignment import RankState, SharedObject
 from ..distributed._group import Group
+from ..distributed._rank_state import RankState, SharedObject, Sharing
 from . import _optimizers, _stateful
-from ._graph import SHARED_KINDS, Kind, Node, ObjectGraph, like_tuple
+from ._graph import Kind, Node, ObjectGraph, like_tuple
 from ._modules import ModuleContents
 from ._stateful import accessor_of, global_state
 from ._templates import forms_of, templates_in
@@ -55,6 +55,7 @@ class TrainingState:
         self, graph: ObjectGraph, *, saves: int, rng: bool, grads: bool, world_size: int
     ) -> None:
         parameters = graph.parameters()
+        self._world_size = world_size
         self._names = {id(tensor): name for name, tensor in parameters.items()}
         self._objects = {id(node.value) for node in graph.nodes}
         self.learned_ids: set[int] = set()
@@ -62,7 +63,7 @@ class TrainingState:
         self.record: dict[str, Any] = {
             "saves": saves,
             "world_size": world_size,
-            "kinds": {node.name: node.kind.value for node in graph.nodes},
+            _run_record.KINDS: {node.name: node.kind.value for node in graph.nodes},
             "aliases": {
                 alias: node.name for node in (graph.root, *graph.nodes) for alias in node.aliases
             },
@@ -76,6 +77,7 @@ class TrainingState:
             self.record[SHARDED_LIKE] = dict(self._shard_templates(sharded))
         self._extras: dict[str, Any] = {}
         if grads:
+            graph.refuse_hidden_gradients()
             self._extras[GRADIENTS] = {
                 name: tensor.grad
                 for name, tensor in parameters.items()
@@ -95,18 +97,25 @@ class TrainingState:
         return _assemble(self._root, states) | self._extras
 
     def on_rank(self, group: Group, adapter: Adapter) -> RankState:
-        shared = {
-            node.name: SharedObject(state, is_optimizer=node.kind is Kind.OPTIMIZER)
-            for node, state in self._states.items()
-            if node.kind in SHARED_KINDS
-        }
+        shared = {}
+        for node, state in self._states.items():
+            if node.kind is Kind.MODULE:
+                shared[node.name] = SharedObject(state, Sharing.MODULE)
+            elif node.kind is Kind.OPTIMIZER:
+                shared[node.name] = SharedObject(state, Sharing.OPTIMIZER, is_learned=True)
+            elif node.kind is Kind.TENSOR:
+                is_of_a_model = "model" in node.name.split("/")
+                if is_of_a_model or is_sharded(state) or id(state) in self.learned_ids:
+                    shared[node.name] = SharedObject(state, Sharing.WHOLE, is_of_a_model)
+        # A tensor that is tied to a module's entry must get that entry's name.
+        shared = dict(sorted(shared.items(), key=lambda item: item[1].sharing is Sharing.WHOLE))
         return RankState(group, adapter, shared, self.tree_with, self.learned_ids)
 
     def _shard_templates(self, parameters: dict[str, Any]) -> Iterator[tuple[str, str]]:
         """For each sharded tensor that is not under a parameter's name, one spread like it."""
         by_form = {form: name for name, each in parameters.items() for form in forms_of(each)}
         for node, state in self._states.items():
-            if node.kind in (Kind.OPTIMIZER, Kind.STATEFUL):
+            if node.kind in (Kind.OPTIMIZER, Kind.STATEFUL) and node.flat is None:
                 rest = state | {"state": None} if node.kind is Kind.OPTIMIZER else state
                 for below, tensor in templates_in(rest, is_sharded).items():
                     if names := [by_form[form] for form in forms_of(tensor) if form in by_form]:
@@ -146,7 +155,13 @@ class TrainingState:
         return value
 
     def _optimizer_state(self, node: Node) -> Any:
-        state = _optimizers.by_name(node.value, node.name, self._names)
+        if node.flat is not None:
+            state = node.flat.by_name(node.name, self._names)
+            self.learned_ids.update(map(id, state.get(MASTERS, {}).values()))
+        else:
+            _optimizers.names_in(node.value, node.name, self._names)  # Those of other ranks too.
+            local = _optimizers.local_part(node.value, node.name, self._world_size)
+            state = _optimizers.by_name(local, node.name, self._names)
         for slots in state.get("state", {}).values():
             for slot in slots.values() if isinstance(slots, dict) else ():
                 if isinstance(slot, torch.Tensor) and slot.dim() > 0:

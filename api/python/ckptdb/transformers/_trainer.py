@@ -251,7 +251,7 @@ class Trainer(transformers.Trainer):
         if snap is None:
             return False
         with snap:
-            restore = Restore(StoredRun(snap, Group()), rng=False, grads=False, deferred=False)
+            restore = Restore(StoredRun(snap, Group()))
             with_optimizer = "optimizer" in only and restore.stored.has("optimizer")
             graph = ObjectGraph(self._objects(with_optimizer=with_optimizer))
             restore.apply(graph, strict=True, only=only)

@@ -9,9 +9,9 @@ import os
 import weakref
 from typing import TypeAlias
 
-from .. import _core
-from .._errors import ConflictError, InvalidArgumentError
-from .._store import Store
+from . import _core
+from ._errors import ConflictError, InvalidArgumentError
+from ._store import Store
 
 _Key: TypeAlias = tuple[int, int, int, str]
 

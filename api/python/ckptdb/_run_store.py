@@ -8,14 +8,14 @@ import functools
 import warnings
 from typing import Literal, NamedTuple
 
-from .. import _core, _pending, _store
-from .._arguments import PathArgument, integer, keep_best_rule, path_text
-from .._buckets import connecting_with
-from .._errors import Error, InvalidArgumentError, NoPermissionError, damage_in
-from .._mirror import Mirror
-from .._records import SnapshotInfo
-from ..distributed._group import Group
+from . import _core, _pending, _store
+from ._arguments import PathArgument, integer, keep_best_rule, path_text
+from ._buckets import connecting_with
 from ._claims import BranchClaims
+from ._errors import Error, InvalidArgumentError, NoPermissionError, damage_in
+from ._mirror import Mirror
+from ._records import SnapshotInfo
+from .distributed._group import Group
 
 
 class Retention(NamedTuple):

@@ -1,0 +1,205 @@
+"""Reads a snapshot as a pytree like a template. Each process reads only what its devices hold."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from .. import _core
+from .._errors import InvalidArgumentError, NotFoundError, UnsupportedError, list_some
+from .._layout import TensorInfo, dense_strides
+from .._load_plan import LoadPlan
+from .._loader import load_tree
+from .._run_record import refuse_unequal
+from .._snapshot import Snapshot
+from ..arrays import LibraryName, _jax
+from ..distributed._group import Group
+from ..distributed._outline import outline_of_tree, tree_of
+from . import _tree
+from ._processes import children_of, for_this_process
+
+_BYTES_AT_ONCE = 128 << 20
+"""How much is read to the host before it goes to the devices, unless one array's shards are more."""
+
+
+class _Array(NamedTuple):
+    info: TensorInfo
+    sharding: Any
+    """None leaves it uncommitted, on the default device."""
+
+
+def _sharding_of(template: Any) -> Any:
+    if isinstance(template, jax.Array) and not template.committed:
+        return None
+    sharding = template.sharding
+    if isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh):
+        # jax.eval_shape gives those, under the mesh that is set.
+        mesh = jax.sharding.get_mesh()
+        return None if mesh.empty else jax.sharding.NamedSharding(mesh, sharding.spec)
+    return sharding
+
+
+class TreeRestore:
+    """Making one matches every name, shape and dtype, and reads no array."""
+
+    def __init__(self, snap: Snapshot, group: Group, template: Any) -> None:
+        self.snap = snap
+        self._arrays: list[_Array] = []
+        self._loaded: list[Any] = []
+        self._missing: list[str] = []
+        self._unexpected: list[str] = []
+        outline, has_own = for_this_process(outline_of_tree(snap._open().tree("", [])), group)
+        if not has_own:
+            # A template leaves out whatever it does not name at its top.
+            parts = _tree.split(template) if isinstance(template, dict) else None
+            roots = {_core.child_name("", str(key)) for key in parts[0]} if parts else {""}
+            refuse_unequal(snap, roots, "restore it on as many processes, or leave it out")
+        self._build = self._match(template, outline, "")
+        problems = [f"lacks {list_some(self._missing)}"] if self._missing else []
+        if self._unexpected:
+            problems.append(f"has {list_some(self._unexpected)}, which the template does not")
+        if problems:
+            raise NotFoundError(f"snapshot {snap.info.id} {', and '.join(problems)}")
+
+    def read(self) -> Any:
+        for batch in self._batches():
+            plan = LoadPlan(self.snap._open)
+            shards = [_plan_shards(plan, array) for array in batch]
+            plan.fill()
+            self._loaded += jax.block_until_ready(list(map(_assembled, batch, shards)))
+        return self._build()
+
+    def _batches(self) -> Iterator[list[_Array]]:
+        batch, size = [], 0
+        for array in self._arrays:
+            batch.append(array)
+            size += int(np.prod(array.info.shape, dtype=np.int64)) * array.info.item_size
+            if size >= _BYTES_AT_ONCE:
+                yield batch
+                batch, size = [], 0
+        yield batch
+
+    def _match(self, template: Any, stored: Any, name: str) -> Callable[[], Any]:
+        """Returns what builds the value, once the arrays have been read."""
+        if template is None or (parts := _tree.split(template)) is None:
+            return self._match_leaf(template, stored, name)
+        children, structure = parts
+        held = {"value": stored} if _tree.is_variable(template) else children_of(stored)
+        if held is None:
+            self._missing += [name or "a tree"]
+            return lambda: None
+        builders, spare = [], dict(held)
+        for key, child in children.items():
+            below = name if _tree.is_variable(template) else _core.child_name(name, str(key))
+            if (found := key if key in spare else str(key)) in spare:
+                builders.append(self._match(child, spare.pop(found), below))
+            else:
+                self._missing += [below] if jax.tree_util.tree_leaves(child) else []
+                builders.append(lambda child=child: child)  # type: ignore[misc]
+        if name or not isinstance(template, dict) or not children:
+            self._unexpected += [_core.child_name(name, str(key)) for key in spare]
+        return lambda: structure.unflatten([build() for build in builders])
+
+    def _match_leaf(self, template: Any, stored: Any, name: str) -> Callable[[], Any]:
+        if _tree.is_code(template):
+            return lambda: template
+        if not isinstance(template, jax.Array | jax.ShapeDtypeStruct | np.ndarray):
+            return functools.partial(self._load, stored, None)
+        if not isinstance(stored, TensorInfo):
+            value = _number_as(template, self._load(stored, "numpy"), name)
+            return lambda: value
+        info = _checked(stored, template, name)
+        if isinstance(template, np.ndarray):
+            return functools.partial(self._load, info, "numpy")
+        if not _jax.can_hold(np.dtype(info.dtype)):
+            raise UnsupportedError(f"{name!r} is {info.dtype}, which needs jax_enable_x64")
+        self._arrays.append(_Array(info, _sharding_of(template)))
+        return functools.partial(self._loaded.__getitem__, len(self._arrays) - 1)
+
+    def _load(self, outline: Any, framework: LibraryName) -> Any:
+        tree = tree_of(outline)
+        infos = map(TensorInfo._make, tree.tensors())
+        # What was NumPy's stays so, and PyTorch's becomes JAX's.
+        kinds = [i if i.kind == "numpy.ndarray" else i._replace(kind=_jax.KIND) for i in infos]
+        return load_tree(self.snap._open(), tree, framework, infos=kinds)
+
+
+def _checked(info: TensorInfo, template: Any, name: str) -> TensorInfo:
+    """With the attributes that the template asks for."""
+    like, key_type = template, None
+    if _jax.is_key(template):
+        like = jax.eval_shape(jax.random.key_data, template)
+        key_type = _jax.key_type_of(template.dtype)
+    saved_type = info.attributes.get(_jax.KEY_TYPE)
+    # A tensor that has passed through another library has lost its type of key.
+    types_differ = saved_type != key_type and (saved_type or info.kind == _jax.KIND)
+    if types_differ or (info.dtype, info.shape) != (np.dtype(like.dtype).name, tuple(like.shape)):
+        held = f"a {saved_type} key of " if saved_type else ""
+        raise InvalidArgumentError(
+            f"{name!r} was saved as {held}{info.dtype} {list(info.shape)}, and the template has "
+            f"{template.dtype} {list(template.shape)}; nothing was restored"
+        )
+    return info._replace(attributes=info.attributes | {_jax.KEY_TYPE: key_type})
+
+
+def _number_as(template: Any, value: Any, name: str) -> Any:
+    """A count may be a number of Python at first, and an array after a step."""
+    is_number = isinstance(value, bool | int | float | np.number) and not template.shape
+    if not is_number or _jax.is_key(template) or not _fits(value, np.dtype(template.dtype)):
+        shown = repr(value) if is_number or value is None else f"a {type(value).__name__}"
+        raise InvalidArgumentError(
+            f"{name!r} was saved as {shown}, and the template has {template.dtype} "
+            f"{list(template.shape)}; nothing was restored"
+        )
+    array = np.asarray(value, template.dtype)
+    if isinstance(template, np.ndarray):
+        return array
+    if (sharding := _sharding_of(template)) is None:
+        return jax.device_put(value if template.weak_type else array)
+    return jax.make_array_from_callback((), sharding, lambda _: array)
+
+
+def _fits(value: Any, dtype: np.dtype[Any]) -> bool:
+    if not np.issubdtype(dtype, np.integer):
+        return dtype.kind != "b" or isinstance(value, bool)
+    return (
+        isinstance(value, int | np.integer) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    )
+
+
+def _plan_shards(plan: LoadPlan, array: _Array) -> dict[Any, Any]:
+    """By device, the memory that its shard is read into. Replicas share theirs."""
+    info, sharding = array
+    whole = {None: (slice(None),) * len(info.shape)}
+    try:
+        indices = sharding.addressable_devices_indices_map(info.shape) if sharding else whole
+    except ValueError as error:
+        raise InvalidArgumentError(f"{info.name!r} cannot be sharded so: {error}") from None
+    by_box: dict[tuple[range, ...], Any] = {}
+    shards = {}
+    for device, index in indices.items():
+        box = tuple(range(length)[part] for length, part in zip(info.shape, index, strict=True))
+        if box not in by_box:
+            lengths = list(map(len, box))
+            by_box[box], _ = _jax.LIBRARY.allocate(info, lengths, dense_strides(lengths))
+            if 0 not in lengths:
+                plan.add_box(info, [each.start for each in box], lengths, by_box[box])
+        shards[device] = by_box[box]
+    return shards
+
+
+def _assembled(array: _Array, shards: dict[Any, Any]) -> Any:
+    info, sharding = array
+    if sharding is None:
+        return _jax.with_stored_type(jax.device_put(shards[None]), info)
+    placed = [
+        jax.device_put(
+            shard, jax.sharding.SingleDeviceSharding(device, memory_kind=sharding.memory_kind)
+        )
+        for device, shard in shards.items()
+    ]
+    dtype = _jax.LIBRARY.dtype_of(info)
+    whole = jax.make_array_from_single_device_arrays(info.shape, sharding, placed, dtype=dtype)
+    return _jax.with_stored_type(whole, info)
