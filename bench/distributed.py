@@ -93,7 +93,7 @@ class _Memcpy(WarmMemcpy):
         super().restore(_local(target))
 
 
-def _on_rank_0(work: Callable[[], object]) -> None:
+def on_rank_0(work: Callable[[], object]) -> None:
     gc.collect()
     dist.barrier()
     if dist.get_rank() == 0:
@@ -101,7 +101,7 @@ def _on_rank_0(work: Callable[[], object]) -> None:
     dist.barrier()
 
 
-def _until_all_are_done(work: Callable[[], object]) -> None:
+def until_all_are_done(work: Callable[[], object]) -> None:
     work()
     dist.barrier()
 
@@ -123,12 +123,12 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
         race(
             f"Save on {RANKS} ranks, {title} changed",
             [*both, _Planning(folder)],
-            lambda contender: _until_all_are_done(lambda: contender.save(state)),
+            lambda contender: until_all_are_done(lambda: contender.save(state)),
             rounds=3 * rounds,
             before_round=functools.partial(
                 states.change_every_value, {name: shards[name] for name in names}
             ),
-            before=lambda contender: _on_rank_0(lambda: prepare_to_save(contender)),
+            before=lambda contender: on_rank_0(lambda: prepare_to_save(contender)),
         )
 
     target = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
@@ -136,7 +136,7 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
     def clear(is_cold: bool, contender: Contender) -> None:
         for tensor in _local(target).values():
             tensor.zero_()
-        _on_rank_0(contender.drop_cached_pages if is_cold else lambda: None)
+        on_rank_0(contender.drop_cached_pages if is_cold else lambda: None)
 
     own = folder / str(dist.get_rank())
     disk = RawDisk(own, shards)
@@ -145,7 +145,7 @@ def _race_on_one_rank(folder: Path, rounds: int) -> None:
         race(
             f"Load on {RANKS} ranks, {'cold' if is_cold else 'warm'}",
             [*both, disk if is_cold else _Memcpy(own, shards)],
-            lambda contender: _until_all_are_done(lambda: contender.restore(target)),
+            lambda contender: until_all_are_done(lambda: contender.restore(target)),
             rounds=3 * rounds,
             before=functools.partial(clear, is_cold),
             check=lambda _: require_equal(_local(target), shards),
@@ -167,7 +167,7 @@ def _blocked_on_one_rank(folder: Path, rounds: int) -> None:
         def before(_: Saver, ours: Saver = ours, share: State = share) -> None:
             ours.finish()
             states.change_every_value({name: share[name] for name in changing})
-            _on_rank_0(os.sync)
+            on_rank_0(os.sync)
 
         race(
             f"A rank blocked by a save, {how}, 1% of the bytes changed",
@@ -190,16 +190,16 @@ def _rank(rank: int, work: Callable[[Path, int], None], folder: Path, rounds: in
     dist.destroy_process_group()
 
 
-def _on_ranks(work: Callable[[Path, int], None], folder: Path, rounds: int) -> None:
+def on_ranks(work: Callable[[Path, int], None], folder: Path, rounds: int) -> None:
     torch.multiprocessing.spawn(_rank, (work, folder, rounds), RANKS)  # type: ignore[attr-defined]
 
 
 def sharded(folder: Path, rounds: int) -> None:
-    _on_ranks(_race_on_one_rank, folder, rounds)
+    on_ranks(_race_on_one_rank, folder, rounds)
 
 
 def blocked(folder: Path, rounds: int) -> None:
-    _on_ranks(_blocked_on_one_rank, folder, rounds)
+    on_ranks(_blocked_on_one_rank, folder, rounds)
 
 
 def _timed(work: Callable[[], T]) -> tuple[T, float]:
@@ -232,16 +232,18 @@ def _wide_save(folder: Path, ranks: int, tensors: int, shard_bytes: int) -> str:
     _, publishing = _timed(lambda: commit.publish(tree_of(outline), receipts))
     (manifest,) = (folder / "snapshots").iterdir()
     commit, beginning = _timed(lambda: _core.begin_commit(store._open(), SaveOptions().to_native()))
+    before = store.stats.bytes_read
     _, sharing = write_part(commit, 0)
+    read = store.stats.bytes_read - before
     times = " | ".join(f"{seconds * 1e3:.0f}" for seconds in (beginning, publishing, sharing))
-    sizes = f"{len(receipts[0]):,} | {manifest.stat().st_size:,}"
+    sizes = f"{len(receipts[0]):,} | {manifest.stat().st_size:,} | {read:,}"
     return f"| {ranks:,} | {tensors} | {shard_bytes:,} | {sizes} | {times} |"
 
 
 def coordinator(folder: Path, rounds: int) -> None:
     print("\n### A commit in parts\n")
     print("| ranks | tensors | bytes in a shard | in a receipt | in the manifest ", end="")
-    print("| begin, ms | publish, ms | an unchanged part, ms |")
-    print("|--:" * 8 + "|")
+    print("| read for an unchanged part | begin, ms | publish, ms | an unchanged part, ms |")
+    print("|--:" * 9 + "|")
     for number, shape in enumerate([(1024, 444, 256), (1, 16, 256), (1, 16, 128 << 20)]):
         print(_wide_save(folder / str(number), *shape), flush=True)

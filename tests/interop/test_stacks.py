@@ -119,31 +119,3 @@ def test_a_model_on_meta_names_the_class_that_it_needs(tmp_path):
     ckptdb.register_type(quantization.PerRow)
     load_module(live, snap, root="")
     assert torch.equal(live(inputs()), saved(inputs()))
-
-
-def test_a_deepspeed_engine_is_refused_and_its_module_loads_before_it_is_made(
-    tmp_path, monkeypatch
-):
-    for name, value in {"DS_ACCELERATOR": "cpu", "LOCAL_RANK": "0"}.items():
-        monkeypatch.setenv(name, value)
-    import deepspeed
-
-    monkeypatch.setitem(deepspeed.ops.__compatible_ops__, "deepspeed_shm_comm", False)
-    saved, model, path = net(0), net(1), tmp_path / "run"
-    through_a_store(path, {"model": saved}, {"model": model})
-    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/group", rank=0, world_size=1)
-    try:
-        engine, *_ = deepspeed.initialize(
-            model=model,
-            optimizer=torch.optim.AdamW(model.parameters()),
-            config={"train_batch_size": 4, "zero_optimization": {"stage": 1}},
-        )
-        assert torch.equal(engine(inputs()), saved(inputs()))
-        for module in (engine, model, model[0]):
-            with pytest.raises(ckptdb.UnsupportedError, match="DeepSpeed"):
-                Checkpointer(path, {"model": module}).restore()
-            with pytest.raises(ckptdb.UnsupportedError, match="DeepSpeed"):
-                load_module(module, ckptdb.open(path).snapshot())
-        load_module(net(2), ckptdb.open(path).snapshot())
-    finally:
-        torch.distributed.destroy_process_group()

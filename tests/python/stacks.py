@@ -35,8 +35,8 @@ def batch():
 def two_groups(model):
     named = list(model.named_parameters())
     return [
-        {"params": [each for _, each in named if each.dim() > 1]},
-        {"params": [each for _, each in named if each.dim() <= 1], "weight_decay": 0.0},
+        {"params": [each for name, each in named if name.endswith("weight")]},
+        {"params": [each for name, each in named if name.endswith("bias")], "weight_decay": 0.0},
     ]
 
 

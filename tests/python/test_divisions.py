@@ -349,7 +349,10 @@ def test_any_run_of_items_is_a_few_boxes():
     for _ in range(300):
         shape = [draw.randint(1, 4) for _ in range(draw.randint(0, 4))]
         start, stop = sorted(draw.randint(0, math.prod(shape)) for _ in range(2))
-        items, boxes = torch.arange(math.prod(shape)).view(shape), list(boxes_in(shape, start, stop))
+        items, boxes = (
+            torch.arange(math.prod(shape)).view(shape),
+            list(boxes_in(shape, start, stop)),
+        )
         cut = (items[tuple(map(lambda at, n: slice(at, at + n), *box))] for box in boxes)
         found = itertools.chain.from_iterable(each.flatten().tolist() for each in cut)
         assert list(found) == list(range(start, stop))

@@ -13,15 +13,15 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from . import _core, _pointers, _store
-from ._adapter import Adapter
 from ._arguments import MAIN
 from ._errors import ConflictError, CorruptionError, Error, NotFoundError, damage_in, list_some
 from ._records import SnapshotInfo
-from ._save_options import SaveOptions
 from ._snapshot import Snapshot
+
+_Place = TypeVar("_Place", Path, str)
 
 WEIGHT_FILES = (
     "model.safetensors*",
@@ -36,7 +36,7 @@ STORE_NAME = "_ckptdb"
 """The underscore keeps it out of what the Hugging Face Trainer uploads."""
 
 # Properties of snapshots. A name is a path within the run.
-_NAME = "ckptdb.linked"
+NAME = "ckptdb.linked"
 """The name of its checkpoint. One that has pointers lacks this."""
 _KEPT = "ckptdb.kept"
 """Of a branch's head: the ids of the snapshots whose checkpoints the run still has."""
@@ -59,7 +59,7 @@ def is_store(path: Path) -> bool:
 
 
 def has_pointers(info: SnapshotInfo) -> bool:
-    return _NAME not in info.properties
+    return NAME not in info.properties
 
 
 def files_in(folder: Path) -> dict[str, Path]:
@@ -69,19 +69,6 @@ def files_in(folder: Path) -> dict[str, Path]:
     if not is_store(folder):
         return files
     return {n: p for n, p in files.items() if not _PARTS_OF_A_STORE.fullmatch(n.split("/")[0])}
-
-
-def commit(run: Path, folder: Path, state: Any, options: SaveOptions) -> Snapshot:
-    """Saves to the run's store. While the result is open, no other job's prune removes it."""
-    native = options.with_properties({_NAME: str(folder.relative_to(run))}).to_native()
-    adapter = Adapter()
-    tree = _core.Tree.of(state, adapter)  # Refuses what is wrong before a store is made.
-    _core.make_shared_folder(run / STORE_NAME)
-    with _store.open(run / STORE_NAME, "a") as store:
-        # Damage that a read has met in a checkpoint is in the store's own files.
-        for name in {name_of(info) for info in store.snapshots() if not has_pointers(info)}:
-            store._open().adopt_damage(run / name)
-        return Snapshot(store._open().save_and_open(tree, native), None)
 
 
 def link(snap: Snapshot, folder: Path) -> None:
@@ -108,7 +95,7 @@ def _is_an_edited_checkpoint(folder: Path) -> bool:
 
 
 def name_of(info: SnapshotInfo) -> str:
-    return str(info.properties.get(_NAME, ""))
+    return str(info.properties.get(NAME, ""))
 
 
 def remove(folder: Path) -> None:
@@ -172,20 +159,36 @@ def snapshots_in(path: Path) -> list[SnapshotInfo]:
     return []
 
 
-def damage_of(path: Path) -> str | None:
-    """What is wrong with a checkpoint. An ordinary one has no checksums, and passes."""
+def damage_of(
+    open_it: Callable[[], Snapshot | None], share: tuple[int, int] = (0, 1)
+) -> str | None:
+    """What is wrong with a checkpoint. An ordinary one has no checksums, and passes. With a `share`
+    of (i, n), this is the i-th of n ranks that check it between them.
+    """
+    rank, count = share
 
     def check() -> None:
-        if (snap := try_open(path)) is not None:
-            with snap:
+        if (snap := open_it()) is None:
+            return
+        with snap:
+            if count == 1:
                 snap._open().check(None)
+                return
+            snap._open().check([(name, []) for name in snap.names()[rank::count]])
+            snap._open().tree("", [])
+            for name in list(snap.attachments)[rank::count]:
+                snap.attachments[name]
 
     return damage_in(check)
 
 
+def damage_at(path: Path, share: tuple[int, int] = (0, 1)) -> str | None:
+    return damage_of(lambda: try_open(path), share)
+
+
 def first_sound(
-    newest_first: Iterable[Path], find_damage: Callable[[Path], str | None] = damage_of
-) -> Path:
+    newest_first: Iterable[_Place], find_damage: Callable[[_Place], str | None]
+) -> _Place:
     """Warns of the checkpoints that it passes over, and raises CorruptionError if that is all."""
     skipped: dict[str, str] = {}
     for path in newest_first:
@@ -215,7 +218,7 @@ def link_checkpoints(store: _store.Store, run: Path) -> None:
     Raises ConflictError, once the rest are linked, if a folder that must stay has the name of one.
     """
     infos = store.snapshots()
-    named = {_name_to_link(store, info): info for info in _still_kept(infos)}
+    named = {_name_to_link(store, info): info for info in still_kept(infos)}
     named = {name: info for name, info in named.items() if _USUAL_NAME.fullmatch(name)}
     in_the_way = []
     for name, info in named.items():
@@ -242,7 +245,7 @@ def _open_and_link(store: _store.Store, info: SnapshotInfo, folder: Path) -> Non
         link(snap, folder)
 
 
-def _still_kept(infos: list[SnapshotInfo]) -> list[SnapshotInfo]:
+def still_kept(infos: list[SnapshotInfo]) -> list[SnapshotInfo]:
     """A bucket also has those whose checkpoints have since been rotated away or deleted."""
     for last in reversed(infos):
         if isinstance(listed := last.properties.get(_KEPT), list) and listed:

@@ -177,6 +177,11 @@ def start_save(
     return _Save(store, state, options, read_later, then).start()
 
 
+def wait_unseen(future: SaveFuture) -> None:
+    """Waits for a save to end, and leaves its failure for the next change to raise."""
+    Future.exception(future)
+
+
 def flush(store: _core.Store) -> None:
     """Wait for every save and its callbacks, and raise the first failure that nobody has seen."""
     # A handler that has interrupted a future's own code would wait for that future for ever.

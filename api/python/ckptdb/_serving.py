@@ -7,6 +7,7 @@ from . import _checkpoints, _core, _pointers, _store
 from ._arguments import PathArgument, path_text, seconds
 from ._errors import InvalidArgumentError
 from ._records import Ref, SnapshotInfo
+from ._runs import BucketRun
 from ._snapshot import Snapshot
 from ._store import Store
 
@@ -21,7 +22,10 @@ def open_store(path: PathArgument | Store) -> Store:
     """`path` may also be an open store, or the folder in which a framework keeps its run."""
     if isinstance(path, Store):
         return path
-    folder = _folder_at(path)
+    if (folder := _folder_at(path)) is None:
+        run, name = BucketRun.find(path_text(path)) or (None, None)
+        if run is not None and name is None:
+            return run.reader()
     if folder and not _checkpoints.is_store(folder) and (folder / _checkpoints.STORE_NAME).is_dir():
         return _store.open(folder / _checkpoints.STORE_NAME)
     return _store.open(path)
@@ -37,6 +41,10 @@ def locate(path: PathArgument | Store, ref: Ref | None) -> tuple[Store, Snapshot
         if ref is not None:
             raise InvalidArgumentError(f"{str(folder)!r} is one snapshot, and has no refs")
         return _store.open(pointer.store), _checkpoints.require(folder)
+    if folder is None and not isinstance(path, Store) and ref is None:
+        run, name = BucketRun.find(path_text(path)) or (None, None)
+        if run is not None:
+            return run.reader(), run.require(name) if name else run.reader().snapshot()
     store = open_store(path)
     is_a_run = folder is not None and not _checkpoints.is_store(folder)
     if folder and is_a_run and ref is None and (own := _weight_files_in(folder)):

@@ -70,6 +70,7 @@ class DistributedSave(BackgroundSave):
             self._state, self._options = prepare()
         except Exception as error:
             self._error = error
+        self.has_failed_to_prepare = self._error is not None
         self.refusal = self._error if isinstance(self._error, raises_at_once) else None
         """An error of `prepare` that the caller is to raise: by default, only that this rank has a
         value which a store cannot hold."""

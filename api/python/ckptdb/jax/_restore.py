@@ -141,7 +141,7 @@ def _checked(info: TensorInfo, template: Any, name: str) -> TensorInfo:
             f"{name!r} was saved as {held}{info.dtype} {list(info.shape)}, and the template has "
             f"{template.dtype} {list(template.shape)}; nothing was restored"
         )
-    return info._replace(attributes=info.attributes | {_jax.KEY_TYPE: key_type})
+    return info._replace(attributes={_jax.KEY_TYPE: key_type}) if key_type else info
 
 
 def _number_as(template: Any, value: Any, name: str) -> Any:

@@ -4,7 +4,7 @@
 """
 
 from .. import _public
-from . import _cli
+from . import _cli, _hooks
 from ._checkpoint_io import CheckpointIO, snapshot_of
 from ._load import load_from_checkpoint
 from ._random_state import RandomState
@@ -12,4 +12,5 @@ from ._random_state import RandomState
 __all__ = ["CheckpointIO", "RandomState", "load_from_checkpoint", "snapshot_of"]
 
 _public.set_public_module(globals())
+_hooks.install()
 _cli.patch_checkpoint_parsing()

@@ -1,159 +1,101 @@
-"""Lightning's checkpoints, as folders that are linked to the run's store."""
+"""The plug-in that keeps Lightning's checkpoints in their runs' stores."""
 
-import os
-import re
+import contextlib
+import functools
 import traceback
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.utilities import rank_zero_only
 
-from .. import _checkpoints, _store
-from .._arguments import PathArgument, is_url
-from .._errors import UnsupportedError
-from .._instances import FindClass
-from .._records import SnapshotInfo
+from .. import _checkpoints, _runs
+from .._arguments import PathArgument
+from .._runs import BucketRun, FolderRun, Run
 from .._save_options import SaveOptions
 from .._snapshot import Snapshot
-from . import _hyperparameters
-
-_HAS_MODULE = "lightning.state_dict"
-_FIT = "lightning.fit"
-"""The same for all the checkpoints of one fit, across its resumes. Only those with the state to
-resume from have it."""
-_THE_LATEST = re.compile(rf"last(-v\d+)?\.ckpt|hpc_ckpt_\d+\.ckpt|{_checkpoints.STORE_NAME}")
-"""What ckpt_path="last" and "hpc" lead to, and a run's store. A plug-in is told only the path."""
-
-
-def _try_local(path: Any) -> Path | None:
-    if not isinstance(path, str | os.PathLike):
-        return None
-    text = os.fsdecode(path).removeprefix("file://")
-    return None if is_url(text) else Path(os.path.abspath(os.path.expanduser(text)))
-
-
-def _local(path: PathArgument) -> Path:
-    if (local := _try_local(path)) is None:
-        raise UnsupportedError(f"{str(path)!r} is not on a file system, where a store has to be")
-    return local
-
-
-def _renamed(checkpoint: dict[str, Any], old: str, new: str) -> dict[str, Any]:
-    return {new if key == old else key: value for key, value in checkpoint.items()}
-
-
-def _paths_of_savers(checkpoint: dict[str, Any], key: str) -> list[Path]:
-    """From the state of each ModelCheckpoint."""
-    callbacks = checkpoint.get("callbacks")
-    if isinstance(callbacks, Mapping):
-        states = list(callbacks.values())
-    else:
-        # A checkpoint of only the weights has no states, and Lightning tells a plug-in no more.
-        callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
-        states = [vars(each) for each in callers if isinstance(each, ModelCheckpoint)]
-    paths = (state.get(key) for state in states if isinstance(state, Mapping))
-    return [local for path in paths if path and (local := _try_local(path))]
-
-
-def _run_of(path: Path, checkpoint: dict[str, Any]) -> Path:
-    """A ModelCheckpoint's folder, since a `/` in a file's name puts it in a folder of its own."""
-    folders = _paths_of_savers(checkpoint, "dirpath")
-    return next((parent for parent in path.parents if parent in folders), path.parent)
+from ..distributed._group import Group
+from ..torch._group import GroupSource
+from . import _layout, _places, _sharded
+from ._places import FIT, place_of
 
 
 def snapshot_of(path: PathArgument) -> Snapshot:
-    """Open the snapshot of the checkpoint at `path`."""
-    return _checkpoints.require(_local(path))
+    """Open the snapshot of the checkpoint at `path`, which may be a URL."""
+    return _runs.require(place_of(path))
 
 
-def try_open(path: Any) -> Snapshot | None:
-    """None for an ordinary checkpoint."""
-    local = _try_local(path)
-    return None if local is None else _checkpoints.try_open(local)
+def _run_at(place: Path | str) -> Run:
+    return FolderRun(place) if isinstance(place, Path) else BucketRun(place)
 
 
-def _link_checkpoints_of(path: Path) -> None:
-    if path.name == _checkpoints.STORE_NAME and os.access(path.parent, os.W_OK):
-        with _store.open(path) as store:
-            _checkpoints.link_checkpoints(store, path.parent)
+def _publish(run: Run, name: str, snap: Snapshot) -> None:
+    if isinstance(run, FolderRun):
+        _checkpoints.link(snap, run.folder / name)
+        _checkpoints.prune(run.folder, snap.info.branch)
+    elif isinstance(run, BucketRun):
+        run.prune()
 
 
-def _describe(latest: Path) -> SnapshotInfo | None:
-    """If it is too damaged to say what it held, its run's store does."""
-    if infos := _checkpoints.snapshots_in(latest):
-        return infos[-1]
-    run = latest.parent
-    infos = _checkpoints.snapshots_in(run / _checkpoints.STORE_NAME)
-    held = [
-        info for info in infos if (run / _checkpoints.name_of(info)).resolve() == latest.resolve()
-    ]
-    return held[-1] if held else None
+def _is_called_by_a_plain_saver() -> bool:
+    """Whether a ModelCheckpoint has asked for this save, and will not look at it yet. A subclass
+    might, and a symbolic link to the checkpoint would dangle if the job died before it was durable.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    for frame in frames:
+        if frame.f_code.co_name == "save_checkpoint" and isinstance(
+            frame.f_locals.get("self"), Trainer
+        ):
+            caller = next(
+                each for each in frames if "ckptdb" not in each.f_globals["__name__"].split(".")
+            )
+            saver = caller.f_locals.get("self")
+            return type(saver) is ModelCheckpoint and saver.save_last != "link"
+    return False
 
 
-def _newest_first(latest: Path) -> Iterator[Path]:
-    """It, and then the earlier checkpoints of its fit. The folder may hold other fits too."""
-    yield latest
-    run, end = latest.parent, _describe(latest)
-    if end is None or _FIT not in end.properties:
-        return
+class _Fit:
+    """What a plug-in has open while Lightning runs. None of it passes to another process."""
 
-    def is_earlier(info: SnapshotInfo) -> bool:
-        is_of_the_fit = info.properties.get(_FIT) == end.properties[_FIT]
-        return is_of_the_fit and info.time <= end.time and (info.step or 0) <= (end.step or 0)
+    def __init__(self) -> None:
+        self.runs: dict[Path | str, Run] = {}
+        self.groups = GroupSource(True)
+        self.is_in_the_loop = False
+        self.pending: set[Path | str] = set()
+        """The checkpoints that are being saved or removed."""
 
-    times = {
-        folder: infos[-1].time
-        for folder in {catalog.parent for catalog in run.rglob("catalog")}
-        if folder.name != _checkpoints.STORE_NAME
-        and not folder.samefile(latest)
-        and (infos := _checkpoints.snapshots_in(folder))
-        and run / _checkpoints.name_of(infos[-1]) == folder
-        and is_earlier(infos[-1])
-    }
-    yield from sorted(times, key=lambda folder: -times[folder])
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Fit, ()
 
-
-def read(snap: Snapshot, find_live: FindClass | None = None) -> dict[str, Any]:
-    state = _hyperparameters.loaded(snap._load("", None, False, False, find_live), find_live)
-    return (
-        _renamed(state, "model", "state_dict") if snap.info.properties.get(_HAS_MODULE) else state
-    )
+    def wait(self) -> None:
+        with contextlib.ExitStack() as each:
+            for run in self.runs.values():
+                each.callback(run.close)
+            self.runs, self.pending = {}, set()
 
 
 class CheckpointIO(TorchCheckpointIO):
-    """A Lightning plug-in that keeps the checkpoints of each folder in one store there.
+    """A Lightning plug-in that keeps the checkpoints of each folder or URL in one store there.
 
-    Each `.ckpt` is a folder that holds its own snapshot, in files that it shares with that store.
-    An ordinary `.ckpt` file loads too.
+    In a folder, each `.ckpt` is a folder that holds its own snapshot, in files that it shares with
+    that store. An ordinary `.ckpt` file loads too. During a fit, a `ModelCheckpoint`'s saves run in
+    the background. Under FSDP, DeepSpeed and `ModelParallelStrategy` the ranks save together.
     """
 
-    _fit: object = None
+    _fit_id: object = None
+
+    @functools.cached_property
+    def _fit(self) -> _Fit:
+        return _Fit()
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: PathArgument, storage_options: Any = None
     ) -> None:
-        """Commit a checkpoint and link it at `path`. `storage_options` are as for `Store.save`."""
-        folder = _local(path)
-        run = _run_of(folder, checkpoint)
-        keywords = {"step": checkpoint.get("global_step"), **(storage_options or {})}
-        options = SaveOptions.of("save_checkpoint", keywords)
-        state = _hyperparameters.stored(checkpoint)
-        # Under the name that export and load_module look for.
-        has_module = "state_dict" in state and "model" not in state
-        state = _renamed(state, "state_dict", "model") if has_module else state
-        added: dict[str, Any] = {_HAS_MODULE: has_module}
-        if "optimizer_states" in checkpoint:
-            added[_FIT] = self._fit = self._fit or uuid.uuid4().hex[:16]
-        for last in _paths_of_savers(checkpoint, "last_model_path"):
-            if last.parent == run:
-                added[_checkpoints.LAST] = last.name
-        with _checkpoints.commit(run, folder, state, options.with_properties(added)) as snap:
-            _checkpoints.link(snap, folder)
-        _checkpoints.prune(run, snap.info.branch)
+        """Commit a checkpoint under the name `path`. `storage_options` are as for `Store.save`."""
+        self._save(checkpoint, path, storage_options, None)
 
     def load_checkpoint(
         self, path: PathArgument, *arguments: Any, **options: Any
@@ -163,27 +105,103 @@ class CheckpointIO(TorchCheckpointIO):
         A run's store gets back the checkpoints that it lacks. A path that means the latest
         checkpoint passes over damage to its fit's newest sound one.
         """
-        if (local := _try_local(path)) is not None and _checkpoints.is_store(local):
-            rank_zero_only(_link_checkpoints_of)(local)
-            if _THE_LATEST.fullmatch(local.name):
-                path = _checkpoints.first_sound(_newest_first(local))
-        if (snap := try_open(path)) is None:
+        self._fit.wait()
+        if (snap := self._try_open(path := _places.to_load(path))) is None:
             ordinary: dict[str, Any] = super().load_checkpoint(path, *arguments, **options)
             return ordinary
         with snap:
-            self._fit = snap.info.properties.get(_FIT, self._fit)
-            return read(snap)
+            return _layout.read(snap)
 
     def remove_checkpoint(self, path: PathArgument) -> None:
-        """Remove a checkpoint, and prune from its run's store what nothing else holds."""
-        if (folder := _local(path)).is_symlink():
-            folder.unlink()
-            return
+        """Remove a checkpoint, and prune from its run's store what nothing else holds.
+
+        If a save is pending, this happens once that has succeeded.
+        """
+        remove = functools.partial(self._remove, place := place_of(path))
+        if run := next(iter(self._fit.runs.values()), None):
+            self._fit.pending.add(place)
+            run.once_saved(remove)
+        else:
+            remove()
+
+    def teardown(self) -> None:
+        """Wait for the pending save, and raise its failure."""
+        self._fit.is_in_the_loop = False
+        with contextlib.closing(self._fit.groups):
+            self._fit.wait()
+
+    def _try_open(self, path: Any) -> Snapshot | None:
+        if (snap := _places.try_open(path)) is not None:
+            self._fit_id = snap.info.properties.get(FIT, self._fit_id)
+        return snap
+
+    def _save(
+        self,
+        checkpoint: dict[str, Any],
+        path: PathArgument,
+        storage_options: Any,
+        on_ranks: tuple[Group, _sharded.ShardedCheckpoint] | None,
+    ) -> None:
+        place, name = _places.run_of(target := place_of(path), checkpoint)
+        prepare = functools.partial(self._prepare, checkpoint, place, storage_options)
+        self._fit.wait()
+        run = _run_at(place)
+        then = functools.partial(_publish, run, name)
+        with contextlib.ExitStack() as at_once:
+            at_once.callback(run.close)
+            if on_ranks is None:
+                state, _, options = prepare()
+                run.save(name, state, options, then)
+            else:
+                run.save_on_ranks(on_ranks[0], name, _on_ranks(prepare, on_ranks[1]), then)
+            if self._fit.is_in_the_loop and _is_called_by_a_plain_saver():
+                at_once.pop_all()
+                self._fit.runs[place] = run
+                self._fit.pending.add(target)
+
+    def _prepare(
+        self, checkpoint: dict[str, Any], run: Path | str, storage_options: Any
+    ) -> tuple[dict[str, Any], bool, SaveOptions]:
+        keywords = {"step": checkpoint.get("global_step"), **(storage_options or {})}
+        options = SaveOptions.of("save_checkpoint", keywords)
+        state, has_module = _layout.state_of(checkpoint)
+        added: dict[str, Any] = {_layout.HAS_MODULE: has_module}
+        if _layout.OPTIMIZERS in checkpoint:
+            added[FIT] = self._fit_id = self._fit_id or uuid.uuid4().hex[:16]
+        for last in _places.paths_of_savers(checkpoint, "last_model_path"):
+            if isinstance(last, Path) and last.parent == run:
+                added[_checkpoints.LAST] = last.name
+        return state, has_module, options.with_properties(added)
+
+    def _remove(self, place: Path | str) -> None:
+        if isinstance(place, str):
+            run, name = BucketRun.find(place) or (None, None)
+            if run is not None and name is not None:
+                run.prune(name.__eq__)
+            else:
+                super().remove_checkpoint(place)
+        elif place.is_symlink():
+            place.unlink()
+        else:
+            self._remove_folder(place)
+
+    def _remove_folder(self, folder: Path) -> None:
         held = _checkpoints.snapshots_in(folder)
         if _checkpoints.is_store(folder):
             _checkpoints.remove(folder)
         else:
-            super().remove_checkpoint(path)
+            super().remove_checkpoint(folder)
         runs = (each for each in folder.parents if (each / _checkpoints.STORE_NAME).is_dir())
         if held and (run := next(runs, None)) is not None:
             _checkpoints.prune(run, held[0].branch, removed=held[0])
+
+
+def _on_ranks(
+    prepare: Callable[[], tuple[dict[str, Any], bool, SaveOptions]],
+    sharded: _sharded.ShardedCheckpoint,
+) -> Callable[[], tuple[Any, SaveOptions]]:
+    def prepare_rank() -> tuple[Any, SaveOptions]:
+        state, has_module, options = prepare()
+        return sharded.state_with(state, has_module), options
+
+    return prepare_rank

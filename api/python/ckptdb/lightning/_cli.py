@@ -17,8 +17,8 @@ from lightning.pytorch.cli import LightningCLI
 
 from .._errors import UnsupportedError
 from .._instances import Record, attributes_of
-from ._checkpoint_io import try_open
 from ._hyperparameters import loaded, names_left_in
+from ._places import try_open
 
 _KEY = "hyper_parameters"
 

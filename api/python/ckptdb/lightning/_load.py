@@ -18,8 +18,9 @@ from .. import _checkpoints, _instances
 from .._arguments import PathArgument
 from .._errors import UnsupportedError
 from .._instances import FindClass, Record
-from ._checkpoint_io import read, try_open
 from ._hyperparameters import names_left_in, only_the_name_of
+from ._layout import read
+from ._places import try_open
 
 _Module = TypeVar("_Module")
 _REPR = re.compile(

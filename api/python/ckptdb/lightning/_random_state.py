@@ -2,16 +2,18 @@
 
 from typing import Any
 
+import torch.distributed as dist
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from ..torch._stateful import global_state, set_global_state
+from ._hooks import saves_on_each_rank
 
 
 class RandomState(Callback):
     """Keeps the global generators, which Lightning leaves out of its checkpoints.
 
     Lightning may skip or repeat a validation when it resumes, so this also undoes whatever
-    validation draws. Only one process's state is saved, so a run on several is left as it is.
+    validation draws. Each rank gets its own state back, unless the number of ranks has changed.
     """
 
     def __init__(self) -> None:
@@ -23,13 +25,24 @@ class RandomState(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         """Add the state of the global generators to the checkpoint."""
-        checkpoint["rng"] = {"state": global_state(), "ends_epoch": trainer.is_last_batch}
+        saved = {"state": global_state(), "ends_epoch": trainer.is_last_batch}
+        saved |= {"rank": trainer.global_rank, "world_size": trainer.world_size}
+        if trainer.world_size > 1 and dist.is_initialized() and not saves_on_each_rank(trainer):
+            saved["ranks"] = [None] * trainer.world_size if trainer.is_global_zero else None
+            dist.gather_object(saved["state"], saved["ranks"])
+        checkpoint["rng"] = saved
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         """Keep the checkpoint's state of the generators until training starts."""
-        self._restored = checkpoint.get("rng") if trainer.world_size == 1 else None
+        saved, self._restored = checkpoint.get("rng"), None
+        if saved is None or saved.get("world_size", 1) != trainer.world_size:
+            return
+        if saved.get("ranks"):
+            self._restored = saved | {"state": saved["ranks"][trainer.global_rank]}
+        elif saved.get("rank", 0) == trainer.global_rank:
+            self._restored = saved
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Restore the generators and the order of the data, if a checkpoint was loaded."""

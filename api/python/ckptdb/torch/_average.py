@@ -33,7 +33,7 @@ def average(
     snaps = list(snaps) if isinstance(snaps, Iterable) else [snaps]
     if not all(isinstance(each, Snapshot) for each in snaps):
         raise UnsupportedError("average takes a list of open snapshots, from store.snapshot(...)")
-    shares = _shares_of(weights, len(snaps))
+    counts = _checked(weights, len(snaps))
     outlines = [_state_dict_of(snap, root) for snap in snaps]
     tensors = [tensors_by_place(tree_of(outline)) for outline in outlines]
     for snap, held in zip(snaps, tensors, strict=True):
@@ -44,7 +44,7 @@ def average(
     for place, last in tensors[-1].items():
         infos = [held[place] for held in tensors]
         if (ties := tuple(info.tied_to for info in infos)) not in by_ties:
-            by_ties[ties] = _mean_of(list(zip(snaps, infos, shares, strict=True)))
+            by_ties[ties] = _mean_of(list(zip(snaps, infos, counts, strict=True)))
         means[last.name] = by_ties[ties]
     state: dict[str, Any] = load_tree(
         snaps[-1]._open(), tree_of(outlines[-1]), "torch", filled=means
@@ -52,7 +52,7 @@ def average(
     return state
 
 
-def _shares_of(weights: Iterable[float] | None, count: int) -> list[float]:
+def _checked(weights: Iterable[float] | None, count: int) -> list[float]:
     if count == 0:
         raise InvalidArgumentError("average needs at least one snapshot")
     given = [1.0] * count if weights is None else [_weight(each) for each in weights]
@@ -60,7 +60,7 @@ def _shares_of(weights: Iterable[float] | None, count: int) -> list[float]:
         raise InvalidArgumentError(f"there are {count} snapshots, and {len(given)} weights")
     if not all(map(math.isfinite, given)) or not math.fsum(given) > 0:
         raise InvalidArgumentError(f"weights must be finite, with a positive sum, not {given}")
-    return [each / math.fsum(given) for each in given]
+    return given
 
 
 def _weight(value: Any) -> float:
@@ -134,9 +134,9 @@ def _mean_of(sources: list[tuple[Snapshot, TensorInfo, float]]) -> torch.Tensor:
     for start in range(0, mean.numel(), _ITEMS_AT_ONCE):
         items = mean.view(-1)[start : start + _ITEMS_AT_ONCE]
         total = torch.zeros_like(items, dtype=wide)
-        for snap, info, share in sources:
-            if share:  # Zero times an infinity would be NaN.
+        for snap, info, weight in sources:
+            if weight:  # Zero times an infinity would be NaN.
                 _read(snap, info, start, items)
-                total.add_(items.to(wide), alpha=share)
-        items.copy_(total)
+                total.add_(items.to(wide), alpha=weight)
+        items.copy_(total.div_(math.fsum(weight for _, _, weight in sources)))
     return mean

@@ -87,6 +87,19 @@ def _while_the_job_lasts() -> Iterator[None]:
         ) from error
 
 
+def from_all_ranks(value: Any) -> list[Any]:
+    """Through the job's own group, for the thread that trains."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return [value]
+    values = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+def rank_in_the_job() -> int:
+    return dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
+
+
 class GroupSource:
     """Finds the group at each call, since a job may begin after its Checkpointer has been made."""
 

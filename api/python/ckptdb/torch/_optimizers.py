@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from .. import _instances
 from .._errors import InvalidArgumentError, UnsupportedError
+from .._run_record import MASTERS
 from ._refill import on_device_of
 
 ParameterNames = Mapping[int, str]
@@ -211,6 +212,21 @@ def load(
         for parameter, number in zip(group["params"], numbered["params"], strict=True):
             if number in state and parameter in loaded:
                 loaded[parameter] = _as_saved(state[number], loaded[parameter])
+
+
+def by_number(stored: Any, live: list[list[str]], where: str) -> Any:
+    """A stored state as the state_dict of an optimizer that has the parameters `live`."""
+    if OWN_STATE in stored:
+        return stored[OWN_STATE]
+    number_of = {name: at for at, name in enumerate(itertools.chain(*live))}
+    groups = []
+    for position, listed in enumerate(live):
+        if (saved := source_of(position, live, stored)) is None:
+            raise InvalidArgumentError(f"{where!r} was saved with other groups of parameters")
+        groups.append(options_for({}, saved) | {"params": [number_of[name] for name in listed]})
+    others = {key: value for key, value in stored.items() if key not in ("class", MASTERS)}
+    state = {number_of.get(name, name): slots for name, slots in stored["state"].items()}
+    return others | {"state": state, "param_groups": groups}
 
 
 def has_own_loader(optimizer: Optimizer) -> bool:

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import nn
 
 from ..arrays._torch_flat import FlatShard
+from ._group import rank_in_the_job
 
 
 class Piece(NamedTuple):
@@ -54,7 +55,7 @@ def piece_of(parameter: torch.Tensor, at: int, window: range) -> Piece:
 
 
 def only_this_rank() -> tuple[int, ...]:
-    return (dist.get_rank() if dist.is_initialized() else 0,)
+    return (rank_in_the_job(),)
 
 
 def unpartitioned(key: torch.Tensor, parameter: torch.Tensor) -> Partition:

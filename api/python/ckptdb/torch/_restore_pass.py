@@ -57,6 +57,7 @@ class RestorePass:
         self._restore = restore
         self._stored = restore.stored
         self._graph = graph
+        self._only = only
         self._nodes = [node for node in graph.nodes if only is None or node.name in only]
         self._undo = undo
         self._places = {graph.root.name: ""}
@@ -176,7 +177,9 @@ class RestorePass:
             if name in present:
                 self._places[child.name] = self._stored.aliases.get(name, name)
             elif child.same_as is None and self._place_of_an_alias(child) is None:
-                self.missing.append(child.name)
+                self.missing += (
+                    [child.name] if self._only is None or child.name in self._only else []
+                )
 
     def _place_of_an_alias(self, node: Node) -> str | None:
         """It may have been saved under what is now only a second path to it."""

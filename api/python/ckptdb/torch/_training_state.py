@@ -52,8 +52,17 @@ class TrainingState:
     """It refers to the objects' own tensors, and copies none."""
 
     def __init__(
-        self, graph: ObjectGraph, *, saves: int, rng: bool, grads: bool, world_size: int
+        self,
+        graph: ObjectGraph,
+        *,
+        saves: int,
+        rng: bool,
+        grads: bool,
+        world_size: int,
+        all_buffers: bool = True,
     ) -> None:
+        """Without `all_buffers`, a module's state has only those that its state_dict has."""
+        self._all_buffers = all_buffers
         parameters = graph.parameters()
         self._world_size = world_size
         self._names = {id(tensor): name for name, tensor in parameters.items()}
@@ -71,7 +80,7 @@ class TrainingState:
         }
         self._root = graph.root
         self._states = {
-            node: self._state_of(node) for node in graph.nodes if node.kind is not Kind.CONTAINER
+            node: self._take_state(node) for node in graph.nodes if node.kind is not Kind.CONTAINER
         }
         if sharded := {name: each for name, each in parameters.items() if is_sharded(each)}:
             self.record[SHARDED_LIKE] = dict(self._shard_templates(sharded))
@@ -90,6 +99,19 @@ class TrainingState:
     @property
     def tree(self) -> Any:
         return self.tree_with({})
+
+    def state_of(self, name: str) -> Any:
+        return self._states[self._node_named(name)]
+
+    def replace(self, name: str, state: Any) -> None:
+        self._states[self._node_named(name)] = state
+
+    def add_values(self, values: Mapping[str, Any]) -> None:
+        """Each rank's own, beside the objects."""
+        self._extras = {**values, **self._extras}
+
+    def _node_named(self, name: str) -> Node:
+        return next(node for node in self._states if node.name == name)
 
     def tree_with(self, replacements: dict[str, Any]) -> Any:
         """The whole state, with other values for the objects that `replacements` names."""
@@ -121,7 +143,7 @@ class TrainingState:
                     if names := [by_form[form] for form in forms_of(tensor) if form in by_form]:
                         yield f"{node.name}/{below}".removesuffix("/"), names[0]
 
-    def _state_of(self, node: Node) -> Any:
+    def _take_state(self, node: Node) -> Any:
         if node.contents is not None:
             return self._module_state(node.name, node.contents)
         if node.kind is Kind.OPTIMIZER:
@@ -136,7 +158,9 @@ class TrainingState:
         state: Any = OrderedDict()
         state._metadata = contents.metadata
         for name, (_, value, is_persistent) in contents.entries.items():
-            if nn.parameter.is_lazy(value) or (not is_persistent and value.is_meta):
+            if nn.parameter.is_lazy(value) or (
+                not is_persistent and (value.is_meta or not self._all_buffers)
+            ):
                 continue
             state[name] = self._leaf(value)
             if not is_persistent:

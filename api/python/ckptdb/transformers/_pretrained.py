@@ -8,6 +8,7 @@ snapshot has already, and is recorded as that. Any other is stored.
 import contextlib
 import copy
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .. import _core
-from ..arrays._torch import KINDS
+from ..arrays._torch import KINDS, is_sharded
 from ..arrays._torch_memory import span_of, view_of
 from ..torch._modules import ModuleContents
 
@@ -50,8 +51,21 @@ class _Sources:
         self._whole: dict[Any, dict[str, str]] = {}
         self._by_storage: dict[Any, list[tuple[str, torch.Tensor]]] = {}
         contents = ModuleContents(model)
-        for key, (_, tensor, _) in contents.entries.items():
-            if type(tensor) in KINDS and contents.is_own(tensor) and tensor.data_ptr():
+        # Memory that is never touched stands in for a sharded tensor, and is all that is gathered.
+        self._stand_ins = {
+            id(tensor): torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+            for _, tensor, _ in contents.entries.values()
+            if is_sharded(tensor)
+        }
+        self.state_dict = {
+            key: self._stand_ins.get(id(value), value)
+            for key, value, is_persistent in (contents.entries.values() if self._stand_ins else ())
+            if is_persistent
+        }
+        """For `save_pretrained` to take in place of the model's own. Empty if that serves."""
+        for key, (_, live, _) in contents.entries.items():
+            tensor = self._stand_ins.get(id(live), live)
+            if type(tensor) in KINDS and contents.is_own(live) and tensor.data_ptr():
                 name = _core.child_name("model", key)
                 self._whole.setdefault(view_of(tensor), {})[key] = name
                 if tensor.is_contiguous():
@@ -66,6 +80,8 @@ class _Sources:
             if 0 <= offset <= whole.numel() - span_of(tensor):
                 form = {"shape": list(tensor.shape), "strides": list(tensor.stride())}
                 return {"of": name, "whole": list(whole.shape), "offset": offset, **form}
+        if self._stand_ins:
+            raise ValueError(f"it computes {key!r} from the whole of a sharded model")
         return tensor.detach()
 
 
@@ -81,6 +97,7 @@ def can_record(model: torch.nn.Module) -> bool:
 def save_without_weights(model: Any, folder: Path) -> dict[str, Any]:
     """Returns entries for the record of a run. A file of weights goes by its path in `folder`."""
     sources, weights = _Sources(model), {}
+    given = {"state_dict": dict(sources.state_dict)} if sources.state_dict else {}
 
     def in_place_of(write: Callable[..., None]) -> Callable[..., None]:
         def record(
@@ -105,16 +122,29 @@ def save_without_weights(model: Any, folder: Path) -> dict[str, Any]:
             )
         with _WithoutCopies():
             # It is the export that cuts shards.
-            model.save_pretrained(str(folder), max_shard_size=sys.maxsize)
+            model.save_pretrained(str(folder), max_shard_size=sys.maxsize, **given)
     base = model.get_base_model() if hasattr(model, "get_base_model") else model
     if getattr(model, "peft_config", None) and hasattr(base, "save_pretrained"):
         return {_WEIGHTS: weights, BASE_FILES: _config_files_of(base)}
     return {_WEIGHTS: weights}
 
 
+def try_to_save_without_weights(model: Any, folder: Path) -> dict[str, Any] | None:
+    """For a checkpoint, which resumes all the same if its model cannot be recorded."""
+    try:
+        return save_without_weights(model, folder) if can_record(model) else None
+    except (RuntimeError, ValueError) as error:
+        warnings.warn(
+            f"save_pretrained refuses the model, so an export will have only the names of its "
+            f"state_dict: {error}",
+            stacklevel=1,
+        )
+        return None
+
+
 def _config_files_of(model: Any) -> dict[str, str]:
     config = copy.deepcopy(model.config)
-    config.architectures, config.dtype = [type(model).__name__], model.dtype
+    config.architectures, config.dtype = [type(model).__name__.removeprefix("FSDP")], model.dtype
     files = {"config.json": config.to_json_string()}
     if model.can_generate():
         files["generation_config.json"] = model.generation_config.to_json_string()
