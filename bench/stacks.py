@@ -1,7 +1,8 @@
 """A save in each training stack, beside the stack's own checkpointer.
 
 The model is GPT-2 124M with AdamW, and takes a real step before each round. With a frozen base it
-trains adapters of rank 8. A save counts until it is durable on every rank.
+trains adapters of rank 8, and the larger base has the shapes of Llama 3.2 1B, in bf16. A save
+counts until it is durable on every rank.
 """
 
 import functools
@@ -19,7 +20,16 @@ from timing import prepare_to_save, race
 
 import ckptdb
 
-_CASES = {"all changed": False, "a frozen base": True}
+_ALL, _FROZEN, _LARGE = _CASES = "all changed", "a frozen base", "a frozen base of 1.2B"
+_LLAMA_1B = {
+    "vocab_size": 128256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "tie_word_embeddings": True,
+}
 
 
 class _Ours(Incremental):
@@ -51,14 +61,18 @@ class _Theirs(Contender):
             dist.barrier()
 
 
-def _gpt2(is_frozen: bool) -> tuple[Any, torch.optim.Optimizer]:
+def _model_for(case: str) -> tuple[Any, torch.optim.Optimizer]:
     import peft
     import transformers
 
     torch.manual_seed(0)
-    model: Any = transformers.GPT2LMHeadModel(transformers.GPT2Config())
-    if is_frozen:
-        model = peft.get_peft_model(model, peft.LoraConfig(r=8, fan_in_fan_out=True))
+    if case == _LARGE:
+        config, dtype = transformers.LlamaConfig(**_LLAMA_1B), torch.bfloat16
+    else:
+        config, dtype = transformers.GPT2Config(), torch.float32
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    if case != _ALL:
+        model = peft.get_peft_model(model, peft.LoraConfig(r=8, fan_in_fan_out=case == _FROZEN))
     return model, torch.optim.AdamW([each for each in model.parameters() if each.requires_grad])
 
 
@@ -92,7 +106,7 @@ def _deepspeed_on_one_rank(stage: int, case: str, folder: Path, rounds: int) -> 
     import deepspeed
 
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    model, optimizer = _gpt2(_CASES[case])
+    model, optimizer = _model_for(case)
     zero = {"stage": stage, "reduce_bucket_size": 5 * 10**7}
     config = {
         "train_micro_batch_size_per_gpu": 1,
@@ -107,7 +121,7 @@ def _deepspeed_on_one_rank(stage: int, case: str, folder: Path, rounds: int) -> 
 
     ours = _Ours(folder, lambda path: ckptdb.torch.Checkpointer(path, {"model": engine}))
     contenders: list[Contender] = [ours, _Theirs(folder, "DeepSpeed", engine.save_checkpoint)]
-    if _CASES[case]:
+    if case != _ALL:
         without = functools.partial(engine.save_checkpoint, exclude_frozen_parameters=True)
         contenders.append(partial := _Theirs(folder, "DeepSpeed without the base", without))
         partial.is_peer = False
@@ -127,7 +141,7 @@ def _accelerate_on_one_rank(case: str, folder: Path, rounds: int) -> None:
     from accelerate import Accelerator
 
     accelerator = Accelerator(cpu=True)
-    model, optimizer = accelerator.prepare(*_gpt2(_CASES[case]))
+    model, optimizer = accelerator.prepare(*_model_for(case))
 
     def step() -> None:
         accelerator.backward(_loss_of(model))
@@ -147,7 +161,7 @@ def accelerate(folder: Path, rounds: int) -> None:
 
 
 def jax(folder: Path, rounds: int) -> None:
-    """One process with two devices. The arrays have GPT-2's shapes, and their gradients are noise."""
+    """One process with two devices. The arrays have GPT-2's shapes, and noise for gradients."""
     import jax
     import optax
     import orbax.checkpoint as ocp
@@ -171,7 +185,7 @@ def jax(folder: Path, rounds: int) -> None:
         }
         shapes = [(768, 8), (8, 3 * 768)] * 12
         base, trained = (
-            (weights, [placed(torch.randn(s)) for s in shapes]) if _CASES[case] else ({}, weights)
+            (weights, [placed(torch.randn(s)) for s in shapes]) if case != _ALL else ({}, weights)
         )
         tree = {"base": base, "trained": trained, "moments": optimizer.init(trained)}
         compiled = jax.jit(update, donate_argnums=(0, 1))
@@ -195,5 +209,5 @@ def jax(folder: Path, rounds: int) -> None:
         )
         ours.ck.close()
 
-    for case in _CASES:
+    for case in (_ALL, _FROZEN):
         run(case)

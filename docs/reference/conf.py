@@ -21,7 +21,8 @@ default_role = "literal"  # The docstrings put code in single backticks.
 smartquotes = False
 maximum_signature_line_length = 100
 
-PACKAGES = [ckptdb, ckptdb.dcp, ckptdb.lightning, ckptdb.remote, ckptdb.torch, ckptdb.transformers]
+NAMES = ["accelerate", "dcp", "jax", "lightning", "remote", "torch", "transformers"]
+PACKAGES = [ckptdb, *(getattr(ckptdb, name) for name in NAMES)]
 EXPORTS = [getattr(package, name) for package in PACKAGES for name in package.__all__]
 CLASSES = list(filter(inspect.isclass, EXPORTS))
 FOREIGN_BASES = {

@@ -49,6 +49,12 @@ TEST_CASE("the best and the latest are kept apart, and NaN is never best") {
   CHECK(goes({"loss", Goal::Max, 2}) == Ids{1, 2, 4});
   CHECK(goes({"loss", Goal::Max, 100}) == Ids{1});
   CHECK(fails(ErrorCode::NotFound, "'los'", [&] { goes({"los"}); }));
+  CHECK(store.find({.best = "loss"}).id == 2);
+  CHECK(store.find({.best = "loss", .goal = Goal::Max}).id == 5);
+  CHECK(store.find({.step = 3}).id == 3);
+  CHECK(store.find({}).id == 6);
+  CHECK(
+      fails(ErrorCode::NotFound, "'loss'", [&] { (void)store.find({.step = 1, .best = "loss"}); }));
   store.annotate(1, {{"loss", std::int64_t{0}}});
   CHECK(store.prune({.keep_last = 2, .keep_best = KeepBest{"loss"}}) == Ids{2, 3, 4});
 }

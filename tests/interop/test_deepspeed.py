@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 import torch
-import torch.distributed as dist
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 os.environ["PYTHONPATH"] = os.pathsep.join(
@@ -191,10 +190,14 @@ def test_weights_that_are_loaded_alone_outlast_the_next_step(tmp_path):
 
 
 def refusals(path):
-    def fails(error, cause, objects, **options):
-        with pytest.raises(error, match=cause), Checkpointer(path, objects, **options) as ck:
+    def save_and_restore(objects, **options):
+        with Checkpointer(path, objects, **options) as ck:
             ck.save().result()
             ck.restore()
+
+    def fails(error, cause, objects, **options):
+        with pytest.raises(error, match=cause):
+            save_and_restore(objects, **options)
 
     stack = Engine(0, zero(2))
     made = stack.engine

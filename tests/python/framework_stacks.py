@@ -130,7 +130,7 @@ class Stop(Exception):
 
 
 def in_trainer(folder, seed, stop_at=None, *, steps=STEPS, **options):
-    """Returns the step that it began from, and the weights as the Trainer's Accelerator has them."""
+    """Returns the step that it began from, and the weights as its Accelerator has them."""
     begun = []
 
     class Watch(transformers.TrainerCallback):

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import sample_archive
 import sample_bucket
+import sample_parts
 import sample_run
 import sample_store
 import sample_tuning
@@ -148,6 +149,20 @@ def test_only_a_snapshot_with_coded_patches_needs_a_reader_that_has_them(tuning)
     snapshots = format_reader.Store(tuning).snapshots
     needs = [snapshots[number].has_coded_patches for number in (1, 2, max(snapshots))]
     assert needs == [False, True, False]
+
+
+@pytest.mark.parametrize("is_stored", [True, False], ids=["stored", "written now"])
+def test_a_table_of_parts_is_as_specified_and_serves_the_next_commit(tmp_path, is_stored):
+    if is_stored:
+        shutil.copytree(ROOT / "tests/fixtures/parts", tmp_path, dirs_exist_ok=True)
+    else:
+        sample_parts.write(tmp_path)
+    segments = files_of(tmp_path / "segments")
+    sample_parts.write(tmp_path)
+    assert files_of(tmp_path / "segments") == segments
+    for number, snapshot in format_reader.Store(tmp_path).snapshots.items():
+        assert snapshot.parts == [["a", "b"]] * sample_parts.WRITERS
+        assert_same(ckptdb.open(tmp_path).load(number), sample_parts.STATE)
 
 
 @pytest.fixture(params=["stored", "written now"])

@@ -1,4 +1,4 @@
-"""Where the Trainer's and Lightning's checkpoints go, and when: the background, buckets and the hub."""
+"""The Trainer's and Lightning's saves in the background, to buckets and to the hub."""
 
 import concurrent.futures
 import contextlib
@@ -30,7 +30,7 @@ pytestmark = [
 
 
 class Watched(Setting):
-    """A save cannot end until the step after it has begun, which a synchronous one would prevent."""
+    """A save cannot end until the next step has begun, which a synchronous one would prevent."""
 
     @contextlib.contextmanager
     def holding_saves(self, monkeypatch, fail_at=None):
@@ -92,6 +92,18 @@ def test_a_trainer_s_callback_finds_the_checkpoint_that_it_is_told_of(tmp_path):
     seen, trainer = [], runs.hugging_face_trainer(Setting(tmp_path))
     trainer.add_callback(Upload())
     trainer.train()
+    assert seen == [True] * STEPS
+
+
+def test_a_subclass_of_lightning_s_saver_finds_the_checkpoint_that_it_has_asked_for(tmp_path):
+    class Upload(ModelCheckpoint):
+        def _save_checkpoint(self, trainer, filepath):
+            super()._save_checkpoint(trainer, filepath)
+            seen.append(Path(filepath).is_dir())
+
+    seen, saver = [], Upload(tmp_path, every_n_train_steps=1)
+    loader = runs.StatefulDataLoader(runs.examples(), batch_size=2)
+    runs.lightning_trainer(saver).fit(runs.Lit(Setting(tmp_path)), loader)
     assert seen == [True] * STEPS
 
 

@@ -49,7 +49,8 @@ def test_a_new_head_is_left_as_it_is(snap, exclude):
 )
 @pytest.mark.parametrize("mmap", [False, True])
 def test_a_prefix_changes(snap, rename, mmap):
-    assert load_module(live := net(1, "encoder"), snap, rename=rename, mmap=mmap).missing == []
+    live = net(1, "encoder")
+    assert load_module(live, snap, rename=rename, mmap=mmap).missing == []
     assert_has(live, net(0, "encoder"))
 
 

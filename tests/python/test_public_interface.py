@@ -12,7 +12,7 @@ from helpers import COMMAND, ROOT, run_python
 import ckptdb
 from ckptdb import _checkpoint_state
 
-PACKAGES = ["dcp", "lightning", "remote", "torch", "transformers", "vllm"]
+PACKAGES = ["accelerate", "dcp", "jax", "lightning", "remote", "torch", "transformers", "vllm"]
 MODULES = ["ckptdb", *(f"ckptdb.{name}" for name in PACKAGES)]
 INTERNAL = ["ckptdb.arrays", "ckptdb.distributed"]
 MADE_BY_USERS = {"Checkpointer", "Follower", "RandomState", "Reader", "Trainer", "Writer"}

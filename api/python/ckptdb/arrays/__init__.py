@@ -44,6 +44,9 @@ _DEFAULT = "numpy"
 
 NAMES = tuple(_ENTRIES)
 
+_owners: dict[type, Library] = {}
+"""A save asks several times about each of its arrays."""
+
 
 @functools.cache
 def _import(name: str) -> Library | None:
@@ -64,9 +67,11 @@ def import_those_in_use() -> None:
 
 def owner_of(value: object) -> Library | None:
     """The library whose array, scalar or dtype this is. Only one that is imported can have any."""
+    if (known := _owners.get(type(value))) is not None:
+        return known
     for name in NAMES:
         if sys.modules.get(name) and (library := _import(name)) and library.owns(value):
-            return library
+            return _owners.setdefault(type(value), library)
     return None
 
 

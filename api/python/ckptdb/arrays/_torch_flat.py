@@ -1,5 +1,6 @@
 """FlatShard, which stands for a whole tensor that FSDP1 or DeepSpeed has flattened and cut up."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -34,6 +35,12 @@ def boxes_in(shape: Sequence[int], start: int, stop: int) -> Iterator[tuple[list
     yield from in_row(last, last * row, stop)
 
 
+@functools.lru_cache(maxsize=4096)
+def _known_boxes(shape: torch.Size, start: int, stop: int) -> list[tuple[list[int], list[int]]]:
+    """A run saves the same parts again and again."""
+    return list(boxes_in(shape, start, stop))
+
+
 class FlatShard(torch.Tensor):
     """It has the whole tensor's shape, and this rank's run of its row-major items. It can be
     saved, filled and copied, and takes part in no other operation.
@@ -61,7 +68,7 @@ class FlatShard(torch.Tensor):
         shard.items, shard.start, shard.holders = items, start, holders
         return shard
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"<items {self.start} to {self.start + len(self.items)} of {list(self.shape)}>"
 
     def as_parameter(self) -> "FlatShard":
@@ -73,9 +80,12 @@ class FlatShard(torch.Tensor):
 
     def boxes(self) -> Iterator[tuple[Sequence[int], torch.Tensor]]:
         """Each box's offset, and a view of its items."""
-        done = 0
-        for offset, lengths in boxes_in(self.shape, self.start, self.start + len(self.items)):
-            yield offset, self.items[done : (done := done + math.prod(lengths))].view(lengths)
+        items, done = self.items, 0
+        for offset, lengths in _known_boxes(self.shape, self.start, self.start + items.numel()):
+            size = math.prod(lengths)
+            run = items if size == items.numel() else items[done : done + size]
+            yield offset, run.view(lengths)
+            done += size
 
     def _take(self, source: torch.Tensor) -> None:
         if not isinstance(source, FlatShard):
@@ -86,7 +96,9 @@ class FlatShard(torch.Tensor):
             raise UnsupportedError("two tensors that are partitioned differently cannot be copied")
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         shard = args[0]
         if isinstance(shard, FlatShard):
             if func in (_aten.detach.default, _aten.alias.default):

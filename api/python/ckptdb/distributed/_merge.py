@@ -1,4 +1,4 @@
-"""Merges the outlines that two ranks have of one module or optimizer. The first one's values win."""
+"""Merges two ranks' outlines of one module or optimizer. The first one's values win."""
 
 from collections import Counter
 from collections.abc import Iterator

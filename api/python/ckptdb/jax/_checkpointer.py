@@ -1,4 +1,4 @@
-"""The Checkpointer for JAX, which saves pytrees in the background and restores them onto any mesh."""
+"""The Checkpointer for JAX, which saves pytrees and restores them onto any mesh."""
 
 import contextlib
 import functools

@@ -21,7 +21,7 @@ from . import _tree
 from ._processes import children_of, for_this_process
 
 _BYTES_AT_ONCE = 128 << 20
-"""How much is read to the host before it goes to the devices, unless one array's shards are more."""
+"""How much is read to the host before it goes to the devices, unless one array is more."""
 
 
 class _Array(NamedTuple):
@@ -164,9 +164,8 @@ def _number_as(template: Any, value: Any, name: str) -> Any:
 def _fits(value: Any, dtype: np.dtype[Any]) -> bool:
     if not np.issubdtype(dtype, np.integer):
         return dtype.kind != "b" or isinstance(value, bool)
-    return (
-        isinstance(value, int | np.integer) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
-    )
+    limits = np.iinfo(dtype)
+    return isinstance(value, int | np.integer) and limits.min <= int(value) <= limits.max
 
 
 def _plan_shards(plan: LoadPlan, array: _Array) -> dict[Any, Any]:

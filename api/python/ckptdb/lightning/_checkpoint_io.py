@@ -1,15 +1,13 @@
 """The plug-in that keeps Lightning's checkpoints in their runs' stores."""
 
 import contextlib
+import contextvars
 import functools
-import traceback
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from .. import _checkpoints, _runs
@@ -21,6 +19,9 @@ from ..distributed._group import Group
 from ..torch._group import GroupSource
 from . import _layout, _places, _sharded
 from ._places import FIT, place_of
+
+MAY_RETURN_EARLY = contextvars.ContextVar("may_return_early", default=False)
+"""Whether the code that has asked for a save is known not to look at the checkpoint yet."""
 
 
 def snapshot_of(path: PathArgument) -> Snapshot:
@@ -38,23 +39,6 @@ def _publish(run: Run, name: str, snap: Snapshot) -> None:
         _checkpoints.prune(run.folder, snap.info.branch)
     elif isinstance(run, BucketRun):
         run.prune()
-
-
-def _is_called_by_a_plain_saver() -> bool:
-    """Whether a ModelCheckpoint has asked for this save, and will not look at it yet. A subclass
-    might, and a symbolic link to the checkpoint would dangle if the job died before it was durable.
-    """
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    for frame in frames:
-        if frame.f_code.co_name == "save_checkpoint" and isinstance(
-            frame.f_locals.get("self"), Trainer
-        ):
-            caller = next(
-                each for each in frames if "ckptdb" not in each.f_globals["__name__"].split(".")
-            )
-            saver = caller.f_locals.get("self")
-            return type(saver) is ModelCheckpoint and saver.save_last != "link"
-    return False
 
 
 class _Fit:
@@ -154,7 +138,7 @@ class CheckpointIO(TorchCheckpointIO):
                 run.save(name, state, options, then)
             else:
                 run.save_on_ranks(on_ranks[0], name, _on_ranks(prepare, on_ranks[1]), then)
-            if self._fit.is_in_the_loop and _is_called_by_a_plain_saver():
+            if self._fit.is_in_the_loop and MAY_RETURN_EARLY.get():
                 at_once.pop_all()
                 self._fit.runs[place] = run
                 self._fit.pending.add(target)

@@ -20,13 +20,13 @@ from lightning.pytorch.trainer.connectors.checkpoint_connector import _Checkpoin
 from .._errors import UnsupportedError
 from .._runs import BucketRun
 from . import _layout, _places, _sharded
-from ._checkpoint_io import CheckpointIO
+from ._checkpoint_io import MAY_RETURN_EARLY, CheckpointIO
 
 _Method = Callable[..., Any]
 
 
 def _plug_in_of(strategy: Any) -> CheckpointIO | None:
-    plug_in = strategy._checkpoint_io
+    plug_in = getattr(strategy, "_checkpoint_io", None)
     inner = getattr(plug_in, "checkpoint_io", plug_in)  # In an AsyncCheckpointIO.
     return inner if isinstance(inner, CheckpointIO) else None
 
@@ -75,6 +75,24 @@ def _save(
         save_checkpoint=save,
     ):
         usual(filepath, weights_only, storage_options)
+
+
+def _save_for_a_saver(
+    plug_in: CheckpointIO, usual: _Method, saver: Any, trainer: Any, filepath: Any
+) -> None:
+    """A subclass might look at the checkpoint at once, and a symbolic link to it would dangle if
+    the job died before it was durable.
+    """
+    is_plain = (
+        type(saver) is ModelCheckpoint
+        and type(trainer).save_checkpoint is Trainer.save_checkpoint
+        and type(plug_in).save_checkpoint is CheckpointIO.save_checkpoint
+    )
+    token = MAY_RETURN_EARLY.set(is_plain and saver.save_last != "link")
+    try:
+        usual(trainer, filepath)
+    finally:
+        MAY_RETURN_EARLY.reset(token)
 
 
 def _start_to_resume(
@@ -146,7 +164,7 @@ def _find_path(
     """Lightning finds the last checkpoint by the times of files, which a bucket's do not have."""
     plug_in._fit.wait()
     trainer, given = connector.trainer, options.get("ckpt_path", (*arguments, None, None)[1])
-    found = {}
+    found: dict[str, float] = {}
     for saver in trainer.checkpoint_callbacks if given == "last" else ():
         if isinstance(saver, ModelCheckpoint):
             folder = saver._ModelCheckpoint__resolve_ckpt_dir(trainer)
@@ -171,9 +189,8 @@ def _count_requeues_in_buckets() -> None:
 
     def highest(folder: Any, name_key: str = "ckpt_") -> int | None:
         numbers = [usual(folder, name_key)]
-        with contextlib.suppress(
-            UnsupportedError
-        ):  # With no client for buckets, we have none there.
+        # With no client for buckets, we have saved none there.
+        with contextlib.suppress(UnsupportedError):
             urls = _in_a_bucket(folder, r"hpc_ckpt_\d+\.ckpt")
             numbers += [int(re.sub(r"\D", "", os.path.basename(url))) for url in urls]
         return max((each for each in numbers if each is not None), default=None)
@@ -185,6 +202,10 @@ def install() -> None:
     def of_its_trainer(owner: Any, *arguments: Any, **options: Any) -> Any:
         return owner.trainer.strategy
 
+    def of_the_given_trainer(*arguments: Any, **options: Any) -> Any:
+        given = (*arguments, *options.values())
+        return next((each.strategy for each in given if isinstance(each, Trainer)), None)
+
     _wrap(Trainer, "save_checkpoint", lambda trainer, *_, **__: trainer.strategy, _save)
     _wrap(Trainer, "_teardown", lambda trainer: trainer.strategy, _tear_down)
     _wrap(_CheckpointConnector, "resume_start", of_its_trainer, _start_to_resume)
@@ -192,10 +213,6 @@ def install() -> None:
     _wrap(Strategy, "load_optimizer_state_dict", lambda strategy, _: strategy, _load_optimizers)
     _wrap(_FitLoop, "on_run_start", of_its_trainer, _begin_loop)
     _wrap(_FitLoop, "on_run_end", of_its_trainer, _end_loop)
-    _wrap(
-        ModelCheckpoint,
-        "file_exists",
-        lambda _, filepath, trainer: trainer.strategy,
-        _has_checkpoint,
-    )
+    _wrap(ModelCheckpoint, "_save_checkpoint", of_the_given_trainer, _save_for_a_saver)
+    _wrap(ModelCheckpoint, "file_exists", of_the_given_trainer, _has_checkpoint)
     _count_requeues_in_buckets()

@@ -52,7 +52,8 @@ def _is_of_ranks(state: dict[str, Any]) -> bool:
 
 def _take_masters(state: dict[str, Any]) -> None:
     """The weights in the module are only those, rounded."""
-    weights, masters = state["model"], {}
+    weights = state["model"]
+    masters: dict[int, torch.Tensor] = {}
     for optimizer in state.get(OPTIMIZERS, ()):
         held = optimizer.pop(MASTERS, {})
         masters |= {id(weights[name]): each for name, each in held.items() if name in weights}

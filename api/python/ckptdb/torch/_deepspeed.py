@@ -150,7 +150,7 @@ def _unfused(mixed: Any, stand_ins: _StandIns) -> _Partitions:
 
 def _stage_3(zero: Any, stand_ins: _StandIns) -> _Partitions:
     for at, master in enumerate(zero.fp32_partitioned_groups_flat):
-        pieces, offset = [], 0
+        pieces, offset, holders = [], 0, only_this_rank()
         for parameter in zero.fp16_groups[at]:
             if not isinstance(shard := stand_ins.get(id(parameter)), FlatShard):
                 raise UnsupportedError(
@@ -158,7 +158,8 @@ def _stage_3(zero: Any, stand_ins: _StandIns) -> _Partitions:
                 )
             pieces.append(Piece(shard, shard.start, offset, len(shard.items)))
             offset += parameter.ds_tensor.ds_numel
-        partition = Partition(master, tuple(master.shape), pieces, shard.holders)
+            holders = shard.holders
+        partition = Partition(master, tuple(master.shape), pieces, holders)
         yield zero.sub_group_to_group_id[at], [piece.parameter for piece in pieces], partition
 
 

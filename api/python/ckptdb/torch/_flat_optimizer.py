@@ -39,7 +39,7 @@ class FlatOptimizer:
         has_masters: bool = False,
         once_loaded: Callable[[], None] | None = None,
     ) -> None:
-        """With `has_masters`, a partition is a copy of the weights, which it overwrites at a step."""
+        """With `has_masters`, a partition is a copy of weights, which it overwrites at a step."""
         self.inner = inner
         self.param_groups: list[dict[str, Any]] = [{"params": []} for _ in inner.param_groups]
         """The parameters of each group."""
@@ -100,8 +100,8 @@ class FlatOptimizer:
         if type(value) is torch.Tensor and value.shape == partition.shape and value.is_contiguous():
             return lambda piece: partition.shard_of(piece, value)
         raise UnsupportedError(
-            f"{type(self.inner).__name__} keeps {what} for a flat partition as a whole, so it cannot "
-            "be saved by parameter"
+            f"{type(self.inner).__name__} keeps {what} for a flat partition as a whole, so it "
+            "cannot be saved by parameter"
         )
 
     def plan_state(
@@ -142,7 +142,9 @@ class FlatOptimizer:
 
 def _moments_among(where: str, stored: Slots, shapes: Mapping[str, torch.Size]) -> set[str]:
     """The slots that have their parameters' shapes."""
-    moments, of_scalars, others = set(), set(), set()
+    moments: set[str] = set()
+    of_scalars: set[str] = set()
+    others: set[str] = set()
     for name, slots in stored.items():
         for slot, value in slots.items():
             if not isinstance(value, TensorInfo):
@@ -152,8 +154,8 @@ def _moments_among(where: str, stored: Slots, shapes: Mapping[str, torch.Size]) 
             elif value.shape:
                 raise InvalidArgumentError(
                     f"{value.name!r} is {list(value.shape)}, and its parameter is "
-                    f"{list(shapes[name])}, so it has no place in the flat partitions of {where!r}; "
-                    "nothing was restored"
+                    f"{list(shapes[name])}, so it has no place in the flat partitions of "
+                    f"{where!r}; nothing was restored"
                 )
             else:
                 others.add(slot)
@@ -190,8 +192,8 @@ class _PartitionLoad:
         for slot, distinct in values.items():
             if len(distinct) > 1:
                 raise InvalidArgumentError(
-                    f"{self._where!r} keeps one {slot!r} for many parameters, which were saved with "
-                    f"{list(distinct.values())[:2]}; nothing was restored"
+                    f"{self._where!r} keeps one {slot!r} for many parameters, which were saved "
+                    f"with {list(distinct.values())[:2]}; nothing was restored"
                 )
         self._to_clear = [
             piece.cut_from(flat)

@@ -238,7 +238,7 @@ class ObjectGraph:
         optimizer = _optimizers.unwrapped(node.value)
         if _deepspeed.is_optimizer(optimizer):
             raise InvalidArgumentError(
-                f"{node.name!r} is DeepSpeed's; give its engine too, in place of the engine's module"
+                f"{node.name!r} is DeepSpeed's; give its engine too, and not the engine's module"
             )
         groups = [group["params"] for group in optimizer.param_groups] if partitions else []
         if not any(id(each) in partitions for group in groups for each in group):

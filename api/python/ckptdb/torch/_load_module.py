@@ -130,7 +130,8 @@ def _check_names(
     for name in sorted(match.excluded):
         if isinstance(value := entries[name].value, torch.Tensor) and id(value) in filled:
             raise InvalidArgumentError(
-                f"{name!r} is excluded, but is tied to {filled[id(value)]!r}; exclude both or neither"
+                f"{name!r} is excluded, but is tied to {filled[id(value)]!r}; "
+                "exclude both or neither"
             )
         if getattr(value, "is_meta", False):
             raise InvalidArgumentError(
@@ -171,10 +172,8 @@ def _load(
         if (name in match.indirect or name in match.missing) and contents.is_own(entry.value)
     ]
     for name in match.indirect if options.cast else ():
-        if (
-            isinstance(live := contents.entries[name].value, torch.Tensor)
-            and type(values[name]) is torch.Tensor
-        ):
+        live = contents.entries[name].value
+        if isinstance(live, torch.Tensor) and type(values[name]) is torch.Tensor:
             values[name] = values[name].to(live.dtype)
     for name in match.indirect.keys() & contents.parameters.keys() if mmap else ():
         _check_mappable(name, contents.parameters[name])

@@ -20,7 +20,7 @@ def refuse_meta(name: str, tensor: Any) -> None:
 
 
 class ModuleRestore:
-    """The names that it gives out are as in the snapshot. An earlier pass loaded those in `used`."""
+    """The names that it gives out are the snapshot's. An earlier pass loaded those in `used`."""
 
     def __init__(
         self, stored: StoredRun, contents: ModuleContents, place: str, used: Container[str]

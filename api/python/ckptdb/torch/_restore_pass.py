@@ -15,17 +15,16 @@ from .. import _instances
 from .._core import child_name
 from .._errors import InvalidArgumentError, UnsupportedError
 from .._load_plan import LoadPlan
-from .._run_record import GRADIENTS, MASTERS, RANDOM_STATE, RECORD, refuse_unequal
+from .._run_record import GRADIENTS, RANDOM_STATE, RECORD, refuse_unequal
 from ..arrays._torch import is_wrapper
 from ..arrays._torch_gpu import is_any_gpu_in_use
-from . import _deepspeed, _optimizers, _stateful
-from ._flat_optimizer import FlatOptimizer
+from . import _deepspeed, _stateful
 from ._graph import Kind, Node, ObjectGraph, child_names, parameter_name
 from ._modules import without_wrappers
 from ._refill import Refill, fill_inner_tensors, inner_tensors_fit
 from ._restore_module import ModuleRestore, refuse_meta
+from ._restore_optimizer import OptimizerRestore, dropped_parts
 from ._stateful import accessor_of, set_global_state
-from ._stored_optimizer import StoredOptimizer
 from ._templates import add_to_page_check, like_those_in, templates_in
 
 if TYPE_CHECKING:
@@ -323,91 +322,22 @@ class RestorePass:
         self._matched_modules |= {node} if module.taken else set()
 
     def _prepare_optimizer(self, node: Node, place: str) -> None:
-        local = node.flat or _optimizers.local_part(node.value, node.name, self._stored.group.count)
-        live = _optimizers.names_in(local, node.name, self._parameter_names())
-        # Compaction may have dropped a part of it.
-        parts = (f"{place}/state", f"{place}/param_groups")
-        if self._stored.has(f"{place}/class") and not all(map(self._stored.has, parts)):
-            self.missing += [part for part in parts if not self._stored.has(part)]
+        if dropped := dropped_parts(self._stored, place):
+            self.missing += dropped
             return
-        tensors = [{name: self._parameters[name] for name in group} for group in live]
-        current = {} if node.flat else local.state_dict()  # Now, since it may raise.
-        stored = StoredOptimizer(
-            self._stored,
-            place,
-            tensors,
-            self._parameters,
-            _instances.classes_in(lambda: (current, tensors)),
-            by_position=self._restore.by_position and not node.flat,
+        used, by_position = self._restore.used, self._restore.by_position
+        optimizer = OptimizerRestore(
+            self._stored, node, place, self._parameters, used=used, by_position=by_position
         )
-        _optimizers.check_fits(
-            node.flat.inner if node.flat else node.value, node.name, live, stored.header
-        )
-        wanted = self._match_parameters(place, live, stored)
-        if not (is_first := self._take(place)) and not wanted:
-            return
-        if node.flat:
-            self._prepare_flat_optimizer(node.flat, node.name, live, stored, wanted)
-            return
-        self.unexpected += [f"{place}/{MASTERS}"] if stored.has_masters else []
-        self._loaded_in_steps.append((stored.outlines(wanted), self._parameters))
-        header = self._resolved(
-            node, stored.header, lambda: _optimizers.live_like(current, stored.header)
-        )
-
-        def load() -> None:
-            slots = stored.slots(wanted, follows_parameters=not _optimizers.has_own_loader(local))
-            _optimizers.load(local, current, live, header, slots, whole=is_first)
-            if local is not node.value:
-                _optimizers.copy_options(local, node.value)
-
-        self._steps.append(load)
-
-    def _match_parameters(
-        self, place: str, live: list[list[str]], stored: StoredOptimizer
-    ) -> list[str]:
-        """Returns the names of those whose state is still to be loaded."""
-        saved = {name for group in stored.header["param_groups"] for name in group["params"]}
-        listed = [name for group in live for name in group]
-
-        def name_of(parameter: str) -> str:
-            return child_name(f"{place}/state", parameter)
-
-        def is_idle(parameter: str) -> bool:
-            # DeepSpeed takes frozen parameters out of an optimizer, and PyTorch leaves them in.
-            is_frozen = not getattr(self._parameters.get(parameter), "requires_grad", True)
-            return is_frozen and not stored.has_state_for(parameter)
-
-        self.missing += [
-            name_of(name) for name in listed if name not in saved and not is_idle(name)
-        ]
-        # A group that was split, or made of several, has no one set of options to go back to.
-        self.missing += [
-            f"{place}/param_groups/{at}"
-            for at, group in enumerate(live)
-            if saved.intersection(group) and _optimizers.source_of(at, live, stored.header) is None
-        ]
-        spare = (name_of(name) for name in sorted(saved.difference(listed)) if not is_idle(name))
-        self.unexpected += [name for name in spare if name not in self._restore.used]
-        return [name for name in listed if name in saved and self._take(name_of(name))]
-
-    def _prepare_flat_optimizer(
-        self,
-        flat: FlatOptimizer,
-        where: str,
-        live: list[list[str]],
-        stored: StoredOptimizer,
-        wanted: list[str],
-    ) -> None:
-        names, masters = self._parameter_names(), stored.masters()
-        for name, shard in flat.masters(names).items():
-            if name in masters:
-                self._load_plan.add(masters[name], shard)
-                self._without_masters.discard(id(self._parameters[name]))
-        slots = {name: each or {} for name, each in stored.outlines(wanted).items()}
-        load = functools.partial(self._stored.load_outline, framework="torch")
-        self._steps += flat.plan_state(where, names, slots, self._load_plan, load)
-        self._steps.append(lambda: flat.load_options(live, stored.header))
+        self.used |= optimizer.taken
+        self.missing += optimizer.missing
+        self.unexpected += optimizer.unexpected
+        if optimizer.has_work and node.flat:
+            self._without_masters -= optimizer.plan_masters(node.flat, self._load_plan)
+            self._steps += optimizer.plan_partitions(node.flat, self._load_plan)
+        elif optimizer.has_work:
+            self._loaded_in_steps.append((optimizer.outlines, self._parameters))
+            self._steps.append(optimizer.loader(functools.partial(self._resolved, node)))
 
     def _prepare_gradients(self) -> None:
         if not self._stored.has(GRADIENTS):
@@ -431,9 +361,8 @@ class RestorePass:
                 is_wanted = key in saved and tensor.requires_grad
                 tensor.grad = saved[key].to(tensor.device) if is_wanted else None
 
-        self._loaded_in_steps += [(self._stored.outline(GRADIENTS), self._parameters)] * bool(
-            changes
-        )
+        if changes:
+            self._loaded_in_steps.append((self._stored.outline(GRADIENTS), self._parameters))
         self._steps.append(set_gradients)
 
 

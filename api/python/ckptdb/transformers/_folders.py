@@ -49,14 +49,14 @@ def others_in(folder: Path) -> dict[str, Path]:
 
 
 def take_files(draft: Path) -> dict[str, bytes]:
-    """Those of a rank's draft of a checkpoint, which is removed with the folder that holds it."""
+    """Those of a rank's draft of a checkpoint, which is then removed with its parent folder."""
     files = {name: path.read_bytes() for name, path in _checkpoints.files_in(draft).items()}
     shutil.rmtree(draft.parent, ignore_errors=True)
     return files
 
 
 def unpack(snap: Snapshot, folder: Path) -> None:
-    """Writes the attachments. The engine has refused any name that could lead outside the folder."""
+    """Writes the attachments. The engine has refused any name that leads outside the folder."""
     for name in snap.attachments:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(snap.attachments[name])

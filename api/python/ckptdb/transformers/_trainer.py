@@ -1,4 +1,4 @@
-"""The Trainer, whose checkpoints are snapshots in its run's store, and are saved in the background."""
+"""The Trainer, whose checkpoints are snapshots in its run's store."""
 
 import contextlib
 import copy
