@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -20,7 +21,7 @@ import deepspeed
 import framework_stacks as runs
 import stacks
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
-from helpers import assert_same
+from helpers import ROOT, assert_same
 from lightning.pytorch import strategies
 from ranks import run_on_ranks
 
@@ -220,6 +221,17 @@ def refusals(path):
 
 def test_what_cannot_be_saved_or_restored_rightly_is_refused_by_name(tmp_path):
     assert run_on_ranks(2, refusals, tmp_path) == [None] * 2
+
+
+def run_the_example(code, folder):
+    """The rank imports this module for it, and so sets DeepSpeed up for a CPU."""
+    runs.run_snippet_on_this_rank(code, folder)
+
+
+def test_the_example_of_the_docs_runs(tmp_path):
+    (code,) = re.findall("```python\n(.*?)```", (ROOT / "docs/deepspeed.md").read_text(), re.DOTALL)
+    assert run_on_ranks(2, run_the_example, code, tmp_path) == [None] * 2
+    assert ckptdb.open(tmp_path / "run").load(root="deepspeed/global_steps") == 10
 
 
 def accelerator_at(stage, **options):

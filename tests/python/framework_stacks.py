@@ -24,6 +24,9 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import ckptdb
 
+AS_IF_ELASTIC = {"TORCHELASTIC_RUN_ID": "test", "GROUP_RANK": "0", "MASTER_PORT": "1"}
+"""With these, Lightning starts no processes of its own."""
+
 
 def examples():
     tokens = torch.randint(101, (48, 8), generator=torch.Generator().manual_seed(0))
@@ -182,7 +185,7 @@ def in_lightning(
 ):
     """`strategy` makes one, and `gather` gets the whole weights from the trainer in its own way."""
     stacks.as_launched()
-    os.environ |= {"TORCHELASTIC_RUN_ID": "test", "GROUP_RANK": "0", "MASTER_PORT": "1"}
+    os.environ |= AS_IF_ELASTIC
     weights = {}
 
     class Gather(lightning.Callback):
@@ -241,6 +244,15 @@ def _go_on_unchanged(moves, options):
 def go_on_with(count, moves, **options):
     """Each run, by its folder, takes one more step on `count` ranks."""
     assert run_on_ranks(count, _go_on_unchanged, moves, options) == [None] * count
+
+
+def run_snippet_on_this_rank(code, folder):
+    """Runs an example of the docs on a rank that has joined its group already."""
+    os.chdir(folder)
+    start_accelerate_afresh()
+    os.environ |= AS_IF_ELASTIC | {"ACCELERATE_USE_CPU": str("deepspeed" not in code)}
+    with let_accelerate_shard_on_cpus(), mock.patch.object(dist, "init_process_group"):
+        exec(code, {"__name__": "__main__"})
 
 
 def assert_took_one_step(before, after, root):

@@ -12,8 +12,9 @@ import sys
 import pytest
 import torch
 import transformers
+from framework_stacks import run_snippet_on_this_rank
 from helpers import COMMAND, ROOT
-from ranks import status_of_script
+from ranks import run_on_ranks, status_of_script
 
 import ckptdb
 
@@ -30,9 +31,17 @@ def blocks(language, start=""):
     ]
 
 
-@pytest.mark.parametrize("code", blocks("python", start=r'(?!"""\w+\.py: )'))
+@pytest.mark.parametrize("code", blocks("python", start=r'(?!"""\w+\.py: |# torchrun)'))
 def test_a_snippet_runs(code, s3, tmp_path):
     assert status_of_script(code, tmp_path) == 0
+
+
+@pytest.mark.parametrize("code", blocks("python", start=r"# torchrun(?![^`]*deepspeed)"))
+def test_a_snippet_for_ranks_runs_and_saves(code, tmp_path):
+    """tests/interop/test_deepspeed.py has the one for DeepSpeed."""
+    assert run_on_ranks(2, run_snippet_on_this_rank, code, tmp_path) == [None] * 2
+    store = ckptdb.open(min(tmp_path.rglob("catalog")).parent)
+    assert store.load(root="checkpointer/world_size") == 2
 
 
 @pytest.fixture(scope="module")

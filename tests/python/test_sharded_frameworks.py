@@ -114,7 +114,7 @@ def test_one_process_fits_on_from_a_sharded_checkpoint(resumed):
     path = resumed / "lightning-fsdp1/last.ckpt"
     options = {"logger": False, "enable_checkpointing": False, "max_steps": STEPS}
     trainer = lightning.Trainer(plugins=[ckptdb.lightning.CheckpointIO()], **options)
-    trainer.fit(module := Lit(3), torch.utils.data.DataLoader(runs.examples()), ckpt_path=path)
+    trainer.fit(module := Lit(3), runs.StatefulDataLoader(runs.examples()), ckpt_path=path)
     saved = ckptdb.lightning.snapshot_of(path).load(root="optimizer_states/0/state")
     for name, parameter in module.named_parameters():
         assert_same(trainer.optimizers[0].state[parameter], saved[name])
