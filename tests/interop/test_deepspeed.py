@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 os.environ["PYTHONPATH"] = os.pathsep.join(
@@ -20,6 +21,8 @@ import accelerate
 import deepspeed
 import framework_stacks as runs
 import stacks
+from deepspeed.moe.layer import MoE
+from deepspeed.moe.utils import split_params_into_different_moe_groups_for_optimizer as split_groups
 from deepspeed.utils import safe_get_full_fp32_param, safe_get_full_optimizer_state
 from helpers import ROOT, assert_same
 from lightning.pytorch import strategies
@@ -92,6 +95,12 @@ ENGINES = {
     "zero2-round-robin": engine(zero(2, round_robin_gradients=True) | BF16),
     "zero2-frozen": engine(zero(2) | BF16, is_frozen=True),
     "zero3-frozen": engine(zero(3) | BF16, is_frozen=True),
+    "zero3-frozen-twice-partitioned": engine(
+        zero(3, zero_hpz_partition_size=2) | BF16, is_frozen=True
+    ),
+    "zero2-offloaded": engine(
+        zero(2, offload_optimizer={"device": "cpu"}) | {"zero_force_ds_cpu_optimizer": False}
+    ),
 }
 
 
@@ -190,6 +199,47 @@ def test_weights_that_are_loaded_alone_outlast_the_next_step(tmp_path):
     assert run_on_ranks(2, load_weights_alone, tmp_path) == [None] * 2
 
 
+class Experts(torch.nn.Module):
+    def __init__(self, ranks):
+        super().__init__()
+        self.layer = MoE(4, torch.nn.Linear(4, 4), num_experts=4, ep_size=ranks, use_rts=False)
+
+    def forward(self, batch):
+        return self.layer(batch)[0].square().mean()
+
+
+def engine_of_experts(ranks):
+    stacks.as_launched()
+    model = Experts(ranks)
+    groups = split_groups({"params": list(model.parameters()), "name": "all"})
+    config = zero(2) | BF16 | {"train_micro_batch_size_per_gpu": 8}
+    return deepspeed.initialize(model=model, optimizer=torch.optim.AdamW(groups), config=config)[0]
+
+
+def move_experts(folder):
+    def step(made):
+        made.backward(made(torch.randn(8, 4, dtype=torch.bfloat16)))
+        made.step()
+
+    torch.manual_seed(dist.get_rank())
+    step(divided := engine_of_experts(2))
+    with Checkpointer(folder / "divided", {"model": divided}) as ck:
+        ck.save()
+    with Checkpointer(folder / "divided", {"model": (whole := engine_of_experts(1))}) as ck:
+        ck.restore()
+    with Checkpointer(folder / "whole", {"model": whole}) as ck:
+        ck.save()
+    own, every = (e.module.layer.deepspeed_moe.experts.deepspeed_experts for e in (divided, whole))
+    for number, expert in enumerate(own, 2 * dist.get_rank()):
+        assert_same(expert.state_dict(), every[number].state_dict())
+    step(whole)
+
+
+def test_experts_are_numbered_through_their_layer_and_go_to_other_ranks(tmp_path):
+    assert run_on_ranks(2, move_experts, tmp_path) == [None] * 2
+    assert_same(stacks.learned_in(tmp_path / "whole"), stacks.learned_in(tmp_path / "divided"))
+
+
 def refusals(path):
     def save_and_restore(objects, **options):
         with Checkpointer(path, objects, **options) as ck:
@@ -200,6 +250,9 @@ def refusals(path):
         with pytest.raises(error, match=cause):
             save_and_restore(objects, **options)
 
+    made = Engine(0, zero(3)).engine
+    inner = {"model": made.module, "o": made.client_optimizer}
+    fails(ckptdb.InvalidArgumentError, "give its engine", inner)
     stack = Engine(0, zero(2))
     made = stack.engine
     fails(ckptdb.UnsupportedError, "belongs to a DeepSpeed engine", {"model": made.module})
@@ -213,8 +266,11 @@ def refusals(path):
         ckptdb.torch.Follower(path, made)
     made.backward(made(**stacks.batch()).loss)
     made.step()
-    with pytest.warns(match="between two optimizer steps"), stack.checkpointer(path) as ck:
-        ck.save()
+    with stack.checkpointer(path) as ck:
+        with pytest.warns(match="between two optimizer steps"):
+            ck.save()
+        with pytest.raises(ckptdb.ConflictError, match="finish the step"):
+            ck.restore()
     made.optimizer.__class__ = type("Novel", (type(made.optimizer),), {})
     fails(ckptdb.UnsupportedError, "the optimizer Novel", stack.objects)
 

@@ -166,6 +166,11 @@ def resume(folder):
         with pytest.raises(ckptdb.UnsupportedError, match="sharded over processes"):
             ck.store.save(jax.tree.leaves(state["model"]))
 
+        on_the_last = NamedSharding(Mesh(jax.devices()[2:], ("shards",)), PartitionSpec("shards"))
+        stage = jax.make_array_from_callback((4,), on_the_last, np.arange(4).__getitem__, np.int32)
+        ck.save(1, {"stage": stage})
+        assert ck.restore()["stage"].tolist() == [0, 1, 2, 3]
+
 
 def move(folder):
     template = template_on(Mesh(np.array(jax.devices()), ("shards",)), 1)

@@ -87,3 +87,15 @@ def test_what_would_be_lost_is_refused_before_a_store_is_made(accelerator, tmp_p
     with pytest.raises(ckptdb.UnsupportedError, match="hooks for save_state"):
         ckptdb.accelerate.Checkpointer(tmp_path / "run", accelerator)
     assert not (tmp_path / "run").exists()
+
+
+def test_no_save_is_made_without_the_accelerator_s_model(accelerator, store):
+    with ckptdb.accelerate.Checkpointer(store, accelerator, keep_last=1) as ck:
+        with pytest.raises(ckptdb.InvalidArgumentError, match="call prepare first"):
+            ck.save(0)
+        accelerator.prepare(torch.nn.Linear(1, 1))
+        ck.save(1)
+        accelerator.free_memory()
+        with pytest.raises(ckptdb.InvalidArgumentError, match="no longer has 'model'"):
+            ck.save(2)
+    assert [info.step for info in store.snapshots()] == [1]

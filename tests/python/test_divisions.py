@@ -20,6 +20,7 @@ from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 from torch.distributed.tensor import Shard, distribute_tensor
+from torch.optim import lr_scheduler
 
 import ckptdb
 from ckptdb.arrays._torch_flat import boxes_in
@@ -290,6 +291,78 @@ def test_a_name_is_unexpected_only_if_no_rank_has_a_place_for_it(store):
         Checkpointer(store.path, whole, grads=True).restore()
 
 
+def scheduled(*names):
+    """Each layer is a group with a rate of its own."""
+    model = layers(names)
+    groups = [{"params": model[name].parameters(), "lr": ord(name)} for name in names]
+    optimizer = torch.optim.SGD(groups)
+    parts = [lr_scheduler.LambdaLR(optimizer, lambda step: 0.5**step) for _ in range(2)]
+    scheduler = lr_scheduler.SequentialLR(optimizer, parts, [100])
+    return {"model": model, "optimizer": optimizer, "scheduler": scheduler}
+
+
+def rates_after_a_step(objects):
+    objects["optimizer"].step()
+    objects["scheduler"].step()
+    return [group["lr"] for group in objects["optimizer"].param_groups]
+
+
+def move_scheduled_stages(path):
+    rank = dist.get_rank()
+    rates_after_a_step(saved := scheduled(*["a", "cb"][rank]))
+    with Checkpointer(path, saved) as ck:
+        ck.save()
+    for names in (["a", "cb"][rank], ["bc", "a"][rank], ["ca", "b"][rank]):
+        with Checkpointer(path, live := scheduled(*names)) as ck:
+            ck.restore()
+        assert rates_after_a_step(live) == [ord(name) / 4 for name in names]
+
+
+def test_a_scheduler_s_rates_follow_their_groups_to_other_ranks(store):
+    assert run_on_ranks(2, move_scheduled_stages, store.path) == [None] * 2
+    Checkpointer(store.path, whole := scheduled(*"bac")).restore()
+    assert rates_after_a_step(whole) == [ord(name) / 4 for name in "bac"]
+
+
+def test_a_scheduler_follows_reordered_groups_or_is_refused(store):
+    rates_after_a_step(saved := scheduled(*"ab"))
+    Checkpointer(store, saved).save().result()
+    Checkpointer(store, live := scheduled(*"ba")).restore()
+    assert rates_after_a_step(live) == [ord(name) / 4 for name in "ba"]
+    saved["scheduler"].floors = [1, 2]
+    Checkpointer(store, saved).save().result()
+    with pytest.raises(ckptdb.InvalidArgumentError, match="not known how 'floors' follows"):
+        Checkpointer(store, live).restore()
+
+
+def with_a_tie(*names):
+    model = nn.ModuleDict({name: nn.Embedding(2, 2) for name in names})
+    model[names[-1]].weight = model[names[0]].weight
+    nn.init.ones_(weight := model[names[0]].weight)
+    weight.grad = torch.full((2, 2), 3.0)
+    return {"model": model, "optimizer": torch.optim.Adam(model.parameters())}
+
+
+def moments_of(objects):
+    return list(objects["optimizer"].state.values())
+
+
+def divide_a_tie(path):
+    with Checkpointer(path, stage := with_a_tie(["wte", "head"][dist.get_rank()])) as ck:
+        ck.restore()
+        ck.save()
+    return moments_of(stage)
+
+
+def test_each_stage_with_a_copy_of_a_tie_gets_its_moments_and_gives_them_back(store):
+    (saved := with_a_tie("wte", "head"))["optimizer"].step()
+    with Checkpointer(store, saved) as ck:
+        ck.save()
+    assert_same(run_on_ranks(2, divide_a_tie, store.path), [moments_of(saved)] * 2)
+    Checkpointer(store, live := with_a_tie("wte", "head")).restore()
+    assert_same(moments_of(live), moments_of(saved))
+
+
 def refusals(path):
     rank = dist.get_rank()
 
@@ -303,8 +376,18 @@ def refusals(path):
     fails(ckptdb.InvalidArgumentError, "model/w[01]", {"model": {f"w{rank}": sharded}})
 
     stack = Fsdp1(0)
-    fails(ckptdb.UnsupportedError, "grads=True", stack.objects, grads=True)
-    fails(ckptdb.UnsupportedError, "partitioned across ranks", stack.objects, distributed=False)
+    with pytest.raises(ckptdb.UnsupportedError, match="grads=True"):
+        Checkpointer(path, stack.objects, grads=True)
+    for inner in (stack.inner, stack.inner.transformer.wpe, Fsdp1WithOwnParameters(0).inner):
+        with pytest.raises(ckptdb.UnsupportedError, match="give the outermost"):
+            Checkpointer(path, {"model": inner})
+    early = ZeroRedundancyOptimizer(
+        layers("a").parameters(), torch.optim.SGD, overlap_with_ddp=True
+    )
+    with pytest.raises(ckptdb.UnsupportedError, match="overlap_with_ddp"):
+        Checkpointer(path, {"optimizer": early})
+    if rank == 0:
+        fails(ckptdb.UnsupportedError, "partitioned across ranks", stack.objects, distributed=False)
     stack.step()
     next(iter(stack.optimizer.state.values()))["blocks"] = torch.ones(7)
     fails(ckptdb.UnsupportedError, "AdamW keeps 'blocks' of 'optimizer'", stack.objects)

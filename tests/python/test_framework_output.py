@@ -5,6 +5,7 @@ import contextlib
 import json
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import huggingface_hub.utils
@@ -13,7 +14,7 @@ import pytest
 import torch
 import training_runs as runs
 import transformers
-from helpers import assert_same
+from helpers import assert_same, run_python
 from lightning.pytorch.callbacks import ModelCheckpoint
 from ranks import run_on_ranks
 from stacks import as_launched
@@ -107,6 +108,17 @@ def test_a_subclass_of_lightning_s_saver_finds_the_checkpoint_that_it_has_asked_
     assert seen == [True] * STEPS
 
 
+def test_a_lightning_callback_finds_the_checkpoint_whose_path_it_reads(tmp_path):
+    class Look(lightning.Callback):
+        def on_train_batch_start(self, trainer, *arguments):
+            if trainer.global_step:
+                seen.append(Path(trainer.checkpoint_callback.best_model_path).is_dir())
+
+    seen = []
+    fit(Setting(tmp_path), Look())
+    assert seen == [True] * (STEPS - 1)
+
+
 def test_lightning_never_gives_a_pending_checkpoint_s_name_to_another(tmp_path):
     class Look(lightning.Callback):
         def on_train_end(self, trainer, module):
@@ -153,6 +165,23 @@ def test_a_trainer_in_a_bucket_does_as_it_does_in_a_folder(tmp_path, url, s3, mo
         assert runs.digest(loaded) == runs.digest(whole.model)
     assert json.loads((tmp_path / "fetched/trainer_state.json").read_text())["global_step"] == STEPS
     assert sorted(path.name for path in tmp_path.iterdir()) == ["fetched", "whole"]
+
+
+def test_what_goes_to_a_trainer_s_own_output_dir_reaches_the_bucket(tmp_path, url, s3):
+    script = f"""
+        import ckptdb.transformers, pathlib, transformers
+
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=4, n_head=1))
+        given = transformers.TrainingArguments({url!r}, max_steps=1, save_steps=1)
+        arguments = ckptdb.transformers.Trainer(model, given).args
+        data = [{{"input_ids": [1, 2], "labels": [1, 2]}}]
+        ckptdb.transformers.Trainer(model, arguments, train_dataset=data).train()
+        pathlib.Path(arguments.output_dir, "late.txt").write_text("kept")
+        print(arguments.output_dir)
+    """
+    assert not Path(run_python(script).splitlines()[-1]).exists()
+    assert names_in(url) == ["checkpoint-1"]
+    assert s3.cat(f"{url}/late.txt") == b"kept"
 
 
 def test_a_bucket_with_no_checkpoint_is_not_resumed_from(url):
@@ -226,3 +255,28 @@ def test_a_push_to_the_hub_sends_the_usual_files(tmp_path, monkeypatch, strategy
         assert ours[name].read_bytes() == usual[name].read_bytes()
     for name in (each for each in ours if each.endswith(".pt")):
         assert_same(*(torch.load(each[name], weights_only=True) for each in (ours, usual)))
+
+
+def push_slowly(folder):
+    """Rank 0 uploads nothing until rank 1 has finished training."""
+    as_launched()
+    finished, pool = folder / "finished", concurrent.futures.ThreadPoolExecutor(1)
+
+    class SlowHub(Hub):
+        def upload_folder(self, **options):
+            def upload():
+                while not finished.exists():
+                    time.sleep(0.01)
+                Hub.upload_folder(self, **options)
+
+            return pool.submit(upload)
+
+    transformers.trainer.hf_api = lambda: SlowHub(folder / "hub")
+    options = {"push_to_hub": True, "hub_strategy": "all_checkpoints", "hub_always_push": True}
+    runs.hugging_face_trainer(Setting(folder / "run"), **options).train()
+    finished.touch()
+
+
+def test_no_rank_removes_what_another_is_pushing(tmp_path):
+    assert run_on_ranks(2, push_slowly, tmp_path) == [None] * 2
+    assert len(list(tmp_path.glob("hub/checkpoint-*/optimizer.pt"))) == STEPS

@@ -1,11 +1,14 @@
 """Pytrees of JAX, in one process and in jobs of several."""
 
 import collections
+import functools
+import http
 import os
 import signal
 import socket
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytest
@@ -136,6 +139,55 @@ def test_a_library_s_own_nodes_come_back_through_a_template(ck, build):
     assert_same_tree(ck.restore(abstract), build(0))
 
 
+def test_a_module_restores_into_its_state_and_keeps_the_template_s_shared_variables(ck):
+    def model(first, second=None):
+        own = nnx.Param(jnp.full(2, first))
+        return nnx.Dict(
+            embedding=own, head=own if second is None else nnx.Param(jnp.full(2, second))
+        )
+
+    ck.save(1, model(1.0))
+    found = ck.restore(model(0.0))
+    assert found.head is found.embedding
+    assert found.head[...].tolist() == [1, 1]
+    ck.save(2, model(1.0, 2.0))
+    assert_same_tree(ck.restore(nnx.state(model(0.0, 0.0))), nnx.state(model(1.0, 2.0)))
+    with pytest.raises(ckptdb.InvalidArgumentError, match="one variable in the template"):
+        ck.restore(model(0.0))
+
+
+class NoPytree(nnx.Module, pytree=False):
+    def __init__(self):
+        self.weight = nnx.Param(jnp.ones(2))
+
+    def __call__(self):
+        return self.weight
+
+
+@pytest.mark.parametrize(
+    "hiding",
+    [
+        NoPytree,
+        lambda: NoPytree().__call__,
+        lambda: functools.partial(jnp.add, np.ones(2)),
+        lambda: types.SimpleNamespace(layers=[jnp.ones(2)]),
+    ],
+)
+def test_arrays_in_an_object_that_is_no_pytree_are_refused(ck, hiding):
+    code = [jax.nn.relu, jax.jit(jnp.sin), functools.partial(jnp.add, 1), jnp.add, nnx.Linear]
+    ck.save(1, {"model": code})
+    assert ck.restore({"model": code}) == {"model": code}
+    for call in (functools.partial(ck.save, 2), ck.restore):
+        with pytest.raises(ckptdb.UnsupportedError, match=r"'model' is a .*no pytree"):
+            call({"model": hiding()})
+
+
+@pytest.mark.parametrize("key", [("params", "bias"), http.HTTPStatus.OK, np.int64(3)], ids=repr)
+def test_any_key_finds_its_place_in_a_template(ck, key):
+    ck.save(1, {"model": {key: jnp.ones(2)}})
+    assert ck.restore({"model": {key: jnp.zeros(2)}})["model"][key].tolist() == [1, 1]
+
+
 def test_a_count_may_be_a_number_on_one_side_and_an_array_on_the_other(ck):
     ck.save(1, with_linen(0))
     assert ck.restore(jax.eval_shape(lambda: with_linen(0))).step.dtype == jnp.int32
@@ -188,11 +240,14 @@ def test_arrays_cross_to_pytorch_and_numpy_and_back(ck):
         ({"key": jax.random.key(0, impl="rbg")}, ckptdb.InvalidArgumentError, "a threefry2x32 key"),
         ({"key": jax.random.PRNGKey(0)}, ckptdb.InvalidArgumentError, "a threefry2x32 key"),
         ({"rate": jnp.ones((), int)}, ckptdb.InvalidArgumentError, "'rate' was saved as 0.5"),
+        ({"w": 0}, ckptdb.InvalidArgumentError, r"float32 \[2\], and the template has 0"),
+        ({"nothing": 0.5}, ckptdb.InvalidArgumentError, "'nothing' was saved as None"),
+        ({"w": jax.nn.relu}, ckptdb.NotFoundError, "has 'w', which the template"),
     ],
 )
 def test_a_template_that_does_not_fit_is_refused_by_name(ck, template, error, cause):
     leaves = {"w": jnp.ones(2), "key": jax.random.key(0)}
-    ck.save(1, leaves | {"layer": {"w": jnp.ones(3), "key": 1}, "rate": 0.5})
+    ck.save(1, leaves | {"layer": {"w": jnp.ones(3), "key": 1}, "rate": 0.5, "nothing": None})
     with pytest.raises(error, match=cause):
         ck.restore(template)
 

@@ -15,6 +15,8 @@ MASTERS = "masters"
 """In an optimizer's state: by name, the weights that it keeps in more precision than the module."""
 
 # In the record.
+GROUPS = "groups"
+"""In a rank's record: by the name of an optimizer, the first parameter of each of its groups."""
 KINDS = "kinds"
 """By name, what each object was."""
 NON_PERSISTENT = "non_persistent"

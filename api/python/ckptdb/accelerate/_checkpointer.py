@@ -32,5 +32,6 @@ class Checkpointer(_checkpointer.Checkpointer):
             raise UnsupportedError(f"the second argument is an Accelerator, not {accelerator!r}")
         if not isinstance(objects, MutableMapping | None):
             raise UnsupportedError(f"the objects are a dict, not a {type(objects).__name__}")
-        own = {} if objects is None else objects
-        super().__init__(path, AcceleratorObjects(accelerator, own), **options)
+        found = AcceleratorObjects(accelerator, {} if objects is None else objects)
+        super().__init__(path, found, **options)
+        self.register_pre_save_hook(found.check_complete)

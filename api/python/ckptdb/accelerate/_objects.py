@@ -3,7 +3,9 @@
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from .._errors import InvalidArgumentError, UnsupportedError
+from torch import nn
+
+from .._errors import InvalidArgumentError, UnsupportedError, list_some
 
 _KINDS = {
     "model": "_models",
@@ -45,6 +47,7 @@ class AcceleratorObjects(MutableMapping[Any, Any]):
         self._accelerator = accelerator
         self._own = objects
         self._progress = _Progress(accelerator)
+        self._once_saved: set[str] = set()
 
     def _prepared(self) -> dict[str, Any]:
         check_supported(accelerator := self._accelerator)
@@ -65,6 +68,17 @@ class AcceleratorObjects(MutableMapping[Any, Any]):
                 "under that name, or choose another"
             )
         return found
+
+    def check_complete(self) -> None:
+        """A snapshot without them would become the head, and retention would remove the others."""
+        objects = self._all()
+        if gone := sorted(self._once_saved - objects.keys()):
+            raise InvalidArgumentError(
+                f"the Accelerator no longer has {list_some(gone)}; save before free_memory"
+            )
+        if not any(isinstance(each, nn.Module) for each in objects.values()):
+            raise InvalidArgumentError("the Accelerator has no model to save; call prepare first")
+        self._once_saved = set(self._prepared())
 
     def _all(self) -> dict[Any, Any]:
         return self._prepared() | dict(self._own)

@@ -123,7 +123,8 @@ class _Jax(Library):
         return TensorInfo(name, name, dtype.name, dtype.itemsize, data.shape, KIND, attributes)
 
     def holders_of(self, array: Any) -> tuple[int, ...] | None:
-        if array.is_fully_addressable:
+        # An array on one process's devices may be part of every process's tree.
+        if jax.process_count() == 1:
             return None
         return tuple(sorted({device.process_index for device in array.sharding.device_set}))
 

@@ -40,7 +40,7 @@ def map_leaves(outline: Any, change: Callable[[str, Any], Any], name: str = "") 
     return changed if isinstance(outline, dict) else type(outline)(changed.values())
 
 
-def _leaves_of(outline: Any) -> dict[str, Any]:
+def leaves_of(outline: Any) -> dict[str, Any]:
     leaves: dict[str, Any] = {}
     map_leaves(outline, leaves.setdefault)
     return leaves
@@ -50,7 +50,7 @@ def join(outlines: list[RankOutline], unequal: list[str]) -> Any:
     """For a DistributedSave."""
     if len({each.objects[""].digest for each in outlines}) == 1:
         return outlines[0].tree
-    first, *others = by_process = [_leaves_of(each.tree) for each in outlines]
+    first, *others = by_process = [leaves_of(each.tree) for each in outlines]
     for process, leaves in enumerate(others, 1):
         if apart := sorted(leaves.keys() ^ first.keys()):
             raise InvalidArgumentError(

@@ -1,13 +1,15 @@
 """Reads a snapshot as a pytree like a template. Each process reads only what its devices hold."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from .. import _core
+from .._adapter import Adapter
 from .._errors import InvalidArgumentError, NotFoundError, UnsupportedError, list_some
 from .._layout import TensorInfo, dense_strides
 from .._load_plan import LoadPlan
@@ -18,7 +20,7 @@ from ..arrays import LibraryName, _jax
 from ..distributed._group import Group
 from ..distributed._outline import outline_of_tree, tree_of
 from . import _tree
-from ._processes import children_of, for_this_process
+from ._processes import children_of, for_this_process, leaves_of
 
 _BYTES_AT_ONCE = 128 << 20
 """How much is read to the host before it goes to the devices, unless one array is more."""
@@ -50,6 +52,8 @@ class TreeRestore:
         self._loaded: list[Any] = []
         self._missing: list[str] = []
         self._unexpected: list[str] = []
+        self._variables: dict[int, tuple[str, Any]] = {}
+        """By the id of each of the template's variables, its first name and what was built."""
         outline, has_own = for_this_process(outline_of_tree(snap._open().tree("", [])), group)
         if not has_own:
             # A template leaves out whatever it does not name at its top.
@@ -93,18 +97,39 @@ class TreeRestore:
         builders, spare = [], dict(held)
         for key, child in children.items():
             below = name if _tree.is_variable(template) else _core.child_name(name, str(key))
-            if (found := key if key in spare else str(key)) in spare:
+            if (found := key if key in spare else _other_form(key, spare)) in spare:
                 builders.append(self._match(child, spare.pop(found), below))
             else:
                 self._missing += [below] if jax.tree_util.tree_leaves(child) else []
                 builders.append(lambda child=child: child)  # type: ignore[misc]
         if name or not isinstance(template, dict) or not children:
-            self._unexpected += [_core.child_name(name, str(key)) for key in spare]
-        return lambda: structure.unflatten([build() for build in builders])
+            left = (key for key, each in spare.items() if leaves_of(each))
+            self._unexpected += [_core.child_name(name, str(key)) for key in left]
+
+        def build() -> Any:
+            node = structure.unflatten([each() for each in builders])
+            return self._shared(template, node, name) if _tree.is_variable(template) else node
+
+        return build
+
+    def _shared(self, template: Any, built: Any, name: str) -> Any:
+        """A variable that the template has in two places is one in the result too."""
+        first_name, first = self._variables.setdefault(id(template), (name, built))
+        pairs = zip(jax.tree.leaves(first), jax.tree.leaves(built), strict=True)
+        if first is not built and not all(_are_equal(*pair) for pair in pairs):
+            raise InvalidArgumentError(
+                f"{first_name!r} and {name!r} are one variable in the template, and were saved "
+                "with different values"
+            )
+        return first
 
     def _match_leaf(self, template: Any, stored: Any, name: str) -> Callable[[], Any]:
+        _tree.refuse_hidden_arrays(template, name)
         if _tree.is_code(template):
+            self._unexpected += [] if stored is None else [name]
             return lambda: template
+        if isinstance(template, bool | int | float | str) and not _is_one_value(stored):
+            raise _mismatch(name, _described(stored), repr(template))
         if not isinstance(template, jax.Array | jax.ShapeDtypeStruct | np.ndarray):
             return functools.partial(self._load, stored, None)
         if not isinstance(stored, TensorInfo):
@@ -126,6 +151,42 @@ class TreeRestore:
         return load_tree(self.snap._open(), tree, framework, infos=kinds)
 
 
+def _other_form(key: Any, stored: Container[Any]) -> Any:
+    """A key as an outline has it, or else as text."""
+    with contextlib.suppress(UnsupportedError):
+        (encoded,) = outline_of_tree(_core.Tree.of({key: None}, Adapter()))
+        if encoded in stored:
+            return encoded
+    return str(key)
+
+
+def _are_equal(first: Any, other: Any) -> bool:
+    if isinstance(first, jax.Array) and _jax.is_key(first):
+        return bool((first == other).all())
+    return bool(jax.numpy.array_equal(first, other, equal_nan=True))
+
+
+def _is_one_value(stored: Any) -> bool:
+    if isinstance(stored, TensorInfo):
+        return not stored.shape
+    return stored is not None and children_of(stored) is None
+
+
+def _described(value: Any) -> str:
+    """A template's leaf, a stored one, or what has been loaded from that."""
+    if value is None or isinstance(value, bool | int | float | np.number):
+        return repr(value)
+    if hasattr(value, "shape"):
+        return f"{value.dtype} {list(value.shape)}"
+    return f"a {type(value).__name__}"
+
+
+def _mismatch(name: str, saved: str, wanted: str) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{name!r} was saved as {saved}, and the template has {wanted}; nothing was restored"
+    )
+
+
 def _checked(info: TensorInfo, template: Any, name: str) -> TensorInfo:
     """With the attributes that the template asks for."""
     like, key_type = template, None
@@ -137,10 +198,7 @@ def _checked(info: TensorInfo, template: Any, name: str) -> TensorInfo:
     types_differ = saved_type != key_type and (saved_type or info.kind == _jax.KIND)
     if types_differ or (info.dtype, info.shape) != (np.dtype(like.dtype).name, tuple(like.shape)):
         held = f"a {saved_type} key of " if saved_type else ""
-        raise InvalidArgumentError(
-            f"{name!r} was saved as {held}{info.dtype} {list(info.shape)}, and the template has "
-            f"{template.dtype} {list(template.shape)}; nothing was restored"
-        )
+        raise _mismatch(name, held + _described(info), _described(template))
     return info._replace(attributes={_jax.KEY_TYPE: key_type}) if key_type else info
 
 
@@ -148,11 +206,7 @@ def _number_as(template: Any, value: Any, name: str) -> Any:
     """A count may be a number of Python at first, and an array after a step."""
     is_number = isinstance(value, bool | int | float | np.number) and not template.shape
     if not is_number or _jax.is_key(template) or not _fits(value, np.dtype(template.dtype)):
-        shown = repr(value) if is_number or value is None else f"a {type(value).__name__}"
-        raise InvalidArgumentError(
-            f"{name!r} was saved as {shown}, and the template has {template.dtype} "
-            f"{list(template.shape)}; nothing was restored"
-        )
+        raise _mismatch(name, _described(value), _described(template))
     array = np.asarray(value, template.dtype)
     if isinstance(template, np.ndarray):
         return array

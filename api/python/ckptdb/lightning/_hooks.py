@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -18,7 +19,7 @@ from lightning.pytorch.strategies import Strategy
 from lightning.pytorch.trainer.connectors.checkpoint_connector import _CheckpointConnector
 
 from .._errors import UnsupportedError
-from .._runs import BucketRun
+from .._runs import BucketRun, wait_for_checkpoints
 from . import _layout, _places, _sharded
 from ._checkpoint_io import MAY_RETURN_EARLY, CheckpointIO
 
@@ -182,6 +183,24 @@ def _in_a_bucket(folder: Any, pattern: str) -> dict[str, float]:
     return {run.path_of(name): info.time for name, info in infos if re.fullmatch(pattern, name)}
 
 
+def _wait_when_asked_for(name: str) -> None:
+    """Whoever reads one of a saver's paths, other than Lightning, is about to open it."""
+
+    def get(saver: Any) -> Any:
+        reader = sys._getframe(1).f_globals.get("__name__", "")
+        if not reader.startswith(("lightning.", "ckptdb.")):
+            wait_for_checkpoints()
+        try:
+            return vars(saver)[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def put(saver: Any, value: Any) -> None:
+        vars(saver)[name] = value
+
+    setattr(ModelCheckpoint, name, property(get, put))
+
+
 def _count_requeues_in_buckets() -> None:
     """Under SLURM, Lightning numbers and finds its hpc_ckpt_N.ckpt by listing files."""
     name = "_CheckpointConnector__max_ckpt_version_in_folder"
@@ -215,4 +234,6 @@ def install() -> None:
     _wrap(_FitLoop, "on_run_end", of_its_trainer, _end_loop)
     _wrap(ModelCheckpoint, "_save_checkpoint", of_the_given_trainer, _save_for_a_saver)
     _wrap(ModelCheckpoint, "file_exists", of_the_given_trainer, _has_checkpoint)
+    for name in ("best_model_path", "last_model_path", "kth_best_model_path", "best_k_models"):
+        _wait_when_asked_for(name)
     _count_requeues_in_buckets()

@@ -103,7 +103,9 @@ class Checkpointer:
         mirror: PathArgument | _store.Store | None = None,
     ) -> None:
         """Check the objects, and open the store or create it. Nothing is restored yet."""
-        ObjectGraph(objects)  # Refuses what is wrong before a store is made.
+        graph = ObjectGraph(objects)  # Refuses what is wrong before a store is made.
+        if grads:
+            graph.refuse_hidden_gradients()
         self._groups = GroupSource(distributed)
         retention = Retention.checked(keep_last, keep_every, keep_best)
         self._stepper = Stepper(overhead, retention.every)

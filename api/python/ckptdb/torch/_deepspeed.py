@@ -3,6 +3,7 @@
 Whatever is not known to be laid out as this module expects is refused.
 """
 
+import functools
 import gc
 import sys
 import warnings
@@ -13,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from .._errors import UnsupportedError
+from .._errors import ConflictError, UnsupportedError
 from ..arrays._torch_flat import FlatShard
 from ._flat_optimizer import FlatOptimizer
 from ._partitions import Partition, Piece, WholeView, only_this_rank, piece_of, unpartitioned
@@ -28,15 +29,15 @@ _COUNTERS = ("global_steps", "global_samples", "skipped_steps")
 
 def _class_in(module: str, name: str) -> Any:
     """For isinstance. There is no instance unless the program has imported its class."""
-    return getattr(sys.modules.get(f"deepspeed.runtime.{module}"), name, ())
+    return getattr(sys.modules.get(f"deepspeed.{module}"), name, ())
 
 
 def engine_class() -> Any:
-    return _class_in("engine", "DeepSpeedEngine")
+    return _class_in("runtime.engine", "DeepSpeedEngine")
 
 
 def is_optimizer(value: object) -> bool:
-    return isinstance(value, _class_in("base_optimizer", "DeepSpeedOptimizer"))
+    return isinstance(value, _class_in("runtime.base_optimizer", "DeepSpeedOptimizer"))
 
 
 def refuse_if_in_an_engine(name: str, module: nn.Module, given: Iterable[Any] = ()) -> None:
@@ -62,9 +63,8 @@ def unwrap(engine: Any, view: WholeView) -> nn.Module:
     if features := [name for name, is_on in _unsupported_features(engine) if is_on]:
         raise UnsupportedError(f"a DeepSpeed engine with {features[0]} cannot be saved or restored")
     view.engines.append(engine)
-    for step in ("checkpoint_event_prologue", "invalidate_secondary_tensor"):
-        if hasattr(engine.optimizer, step):
-            view.before_filling.append(getattr(engine.optimizer, step))
+    if hasattr(engine.optimizer, "checkpoint_event_prologue"):
+        view.before_filling.append(engine.optimizer.checkpoint_event_prologue)
     module: nn.Module = engine.module
     return module
 
@@ -90,6 +90,15 @@ def add_parameters(owner: nn.Module, view: WholeView) -> None:
             view.members(owner, "_parameters")[name] = view.stand_ins[id(parameter)]
 
 
+def number_experts(owner: Any, view: WholeView) -> None:
+    """Each rank numbers its experts from zero. The view has their numbers in the whole layer."""
+    if isinstance(owner, _class_in("moe.sharded_moe", "MOELayer")) and owner.ep_group is not None:
+        experts = view.members(owner.experts.deepspeed_experts, "_modules")
+        own, first = list(experts.values()), dist.get_rank(owner.ep_group) * len(experts)
+        experts.clear()
+        experts.update({str(number): each for number, each in enumerate(own, first)})
+
+
 def _shard_of(parameter: Any, name: str, view: WholeView) -> FlatShard:
     local, group = parameter.ds_tensor, parameter.ds_process_group
     if local.numel() != local.ds_numel or local.dtype != parameter.dtype:
@@ -101,6 +110,8 @@ def _shard_of(parameter: Any, name: str, view: WholeView) -> FlatShard:
     items = local.detach()[: parameter.ds_numel - start]
     if parameter.numel():  # It is gathered.
         view.before_filling.append(parameter.partition)
+    # ZeRO++ gathers from a second partition within each machine.
+    view.before_filling.append(functools.partial(setattr, parameter, "ds_secondary_tensor", None))
     holders = view.ranks_of(group)
     return FlatShard(
         parameter.ds_shape, start, items, holders, parameter.requires_grad
@@ -176,7 +187,7 @@ def optimizer_of(engine: Any) -> Any:
     """None if the engine does not train."""
     optimizer = engine.optimizer
     inner = getattr(optimizer, "optimizer", optimizer)
-    is_dummy = isinstance(inner, _class_in("utils", "DummyOptim"))
+    is_dummy = isinstance(inner, _class_in("runtime.utils", "DummyOptim"))
     return optimizer if hasattr(inner, "param_groups") and not is_dummy else None
 
 
@@ -187,9 +198,10 @@ def flat_optimizer_of(engine: Any, stand_ins: _StandIns) -> FlatOptimizer | None
 
     def link_again() -> None:
         # DeepSpeed's accessors for a parameter's moments keep views of them.
-        if hasattr(wrapper, "_hp_optimizer_states_linked") and wrapper.optimizer.state:
+        if hasattr(wrapper, "_hp_optimizer_states_linked"):
             wrapper._hp_optimizer_states_linked = False
-            wrapper._lazy_init_hp_params_optimizer_state()
+            if wrapper.optimizer.state:
+                wrapper._lazy_init_hp_params_optimizer_state()
 
     flat = FlatOptimizer(wrapper.optimizer, has_masters=True, once_loaded=link_again)
     for number, parameters, partition in _LAYOUTS[type(wrapper).__name__](wrapper, stand_ins):
@@ -239,6 +251,13 @@ class EngineProgress:
                 setattr(scaler, name, value)
         if (autocast := self._autocast_scaler()) is not None and "autocast_scale" in state:
             autocast.load_state_dict(state["autocast_scale"])
+
+    def refuse_if_accumulating(self) -> None:
+        if self._accumulated():
+            raise ConflictError(
+                "the DeepSpeed engine is between two optimizer steps, and its next step would use "
+                "the gradients that it has accumulated; finish the step, and then restore"
+            )
 
     def _accumulated(self) -> int:
         """Accelerate tells the engine where a step ends, and the count then means nothing."""

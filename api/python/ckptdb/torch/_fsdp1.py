@@ -4,6 +4,7 @@ import functools
 import sys
 from typing import Any
 
+import torch
 from torch import nn
 
 from .._errors import UnsupportedError
@@ -28,6 +29,17 @@ def unwrap(wrapper: Any, view: WholeView) -> nn.Module:
         _add_parameters(handle, view)
         view.before_filling.append(functools.partial(_reshard, wrapper))
     return inner
+
+
+def refuse_if_flattened(owner: nn.Module) -> None:
+    """For a module that was reached through no wrapper."""
+    views = (each for name, each in vars(owner).items() if name not in owner._parameters)
+    bases = (each._base for each in views if type(each) is torch.Tensor)
+    if any(hasattr(each, "_fsdp_flattened") for each in (*owner._parameters.values(), *bases)):
+        raise UnsupportedError(
+            f"FSDP1 has flattened the parameters of this {type(owner).__name__}, and only its "
+            "wrapper knows where they are; give the outermost FullyShardedDataParallel"
+        )
 
 
 def _reshard(wrapper: Any) -> None:

@@ -75,6 +75,10 @@ class Node:
             for number, group in enumerate(self.value.param_groups):
                 yield from ((f"{number}.{at}", each) for at, each in enumerate(group["params"]))
 
+    def groups_by_name(self, names: Mapping[int, str]) -> list[list[str]]:
+        """For an optimizer, the names of each group's parameters."""
+        return _optimizers.names_in(self.flat or self.value, self.name, names)
+
     def assign(self, value: Any) -> None:
         """Puts `value` in its container. One that cannot change is replaced in turn."""
         parent = self.parent
@@ -101,6 +105,12 @@ def child_names(parent: str, keys: list[Any]) -> list[str]:
 
 def parameter_name(owner: str, name: str) -> str:
     return name if owner == "model" and name else f"{owner}:{name}"
+
+
+def tensor_name(parameter: str) -> str:
+    """Undoes `parameter_name`, and gives the parameter's place in a snapshot."""
+    owner, _, name = parameter.rpartition(":")
+    return _core.child_name(owner or "model", name) if name else owner
 
 
 def _own_kind(value: Any) -> Kind | None:
@@ -236,9 +246,15 @@ class ObjectGraph:
     def _flat_optimizer_of(self, node: Node, partitions: dict[int, Any]) -> FlatOptimizer | None:
         """For one that is no engine's. None unless it steps parameters of FSDP1."""
         optimizer = _optimizers.unwrapped(node.value)
-        if _deepspeed.is_optimizer(optimizer):
+        # ZeRO 3 takes every parameter out of the optimizer that it is given.
+        is_emptied = self.stand_ins and not any(each["params"] for each in optimizer.param_groups)
+        if _deepspeed.is_optimizer(optimizer) or is_emptied:
             raise InvalidArgumentError(
                 f"{node.name!r} is DeepSpeed's; give its engine too, and not the engine's module"
+            )
+        if getattr(optimizer, "_overlap_with_ddp", False):
+            raise UnsupportedError(
+                f"{node.name!r} has overlap_with_ddp=True, whose state cannot be saved"
             )
         groups = [group["params"] for group in optimizer.param_groups] if partitions else []
         if not any(id(each) in partitions for group in groups for each in group):
@@ -271,10 +287,16 @@ class ObjectGraph:
     def parameters(self, renamed: Mapping[str, str] | None = None) -> dict[str, torch.Tensor]:
         """Each once, by the name that its optimizer state and gradient have."""
         found: dict[int, tuple[str, torch.Tensor]] = {}
+        for name, tensor in self.named_parameters(renamed):
+            found.setdefault(id(tensor), (name, tensor))
+        return dict(found.values())
+
+    def named_parameters(
+        self, renamed: Mapping[str, str] | None = None
+    ) -> Iterator[tuple[str, torch.Tensor]]:
+        """A tied one comes under each of its names."""
         # `model` goes first, so that its names do not depend on what else reaches its parameters.
         # An optimizer names only what nothing else does.
         for node in sorted(self.nodes, key=lambda n: (n.kind is Kind.OPTIMIZER, n.name != "model")):
             owner = (renamed or {}).get(node.name, node.name)
-            for name, tensor in node.tensors:
-                found.setdefault(id(tensor), (parameter_name(owner, name), tensor))
-        return dict(found.values())
+            yield from ((parameter_name(owner, name), tensor) for name, tensor in node.tensors)

@@ -10,7 +10,7 @@ import torch
 from torch.optim import Optimizer
 
 from .. import _instances
-from .._errors import InvalidArgumentError, UnsupportedError
+from .._errors import InvalidArgumentError
 from .._run_record import MASTERS
 from ._refill import on_device_of
 
@@ -38,15 +38,13 @@ def _is_redundancy_free(optimizer: Any) -> bool:
     return isinstance(optimizer, getattr(module, "ZeroRedundancyOptimizer", ()))
 
 
-def local_part(optimizer: Any, where: str, ranks: int) -> Any:
+def local_part(optimizer: Any, ranks: int) -> Any:
     """Of a ZeroRedundancyOptimizer whose ranks all take part, the plain optimizer that steps this
     rank's parameters. Any other is its own.
     """
     whole = unwrapped(optimizer)
     if not _is_redundancy_free(whole) or ranks < whole.world_size:
         return optimizer
-    if whole._overlap_with_ddp:
-        raise UnsupportedError(f"{where!r} has overlap_with_ddp=True, whose state cannot be saved")
     copy_options(whole, whole.optim)
     return whole.optim
 
@@ -64,8 +62,13 @@ def options_for(group: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, torch.Tensor)
         else value
         for key, value in saved.items()
-        if key not in ("params", "param_names")
+        if not _stays_live(group, key)
     }
+
+
+def _stays_live(group: dict[str, Any], key: str) -> bool:
+    """DeepSpeed finds the ranks that share a group of experts by the group's name."""
+    return key in ("params", "param_names") or (key == "name" and bool(group.get("moe")))
 
 
 def has_own_state_dict(optimizer: Optimizer) -> bool:
@@ -103,8 +106,8 @@ def names_in(optimizer: Any, where: str, names: ParameterNames) -> list[list[str
 
 
 def by_name(optimizer: Optimizer, where: str, names: ParameterNames) -> dict[str, Any]:
-    numbered = optimizer.state_dict()
     live, kind = names_in(optimizer, where, names), type(unwrapped(optimizer)).__name__
+    numbered = optimizer.state_dict()
     if not _is_usual(numbered, live):
         order = [{"params": listed} for listed in live]
         return {"class": kind, "param_groups": order, "state": {}, OWN_STATE: numbered}
@@ -192,7 +195,7 @@ def load(
     for position, (group, listed) in enumerate(zip(current["param_groups"], live, strict=True)):
         is_wanted = whole or states.keys() >= set(listed)
         saved = (is_wanted and source_of(position, live, stored)) or group
-        kept = {key: group[key] for key in ("params", "param_names") if key in group}
+        kept = {key: value for key, value in group.items() if _stays_live(group, key)}
         # Another system's optimizer has only some of the options.
         lacking = {key: group[key] for key in defaults & group.keys() - saved.keys()}
         groups.append(options_for(group, saved) | lacking | kept)

@@ -35,17 +35,20 @@ class OptimizerRestore:
         place: str,
         parameters: Mapping[str, torch.Tensor],
         *,
+        second_names: Mapping[str, str],
         used: Container[str],
         by_position: bool,
     ) -> None:
-        """`parameters` are by their stored names. What is `used` has been loaded before."""
+        """`parameters` are by their stored names, and `second_names` gives that name for each other
+        name of a tied one. What is `used` has been loaded before.
+        """
         self.missing: list[str] = []
         self.unexpected: list[str] = []
         self.taken = {place}
         self._run, self._node, self._place, self._parameters = run, node, place, parameters
         self._is_first = place not in used
         self._names = {id(tensor): name for name, tensor in parameters.items()}
-        self._local = _optimizers.local_part(node.value, node.name, run.group.count)
+        self._local = _optimizers.local_part(node.value, run.group.count)
         self._live = _optimizers.names_in(node.flat or self._local, node.name, self._names)
         tensors = [{name: parameters[name] for name in group} for group in self._live]
         self._current = {} if node.flat else self._local.state_dict()  # Now, since it may raise.
@@ -57,9 +60,10 @@ class OptimizerRestore:
             _instances.classes_in(lambda: (self._current, tensors)),
             by_position=by_position and not node.flat,
         )
+        self._stored.follow_ties(second_names)
         inner = node.flat.inner if node.flat else node.value
         _optimizers.check_fits(inner, node.name, self._live, self._stored.header)
-        self._wanted = self._match_parameters(used)
+        self._wanted = self._match_parameters(used, second_names)
         if self.has_work and self._stored.has_masters and not node.flat:
             self.unexpected.append(f"{place}/{MASTERS}")
 
@@ -72,7 +76,7 @@ class OptimizerRestore:
         """Of the state that is still to be loaded, by its parameters' names."""
         return self._stored.outlines(self._wanted)
 
-    def _match_parameters(self, used: Container[str]) -> list[str]:
+    def _match_parameters(self, used: Container[str], second_names: Mapping[str, str]) -> list[str]:
         """Returns the names of those whose state is still to be loaded."""
         header, place = self._stored.header, self._place
         saved = {name for group in header["param_groups"] for name in group["params"]}
@@ -93,7 +97,10 @@ class OptimizerRestore:
             for at, group in enumerate(self._live)
             if saved.intersection(group) and _optimizers.source_of(at, self._live, header) is None
         ]
-        spare = (name_of(name) for name in sorted(saved.difference(listed)) if not is_idle(name))
+        # Two stages each step their own copy of a tie, and keep equal moments for it.
+        copies = {name for name, first in second_names.items() if first in saved}
+        others = sorted(saved.difference(listed, copies))
+        spare = (name_of(name) for name in others if not is_idle(name))
         self.unexpected += [name for name in spare if name not in used]
         self.taken.update(name_of(name) for name in listed if name in saved)
         return [name for name in listed if name in saved and name_of(name) not in used]

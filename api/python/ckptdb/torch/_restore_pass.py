@@ -24,6 +24,7 @@ from ._modules import without_wrappers
 from ._refill import Refill, fill_inner_tensors, inner_tensors_fit
 from ._restore_module import ModuleRestore, refuse_meta
 from ._restore_optimizer import OptimizerRestore, dropped_parts
+from ._schedulers import ScheduledGroups, optimizer_of
 from ._stateful import accessor_of, set_global_state
 from ._templates import add_to_page_check, like_those_in, templates_in
 
@@ -124,6 +125,8 @@ class RestorePass:
         for node in self._nodes if self._restore.is_first else ():
             if node.contents is not None:
                 _deepspeed.refuse_if_in_an_engine(repr(node.name), node.value, self._graph.engines)
+            elif isinstance(node.value, _deepspeed.EngineProgress):
+                node.value.refuse_if_accumulating()
         if self._stored.has_other_world_size:
             leaves = (node for node in self._nodes if node.kind is not Kind.CONTAINER)
             roots = {self._places.get(node.name, node.name) for node in leaves}
@@ -222,8 +225,17 @@ class RestorePass:
         state = self._stored.load(
             place, like_those_in(templates), find_live=_instances.classes_in(live)
         )
+        state = self._following_groups(node, place, state)
         state = self._resolved(node, state, accessor.get if _has_records(state) else live)
         self._steps.append(lambda: accessor.set(state))
+
+    def _following_groups(self, node: Node, place: str, state: Any) -> Any:
+        optimizer = optimizer_of(node.value, self._graph.nodes)
+        if optimizer is None or optimizer.name not in self._places:
+            return state
+        live = optimizer.groups_by_name(self._parameter_names())
+        groups = ScheduledGroups(self._stored, self._places[optimizer.name], live)
+        return groups.arranged(state, place, may_grow=self._restore.deferred)
 
     def _resolved(self, node: Node, state: Any, get_live: Callable[[], Any]) -> Any:
         parts = _instances.walk(state)
@@ -325,9 +337,15 @@ class RestorePass:
         if dropped := dropped_parts(self._stored, place):
             self.missing += dropped
             return
-        used, by_position = self._restore.used, self._restore.by_position
+        names, named = self._parameter_names(), self._graph.named_parameters(self._places)
         optimizer = OptimizerRestore(
-            self._stored, node, place, self._parameters, used=used, by_position=by_position
+            self._stored,
+            node,
+            place,
+            self._parameters,
+            second_names={n: names[id(each)] for n, each in named if n not in self._parameters},
+            used=self._restore.used,
+            by_position=self._restore.by_position,
         )
         self.used |= optimizer.taken
         self.missing += optimizer.missing

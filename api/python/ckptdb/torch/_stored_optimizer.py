@@ -6,12 +6,13 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, NotFoundError
 from .._instances import FindClass
 from .._layout import TensorInfo
 from .._run_record import MASTERS
 from ..arrays import LibraryName
 from ..arrays._torch import is_sharded
+from ._graph import tensor_name
 from ._modules import without_wrappers
 from ._stored_run import StoredRun
 from ._templates import is_template, like_those_in
@@ -59,6 +60,29 @@ class StoredOptimizer:
             for group in header["param_groups"]:
                 group["params"] = list(map(without_wrappers, group["params"]))
 
+    def follow_ties(self, second_names: Mapping[str, str]) -> None:
+        """A parameter that has no state under its own name takes that of a name which it is tied
+        to, now or in the snapshot. So a stage with the head gets the moments of the embedding.
+        """
+        listed = dict.fromkeys(name for group in self._live for name in group)
+        if not (lacking := [name for name in listed if name not in self._key_of]):
+            return
+        spare = [name for name in self._key_of if name not in listed]
+        sources = {second_names[name]: name for name in spare if name in second_names}
+        by_tie = {self._tie_of(name): name for name in spare}
+        for name in lacking:
+            tie = self._tie_of(name)
+            if source := sources.get(name) or (tie and by_tie.pop(tie, None)):
+                self._key_of[name] = self._key_of[source]
+                for group in self.header["param_groups"]:
+                    group["params"] += [name] if source in group["params"] else []
+
+    def _tie_of(self, parameter: str) -> str | None:
+        try:
+            return self._run.tensor(tensor_name(parameter)).tied_to
+        except NotFoundError:
+            return None
+
     def has_state_for(self, parameter: str) -> bool:
         return bool(self._state.get(self._key_of.get(parameter, parameter)))
 
@@ -88,8 +112,8 @@ class StoredOptimizer:
         return {each: self._state.get(self._key_of.get(each, each)) for each in wanted}
 
     def masters(self) -> dict[str, TensorInfo]:
-        masters: dict[str, TensorInfo] = {}
-        return self._run.outline(f"{self._name}/{MASTERS}") if self.has_masters else masters
+        stored = self._run.outline(f"{self._name}/{MASTERS}") if self.has_masters else {}
+        return {name: stored[key] for name, key in self._key_of.items() if key in stored}
 
     def _pair_by_position(self) -> dict[str, Any]:
         """Gives an optimizer from a file without names the live ones, and maps them to its keys."""

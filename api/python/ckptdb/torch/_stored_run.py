@@ -1,9 +1,11 @@
 """A run's snapshot as one rank sees it, with its own values in place of rank 0's."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 from .. import _core
+from .._errors import NotFoundError
 from .._instances import FindClass
 from .._layout import TensorInfo
 from .._loader import load_tree
@@ -16,6 +18,7 @@ from .._run_record import (
     RECORD,
     SHARDED_LIKE,
     UNEQUAL,
+    own_name,
     paths_to,
 )
 from .._snapshot import Snapshot
@@ -43,22 +46,22 @@ class StoredRun:
         self._dropped: set[str] = set()
         """What compaction has taken from rank 0 is gone for all."""
         self.is_from_a_checkpointer = RECORD in self.children("")
-        self.world_size: int = self._recorded("world_size", group.count)
+        self.world_size: int = self.recorded("world_size", group.count)
         self.has_other_world_size = self.world_size != group.count
-        self._unequal = set(self._recorded(UNEQUAL, ()))
+        self._unequal = set(self.recorded(UNEQUAL, ()))
         own = f"{RECORD}/{RANKS}/{group.rank}"
         if not self.has_other_world_size and self.has(own):
-            once_here = (*self._recorded(KINDS, {}), GRADIENTS, RANDOM_STATE)
+            once_here = (*self.recorded(KINDS, {}), GRADIENTS, RANDOM_STATE)
             self._dropped = {name for name in once_here if not self.has(name)}
             self._own, self._children = own, {}
-        self.saves: int = self._recorded("saves", 0)
-        self.kinds: dict[str, str] = self._recorded(KINDS, {})
-        self._sharded_like: dict[str, str] = self._recorded(SHARDED_LIKE, {})
-        self.aliases: dict[str, str] = self._recorded("aliases", {})
+        self.saves: int = self.recorded("saves", 0)
+        self.kinds: dict[str, str] = self.recorded(KINDS, {})
+        self._sharded_like: dict[str, str] = self.recorded(SHARDED_LIKE, {})
+        self.aliases: dict[str, str] = self.recorded("aliases", {})
         shared = {name for name, kind in self.kinds.items() if kind in SHARED_KINDS}
-        self._shared = shared.difference(self._recorded(OWN, []))
+        self._shared = shared.difference(self.recorded(OWN, []))
 
-    def _recorded(self, key: str, default: Any) -> Any:
+    def recorded(self, key: str, default: Any) -> Any:
         return self.load(f"{RECORD}/{key}") if self.has(f"{RECORD}/{key}") else default
 
     def _tree(self, name: str) -> _core.Tree:
@@ -90,6 +93,13 @@ class StoredRun:
         find_live: FindClass | None = None,
     ) -> Any:
         return self._load(self._tree(name), like, framework, find_live)
+
+    def load_of_rank(self, rank: int, name: str) -> Any:
+        """Any rank's own value, or None if it had none."""
+        for each in (own_name(rank, name), name) if rank == 0 else (own_name(rank, name),):
+            with contextlib.suppress(NotFoundError):
+                return self._load(self.snap._open().tree(each, []), None, None, None)
+        return None
 
     def outline(self, name: str) -> Any:
         """Of a dict. Its tensors keep their names, so that any part of it can be loaded."""

@@ -20,6 +20,7 @@ from ..distributed._rank_state import RankState, SharedObject, Sharing
 from . import _optimizers, _stateful
 from ._graph import Kind, Node, ObjectGraph, like_tuple
 from ._modules import ModuleContents
+from ._schedulers import first_names
 from ._stateful import accessor_of, global_state
 from ._templates import forms_of, templates_in
 
@@ -84,6 +85,12 @@ class TrainingState:
         }
         if sharded := {name: each for name, each in parameters.items() if is_sharded(each)}:
             self.record[SHARDED_LIKE] = dict(self._shard_templates(sharded))
+        if world_size > 1:
+            self.record[_run_record.GROUPS] = {
+                node.name: first_names(node.groups_by_name(self._names))
+                for node in graph.nodes
+                if node.kind is Kind.OPTIMIZER
+            }
         self._extras: dict[str, Any] = {}
         if grads:
             graph.refuse_hidden_gradients()
@@ -183,8 +190,8 @@ class TrainingState:
             state = node.flat.by_name(node.name, self._names)
             self.learned_ids.update(map(id, state.get(MASTERS, {}).values()))
         else:
-            _optimizers.names_in(node.value, node.name, self._names)  # Those of other ranks too.
-            local = _optimizers.local_part(node.value, node.name, self._world_size)
+            node.groups_by_name(self._names)  # Checks those of other ranks too.
+            local = _optimizers.local_part(node.value, self._world_size)
             state = _optimizers.by_name(local, node.name, self._names)
         for slots in state.get("state", {}).values():
             for slot in slots.values() if isinstance(slots, dict) else ():

@@ -11,18 +11,21 @@ def whole_view_of(module: nn.Module) -> tuple[nn.Module, WholeView]:
     view, fsdp, engine = WholeView(), _fsdp1.wrapper_class(), _deepspeed.engine_class()
     inner: dict[nn.Module, nn.Module] = {}
 
-    def visit(owner: nn.Module) -> nn.Module:
+    def visit(owner: nn.Module, is_in_fsdp: bool = False) -> nn.Module:
         if owner in inner:
             return inner[owner]
         inner[owner] = owner
         if isinstance(owner, (fsdp, engine)):
             unwrap = _fsdp1.unwrap if isinstance(owner, fsdp) else _deepspeed.unwrap
-            inner[owner] = visit(unwrap(owner, view))
+            inner[owner] = visit(unwrap(owner, view), is_in_fsdp or isinstance(owner, fsdp))
             return inner[owner]
         if engine:
             _deepspeed.add_parameters(owner, view)
+            _deepspeed.number_experts(owner, view)
+        if fsdp and not is_in_fsdp:
+            _fsdp1.refuse_if_flattened(owner)
         for name, child in owner._modules.items():
-            if child is not None and (unwrapped := visit(child)) is not child:
+            if child is not None and (unwrapped := visit(child, is_in_fsdp)) is not child:
                 view.members(owner, "_modules")[name] = unwrapped
         return owner
 

@@ -2,10 +2,11 @@
 and what it writes there is uploaded.
 """
 
+import atexit
 import shutil
 import tempfile
-import weakref
 from pathlib import Path
+from typing import ClassVar
 
 from .. import _checkpoints
 from .._buckets import connect
@@ -24,17 +25,32 @@ def upload(folder: Path, url: str, names: list[str]) -> None:
 
 
 class BucketOutput:
+    """Its folder lasts until the process exits, and is then uploaded once more, since a program may
+    write to a Trainer's `args.output_dir` at any time.
+    """
+
+    _all: ClassVar[list["BucketOutput"]] = []
+
     def __init__(self, url: str) -> None:
-        self.url = url.rstrip("/")
-        connect(self.url)  # Refuses a URL that is no bucket's.
-        scratch = tempfile.mkdtemp(prefix="ckptdb-")
-        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        self._url = url.rstrip("/")
+        connect(self._url)  # Refuses a URL that is no bucket's.
         # The Trainer names a model and its repository after the folder.
-        self.folder = Path(scratch) / self.url.rpartition("/")[2]
+        self.folder = Path(tempfile.mkdtemp(prefix="ckptdb-")) / self._url.rpartition("/")[2]
         self._uploaded: dict[str, tuple[int, int]] = {}
+        self._all.append(self)
+        atexit.register(self._finish)
+
+    @classmethod
+    def holding(cls, path: Path) -> "BucketOutput | None":
+        return next((each for each in cls._all if path.is_relative_to(each.folder)), None)
+
+    def _finish(self) -> None:
+        """If the upload fails, the files stay."""
+        self.upload_changes()
+        shutil.rmtree(self.folder.parent, ignore_errors=True)
 
     def url_of(self, path: Path) -> str:
-        return "/".join([self.url, *path.relative_to(self.folder).parts])
+        return "/".join([self._url, *path.relative_to(self.folder).parts])
 
     def upload_changes(self) -> None:
         """As in a push to the hub, a name that starts with an underscore stays here."""
@@ -44,5 +60,6 @@ class BucketOutput:
             for name, path in files.items()
             if not any(part.startswith("_") for part in Path(name).parts[:-1])
         }
-        upload(self.folder, self.url, [n for n in now if now[n] != self._uploaded.get(n)])
+        if changed := [name for name in now if now[name] != self._uploaded.get(name)]:
+            upload(self.folder, self._url, changed)
         self._uploaded = now

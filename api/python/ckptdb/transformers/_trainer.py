@@ -131,11 +131,17 @@ class Trainer(transformers.Trainer):
         super().save_metrics(*arguments, **options)
         self._upload_output()
 
+    def create_model_card(self, *arguments: Any, **options: Any) -> None:
+        """Write a model card to `output_dir`, as the base class does."""
+        super().create_model_card(*arguments, **options)
+        self._upload_output()
+
     def _with_a_folder(self, argument: Any) -> Any:
         if not isinstance(argument, transformers.TrainingArguments) or not argument.output_dir:
             return argument
         if not _core.is_url(argument.output_dir):
-            _core.local_path(argument.output_dir)  # The base class makes a folder of any URL.
+            # This refuses any other URL, of which the base class would make a folder.
+            self._bucket = BucketOutput.holding(_core.local_path(argument.output_dir))
             return argument
         self._bucket = BucketOutput(argument.output_dir)
         local = copy.copy(argument)
@@ -314,7 +320,8 @@ class Trainer(transformers.Trainer):
 
     def _choose(self, given: Any, stack: contextlib.ExitStack) -> Any:
         choice = ResumeChoice(self.args, self.accelerator)
-        given = self._bucket.url if given is True and self._bucket else given
+        if given is True and self._bucket:
+            given = self._bucket.url_of(Path(self.args.output_dir))
         if given is True or not _core.is_url(given):
             return choice.in_a_folder(given)
         run, name = choice.in_a_bucket(str(given))
@@ -374,7 +381,8 @@ class Trainer(transformers.Trainer):
         self.accelerator.wait_for_everyone()
         self._find_best(run)
         output = super()._finalize_training(trial, *arguments, **options)
-        shutil.rmtree(Path(self.args.output_dir) / _FOR_THE_HUB, ignore_errors=True)
+        if self.is_world_process_zero():  # No other has waited for the pushes.
+            shutil.rmtree(Path(self.args.output_dir) / _FOR_THE_HUB, ignore_errors=True)
         if self._has_saved:
             _folders.prune_at_the_end(run, self.args.save_total_limit, self.state)
         self._has_saved = False
