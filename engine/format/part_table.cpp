@@ -54,7 +54,8 @@ std::vector<PartEntry> PartEntry::decode_block(ByteReader& in) {
 
 Section append_part_table(ByteWriter& body, std::vector<PartEntry> entries) {
   std::ranges::stable_sort(entries, {}, &PartEntry::key);
-  entries.erase(std::ranges::unique(entries, {}, &PartEntry::key).begin(), entries.end());
+  const auto same_key = [](const PartEntry& a, const PartEntry& b) { return a.key == b.key; };
+  entries.erase(std::unique(entries.begin(), entries.end(), same_key), entries.end());
   return append_sorted_table<PartEntry>(body, entries, encode_part_entry, &ByteWriter::take);
 }
 

@@ -240,9 +240,10 @@ std::optional<TableRef> ParentPages::find_same_place(const TableRef& table) cons
   if (!part_) {
     return tables_.empty() ? std::nullopt : same_place_in(*manifest_, table);
   }
-  for (const TensorRecord& record :
-       std::ranges::equal_range(part_->boxes, table.record->name(), {}, &TensorRecord::name)) {
-    if (const auto found = same_place_in(record, record.boxes, table)) {
+  const std::string& name = table.record->name();
+  for (auto record = std::ranges::lower_bound(part_->boxes, name, {}, &TensorRecord::name);
+       record != part_->boxes.end() && record->name() == name; ++record) {
+    if (const auto found = same_place_in(*record, record->boxes, table)) {
       return found;
     }
   }

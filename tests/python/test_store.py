@@ -36,7 +36,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, mode):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
-@pytest.mark.parametrize("options", [{"mode": "w"}, {"framework": "jax"}, {"threads": 0}], ids=str)
+@pytest.mark.parametrize("options", [{"mode": "w"}, {"framework": "mlx"}, {"threads": 0}], ids=str)
 def test_wrong_options_to_open_are_named(tmp_path, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         ckptdb.open(tmp_path, **options)
