@@ -1,5 +1,7 @@
 // Commits that several processes write.
 
+#include <unistd.h>
+
 #include <array>
 
 #include "support/catch.hpp"
@@ -194,6 +196,16 @@ TEST_CASE_METHOD(Halves, "removal and compaction at any point of a commit harm n
   CHECK(garbage_in(path).empty());
 }
 
+class ManifestReadCounter : public ReadCounter {
+  ssize_t read(int descriptor, void* data, std::size_t size, off_t offset) override {
+    const fs::path file = fs::read_symlink("/proc/self/fd/" + std::to_string(descriptor));
+    if (file.parent_path().filename() == "snapshots") {
+      return ReadCounter::read(descriptor, data, size, offset);
+    }
+    return ::pread(descriptor, data, size, offset);
+  }
+};
+
 /// Each of many writers has one row of each tensor.
 struct Rows {
   static constexpr std::uint64_t kWriters = 64;
@@ -242,8 +254,10 @@ struct Rows {
 TEST_CASE_METHOD(Rows, "a writer reads only its own part of the parent's manifest") {
   save();
   const JointCommit commit = store.begin_commit({});
-  const ReadCounter reads;
+  // At one save in a hundred, the writer also scrubs its segment.
+  const ManifestReadCounter reads;
   const Bytes receipt = write(commit, 17, 1);
+  CHECK(reads.bytes() > receipt.size() / 2);
   CHECK(reads.bytes() < 2 * receipt.size());
 }
 
