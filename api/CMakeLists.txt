@@ -15,9 +15,10 @@ add_library(ckptdb_formats OBJECT)
 target_include_directories(ckptdb_formats PRIVATE formats ${public_headers})
 target_link_libraries(ckptdb_formats PRIVATE fmt::fmt)
 if(CKPTDB_CONVERTERS)
-  file(GLOB format_sources CONFIGURE_DEPENDS formats/formats.cpp formats/*/*.cpp)
+  file(GLOB format_sources CONFIGURE_DEPENDS formats/*.cpp formats/*/*.cpp)
+  list(FILTER format_sources EXCLUDE REGEX /no_converters.cpp$)
   target_link_libraries(ckptdb_formats PRIVATE nlohmann_json::nlohmann_json system::flatbuffers
-                        system::protozero system::snappy system::zip system::isal)
+                        system::snappy system::isal system::zstd)
 else()
   # The C API saves one snapshot from another with the common code, which needs only fmt.
   file(GLOB format_sources CONFIGURE_DEPENDS formats/no_converters.cpp formats/common/*.cpp)

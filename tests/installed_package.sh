@@ -6,7 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 cmake --install "$1" --component cpp --prefix "$scratch/prefix"
-if grep -rE '#include <(fmt/|lmdb|zstd|xxh|nlohmann|flatbuffers|protozero|snappy|zip|isa-l|hwy)' "$scratch/prefix/include"; then
+if grep -rE '#include <(fmt/|lmdb|zstd|xxh|nlohmann|flatbuffers|snappy|isa-l|hwy)' "$scratch/prefix/include"; then
   echo "A public header includes a dependency's."
   exit 1
 fi

@@ -6,8 +6,8 @@ venv=${CKPTDB_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/ckptdb/venv}
 build=$root/build/package
 lock=$root/tools/requirements.lock
 build_packages=(g++ cmake make ninja-build ccache liblmdb-dev libzstd-dev libxxhash-dev libfmt-dev
-  libcli11-dev nlohmann-json3-dev libflatbuffers-dev libprotozero-dev libsnappy-dev libzip-dev
-  libisal-dev libhwy-dev catch2)
+  libcli11-dev nlohmann-json3-dev libflatbuffers-dev libsnappy-dev libisal-dev
+  libhwy-dev catch2)
 python_packages=(ca-certificates python3-dev python3-venv)
 objc_packages=(gobjc libgnustep-base-dev)
 lint_packages=(git clang-format clang-tidy)

@@ -1,4 +1,4 @@
-// Takes the place of formats.cpp under CKPTDB_CONVERTERS=OFF, so that programs link to either
+// Takes the place of the converters under CKPTDB_CONVERTERS=OFF, so that programs link to either
 // build.
 
 #include "ckptdb/internal/model_folder.hpp"
@@ -24,6 +24,14 @@ SnapshotInfo import_file(const formats::Path& /*source*/, const formats::Path& /
                          const ImportOptions& /*options*/,
                          // NOLINTNEXTLINE(performance-unnecessary-value-param): a public signature.
                          OpenOptions /*open*/) {
+  refuse_to("import");
+}
+
+std::vector<ImportedCheckpoint> import_all(
+    const formats::Path& /*folder*/, const formats::Path& /*store*/,
+    const ImportOptions& /*options*/,
+    // NOLINTNEXTLINE(performance-unnecessary-value-param): a public signature.
+    OpenOptions /*open*/, const OnImported& /*on_imported*/) {
   refuse_to("import");
 }
 

@@ -19,13 +19,21 @@ class Estimator {
       : store_(store), options_(options) {}
 
   CompactReport run() {
-    const FileBytes before = measure_files(store_);
+    std::optional<FileBytes> measured;
+    (void)damage_in([&] { measured = measure_files(store_); });
+    const FileBytes before =
+        measured ? *measured : FileBytes{store_.history->measure(store_).files};
+    std::uint64_t unaccounted = before.all - before.unlisted;
+    for (const SnapshotId id : plan_.order()) {
+      unaccounted -= std::min(unaccounted, plan_.bytes_written_by(id));
+    }
     meter_.expect(plan_.logical_bytes(plan_.order()));
     for (const SnapshotId id : plan_.order()) {
-      if (const auto snapshot = plan_.pin(id)) {
-        with_context([&] { return fmt::format("snapshot {}", id); }, [&] { count(*snapshot); });
-      }
+      count_unless_damaged(id);
     }
+    std::ranges::sort(report_.damaged);
+    // A damaged manifest may not say what its snapshot wrote.
+    bytes_ += report_.damaged.empty() ? 0 : unaccounted;
     std::ranges::sort(report_.rewritten);
     report_.bytes_before = before.all;
     // Changes that would not save space are given up, except for making heads and tags raw.
@@ -46,6 +54,24 @@ class Estimator {
     SnapshotId first = 0;
     std::uint64_t depth = 0;
   };
+
+  /// A compaction leaves a damaged snapshot as it is, and takes no difference from it.
+  void count_unless_damaged(SnapshotId id) {
+    const std::uint64_t bytes_before = bytes_;
+    const std::uint64_t dropped_before = report_.tensors_dropped;
+    const auto damage = damage_in([&] {
+      if (const Pin snapshot = plan_.pin(id)) {
+        unless_removed([&] { count(*snapshot); });
+      }
+    });
+    if (damage) {
+      bytes_ = bytes_before + plan_.bytes_written_by(id);
+      report_.tensors_dropped = dropped_before;
+      std::erase(report_.rewritten, id);
+      report_.damaged.push_back(id);
+      plan_.remove(id);
+    }
+  }
 
   void count(const PinnedSnapshot& snapshot) {
     const SnapshotId id = snapshot.info().id;
@@ -134,9 +160,11 @@ class Estimator {
     const WordForm words = word_form_of(table.record->info.dtype);
     const ByteView plain = reader_.view(page, size);
     const auto difference_from = [&](const Page* base) {
-      return base != nullptr
-                 ? encoder_.encode_difference(other_reader_.view(*base, size), plain, words)
-                 : std::nullopt;
+      // Damage in another snapshot's page is not this snapshot's.
+      ByteView other;
+      const bool has_base =
+          base != nullptr && succeeds_if_at_hand([&] { other = other_reader_.view(*base, size); });
+      return has_base ? encoder_.encode_difference(other, plain, words) : std::nullopt;
     };
     auto layer = difference_from(neighbour);
     if (layer) {

@@ -17,7 +17,13 @@ CompactionPlan::CompactionPlan(const OpenStore& store, bool archive,
   const FileHistory history = read_history(store);
   store.history->expect_manifests(history.catalog().manifests());
   for (const auto& [id, listed] : history.catalog().snapshots) {
-    members_[id] = {listed, history.describe(id, listed).info.branch};
+    Member& member = members_[id] = {listed, ""};
+    // A manifest that is damaged says so again when its snapshot is pinned.
+    succeeds_undamaged([&, snapshot = id] {
+      const SnapshotInfo info = history.describe(snapshot, member.listed).info;
+      member.branch = info.branch;
+      member.bytes_written = info.bytes_written;
+    });
   }
   for (const auto& ref : history.catalog().refs) {
     members_.at(ref.second.snapshot).has_ref = true;

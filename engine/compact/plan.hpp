@@ -35,6 +35,10 @@ class CompactionPlan {
   /// The other snapshots that stay raw.
   [[nodiscard]] std::vector<SnapshotId> raw_already() const;
   [[nodiscard]] std::size_t size() const { return members_.size(); }
+  /// By its commit. Zero if its manifest is too damaged to tell.
+  [[nodiscard]] std::uint64_t bytes_written_by(SnapshotId id) const {
+    return members_.at(id).bytes_written;
+  }
   [[nodiscard]] bool has_ref(SnapshotId id) const { return members_.at(id).has_ref; }
   [[nodiscard]] bool stays_raw(SnapshotId id) const { return !archive_ && has_ref(id); }
   /// The snapshot that `id` is to be a difference from: the next on its branch, or else another.
@@ -71,6 +75,7 @@ class CompactionPlan {
   struct Member {
     CatalogEntry listed;
     std::string branch;
+    std::uint64_t bytes_written = 0;
     bool has_ref = false;
   };
 

@@ -1,4 +1,4 @@
-#include "core/name_suggester.hpp"
+#include "ckptdb/internal/name_suggester.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -7,7 +7,7 @@
 
 #include "ckptdb/error.hpp"
 
-namespace ckptdb::engine {
+namespace ckptdb {
 namespace {
 
 constexpr std::size_t kMostSlips = 6;
@@ -66,4 +66,4 @@ std::string NameSuggester::suggestion() const {
   return best_.empty() ? "" : "; did you mean " + quote(best_) + "?";
 }
 
-}  // namespace ckptdb::engine
+}  // namespace ckptdb

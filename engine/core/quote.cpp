@@ -3,8 +3,34 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
 
 namespace ckptdb {
+
+bool is_utf8(std::string_view text) {
+  constexpr std::array<std::uint32_t, 5> kLeastOfLength{0, 0, 0x80, 0x800, 0x10000};
+  for (std::size_t at = 0; at < text.size();) {
+    const auto first = static_cast<std::uint8_t>(text[at++]);
+    const auto length = static_cast<std::size_t>(std::countl_one(first));
+    if (length == 1 || length > 4 || length > text.size() - at + 1) {
+      return false;
+    }
+    std::uint32_t code = first & (0x7fU >> length);
+    for (std::size_t taken = 1; taken < length; ++taken) {
+      const auto next = static_cast<std::uint8_t>(text[at++]);
+      if (next >> 6U != 2) {
+        return false;
+      }
+      code = code << 6U | (next & 0x3fU);
+    }
+    if (code < kLeastOfLength.at(length) || code > 0x10ffff) {
+      return false;
+    }
+  }
+  return true;
+}
 
 std::string printable(std::string_view text) {
   const auto byte_at = [&](std::size_t at) {

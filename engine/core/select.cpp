@@ -11,8 +11,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "ckptdb/internal/name_suggester.hpp"
 #include "core/fail.hpp"
-#include "core/name_suggester.hpp"
 #include "core/names.hpp"
 #include "core/tree.hpp"
 

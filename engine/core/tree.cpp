@@ -4,6 +4,7 @@
 #include <tuple>
 #include <utility>
 
+#include "ckptdb/internal/check_state.hpp"
 #include "ckptdb/limits.hpp"
 #include "core/fail.hpp"
 #include "core/flat_map.hpp"
@@ -305,3 +306,5 @@ std::vector<NamedTensor> list_tensors(const Value& root) {
 }
 
 }  // namespace ckptdb::engine
+
+void ckptdb::check_state(const Value& state) { (void)engine::list_tensors(state); }

@@ -3,8 +3,8 @@
 #include <charconv>
 #include <utility>
 
+#include "ckptdb/internal/name_suggester.hpp"
 #include "core/fail.hpp"
-#include "core/name_suggester.hpp"
 #include "core/names.hpp"
 
 namespace ckptdb::engine {

@@ -5,8 +5,8 @@
 #include <system_error>
 #include <utility>
 
+#include "ckptdb/internal/name_suggester.hpp"
 #include "core/fail.hpp"
-#include "core/name_suggester.hpp"
 #include "core/names.hpp"
 #include "history/folder_files.hpp"
 #include "history/lookup.hpp"

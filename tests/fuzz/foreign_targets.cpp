@@ -1,13 +1,9 @@
 // The parsers of other systems' files. Most seeds are files that those systems wrote.
 
-#include "codec/bytes.hpp"
-#include "common/nodes.hpp"
+#include "archive/checksums.hpp"
 #include "common/protobuf.hpp"
-#include "converters.hpp"
+#include "converting.hpp"
 #include "safetensors/reader.hpp"
-#include "support/helpers.hpp"
-#include "targets.hpp"
-#include "tensorflow/crc32c.hpp"
 #include "tensorflow/entry.hpp"
 #include "tensorflow/graph.hpp"
 #include "tensorflow/prefix.hpp"
@@ -22,43 +18,6 @@ using engine::ByteView;
 using engine::ByteWriter;
 using formats::Blob;
 using formats::text_in;
-
-fs::path fixture(std::string_view name) { return fs::path(CKPTDB_FIXTURES) / name; }
-
-fs::path input_file(const fs::path& name, ByteView content) {
-  fs::path path = fuzz_folder() / name;
-  fs::create_directories(path.parent_path());
-  overwrite_file(path, content);
-  return path;
-}
-
-/// Much of a converter's work is done only when its tensors are read.
-void read_tensors(const Value& node) {
-  const auto* tensor = node.get_if<Tensor>();
-  if (tensor != nullptr && byte_size(tensor->dtype, tensor->shape) <= 1U << 16U) {
-    Bytes bytes(byte_size(tensor->dtype, tensor->shape));
-    if (!bytes.empty()) {
-      std::get<ByteSource>(tensor->data)(0, bytes);
-    }
-  }
-  for (const formats::Child& child : formats::children_in(node)) {
-    read_tensors(*child.value);
-  }
-}
-
-void read_as(const formats::Converter& converter, const fs::path& source) {
-  (void)converter.recognises_source(source);
-  const formats::Checkpoint checkpoint = converter.read(source, {});
-  read_tensors(checkpoint.state);
-  if (checkpoint.with_model) {
-    (void)checkpoint.with_model(Dict{{"w", Blob::of_text("ab").as_attachment()}});
-  }
-}
-
-template <const formats::Converter& kConverter>
-void fuzz_file(ByteView input) {
-  read_as(kConverter, input_file("foreign", input));
-}
 
 /// An index, and the one shard that it may name.
 void fuzz_safetensors(ByteView input) {
@@ -118,9 +77,8 @@ void fuzz_tensorflow_bundle(ByteView input) {
     const tf::Entry entry = tf::Entry::decode(key.empty() ? "" : message);
     if (entry.size > 0 && entry.type != tf::kStringType && entry.type != tf::kVariantType &&
         entry.offset <= data.size() && entry.size <= data.size() - entry.offset) {
-      const auto checksum = tf::Crc32c().add(data.subspan(entry.offset, entry.size)).masked();
-      message +=
-          formats::proto_message([&](protozero::pbf_writer& out) { out.add_fixed32(6, checksum); });
+      const auto checksum = formats::Crc32c().add(data.subspan(entry.offset, entry.size)).masked();
+      message += formats::proto_fixed32(6, checksum);
     }
   }
   for (const auto& entry : tf::read_bundle(index, fuzz_folder() / "bundle/ckpt")) {
@@ -168,6 +126,9 @@ Bytes seed_tensorflow_files() {
 
 FuzzTargets foreign_targets() {
   return {
+      {"gguf",
+       {fuzz_file<formats::gguf::kConverter>,
+        [] { return read_file(fixture("torch/model.gguf")); }}},
       {"ort",
        {fuzz_file<formats::ort::kConverter>, [] { return read_file(fixture("ort/adamw.ckpt")); }}},
       {"paddle-json",
@@ -192,6 +153,12 @@ FuzzTargets foreign_targets() {
       {"torch-legacy",
        {fuzz_file<formats::torch::kConverter>,
         [] { return read_file(fixture("torch/legacy.pt")); }}},
+      {"torch-objects",
+       {fuzz_file<formats::torch::kConverter>,
+        [] { return read_file(fixture("torch/objects.pt")); }}},
+      {"torch-python2",
+       {fuzz_file<formats::torch::kConverter>,
+        [] { return read_file(fixture("python2/checkpoint.pth")); }}},
       {"torch-zip",
        {fuzz_file<formats::torch::kConverter>,
         [] { return read_file(fixture("torch/without_checksums.pt")); }}},

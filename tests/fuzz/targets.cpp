@@ -10,6 +10,7 @@ const FuzzTargets& fuzz_targets() {
     FuzzTargets all = store_targets();
 #ifdef CKPTDB_CONVERTERS
     all.merge(foreign_targets());
+    all.merge(foreign_container_targets());
 #endif
     return all;
   }();

@@ -26,6 +26,7 @@ using FuzzTargets = std::map<std::string, FuzzTarget>;
 
 [[nodiscard]] FuzzTargets store_targets();
 [[nodiscard]] FuzzTargets foreign_targets();
+[[nodiscard]] FuzzTargets foreign_container_targets();
 [[nodiscard]] const std::filesystem::path& fuzz_folder();
 /// An input of several parts, each after its length.
 [[nodiscard]] Bytes blobs_in_a_row(std::initializer_list<std::span<const std::byte>> blobs);

@@ -1,5 +1,6 @@
 """Calls into each framework's environment. As a script, it has them write the fixtures."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -30,16 +31,22 @@ def call(framework, function, *arguments, env=None):
     assert done.returncode == 0, done.stderr[-4000:]
 
 
-if __name__ == "__main__":
-    import in_torch
-
+def write_fixtures():
+    """Replaces only the frameworks' own folders. The stores beside them never change."""
+    in_this_environment = ("torch", "orbax", "deepspeed")
     with tempfile.TemporaryDirectory() as scratch:
-        fresh = Path(scratch, "fixtures")
-        for name in (*PACKAGES, "torch"):
-            (fresh / name).mkdir(parents=True)
-        in_torch.write(fresh / "torch")
+        fresh = Path(scratch)
+        for name in (*PACKAGES, *in_this_environment):
+            (fresh / name).mkdir()
+        for name in in_this_environment:
+            importlib.import_module(f"in_{name}").write(fresh / name)
         for name in PACKAGES:
             call(name, "write", fresh / name)
         call("paddle", "write_programs", fresh / "paddle" / "pdmodel", env=OLD_PADDLE_PROGRAMS)
-        shutil.rmtree(FIXTURES, ignore_errors=True)
-        shutil.move(fresh, FIXTURES)
+        for folder in list(fresh.iterdir()):
+            shutil.rmtree(FIXTURES / folder.name, ignore_errors=True)
+            shutil.move(folder, FIXTURES)
+
+
+if __name__ == "__main__":
+    write_fixtures()

@@ -82,3 +82,21 @@ def url(s3_port):
 def proxy(s3_port):
     with proxy_to(s3_port) as running:
         yield running
+
+
+TORCH_FORMS = {
+    "zip": {},
+    "zip, protocol 5": {"pickle_protocol": 5},
+    "legacy": {"_use_new_zipfile_serialization": False},
+}
+
+
+@pytest.fixture(params=TORCH_FORMS)
+def saved(request, tmp_path):
+    """Writes a state with torch.save, in each of its forms."""
+
+    def save(state):
+        torch.save(state, tmp_path / "saved.ckpt", **TORCH_FORMS[request.param])
+        return tmp_path / "saved.ckpt"
+
+    return save

@@ -15,6 +15,12 @@ def imported(store, source, **options):
     return store.snapshot(ckptdb.import_file(source, store, **options))
 
 
+def exported(store, state, file, **options):
+    """Saves a state, and exports it."""
+    ckptdb.export_file(store.snapshot(store.save(state)), file, **options)
+    return file
+
+
 def shapes_of(snap, root="model"):
     under = f"{root}/" if root else ""
     return {

@@ -139,7 +139,8 @@ def test_a_source_that_is_something_else_says_what(store, tmp_path):
         ("notes.txt", "safetensors", "not a safetensors file"),
         ("notes.txt", "huggingface", "Not a directory"),
         ("notes.txt", "zip", "no format 'zip'"),
-        ("store", None, "no .safetensors file"),
+        ("store", None, "is a store already"),
+        ("store/segments", None, "no .safetensors file"),
         ("gone", None, "gone.*No such file"),
     ]:
         with pytest.raises(ckptdb.Error, match=cause):

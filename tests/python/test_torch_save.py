@@ -1,18 +1,18 @@
 """Importing what torch.save wrote, with torch.load as the judge."""
 
-import argparse
 import collections
+import itertools
 import json
 import math
-import os
 import pickle
+import shutil
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import pytest
 import torch
 from conversions import (
-    assert_export_refused,
     assert_import_refused,
     assert_truncations_refused,
     imported,
@@ -20,21 +20,6 @@ from conversions import (
 from helpers import assert_same, public_file
 
 import ckptdb
-
-FORMS = {
-    "zip": {},
-    "zip, protocol 5": {"pickle_protocol": 5},
-    "legacy": {"_use_new_zipfile_serialization": False},
-}
-
-
-@pytest.fixture(params=FORMS)
-def saved(request, tmp_path):
-    def save(state):
-        torch.save(state, tmp_path / "saved.ckpt", **FORMS[request.param])
-        return tmp_path / "saved.ckpt"
-
-    return save
 
 
 def content_of(store, source):
@@ -172,23 +157,25 @@ def test_an_archive_that_was_compressed_afterwards(store, tmp_path):
     assert_same(content_of(store, tmp_path / "small.pt"), state)
 
 
-class MakesAFolder:
-    def __init__(self, path):
-        self.path = str(path)
+def test_permuted_big_endian_and_extended_arrays(store, saved):
+    block = np.arange(24.0).reshape(2, 3, 4)
+    state = {
+        "permuted": [block.transpose(order) for order in itertools.permutations(range(3))],
+        "big-endian": [block.astype(">f4").T, block.astype(">c16") * 1j, block.astype(">i2")],
+        "extended": block.astype(ml_dtypes.bfloat16),
+    }
+    assert_same(imported(store, saved(state)).load(), state)
 
-    def __reduce__(self):
-        return os.mkdir, (self.path,)
 
-
-def test_a_class_is_named_and_nothing_runs(saved, tmp_path):
-    for value, name in [
-        (MakesAFolder(tmp_path / "ran"), "posix.mkdir"),
-        (argparse.Namespace(rate=1), "argparse.Namespace"),
-        (torch.nn.Linear(1, 1), "torch.nn.modules.linear.Linear"),
-    ]:
-        file = saved({"w": torch.ones(1), "other": value})
-        assert_import_refused(file, tmp_path, ckptdb.UnsupportedError, f"saved.ckpt.*'{name}'")
-    assert not (tmp_path / "ran").exists()
+def test_lazy_signs_are_applied(store, tmp_path):
+    number = torch.randn(3, 2, dtype=torch.complex64)
+    state = {
+        "conj": number.conj(),
+        "neg": number.clone().conj().imag,
+        "both": torch._neg_view(number.conj()),
+    }
+    torch.save(state, tmp_path / "lazy.pt")
+    assert_same(content_of(store, tmp_path / "lazy.pt"), state)
 
 
 def test_a_small_file_cannot_stand_for_a_vast_state(saved, tmp_path):
@@ -211,9 +198,18 @@ def test_a_flipped_bit_in_an_archive_is_found(tmp_path):
     assert_import_refused(file, tmp_path, ckptdb.CorruptionError, "flipped.pt.*CRC")
 
 
-def test_it_is_not_exported(store, tmp_path):
-    snap = store.snapshot(store.save({"w": torch.ones(1)}))
-    assert_export_refused(snap, tmp_path / "out.pt", r"torch\.save\(store")
+def test_a_large_compressed_tensor_is_read_in_any_order(store, tmp_path):
+    state = {"plain": torch.arange(700_000), "permuted": torch.arange(700_000).view(50, -1).T}
+    torch.save(state, tmp_path / "plain.pt")
+    with zipfile.ZipFile(tmp_path / "plain.pt") as plain:
+        plain.extractall(tmp_path / "unpacked")
+    assert_import_refused(
+        tmp_path / "unpacked/plain", tmp_path, ckptdb.UnsupportedError, "unpacked"
+    )
+    for root in ("unpacked", "unpacked/plain"):
+        packed = shutil.make_archive(tmp_path / "again", "zip", tmp_path / root)
+        assert_same(content_of(store, packed), state)
+    assert not list(store.path.glob(".ckptdb*"))
 
 
 @pytest.mark.parametrize("is_sharded", [False, True])

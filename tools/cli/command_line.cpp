@@ -3,54 +3,26 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <cctype>
 #include <cerrno>
-#include <charconv>
 #include <climits>
 #include <csignal>
 #include <cstdio>
-#include <cstring>
 
 #include "ckptdb/error.hpp"
 #include "ckptdb/formats.hpp"
+#include "ckptdb/internal/name_suggester.hpp"
 #include "ckptdb/internal/quote.hpp"
 #include "commands.hpp"
+#include "option_types.hpp"
 #include "progress_bar.hpp"
 
 namespace ckptdb::cli {
 namespace {
 
-/// CLI11 reads a leading zero as octal, and steps are often padded with zeros.
-CLI::Validator decimal() {
-  const auto unpad = [](std::string& text) {
-    const std::size_t start = text.starts_with('-') ? 1 : 0;
-    while (text.size() > start + 1 && text[start] == '0' &&
-           std::isdigit(static_cast<unsigned char>(text[start + 1])) != 0) {
-      text.erase(start, 1);
-    }
-    return std::string();
-  };
-  return {unpad, ""};
-}
-
-/// From the right, since a property's name may have colons of its own.
-KeepBest parse_keep_best(const std::string& rule) {
-  for (const auto& [word, goal] : {std::pair(":min:", Goal::Min), std::pair(":max:", Goal::Max)}) {
-    const std::size_t at = rule.rfind(word);
-    std::uint64_t count = 0;
-    const char* end = rule.data() + rule.size();
-    if (at != std::string::npos &&
-        std::from_chars(rule.data() + at + std::strlen(word), end, count).ptr == end && count > 0) {
-      return {rule.substr(0, at), goal, count};
-    }
-  }
-  throw CLI::ValidationError("--keep-best", "it takes NAME:min:N or NAME:max:N, not " + rule);
-}
-
 class CommandLine {
  public:
-  explicit CommandLine(decltype(OpenOptions::connect) connect) {
-    arguments_.connect = std::move(connect);
+  explicit CommandLine(Clients clients) {
+    arguments_.clients = std::move(clients);
     app_.set_version_flag("--version", "ckptdb " CKPTDB_VERSION);
     app_.require_subcommand(0, 1);
     app_.footer("To push to a bucket, or pull from one, see: ckptdb-remote --help");
@@ -63,6 +35,8 @@ class CommandLine {
     declare_du();
     declare_report();
     declare_tag();
+    declare_branch();
+    declare_annotate();
     declare_prune();
     declare_delete();
     declare_compact();
@@ -72,6 +46,9 @@ class CommandLine {
   }
 
   int run(std::span<const char* const> words) {
+    if (words.size() > 1 && words[1][0] != '-') {
+      refuse_unless_a_command(words[1]);
+    }
     try {
       app_.parse(static_cast<int>(words.size()), words.data());
     } catch (const CLI::Success& success) {
@@ -89,6 +66,20 @@ class CommandLine {
  private:
   using Run = int (*)(const Arguments&);
 
+  void refuse_unless_a_command(std::string_view word) {
+    NameSuggester suggester(word);
+    for (const CLI::App* each : app_.get_subcommands(std::function<bool(CLI::App*)>())) {
+      if (each->get_name() == word) {
+        return;
+      }
+      suggester.consider(each->get_name());
+    }
+    const bool is_remote = word == "push" || word == "pull";
+    throw WrongUsage(fmt::format("there is no command {}{}", quote(word),
+                                 is_remote ? fmt::format("; did you mean 'ckptdb-remote {}'?", word)
+                                           : suggester.suggestion()));
+  }
+
   CLI::App& command(const char* name, const char* summary, const std::string& examples,
                     Run action) {
     CLI::App& app = *app_.add_subcommand(name, summary);
@@ -100,8 +91,10 @@ class CommandLine {
   void add_store(CLI::App& to) {
     to.add_option("STORE", arguments_.store, "The store's folder")->required();
   }
-  void add_at(CLI::App& to) {
-    to.add_option("--at", arguments_.at, "A snapshot id, tag or branch (default: main)")
+  CLI::Option* add_at(CLI::App& to) {
+    return to
+        .add_option("--at", arguments_.at,
+                    "A snapshot id, a tag, a branch, step:N or best:NAME:min|max (default: main)")
         ->type_name("REF");
   }
   void add_threads(CLI::App& to) {
@@ -130,14 +123,22 @@ class CommandLine {
                             "  ckptdb import model.safetensors run\n"
                             "  ckptdb import ./gpt2 run --tag base\n"
                             "  ckptdb import last.pt run --step 9000\n"
-                            "  ckptdb import checkpoints/ckpt-7 run --format tensorflow",
+                            "  ckptdb import hf://openai-community/gpt2 run\n"
+                            "  ckptdb import outputs run --all",
                             run_import);
-    app.add_option("SOURCE", arguments_.file, "A file, a folder, or a prefix of files")->required();
+    app.add_option("SOURCE", arguments_.file,
+                   "A file, a folder, a prefix of files, or hf://OWNER/MODEL")
+        ->required();
     add_store(app);
     add_format(app);
     app.add_option("--branch", arguments_.branch, "The branch to commit to (default: main)");
     app.add_option("--tag", arguments_.tag, "A tag for the new snapshot");
     app.add_option("--step", arguments_.step, "Its training step")->transform(decimal());
+    app.add_option("--variant", arguments_.variant,
+                   "Which weights of a Hugging Face folder, such as fp16");
+    app.add_flag("--all", arguments_.all,
+                 "Every checkpoint in a run's folder, in the order of their steps")
+        ->excludes("--tag", "--step");
     add_threads(app);
   }
 
@@ -145,7 +146,8 @@ class CommandLine {
     CLI::App& app = command("export", "Write a snapshot in another system's format",
                             "  ckptdb export run ./tuned-gpt2\n"
                             "  ckptdb export run best.safetensors --at best\n"
-                            "  ckptdb export run checkpoint --format ort\n"
+                            "  ckptdb export run last.pt --at step:9000\n"
+                            "  ckptdb export run ./small --dtype bfloat16\n"
                             "  ckptdb export run optimizer.dat --root optimizer",
                             run_export);
     add_store(app);
@@ -157,6 +159,10 @@ class CommandLine {
     app.add_option("--root", arguments_.root,
                    "The subtree to export (default: what the format holds)");
     add_globs(app, "--include", arguments_.include, "Only names that match");
+    app.add_option_function<std::string>(
+           "--dtype", [this](const std::string& name) { arguments_.dtype = parse_dtype(name); },
+           "Cast to float16, bfloat16, float32 or float64")
+        ->type_name("DTYPE");
     app.add_option("--shard-size", arguments_.shard_bytes, "The largest shard (default: 5GB)")
         ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
         ->transform(decimal())
@@ -167,9 +173,13 @@ class CommandLine {
   void declare_log() {
     CLI::App& app = command("log", "List snapshots, oldest first",
                             "  ckptdb log run\n"
-                            "  ckptdb log run --branch main --json",
+                            "  ckptdb log run -n 5 --branch main --json",
                             run_log);
     add_store(app);
+    app.add_option("-n", arguments_.count, "Only the newest so many")
+        ->type_name("COUNT")
+        ->transform(decimal())
+        ->check(CLI::Range(0, INT_MAX).description(""));
     app.add_option("--branch", arguments_.branch, "Only those saved on this branch");
   }
 
@@ -244,6 +254,35 @@ class CommandLine {
     app.add_option("NAME", arguments_.name, "The tag")->required();
     add_at(app);
     app.add_flag("--delete", arguments_.remove, "Remove the tag")->excludes("--at");
+  }
+
+  void declare_branch() {
+    CLI::App& app = command("branch", "List the branches, or start, move or remove one",
+                            "  ckptdb branch run\n"
+                            "  ckptdb branch run retry --at step:8000\n"
+                            "  ckptdb branch run main --at 12 --force    # rolls main back\n"
+                            "  ckptdb branch run retry --delete",
+                            run_branch);
+    add_store(app);
+    CLI::Option* name =
+        app.add_option("NAME", arguments_.branch, "The branch (default: list them all)");
+    add_at(app)->needs(name);
+    app.add_flag("--force", arguments_.force, "Move the branch if it exists")->needs(name);
+    app.add_flag("--delete", arguments_.remove, "Remove the branch, but not its snapshots")
+        ->needs(name)
+        ->excludes("--at", "--force");
+  }
+
+  void declare_annotate() {
+    CLI::App& app =
+        command("annotate", "Add properties to a snapshot, or change them",
+                "  ckptdb annotate run accuracy=0.91 note='after warm-up' --at step:500\n\n"
+                "A value is a number, true or false if it reads as one, and otherwise text.\n"
+                "Double quotes within the argument make it text: commit='\"1234\"'",
+                run_annotate);
+    add_store(app);
+    app.add_option("PROPERTIES", arguments_.assignments, "Each as NAME=VALUE")->required();
+    add_at(app);
   }
 
   void declare_prune() {
@@ -333,10 +372,9 @@ class CommandLine {
 
 }  // namespace
 
-int run_command_line(std::span<const char* const> arguments,
-                     const decltype(OpenOptions::connect)& connect) {
+int run_command_line(std::span<const char* const> arguments, const Clients& clients) {
   try {
-    const int status = CommandLine(connect).run(arguments);
+    const int status = CommandLine(clients).run(arguments);
     if (std::fflush(stdout) != 0) {
       throw Error("write to", "standard output", errno);
     }

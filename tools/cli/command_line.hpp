@@ -6,7 +6,7 @@
 #include <span>
 #include <stdexcept>
 
-#include "ckptdb/options.hpp"
+#include "ckptdb/formats.hpp"
 
 namespace ckptdb::cli {
 
@@ -18,9 +18,14 @@ class WrongUsage : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// What reaches the network. The native program has neither.
+struct Clients {
+  decltype(OpenOptions::connect) connect{};
+  Download download{};
+};
+
 /// Parses the arguments and runs the command that they name. Returns the exit status, having
-/// printed any failure. `connect` is as in OpenOptions.
-int run_command_line(std::span<const char* const> arguments,
-                     const decltype(OpenOptions::connect)& connect);
+/// printed any failure.
+int run_command_line(std::span<const char* const> arguments, const Clients& clients);
 
 }  // namespace ckptdb::cli

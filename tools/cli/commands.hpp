@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "ckptdb/store.hpp"
+#include "ckptdb/formats.hpp"
+#include "command_line.hpp"
 
 namespace ckptdb::cli {
 
@@ -24,8 +25,14 @@ struct Arguments {
   std::optional<std::string> root;
   std::vector<std::string> include;
   std::optional<std::uint64_t> shard_bytes;
+  std::optional<std::string> variant;
+  std::optional<DType> dtype;
+  bool all = false;
   std::string name;
   bool remove = false;
+  bool force = false;
+  std::vector<std::string> assignments;
+  std::optional<std::size_t> count;
   std::optional<std::string> slice;
   std::optional<std::string> only;
   std::vector<std::string> refs;
@@ -35,14 +42,14 @@ struct Arguments {
   CompactOptions compact;
   unsigned threads = 0;
   bool json = false;
-  decltype(OpenOptions::connect) connect;
+  Clients clients;
 
   [[nodiscard]] OpenOptions opening(Mode mode = Mode::Read,
                                     std::function<void()> while_waiting = nullptr) const {
     return {.mode = mode,
             .threads = threads,
             .while_waiting = std::move(while_waiting),
-            .connect = connect};
+            .connect = clients.connect};
   }
 
   /// Opens `store`, which must exist: opening to append would create a store at a mistyped path.
@@ -65,6 +72,8 @@ int run_diff(const Arguments& arguments);
 int run_du(const Arguments& arguments);
 int run_report(const Arguments& arguments);
 int run_tag(const Arguments& arguments);
+int run_branch(const Arguments& arguments);
+int run_annotate(const Arguments& arguments);
 int run_prune(const Arguments& arguments);
 int run_delete(const Arguments& arguments);
 int run_compact(const Arguments& arguments);

@@ -10,6 +10,7 @@
 #include "commands.hpp"
 #include "measure.hpp"
 #include "progress_bar.hpp"
+#include "refs.hpp"
 #include "text.hpp"
 #include "tree.hpp"
 
@@ -152,10 +153,10 @@ int run_diff(const Arguments& arguments) {
     throw WrongUsage("diff compares two snapshots, and more are named");
   }
   const Store store = arguments.open();
-  const Snapshot after = store.snapshot(refs.size() == 2 ? refs[1] : arguments.at);
-  const Comparison comparison(
-      store.snapshot(refs.empty() ? Ref(predecessor_of(store, after.info())) : Ref(refs[0])), after,
-      arguments.include);
+  const Snapshot after = snapshot_at(store, refs.size() == 2 ? refs[1] : arguments.at);
+  const Comparison comparison(store.snapshot(refs.empty() ? Ref(predecessor_of(store, after.info()))
+                                                          : resolve(store, refs[0])),
+                              after, arguments.include);
   arguments.json ? print_json(comparison.json()) : comparison.print();
   return 0;
 }

@@ -6,6 +6,7 @@
 #include "commands.hpp"
 #include "json.hpp"
 #include "progress_bar.hpp"
+#include "refs.hpp"
 #include "text.hpp"
 
 namespace ckptdb::cli {
@@ -13,7 +14,9 @@ namespace {
 
 Usage usage_with_progress(const Store& store, const Arguments& arguments) {
   ProgressBar bar("counting");
-  return store.usage({arguments.only, bar.callback()});
+  return store.usage(
+      {arguments.only ? std::optional(resolve(store, *arguments.only)) : std::nullopt,
+       bar.callback()});
 }
 
 PartUsage total_of(const Usage& usage) {

@@ -7,6 +7,7 @@
 #include "commands.hpp"
 #include "json.hpp"
 #include "measure.hpp"
+#include "refs.hpp"
 #include "text.hpp"
 
 namespace ckptdb::cli {
@@ -51,7 +52,9 @@ void print_contents(const Snapshot& snapshot) {
 
 int run_log(const Arguments& arguments) {
   const Store store = arguments.open();
-  const auto snapshots = store.snapshots(arguments.branch);
+  auto snapshots = store.snapshots(arguments.branch);
+  const std::size_t shown = std::min(snapshots.size(), arguments.count.value_or(snapshots.size()));
+  snapshots.erase(snapshots.begin(), snapshots.end() - static_cast<std::ptrdiff_t>(shown));
   if (arguments.json) {
     Json::Array list;
     for (const SnapshotInfo& info : snapshots) {
@@ -79,7 +82,7 @@ int run_log(const Arguments& arguments) {
 }
 
 int run_ls(const Arguments& arguments) {
-  const Snapshot snapshot = arguments.open().snapshot(arguments.at);
+  const Snapshot snapshot = snapshot_at(arguments.open(), arguments.at);
   if (arguments.json) {
     print_contents_as_json(snapshot);
   } else {

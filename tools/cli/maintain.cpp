@@ -1,4 +1,4 @@
-// tag, prune, delete and repair
+// prune, delete and repair
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -10,21 +10,6 @@
 #include "text.hpp"
 
 namespace ckptdb::cli {
-
-int run_tag(const Arguments& arguments) {
-  const Store store = arguments.open(Mode::Append);
-  if (arguments.remove) {
-    store.untag(arguments.name);
-  } else {
-    store.tag(arguments.name, arguments.at);
-  }
-  if (arguments.json) {
-    print_json(
-        {{"tag", arguments.name},
-         {"snapshot", arguments.remove ? Json() : Json(store.snapshot(arguments.name).info().id)}});
-  }
-  return 0;
-}
 
 int run_prune(const Arguments& arguments) {
   PruneOptions options = arguments.prune;

@@ -1,6 +1,7 @@
 // compact and copy
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
@@ -11,6 +12,7 @@
 #include "commands.hpp"
 #include "json.hpp"
 #include "progress_bar.hpp"
+#include "refs.hpp"
 #include "text.hpp"
 
 namespace ckptdb::cli {
@@ -41,6 +43,10 @@ void print_report(const CompactReport& report, const Arguments& arguments) {
   if (!options.drop.empty()) {
     fmt::print("{} {} in all\n", options.dry_run ? "would drop" : "dropped",
                counted(report.tensors_dropped, "tensor"));
+  }
+  if (!report.damaged.empty()) {
+    fmt::print("found damage in {}, which the estimate takes as unchanged: {}; run ckptdb verify\n",
+               counted(report.damaged.size(), "snapshot"), fmt::join(report.damaged, ", "));
   }
   if (report.bytes_held > 0 && is_url(arguments.store)) {
     fmt::print("{} stays for readers; a prune frees it after a day, or now with --grace 0\n",
@@ -95,8 +101,8 @@ CopyOutcome copy_with_progress(const Arguments& arguments) {
   CopyOptions options{.branch = arguments.branch, .progress = bar.callback()};
   for (const auto* refs : {&arguments.refs, &arguments.more_refs}) {
     for (const std::string& ref : *refs) {
-      (void)source.snapshot(ref);  // So that a mistyped one creates no store.
-      options.refs.emplace_back(ref);
+      options.refs.push_back(resolve(source, ref));
+      (void)source.snapshot(options.refs.back());  // So that a mistyped one creates no store.
     }
   }
   const Store destination =
@@ -117,6 +123,7 @@ int run_compact(const Arguments& arguments) {
                 {"bytes_held", report.bytes_held},
                 {"rewritten", report.rewritten},
                 {"tensors_dropped", report.tensors_dropped},
+                {"damaged", report.damaged},
                 {"dry_run", arguments.compact.dry_run}});
   } else {
     print_report(report, arguments);

@@ -12,6 +12,7 @@
 #include "measure.hpp"
 #include "numbers.hpp"
 #include "progress_bar.hpp"
+#include "refs.hpp"
 #include "text.hpp"
 #include "tree.hpp"
 
@@ -206,7 +207,7 @@ Value find_node(const Snapshot& snapshot, std::string name, std::optional<std::s
 }  // namespace
 
 int run_show(const Arguments& arguments) {
-  const Snapshot snapshot = arguments.open().snapshot(arguments.at);
+  const Snapshot snapshot = snapshot_at(arguments.open(), arguments.at);
   std::optional<std::string> slice = arguments.slice;
   const Value node = find_node(snapshot, arguments.name, slice);
   if (const auto* tensor = node.get_if<TensorInfo>()) {

@@ -1,6 +1,7 @@
 #include "common/blob.hpp"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 
 #include "common/stream_file.hpp"
@@ -26,6 +27,32 @@ Blob Blob::of_text(std::string text) {
           }};
 }
 
+Blob Blob::of_tensor(const Tensor& tensor) {
+  return {byte_size(tensor.dtype, tensor.shape), std::get<ByteSource>(tensor.data)};
+}
+
+Blob Blob::joined(const std::vector<Blob>& parts) {
+  const auto by_end = std::make_shared<std::map<std::uint64_t, Blob>>();
+  std::uint64_t size = 0;
+  for (const Blob& part : parts) {
+    if (part.size > limits::kTensorBytes - size) {
+      unsupported("its parts take over {} bytes", limits::kTensorBytes);
+    }
+    if (part.size > 0) {
+      by_end->emplace_hint(by_end->end(), size += part.size, part);
+    }
+  }
+  return {size, [by_end](std::uint64_t offset, std::span<std::byte> out) {
+            for (auto next = by_end->upper_bound(offset); !out.empty(); ++next) {
+              const auto& [end, part] = *next;
+              const auto piece = out.first(std::min<std::uint64_t>(out.size(), end - offset));
+              part.read(offset - (end - part.size), piece);
+              offset += piece.size();
+              out = out.subspan(piece.size());
+            }
+          }};
+}
+
 Blob Blob::part(std::uint64_t offset, std::uint64_t length) const {
   check_holds(*this, offset, length);
   return {length, [whole = read, offset](std::uint64_t at, std::span<std::byte> out) {
@@ -42,6 +69,10 @@ std::string Blob::text(std::uint64_t most) const {
     read(0, std::as_writable_bytes(std::span(all)));
   }
   return all;
+}
+
+std::string Blob::start(std::uint64_t most) const {
+  return part(0, std::min(most, size)).text(most);
 }
 
 void Blob::stream(const Snapshot::Sink& sink) const {
@@ -65,8 +96,14 @@ std::string start_of_file(const Path& path, std::uint64_t size) {
   return StreamFile::open(path).read_text(std::min(size, size_of_file(path)));
 }
 
+std::uint64_t largest_expansion(std::uint64_t file_bytes) {
+  constexpr std::uint64_t kMostTimes = 256;
+  return std::max(std::uint64_t{1} << 30U,
+                  std::min(file_bytes, limits::kTensorBytes / kMostTimes) * kMostTimes);
+}
+
 void check_expansion(std::uint64_t tensor_bytes, std::uint64_t file_bytes) {
-  if (tensor_bytes > std::uint64_t{1} << 30U && tensor_bytes / 256 > file_bytes) {
+  if (tensor_bytes > largest_expansion(file_bytes)) {
     unsupported("its {} bytes would expand to over {}", file_bytes, tensor_bytes);
   }
 }
@@ -87,17 +124,7 @@ void Cursor::read(std::span<std::byte> out) {
 }
 
 std::uint64_t Cursor::varint() {
-  std::uint64_t value = 0;
-  for (unsigned shift = 0;; shift += 7) {
-    const auto byte = fixed<std::uint8_t>();
-    if (shift == 63 && byte > 1) {
-      malformed("the number before byte {} has over 64 bits", position_);
-    }
-    value |= std::uint64_t{byte & 0x7fU} << shift;
-    if (byte < 0x80) {
-      return value;
-    }
-  }
+  return decode_varint([&] { return fixed<std::uint8_t>(); });
 }
 
 std::string Cursor::text(std::uint64_t size) {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "common/converter.hpp"
 
@@ -20,10 +21,16 @@ struct Blob {
 
   [[nodiscard]] static Blob of_file(const Path& path);
   [[nodiscard]] static Blob of_text(std::string text);
+  /// The row-major bytes of a tensor that a converter has made. Reads must be of whole items.
+  [[nodiscard]] static Blob of_tensor(const Tensor& tensor);
+  /// The parts, one after another.
+  [[nodiscard]] static Blob joined(const std::vector<Blob>& parts);
 
   [[nodiscard]] Blob part(std::uint64_t offset, std::uint64_t length) const;
   /// All of it, in memory. Throws Unsupported if it is longer than `most`.
   [[nodiscard]] std::string text(std::uint64_t most) const;
+  /// Up to `most` bytes from its start.
+  [[nodiscard]] std::string start(std::uint64_t most) const;
   /// Gives it to `sink` in order, in pieces of bounded size.
   void stream(const Snapshot::Sink& sink) const;
   /// The row-major tensor that starts at `offset`.
@@ -37,6 +44,24 @@ struct Blob {
 /// A small file can name the same bytes over and over. Throws Unsupported if its tensors would
 /// take out of all proportion to it.
 void check_expansion(std::uint64_t tensor_bytes, std::uint64_t file_bytes);
+/// The most bytes that check_expansion() allows.
+[[nodiscard]] std::uint64_t largest_expansion(std::uint64_t file_bytes);
+
+/// Unsigned LEB128, from the bytes that `next_byte` gives.
+template <typename NextByte>
+[[nodiscard]] std::uint64_t decode_varint(const NextByte& next_byte) {
+  std::uint64_t value = 0;
+  for (unsigned shift = 0;; shift += 7) {
+    const std::uint8_t byte = next_byte();
+    if (shift == 63 && byte > 1) {
+      malformed("a number in it has over 64 bits");
+    }
+    value |= std::uint64_t{byte & 0x7fU} << shift;
+    if (byte < 0x80) {
+      return value;
+    }
+  }
+}
 
 class Cursor {
  public:
@@ -54,7 +79,6 @@ class Cursor {
     read(std::as_writable_bytes(std::span(&value, 1)));
     return value;
   }
-  /// Unsigned LEB128.
   [[nodiscard]] std::uint64_t varint();
   [[nodiscard]] std::string text(std::uint64_t size);
   void skip(std::uint64_t size);

@@ -8,16 +8,20 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 
 #include "ckptdb/formats.hpp"
 #include "ckptdb/internal/quote.hpp"
+#include "common/export_view.hpp"
+#include "common/file_names.hpp"
+#include "common/other_files.hpp"
+#include "common/spool.hpp"
 
 namespace ckptdb::formats {
-
-using Path = std::filesystem::path;
 
 // The keys of the training layout.
 inline constexpr std::string_view kModelKey = "model";
@@ -29,19 +33,39 @@ inline constexpr std::string_view kOrderedDictTag = "python.OrderedDict";
 /// The dtype's name follows it.
 inline constexpr std::string_view kNumpyScalarTag = "numpy.scalar.";
 
-inline constexpr std::string_view kLfsPointer =
-    "is a Git LFS pointer; fetch the weights with: git lfs pull";
+/// A tag whose content is a dict of fields, and whose detail is the name of a class.
+inline constexpr std::string_view kRecordTag = "python.object";
+/// A tag for a key that is no scalar. Its content is a text, and its detail is the key.
+inline constexpr std::string_view kKeyTag = "python.key";
+
+// The kinds of tensor, which decide the type that a binding returns.
+inline constexpr std::string_view kTorchKind = "torch.Tensor";
+inline constexpr std::string_view kParameterKind = "torch.nn.Parameter";
+inline constexpr std::string_view kNumpyKind = "numpy.ndarray";
+
+/// What a converter is given beside the path of its source.
+struct ReadOptions {
+  std::optional<std::string> variant{};  ///< As in ImportOptions.
+  /// As in ImportOptions, but never empty.
+  decltype(ImportOptions::on_skip) on_skip = [](const Path& /*file*/, std::string_view /*why*/) {};
+  /// Called often while a source is checked. It throws to stop the import.
+  std::function<void()> while_checking = [] {};
+  std::shared_ptr<Spool> spool = std::make_shared<Spool>();
+};
 
 /// A foreign checkpoint that has been checked. Its tensors are read from the files when saved.
 struct Checkpoint {
   Value state;
   Properties properties{};
   Attachments attachments{};
+  std::optional<std::int64_t> step{};
   /// For an optimizer's file: the state with `model` in it too, if that is the optimizer's model.
   std::function<std::optional<Value>(const Value& model)> with_model{};
 };
 
-enum class Match : std::uint8_t { No, ByName, ByContent };
+/// The best match wins. A layout is that of a sharded checkpoint, whose files each look like a
+/// whole one of another format.
+enum class Match : std::uint8_t { No, ByName, ByContent, ByLayout };
 
 struct Destination {
   Path path;       ///< Absolute, with no slash at its end.
@@ -62,8 +86,9 @@ struct Converter {
   std::string_view name;
   Match (*recognises_source)(const Path& source);
   bool (*suits_destination)(const Destination& destination);
-  Checkpoint (*read)(const Path& source, const ImportOptions& options);
-  void (*write)(const Snapshot& snapshot, const Destination& destination,
+  Checkpoint (*read)(const Path& source, const ReadOptions& options);
+  /// Null for a format that is only imported.
+  void (*write)(const ExportView& snapshot, const Destination& destination,
                 const ExportOptions& options);
 };
 
@@ -96,13 +121,23 @@ auto about_file(const Path& file, std::string_view format, const Parse& parse) {
     if (error.code() == ErrorCode::Storage) {
       throw;
     }
+    refuse_if_something_else(file);
     refuse(error.code() == ErrorCode::Unsupported ? error.code() : ErrorCode::Corruption, file,
            "cannot be read as {}: {}", format, error.what());
   }
 }
 
-[[nodiscard]] inline Path with_suffix(const Path& prefix, std::string_view suffix) {
-  return prefix.native() + std::string(suffix);
+/// Runs `parse`, and puts `part`, such as the name of a tensor, in front of its error.
+template <typename Parse>
+auto about_part(std::string_view part, const Parse& parse) {
+  try {
+    return parse();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::Storage) {
+      throw;
+    }
+    throw Error(error.code(), fmt::format("{}: {}", quote(part), error.what()));
+  }
 }
 
 }  // namespace ckptdb::formats

@@ -78,7 +78,7 @@ class Flattener {
 
 }  // namespace
 
-Selection weights_of(const Snapshot& snapshot, const ExportOptions& options) {
+Selection weights_of(const ExportView& snapshot, const ExportOptions& options) {
   const std::string model(kModelKey);
   const auto is_in_model = [&](const std::string& name) { return name.starts_with(model + "/"); };
   return {options.root                                         ? *options.root
@@ -87,7 +87,8 @@ Selection weights_of(const Snapshot& snapshot, const ExportOptions& options) {
           options.include};
 }
 
-std::vector<FlatTensor> flatten(const Snapshot& snapshot, const Selection& selection) {
+std::vector<FlatTensor> flatten(const ExportView& snapshot, const Selection& selection,
+                                Blocks blocks) {
   const Value tree = snapshot.tree(selection);
   Flattener flattener(selection.root);
   flattener.add(tree, "", "");
@@ -98,6 +99,13 @@ std::vector<FlatTensor> flatten(const Snapshot& snapshot, const Selection& selec
   std::erase_if(tensors, [&](const FlatTensor& tensor) {
     return tensor.info.name != selection.root && left_out.contains(tensor.info.name);
   });
+  for (const FlatTensor& tensor : tensors) {
+    const auto* type = property_in<std::string>(tensor.info.attributes, kGgufType);
+    if (type != nullptr && blocks == Blocks::Refuse) {
+      unsupported("{} is quantized as {}, which only GGUF can hold", quote(tensor.info.name),
+                  quote(*type));
+    }
+  }
   return tensors;
 }
 

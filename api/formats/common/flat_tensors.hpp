@@ -6,9 +6,15 @@
 #include <string>
 #include <vector>
 
-#include "ckptdb/formats.hpp"
+#include "common/converter.hpp"
 
 namespace ckptdb::formats {
+
+/// The attribute of a tensor of bytes that are quantized blocks: the name of their type in GGUF.
+inline constexpr std::string_view kGgufType = "gguf.type";
+
+/// Whether a format can say what such bytes mean.
+enum class Blocks : std::uint8_t { Refuse, Keep };
 
 struct FlatTensor {
   std::string key;  ///< The keys on its path as they were typed, joined by dots.
@@ -21,12 +27,14 @@ struct FlatTensor {
 };
 
 /// What the options select. With no root, that is under "model" if the snapshot has tensors there.
-[[nodiscard]] Selection weights_of(const Snapshot& snapshot, const ExportOptions& options);
+[[nodiscard]] Selection weights_of(const ExportView& snapshot, const ExportOptions& options);
 
 /// The selected tensors, for a format that holds nothing but a flat map of them. A tied tensor is
 /// there under each of its names, and a module's non-persistent buffer is left out. Throws
 /// Unsupported for any other value but none, for a cycle, and for two paths with one key.
-[[nodiscard]] std::vector<FlatTensor> flatten(const Snapshot& snapshot, const Selection& selection);
+[[nodiscard]] std::vector<FlatTensor> flatten(const ExportView& snapshot,
+                                              const Selection& selection,
+                                              Blocks blocks = Blocks::Refuse);
 
 /// A batch norm's statistics are the usual tensors of a state dict that no optimizer has.
 [[nodiscard]] inline bool is_running_statistic(std::string_view key) {

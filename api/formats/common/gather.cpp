@@ -103,6 +103,15 @@ void gather(const Blob& blob, const StridedRead& items) {
   gather(blob, half);
 }
 
+Tensor with_items_changed(Tensor tensor, std::function<void(std::span<std::byte>)> change) {
+  tensor.data = [read = std::get<ByteSource>(tensor.data), change = std::move(change)](
+                    std::uint64_t offset, std::span<std::byte> out) {
+    read(offset, out);
+    change(out);
+  };
+  return tensor;
+}
+
 Tensor strided_tensor(const Blob& blob, DType dtype, const Shape& shape, std::uint64_t offset,
                       const Shape& strides) {
   const std::uint64_t item = item_size(dtype);

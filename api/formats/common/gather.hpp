@@ -34,6 +34,10 @@ struct StridedRead {
 /// The items must lie within the blob.
 void gather(const Blob& blob, const StridedRead& items);
 
+/// The same tensor, but `change` is applied to each run of whole items that is read from it.
+[[nodiscard]] Tensor with_items_changed(Tensor tensor,
+                                        std::function<void(std::span<std::byte>)> change);
+
 /// A view of a blob, with its `dim_order` if it is permuted. The offset and strides count items.
 /// Throws Corruption if it reaches outside.
 [[nodiscard]] Tensor strided_tensor(const Blob& blob, DType dtype, const Shape& shape,

@@ -1,37 +1,59 @@
 #include "common/nodes.hpp"
 
-#include <cstring>
 #include <map>
+#include <unordered_set>
+
+#include "common/scalars.hpp"
 
 namespace ckptdb::formats {
 namespace {
 
-Value unlink(const Value& node, const std::string& name, std::map<std::string, Value>& done) {
-  if (const auto* link = node.get_if<Link>()) {
-    if (!done.contains(link->target)) {
-      unsupported("{} closes a cycle, which this format cannot hold", quote(name));
+/// Puts a copy of its target in place of each link. The copies share memory, but are counted, since
+/// a few links can stand for any number of nodes.
+class Unlinker {
+ public:
+  Value unlink(const Value& node, const std::string& name) {
+    const std::uint64_t before = copied_ + visited_++;
+    if (const auto* link = node.get_if<Link>()) {
+      const auto target = done_.find(link->target);
+      if (target == done_.end()) {
+        unsupported("{} closes a cycle, which this format cannot hold", quote(name));
+      }
+      if ((copied_ += target->second.nodes) > limits::kTensors) {
+        unsupported("{} is reached by too many paths", quote(name));
+      }
+      return target->second.value;
     }
-    return done.at(link->target);
+    Value rebuilt = with_children(node, name, [&](const Value& child, const std::string& its_name) {
+      return unlink(child, its_name);
+    });
+    done_[name] = {rebuilt, copied_ + visited_ - before};
+    return rebuilt;
   }
-  return done[name] =
-             with_children(node, name, [&](const Value& child, const std::string& its_name) {
-               return unlink(child, its_name, done);
-             });
+
+ private:
+  struct Done {
+    Value value;
+    std::uint64_t nodes;
+  };
+
+  std::map<std::string, Done> done_;
+  std::uint64_t visited_ = 0;
+  std::uint64_t copied_ = 0;
+};
+
+std::optional<double> plain_number_of(const Value& node) {
+  if (const auto* integer = node.get_if<std::int64_t>()) {
+    return static_cast<double>(*integer);
+  }
+  if (const auto* flag = node.get_if<bool>()) {
+    return *flag ? 1 : 0;
+  }
+  return node.is<double>() ? std::optional(*node.get_if<double>()) : std::nullopt;
 }
 
-std::optional<double> number_from(std::optional<DType> dtype, std::span<const std::byte> bytes) {
-  const auto as = [&](auto number) -> std::optional<double> {
-    if (bytes.size() != sizeof number) {
-      return std::nullopt;
-    }
-    std::memcpy(&number, bytes.data(), sizeof number);
-    return static_cast<double>(number);
-  };
-  return dtype == DType::Float32   ? as(float{})
-         : dtype == DType::Float64 ? as(double{})
-         : dtype == DType::Int32   ? as(std::int32_t{})
-         : dtype == DType::Int64   ? as(std::int64_t{})
-                                   : std::nullopt;
+std::optional<double> number_from(std::optional<DType> dtype, const Bytes& item) {
+  return dtype ? plain_number_of(number_in(*dtype, item)) : std::nullopt;
 }
 
 }  // namespace
@@ -73,19 +95,51 @@ const Value* entry_in(const Value& node, std::string_view key) {
   return nullptr;
 }
 
-Value without_links(const Value& tree) {
-  std::map<std::string, Value> done;
-  return unlink(tree, "", done);
+const Value& required_in(const Value& node, std::string_view key) {
+  const Value* entry = entry_in(node, key);
+  if (entry == nullptr) {
+    malformed("it lacks {}", quote(key));
+  }
+  return *entry;
 }
 
-std::optional<Value> subtree(const Snapshot& snapshot, std::string_view root) {
+Tuple tuple_of(const Shape& lengths) {
+  Tuple tuple;
+  for (const std::uint64_t length : lengths) {
+    tuple.items.emplace_back(static_cast<std::int64_t>(length));
+  }
+  return tuple;
+}
+
+std::string part_of_key(const std::string& key) { return key_names({{key, None()}})[0]; }
+
+std::uint64_t tensor_bytes_in(const Value& state) {
+  std::unordered_set<const Tensor*> seen;
+  std::uint64_t total = 0;
+  for (std::vector<const Value*> unvisited{&state}; !unvisited.empty();) {
+    const Value& node = content_of(*unvisited.back());
+    unvisited.pop_back();
+    if (const auto* tensor = node.get_if<Tensor>();
+        tensor != nullptr && seen.insert(tensor).second) {
+      total = std::min(total + byte_size(tensor->dtype, tensor->shape), limits::kTensorBytes);
+    }
+    for (const Child& child : children_in(node)) {
+      unvisited.push_back(child.value);
+    }
+  }
+  return total;
+}
+
+Value without_links(const Value& tree) { return Unlinker().unlink(tree, ""); }
+
+std::optional<Value> subtree(const ExportView& snapshot, std::string_view root) {
   if (entry_in(snapshot.tree(), root) == nullptr) {
     return std::nullopt;
   }
   return snapshot.tree({.root = std::string(root)});
 }
 
-std::optional<double> number_of(const Snapshot& snapshot, const Value& node) {
+std::optional<double> number_of(const ExportView& snapshot, const Value& node) {
   if (const auto* tensor = node.get_if<TensorInfo>()) {
     Bytes bytes(item_size(tensor->dtype));
     if (byte_size(tensor->dtype, tensor->shape) != bytes.size()) {
@@ -100,13 +154,7 @@ std::optional<double> number_of(const Snapshot& snapshot, const Value& node) {
     return number_from(find_dtype(tagged->tag.substr(kNumpyScalarTag.size())),
                        *tagged->content.get_if<Bytes>());
   }
-  if (const auto* integer = node.get_if<std::int64_t>()) {
-    return static_cast<double>(*integer);
-  }
-  if (const auto* flag = node.get_if<bool>()) {
-    return *flag ? 1 : 0;
-  }
-  return node.is<double>() ? std::optional(*node.get_if<double>()) : std::nullopt;
+  return plain_number_of(node);
 }
 
 }  // namespace ckptdb::formats

@@ -28,13 +28,34 @@ struct Child {
 /// The value of a dict's string key, or null.
 [[nodiscard]] const Value* entry_in(const Value& node, std::string_view key);
 
+/// The same, but it throws Corruption if the key is missing.
+[[nodiscard]] const Value& required_in(const Value& node, std::string_view key);
+
+/// For a value that came from a file. Throws Corruption if it is of another type.
+template <typename T>
+[[nodiscard]] const T& expected(const Value& node, std::string_view what) {
+  const T* value = content_of(node).get_if<T>();
+  if (value == nullptr) {
+    malformed("{} is of the wrong type", quote(what));
+  }
+  return *value;
+}
+
+[[nodiscard]] Tuple tuple_of(const Shape& lengths);
+
+/// The part that a string key adds to the names below it.
+[[nodiscard]] std::string part_of_key(const std::string& key);
+
+/// The bytes of the distinct tensors in a state that a converter has made.
+[[nodiscard]] std::uint64_t tensor_bytes_in(const Value& state);
+
 /// The same tree with what each link leads to in its place. Throws Unsupported for a cycle.
 [[nodiscard]] Value without_links(const Value& tree);
 /// Nothing if it has no node of that name.
-[[nodiscard]] std::optional<Value> subtree(const Snapshot& snapshot, std::string_view root);
+[[nodiscard]] std::optional<Value> subtree(const ExportView& snapshot, std::string_view root);
 
 /// A bool, an integer, a float, or a tensor or NumPy scalar that is one of those.
-[[nodiscard]] std::optional<double> number_of(const Snapshot& snapshot, const Value& node);
+[[nodiscard]] std::optional<double> number_of(const ExportView& snapshot, const Value& node);
 
 /// The same containers and tags, with `replace(child, its name)` for each child.
 template <typename Replace>

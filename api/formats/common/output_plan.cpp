@@ -3,34 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "common/blob.hpp"
 #include "common/progress_meter.hpp"
 #include "common/staging.hpp"
 
 namespace ckptdb::formats {
-namespace {
-
-void write_piece(const Snapshot& snapshot, const OutputFile::Piece& piece,
-                 const Snapshot::Sink& sink) {
-  if (const auto* stored = std::get_if<OutputFile::Stored>(&piece)) {
-    stored->is_attachment ? snapshot.stream_attachment(stored->name, sink)
-                          : snapshot.stream(stored->name, sink);
-  } else if (const auto* repeated = std::get_if<OutputFile::Repeated>(&piece)) {
-    constexpr std::uint64_t kItemsAtOnce = 65536;
-    std::string items;
-    for (std::uint64_t count = 0; count < std::min(kItemsAtOnce, repeated->count); ++count) {
-      items += repeated->item;
-    }
-    for (std::uint64_t done = 0; done < repeated->count; done += kItemsAtOnce) {
-      sink(bytes_in(items).first(std::min(kItemsAtOnce, repeated->count - done) *
-                                 repeated->item.size()));
-    }
-  } else {
-    sink(bytes_in(std::get<std::string>(piece)));
-  }
-}
-
-}  // namespace
 
 void OutputFile::add(std::string_view bytes) {
   if (pieces_.empty() || !std::holds_alternative<std::string>(pieces_.back())) {
@@ -40,22 +16,56 @@ void OutputFile::add(std::string_view bytes) {
   size_ += bytes.size();
 }
 
+void OutputFile::add(std::uint64_t size, Producer produce) {
+  pieces_.emplace_back(std::move(produce));
+  size_ += size;
+}
+
 void OutputFile::add(const TensorInfo& tensor) {
-  pieces_.emplace_back(Stored{tensor.name, false});
-  size_ += byte_size(tensor.dtype, tensor.shape);
+  add(byte_size(tensor.dtype, tensor.shape),
+      [name = tensor.name](const ExportView& snapshot, const Snapshot::Sink& sink) {
+        snapshot.stream(name, sink);
+      });
+}
+
+void OutputFile::add(const Blob& blob) {
+  add(blob.size,
+      [blob](const ExportView& /*snapshot*/, const Snapshot::Sink& sink) { blob.stream(sink); });
 }
 
 void OutputFile::add(Repeated repeated) {
-  size_ += repeated.item.size() * repeated.count;
-  pieces_.emplace_back(std::move(repeated));
+  const std::uint64_t size = repeated.item.size() * repeated.count;
+  add(size,
+      [repeated = std::move(repeated)](const ExportView& /*snapshot*/, const Snapshot::Sink& sink) {
+        constexpr std::uint64_t kItemsAtOnce = 65536;
+        std::string items;
+        for (std::uint64_t count = 0; count < std::min(kItemsAtOnce, repeated.count); ++count) {
+          items += repeated.item;
+        }
+        for (std::uint64_t done = 0; done < repeated.count; done += kItemsAtOnce) {
+          sink(bytes_in(items).first(std::min(kItemsAtOnce, repeated.count - done) *
+                                     repeated.item.size()));
+        }
+      });
 }
 
-void OutputFile::add_attachment(const Snapshot& snapshot, const std::string& name) {
-  pieces_.emplace_back(Stored{name, true});
-  size_ += snapshot.attachment_size(name);
+void OutputFile::add_attachment(const ExportView& snapshot, const std::string& name) {
+  add(snapshot.attachment_size(name), [name](const ExportView& from, const Snapshot::Sink& sink) {
+    from.stream_attachment(name, sink);
+  });
 }
 
-void write_files(const Snapshot& snapshot, const std::vector<OutputFile>& files,
+void OutputFile::write(const ExportView& snapshot, const Snapshot::Sink& sink) const {
+  for (const auto& piece : pieces_) {
+    if (const auto* produce = std::get_if<Producer>(&piece)) {
+      (*produce)(snapshot, sink);
+    } else {
+      sink(bytes_in(std::get<std::string>(piece)));
+    }
+  }
+}
+
+void write_files(const ExportView& snapshot, const std::vector<OutputFile>& files,
                  const Path& destination, bool is_whole_folder, const Progress& progress) {
   using Target = Staging::Target;
   const Path folder = destination.parent_path();
@@ -79,12 +89,10 @@ void write_files(const Snapshot& snapshot, const std::vector<OutputFile>& files,
   ProgressMeter meter(progress, total);
   for (const OutputFile& file : files) {
     StreamFile out = staging.create(file.name(), &meter);
-    for (const OutputFile::Piece& piece : file.pieces()) {
-      write_piece(snapshot, piece, [&](std::span<const std::byte> bytes) {
-        out.write(bytes);
-        meter.add(bytes.size());
-      });
-    }
+    file.write(snapshot, [&](std::span<const std::byte> bytes) {
+      out.write(bytes);
+      meter.add(bytes.size());
+    });
     out.sync();
   }
   staging.publish();

@@ -1,41 +1,45 @@
 #pragma once
 
 // Reads and writes Protocol Buffers by field number, without generated code. Messages are
-// untrusted, and protozero only asserts a field's wire type, so a wrong type throws Corruption
-// here.
+// untrusted, so a field that is cut short or has the wrong wire type throws Corruption.
 
 #include <algorithm>
+#include <cstring>
 #include <iterator>
-#include <protozero/exception.hpp>
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "common/converter.hpp"
+#include "common/blob.hpp"
 
 namespace ckptdb::formats {
 
+enum class WireType : std::uint8_t { Varint = 0, Fixed64 = 1, Bytes = 2, Fixed32 = 5 };
+
 class ProtoField {
  public:
-  explicit ProtoField(protozero::pbf_reader& reader)
-      : number_(reader.tag()), type_(reader.wire_type()) {
-    using enum protozero::pbf_wire_type;
-    if (type_ == length_delimited) {
-      const auto view = reader.get_view();
-      bytes_ = {view.data(), view.size()};
+  /// Takes one field off the front of `message`.
+  explicit ProtoField(std::string_view& message) {
+    const std::uint64_t key = take_varint(message);
+    number_ = static_cast<std::uint32_t>(key >> 3U);
+    type_ = static_cast<WireType>(key & 7U);
+    if (number_ == 0 || key > UINT32_MAX) {
+      damaged();
+    }
+    if (type_ == WireType::Varint) {
+      bits_ = take_varint(message);
+    } else if (type_ == WireType::Bytes) {
+      bytes_ = take(message, take_varint(message));
+    } else if (type_ == WireType::Fixed32 || type_ == WireType::Fixed64) {
+      const std::string_view fixed = take(message, type_ == WireType::Fixed32 ? 4 : 8);
+      std::memcpy(&bits_, fixed.data(), fixed.size());
     } else {
-      bits_ = type_ == varint    ? reader.get_uint64()
-              : type_ == fixed32 ? reader.get_fixed32()
-                                 : reader.get_fixed64();
+      damaged();
     }
   }
 
   [[nodiscard]] std::uint32_t number() const { return number_; }
-  [[nodiscard]] bool has_bytes() const {
-    return type_ == protozero::pbf_wire_type::length_delimited;
-  }
+  [[nodiscard]] bool has_bytes() const { return type_ == WireType::Bytes; }
   /// Of a string or a message.
   [[nodiscard]] std::string_view bytes() const {
     expect(has_bytes());
@@ -49,6 +53,21 @@ class ProtoField {
   [[nodiscard]] std::int64_t integer() const { return static_cast<std::int64_t>(bits()); }
 
  private:
+  [[noreturn]] static void damaged() { malformed("a message is cut short or damaged"); }
+
+  static std::string_view take(std::string_view& message, std::uint64_t size) {
+    if (size > message.size()) {
+      damaged();
+    }
+    const std::string_view taken = message.substr(0, size);
+    message.remove_prefix(size);
+    return taken;
+  }
+
+  static std::uint64_t take_varint(std::string_view& message) {
+    return decode_varint([&] { return static_cast<std::uint8_t>(take(message, 1)[0]); });
+  }
+
   void expect(bool is_so) const {
     if (!is_so) {
       malformed("field {} of a message has the wrong type", number_);
@@ -56,7 +75,7 @@ class ProtoField {
   }
 
   std::uint32_t number_;
-  protozero::pbf_wire_type type_;
+  WireType type_;
   std::uint64_t bits_ = 0;
   std::string_view bytes_;
 };
@@ -64,12 +83,8 @@ class ProtoField {
 /// The fields in order. They point into `message`. Throws Corruption.
 [[nodiscard]] inline std::vector<ProtoField> fields_of(std::string_view message) {
   std::vector<ProtoField> fields;
-  try {
-    for (protozero::pbf_reader reader(message.data(), message.size()); reader.next();) {
-      fields.emplace_back(reader);
-    }
-  } catch (const protozero::exception& error) {
-    malformed("a message is cut short or damaged ({})", error.what());
+  while (!message.empty()) {
+    fields.emplace_back(message);
   }
   return fields;
 }
@@ -108,13 +123,32 @@ class ProtoMessage {
   std::vector<ProtoField> fields_;
 };
 
-/// The message that `fill` writes.
-template <typename Fill>
-[[nodiscard]] std::string proto_message(const Fill& fill) {
-  std::string bytes;
-  protozero::pbf_writer writer(bytes);
-  fill(writer);
-  return bytes;
+// Each of these encodes one field. A message is its fields one after another.
+
+[[nodiscard]] inline std::string proto_key(std::uint32_t number, WireType type) {
+  std::string field;
+  append_varint(field, std::uint64_t{number} << 3U | static_cast<std::uint8_t>(type));
+  return field;
+}
+
+template <std::integral T>
+[[nodiscard]] std::string proto_integer(std::uint32_t number, T value) {
+  std::string field = proto_key(number, WireType::Varint);
+  append_varint(field, static_cast<std::uint64_t>(value));
+  return field;
+}
+
+[[nodiscard]] inline std::string proto_fixed32(std::uint32_t number, std::uint32_t bits) {
+  std::string field = proto_key(number, WireType::Fixed32);
+  append_fixed(field, bits);
+  return field;
+}
+
+/// Of a string or a message.
+[[nodiscard]] inline std::string proto_bytes(std::uint32_t number, std::string_view bytes) {
+  std::string field = proto_key(number, WireType::Bytes);
+  append_varint(field, bytes.size());
+  return field.append(bytes);
 }
 
 }  // namespace ckptdb::formats

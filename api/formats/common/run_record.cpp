@@ -20,7 +20,7 @@ bool is_included(const std::string& name, const std::vector<std::string>& globs)
 
 }  // namespace
 
-std::optional<Value> recorded(const Snapshot& snapshot, std::string_view key) {
+std::optional<Value> recorded(const ExportView& snapshot, std::string_view key) {
   try {
     return snapshot.tree({.root = child_name(kRecordKey, key)});
   } catch (const Error& error) {
@@ -31,7 +31,7 @@ std::optional<Value> recorded(const Snapshot& snapshot, std::string_view key) {
   }
 }
 
-std::vector<std::string> recorded_names(const Snapshot& snapshot, std::string_view key) {
+std::vector<std::string> recorded_names(const ExportView& snapshot, std::string_view key) {
   const Value entry = recorded(snapshot, key).value_or(Value());
   std::vector<std::string> names;
   for (const Child& child : children_in(entry)) {
@@ -42,7 +42,7 @@ std::vector<std::string> recorded_names(const Snapshot& snapshot, std::string_vi
   return names;
 }
 
-void check_equal_on_all_ranks(const Snapshot& snapshot, const ExportOptions& options) {
+void check_equal_on_all_ranks(const ExportView& snapshot, const ExportOptions& options) {
   std::vector<std::string> names = recorded_names(snapshot, "unequal");
   if (names.empty()) {
     return;

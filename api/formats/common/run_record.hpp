@@ -13,13 +13,13 @@
 namespace ckptdb::formats {
 
 /// One entry of the record. Nothing if the snapshot has no record, or the record no such entry.
-[[nodiscard]] std::optional<Value> recorded(const Snapshot& snapshot, std::string_view key);
+[[nodiscard]] std::optional<Value> recorded(const ExportView& snapshot, std::string_view key);
 
 /// An entry that lists names. Empty if there is none.
-[[nodiscard]] std::vector<std::string> recorded_names(const Snapshot& snapshot,
+[[nodiscard]] std::vector<std::string> recorded_names(const ExportView& snapshot,
                                                       std::string_view key);
 
 /// Throws Unsupported if the export would need a parameter of which each rank had its own.
-void check_equal_on_all_ranks(const Snapshot& snapshot, const ExportOptions& options);
+void check_equal_on_all_ranks(const ExportView& snapshot, const ExportOptions& options);
 
 }  // namespace ckptdb::formats

@@ -35,7 +35,7 @@ bool StoredOptimizer::is_one(const Value& tree) {
   return entry_in(tree, "param_groups") != nullptr;
 }
 
-StoredOptimizer::StoredOptimizer(const Snapshot& snapshot, const Value& tree,
+StoredOptimizer::StoredOptimizer(const ExportView& snapshot, const Value& tree,
                                  const std::string& root) {
   const Value plain = without_links(tree);
   const Value* name = entry_in(plain, "class");

@@ -14,7 +14,7 @@ class StoredOptimizer {
  public:
   /// A group's options, or a parameter's state.
   struct Record {
-    const Snapshot* snapshot;
+    const ExportView* snapshot;
     std::string name;
     Value entries;
 
@@ -36,7 +36,7 @@ class StoredOptimizer {
 
   [[nodiscard]] static bool is_one(const Value& tree);
   /// `tree` is what `snapshot`, which must outlive this, has at `root`.
-  StoredOptimizer(const Snapshot& snapshot, const Value& tree, const std::string& root);
+  StoredOptimizer(const ExportView& snapshot, const Value& tree, const std::string& root);
 
   std::string class_name;
   std::vector<Record> groups;
@@ -45,7 +45,7 @@ class StoredOptimizer {
 
 /// The name of the tensor that an optimizer knows as `parameter`.
 [[nodiscard]] inline std::string name_of_parameter(const std::string& parameter) {
-  return child_name(kModelKey, key_names({{parameter, None()}})[0]);
+  return child_name(kModelKey, part_of_key(parameter));
 }
 
 }  // namespace ckptdb::formats

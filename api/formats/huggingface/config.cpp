@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/cast.hpp"
+
 namespace ckptdb::formats::huggingface {
 namespace {
 
@@ -70,14 +72,15 @@ std::vector<DtypeField> dtypes_in(std::string_view config) {
 }  // namespace
 
 std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string& config,
-                          bool is_own) {
+                          bool is_own, bool is_cast) {
   std::set<DType> present;
   std::set<DType> tuned;
   for (const FlatTensor& tensor : weights) {
-    if (std::ranges::count(kFloats, tensor.info.dtype) > 0) {
+    if (can_be_cast(tensor.info.dtype)) {
       present.insert(tensor.info.dtype);
-      // A tensor without a kind was imported, and so came with the config.
-      if (!is_own && !tensor.info.kind.empty()) {
+      // A tensor without a kind was imported too.
+      if (!is_own && !tensor.info.kind.empty() &&
+          !tensor.info.attributes.contains(kCameWithConfig)) {
         tuned.insert(tensor.info.dtype);
       }
     }
@@ -95,7 +98,7 @@ std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string
   std::size_t done = 0;
   const std::vector<DtypeField> fields = dtypes_in(config);
   for (const auto& [offset, dtype] : fields) {
-    if (!holds_all(dtype, present.contains(dtype) ? tuned : present)) {
+    if (is_cast || !holds_all(dtype, present.contains(dtype) ? tuned : present)) {
       changed.append(config, done, offset - done).append(dtype_name(needed));
       done = offset + dtype_name(dtype).size();
     }

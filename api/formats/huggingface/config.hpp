@@ -10,8 +10,14 @@
 
 namespace ckptdb::formats::huggingface {
 
-/// `is_own` says that Transformers wrote it for this very model, mixed dtypes and all.
+/// The attribute of each weight of a folder that was imported with mixed dtypes. Its config is
+/// right for those weights as it is.
+inline constexpr std::string_view kCameWithConfig = "ckptdb.came_with_config";
+
+/// `is_own` says that Transformers wrote it for this very model, mixed dtypes and all. `is_cast`
+/// says that the user has chosen the weights' dtype, which the config then gets even if it is
+/// narrower.
 [[nodiscard]] std::string with_dtype_of(std::span<const FlatTensor> weights,
-                                        const std::string& config, bool is_own);
+                                        const std::string& config, bool is_own, bool is_cast);
 
 }  // namespace ckptdb::formats::huggingface

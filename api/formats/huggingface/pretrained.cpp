@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/folder_listing.hpp"
 #include "common/gather.hpp"
 #include "common/nodes.hpp"
 #include "common/run_record.hpp"
@@ -32,16 +33,13 @@ Shape counts_in(const Value* node) {
   return counts;
 }
 
-FlatTensor view_of(const Snapshot& snapshot, const std::string& key, const Value& view) {
+FlatTensor view_of(const ExportView& snapshot, const std::string& key, const Value& view) {
   TensorInfo info = snapshot.tensor(as<std::string>(entry_in(view, "of")));
   if (info.shape != counts_in(entry_in(view, "whole"))) {
     unsupported("{} has changed its shape, so {} cannot be cut from it", quote(info.name),
                 quote(key));
   }
-  const auto read = [snapshot, name = info.name](const Slice& slice, std::span<std::byte> out) {
-    snapshot.read(name, slice, out);
-  };
-  const Blob whole{byte_size(info.dtype, info.shape), by_slices(info.dtype, info.shape, read)};
+  const Blob whole{byte_size(info.dtype, info.shape), snapshot.source_of(info.name)};
   info.shape = counts_in(entry_in(view, "shape"));
   const std::uint64_t offset = count_in(entry_in(view, "offset"));
   Shape strides = counts_in(entry_in(view, "strides"));
@@ -51,7 +49,7 @@ FlatTensor view_of(const Snapshot& snapshot, const std::string& key, const Value
           std::move(strides)};
 }
 
-FlatTensor tensor_for(const Snapshot& snapshot, const std::string& key, const Value& source) {
+FlatTensor tensor_for(const ExportView& snapshot, const std::string& key, const Value& source) {
   if (const auto* name = source.get_if<std::string>()) {
     return {key, snapshot.tensor(*name)};
   }
@@ -59,10 +57,8 @@ FlatTensor tensor_for(const Snapshot& snapshot, const std::string& key, const Va
   return converted != nullptr ? FlatTensor{key, *converted} : view_of(snapshot, key, source);
 }
 
-WeightsFile weights_file(const Snapshot& snapshot, const std::string& name, const Value& entry) {
-  const Path path(name);
-  if (path.is_absolute() || std::ranges::count(path, "..") > 0 || name.find('\0') < name.size() ||
-      !name.ends_with(safetensors::kFileSuffix)) {
+WeightsFile weights_file(const ExportView& snapshot, const std::string& name, const Value& entry) {
+  if (!stays_in_folder(name) || !name.ends_with(safetensors::kFileSuffix)) {
     malformed("{} is not a safe name for a file of weights", quote(name));
   }
   WeightsFile file{name, {}, {}};
@@ -77,7 +73,7 @@ WeightsFile weights_file(const Snapshot& snapshot, const std::string& name, cons
 
 }  // namespace
 
-std::optional<std::vector<WeightsFile>> recorded_weights(const Snapshot& snapshot) {
+std::optional<std::vector<WeightsFile>> recorded_weights(const ExportView& snapshot) {
   const std::optional<Value> record = recorded(snapshot, "pretrained");
   if (!record) {
     return std::nullopt;

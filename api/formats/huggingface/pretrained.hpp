@@ -20,6 +20,6 @@ struct WeightsFile {
 
 /// Nothing if the snapshot has no record. Throws Corruption if the record is malformed, and
 /// NotFound or Unsupported if a tensor that it needs has since been removed or reshaped.
-[[nodiscard]] std::optional<std::vector<WeightsFile>> recorded_weights(const Snapshot& snapshot);
+[[nodiscard]] std::optional<std::vector<WeightsFile>> recorded_weights(const ExportView& snapshot);
 
 }  // namespace ckptdb::formats::huggingface

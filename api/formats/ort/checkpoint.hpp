@@ -30,7 +30,7 @@ struct Contents {
   };
 
   /// With a root or globs, it has no optimizer. Throws Unsupported for what the format cannot hold.
-  Contents(const Snapshot& snapshot, const ExportOptions& options);
+  Contents(const ExportView& snapshot, const ExportOptions& options);
 
   std::vector<Named> trainable;
   std::vector<Named> frozen;

@@ -81,7 +81,7 @@ std::vector<Contents::State> states_of(const StoredOptimizer& optimizer,
 
 }  // namespace
 
-Contents::Contents(const Snapshot& snapshot, const ExportOptions& options) {
+Contents::Contents(const ExportView& snapshot, const ExportOptions& options) {
   const auto tensors = flatten(snapshot, weights_of(snapshot, options));
   const auto says_if_trained = [](const FlatTensor& each) {
     return each.info.attributes.contains("requires_grad");

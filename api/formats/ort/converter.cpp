@@ -11,7 +11,7 @@ Match recognises(const Path& source) {
   return start.size() == 8 && start.ends_with(kIdentifier) ? Match::ByContent : Match::No;
 }
 
-Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
+Checkpoint read(const Path& source, const ReadOptions& /*options*/) {
   if (std::filesystem::is_directory(source)) {
     refuse(ErrorCode::Unsupported, source,
            "is a folder; ONNX Runtime's checkpoints are read only in their form of one file");
@@ -19,7 +19,8 @@ Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
   return read_checkpoint(source);
 }
 
-void write(const Snapshot& snapshot, const Destination& destination, const ExportOptions& options) {
+void write(const ExportView& snapshot, const Destination& destination,
+           const ExportOptions& options) {
   const auto files =
       plan_files(Contents(snapshot, options), snapshot.info().properties, destination.file_name());
   write_files(snapshot, files, destination.path, false, options.progress);

@@ -19,7 +19,7 @@ constexpr std::array kJitSuffixes{kInfo, kParameters, std::string_view(".pdmodel
 
 Path without_jit_suffix(const Path& path) {
   for (const std::string_view suffix : kJitSuffixes) {
-    if (path.native().ends_with(suffix)) {
+    if (has_suffix(path, suffix)) {
       return path.native().substr(0, path.native().size() - suffix.size());
     }
   }
@@ -35,7 +35,7 @@ bool is_jit(const Path& prefix) {
 }
 
 bool is_state_file(const Path& path) {
-  return path.extension() == kLayerState || path.extension() == kOptimizerState;
+  return extension_of(path) == kLayerState || extension_of(path) == kOptimizerState;
 }
 
 /// The prefixes of a folder's programs, but for those of other methods; or else of its state dicts.
@@ -45,7 +45,7 @@ std::vector<Path> prefixes_in(const Path& folder) {
   for (const Path& file : files_ending_in("", folder)) {
     if (const Path prefix = without_jit_suffix(file); prefix != file && is_jit(prefix)) {
       jit.insert(prefix);
-    } else if (file.extension() == kLayerState) {
+    } else if (extension_of(file) == kLayerState) {
       states.insert(Path(file).replace_extension());
     }
   }
@@ -68,7 +68,7 @@ Match recognises(const Path& source) {
   const std::string start = start_of_file(source, 24);
   const bool is_pickle = pickle::starts_pickle(start) &&
                          start.find("\x8a\x0a\x6c\xfc") == std::string::npos &&
-                         source.extension() != ".pt" && source.extension() != ".pth";
+                         extension_of(source) != ".pt" && extension_of(source) != ".pth";
   const Path prefix = without_jit_suffix(source);
   if (prefix != source && is_jit(prefix)) {
     return Match::ByContent;
@@ -76,7 +76,7 @@ Match recognises(const Path& source) {
   return is_pickle || is_state_file(source) ? Match::ByName : Match::No;
 }
 
-Checkpoint read(const Path& source, const ImportOptions& options) {
+Checkpoint read(const Path& source, const ReadOptions& options) {
   const Path prefix = std::filesystem::is_directory(source)
                           ? single_match(prefixes_in(source), source)
                           : without_jit_suffix(source);
@@ -85,7 +85,7 @@ Checkpoint read(const Path& source, const ImportOptions& options) {
   }
   if (is_jit(prefix) || !is_file(prefix, kLayerState)) {
     for (const std::string_view suffix : {kLayerState, kOptimizerState}) {
-      if (is_file(prefix, suffix) && options.on_skip) {
+      if (is_file(prefix, suffix)) {
         options.on_skip(with_suffix(prefix, suffix),
                         "the program beside it is taken; name this file to import it");
       }
@@ -103,12 +103,12 @@ Checkpoint read(const Path& source, const ImportOptions& options) {
   return checkpoint;
 }
 
-std::vector<OutputFile> plan_files(const Snapshot& snapshot, const Path& name,
+std::vector<OutputFile> plan_files(const ExportView& snapshot, const Path& name,
                                    const ExportOptions& options) {
   std::vector<OutputFile> files;
   const Path prefix = without_jit_suffix(name);
   if (is_state_file(name)) {
-    (name.extension() == kLayerState ? write_parameters : write_optimizer_state)(
+    (extension_of(name) == kLayerState ? write_parameters : write_optimizer_state)(
         snapshot, options, files.emplace_back(name));
   } else if (std::ranges::binary_search(snapshot.attachments(), kLayoutAttachment)) {
     files = plan_jit(snapshot, options, prefix);
@@ -127,14 +127,14 @@ std::vector<OutputFile> plan_files(const Snapshot& snapshot, const Path& name,
   return files;
 }
 
-void write(const Snapshot& snapshot, const Destination& to, const ExportOptions& options) {
+void write(const ExportView& snapshot, const Destination& to, const ExportOptions& options) {
   write_files(snapshot, plan_files(snapshot, to.is_folder ? "model" : to.path.filename(), options),
               to.path, to.is_folder, options.progress);
 }
 
 bool suits(const Destination& to) {
-  return !to.is_folder && (is_state_file(to.path) || to.path.extension() == kParameters ||
-                           to.path.extension() == ".pdmodel");
+  return !to.is_folder && (is_state_file(to.path) || extension_of(to.path) == kParameters ||
+                           extension_of(to.path) == ".pdmodel");
 }
 
 }  // namespace

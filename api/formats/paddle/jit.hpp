@@ -32,7 +32,7 @@ inline constexpr const char* kLayoutAttachment = "paddle/parameters.json";
 [[nodiscard]] Checkpoint read_jit(const Path& prefix);
 
 /// `prefix` is a file's name. Throws Unsupported unless the tensors are just those of the program.
-[[nodiscard]] std::vector<OutputFile> plan_jit(const Snapshot& snapshot,
+[[nodiscard]] std::vector<OutputFile> plan_jit(const ExportView& snapshot,
                                                const ExportOptions& options,
                                                const std::string& prefix);
 

@@ -54,10 +54,10 @@ class JitReader {
     }
     about_file(file, "Paddle's names of parameters", [&] {
       Cursor in(Blob::of_text(attach(file)));
-      const pickle::Pickle pickle(in, pickle::is_plain_data);
-      const auto nothing = [](const pickle::Object& /*object*/) { return std::nullopt; };
-      const Value all = without_links(
-          pickle::ValueMaker(pickle, in.blob().size, nothing).make(pickle.root(), ""));
+      const pickle::Pickle pickle(in);
+      const Value all =
+          without_links(pickle::ValueMaker(pickle, in.blob().size, pickle::Instances::Refuse)
+                            .make(pickle.root(), {}));
       for (const Child& variable : children_in(all)) {
         info_[variable.key] = *variable.value;
       }

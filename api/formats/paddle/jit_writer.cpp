@@ -49,7 +49,7 @@ OutputFile file_named(const std::string& name) {
 
 }  // namespace
 
-std::vector<OutputFile> plan_jit(const Snapshot& snapshot, const ExportOptions& options,
+std::vector<OutputFile> plan_jit(const ExportView& snapshot, const ExportOptions& options,
                                  const std::string& prefix) {
   const Layout layout(snapshot.attachment(kLayoutAttachment));
   std::map<std::string, TensorInfo> tensors;

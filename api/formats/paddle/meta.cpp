@@ -44,13 +44,13 @@ struct ValueWriter {
   void operator()(bool flag) const { (*this)(std::int64_t{flag ? 1 : 0}); }
   template <typename T>
   void operator()(const T& value) const {
-    out.add_enum(2, type_of(value));
+    out += proto_integer(2, std::uint32_t{type_of(value)});
     add(type_of(value) + 2U, value);
   }
   template <typename T>
   void operator()(const std::vector<T>& items) const {
     const std::uint32_t type = type_of(T()) + std::uint32_t{kFloats - kFloat};
-    out.add_uint32(2, type);
+    out += proto_integer(2, type);
     for (const T& item : items) {
       add(type + 1, item);
     }
@@ -60,12 +60,14 @@ struct ValueWriter {
   static MetaType type_of(std::int64_t /*value*/) { return kInt; }
   static MetaType type_of(const std::string& /*value*/) { return kString; }
   void add(std::uint32_t field, double value) const {
-    out.add_float(field, static_cast<float>(value));
+    out += proto_fixed32(field, std::bit_cast<std::uint32_t>(static_cast<float>(value)));
   }
-  void add(std::uint32_t field, std::int64_t value) const { out.add_int64(field, value); }
-  void add(std::uint32_t field, const std::string& value) const { out.add_string(field, value); }
+  void add(std::uint32_t field, std::int64_t value) const { out += proto_integer(field, value); }
+  void add(std::uint32_t field, const std::string& value) const {
+    out += proto_bytes(field, value);
+  }
 
-  protozero::pbf_writer& out;
+  std::string& out;
 };
 
 }  // namespace
@@ -78,14 +80,14 @@ Properties decode_meta(std::string_view message) {
 }
 
 std::string update_meta(std::string_view message, const Properties& properties) {
-  return proto_message([&](protozero::pbf_writer& out) {
-    ProtoMessage(message).for_each(1, [&](const ProtoMessage& entry) {
-      const auto newer = properties.find(entry.bytes(1));
-      protozero::pbf_writer fields(out, 1);
-      fields.add_string(1, entry.text(1));
-      std::visit(ValueWriter{fields}, newer != properties.end() ? newer->second : value_in(entry));
-    });
+  std::string out;
+  ProtoMessage(message).for_each(1, [&](const ProtoMessage& entry) {
+    const auto newer = properties.find(entry.bytes(1));
+    std::string fields = proto_bytes(1, entry.bytes(1));
+    std::visit(ValueWriter{fields}, newer != properties.end() ? newer->second : value_in(entry));
+    out += proto_bytes(1, fields);
   });
+  return out;
 }
 
 }  // namespace ckptdb::formats::paddle

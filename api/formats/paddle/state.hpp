@@ -16,8 +16,9 @@ inline constexpr std::string_view kVariableName = "paddle.name";
 /// other is as it was.
 [[nodiscard]] Checkpoint read_state(const Path& file);
 
-void write_parameters(const Snapshot& snapshot, const ExportOptions& options, OutputFile& out);
+void write_parameters(const ExportView& snapshot, const ExportOptions& options, OutputFile& out);
 /// Only of an optimizer that came from Paddle, since its slots are not torch's.
-void write_optimizer_state(const Snapshot& snapshot, const ExportOptions& options, OutputFile& out);
+void write_optimizer_state(const ExportView& snapshot, const ExportOptions& options,
+                           OutputFile& out);
 
 }  // namespace ckptdb::formats::paddle

@@ -13,12 +13,7 @@ using pickle::Object;
 
 constexpr const char* kSplitTable = "UnpackBigParamInfor@@";
 
-/// Paddle wraps a tensor in a call of one of these two. The patterns are matched; nothing is
-/// called.
-bool is_paddle_data(std::string_view name) {
-  return pickle::is_plain_data(name) || name == "builtins.tuple" || name == "builtins.eval";
-}
-
+/// Paddle wraps a tensor in a call of tuple or eval. The patterns are matched; nothing is called.
 std::optional<Value> tensor_in(const pickle::Pickle& pickle, const Object& object) {
   const Object* array = &object;
   Properties attributes;
@@ -43,35 +38,27 @@ Tensor join_pieces(const std::string& key, const Value& note,
                    std::map<std::string, Value>& entries) {
   const Value* names = entry_in(note, "slices");
   const Value* lengths = entry_in(note, "OriginShape");
-  Tensor whole{.kind = "numpy.ndarray"};
+  Tensor whole{.kind = std::string(kNumpyKind)};
   for (const Child& length : lengths != nullptr ? children_in(*lengths) : std::vector<Child>()) {
     const auto* number = length.value->get_if<std::int64_t>();
     whole.shape.push_back(number != nullptr ? static_cast<std::uint64_t>(*number) : UINT64_MAX);
   }
-  std::map<std::uint64_t, ByteSource> by_end;
-  std::uint64_t size = 0;
+  std::vector<Blob> pieces;
   for (const Child& name : names != nullptr ? children_in(*names) : std::vector<Child>()) {
     const auto piece =
         entries.extract(name.value->is<std::string>() ? *name.value->get_if<std::string>() : "");
     const auto* tensor = piece ? piece.mapped().get_if<Tensor>() : nullptr;
-    if (tensor == nullptr || (size > 0 && tensor->dtype != whole.dtype)) {
+    if (tensor == nullptr || (!pieces.empty() && tensor->dtype != whole.dtype)) {
       malformed("a piece of {} is missing", quote(key));
     }
     whole.dtype = tensor->dtype;
-    by_end.emplace(size += byte_size(tensor->dtype, tensor->shape),
-                   std::get<ByteSource>(tensor->data));
+    pieces.push_back(Blob::of_tensor(*tensor));
   }
-  if (size != byte_size(whole.dtype, whole.shape)) {
+  const Blob data = Blob::joined(pieces);
+  if (data.size != byte_size(whole.dtype, whole.shape)) {
     malformed("the pieces of {} do not make up its shape", quote(key));
   }
-  whole.data = [by_end](std::uint64_t offset, std::span<std::byte> out) {
-    for (auto piece = by_end.upper_bound(offset); !out.empty(); ++piece) {
-      const auto part = out.first(std::min<std::uint64_t>(out.size(), piece->first - offset));
-      piece->second(offset - (piece == by_end.begin() ? 0 : std::prev(piece)->first), part);
-      offset += part.size();
-      out = out.subspan(part.size());
-    }
-  };
+  whole.data = data.read;
   return whole;
 }
 
@@ -169,13 +156,15 @@ Checkpoint optimizer_checkpoint(const Dict& flat) {
 Checkpoint read_state(const Path& file) {
   return about_file(file, "a paddle.save file", [&]() -> Checkpoint {
     Cursor in(Blob::of_file(file));
-    const pickle::Pickle pickle(in, is_paddle_data);
+    const pickle::Pickle pickle(in);
     in.expect_end();
-    pickle::ValueMaker values(pickle, in.blob().size,
-                              [&](const Object& object) { return tensor_in(pickle, object); });
-    const Value content = values.make(pickle.root(), "");
+    pickle::ValueMaker values(pickle, in.blob().size, pickle::Instances::Refuse,
+                              [&](const Object& object, const pickle::Place& /*place*/) {
+                                return tensor_in(pickle, object);
+                              });
+    const Value content = values.make(pickle.root(), {});
     const bool is_state_dict =
-        entry_in(content, kNameTable) != nullptr || file.extension() == ".pdopt";
+        entry_in(content, kNameTable) != nullptr || extension_of(file) == ".pdopt";
     const auto children = children_in(content);
     const bool is_flat =
         content_of(content).is<Dict>() && std::ranges::all_of(children, [](const Child& child) {
@@ -187,7 +176,7 @@ Checkpoint read_state(const Path& file) {
     const Dict flat = without_tables(without_links(content));
     const bool has_slots = std::ranges::any_of(
         children, [](const Child& child) { return slot_named(child.key).has_value(); });
-    if (file.extension() == ".pdopt" || (has_slots && file.extension() != ".pdparams")) {
+    if (extension_of(file) == ".pdopt" || (has_slots && extension_of(file) != ".pdparams")) {
       return optimizer_checkpoint(flat);
     }
     return {Dict{{std::string(kModelKey), flat}}};

@@ -36,17 +36,17 @@ void write_state_dict(Dict entries, OutputFile& out) {
     }
   }
   entries.emplace_back(kNameTable, std::move(names));
-  pickle::write_pickle(as_numpy_has_it(entries), out);
+  pickle::write_numpy_pickle(as_numpy_has_it(entries), out);
 }
 
 }  // namespace
 
-void write_parameters(const Snapshot& snapshot, const ExportOptions& options, OutputFile& out) {
+void write_parameters(const ExportView& snapshot, const ExportOptions& options, OutputFile& out) {
   const Selection selection = weights_of(snapshot, options);
   const Value tree = snapshot.tree(selection);
   const auto is_tensor = [](const Child& child) { return child.value->is<TensorInfo>(); };
   if (selection.root.empty() && !std::ranges::all_of(children_in(tree), is_tensor)) {
-    pickle::write_pickle(as_numpy_has_it(without_links(tree)), out);
+    pickle::write_numpy_pickle(as_numpy_has_it(without_links(tree)), out);
     return;
   }
   Dict entries;
@@ -56,7 +56,7 @@ void write_parameters(const Snapshot& snapshot, const ExportOptions& options, Ou
   write_state_dict(std::move(entries), out);
 }
 
-void write_optimizer_state(const Snapshot& snapshot, const ExportOptions& options,
+void write_optimizer_state(const ExportView& snapshot, const ExportOptions& options,
                            OutputFile& out) {
   const std::string root = options.root.value_or(std::string(kOptimizerKey));
   const Value tree = without_links(snapshot.tree({root, options.include}));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "common/gather.hpp"
 
@@ -32,70 +33,129 @@ constexpr auto kNumpyCodes = std::to_array<NumpyCode>({{"b1", DType::Bool},
                                                        {"c8", DType::Complex64},
                                                        {"c16", DType::Complex128}});
 
-DType dtype_in(const Pickle& pickle, const Object& object) {
+std::optional<NumpyType> type_in(const Pickle& pickle, const Object& object) {
   if (!object.is_call_of("numpy.dtype") || object.state == nullptr) {
-    malformed("an array has no dtype");
+    return std::nullopt;
   }
-  const std::string code = pickle.text_of(object.argument(0));
-  const std::string order = pickle.text_of(object.state->at(1));
-  const auto* row = std::ranges::find(kNumpyCodes, code, &NumpyCode::code);
-  if (row == kNumpyCodes.end() || order == ">") {
-    unsupported("it has NumPy data of dtype {}, which is no plain little-endian number",
-                quote(order + code));
+  constexpr std::string_view kExtension = "ml_dtypes.";
+  if (const Object& code = object.argument(0); code.kind == Kind::Global) {
+    const auto dtype = code.name().starts_with(kExtension)
+                           ? find_dtype(code.name().substr(kExtension.size()))
+                           : std::nullopt;
+    return dtype ? std::optional(NumpyType{*dtype}) : std::nullopt;
   }
-  return row->dtype;
+  return NumpyType::of_code(pickle.text_of(object.state->at(1)) +
+                            pickle.text_of(object.argument(0)));
 }
 
-Tensor array_of(const Blob& data, DType dtype, const Shape& shape, bool is_fortran) {
-  if (byte_size(dtype, shape) != data.size) {
-    malformed("an array's shape takes {} bytes, and it has {}", byte_size(dtype, shape), data.size);
+/// `data` is row-major in `stored`, and dimension `axes[n]` of that is dimension n of the array.
+Tensor permuted(const NumpyType& type, const Blob& data, const Shape& stored, const Shape& axes) {
+  if (byte_size(type.dtype, stored) != data.size) {
+    malformed("an array's shape takes {} bytes, and it has {}", byte_size(type.dtype, stored),
+              data.size);
   }
-  Shape strides =
-      row_major_steps(DType::UInt8, is_fortran ? Shape(shape.rbegin(), shape.rend()) : shape);
-  if (is_fortran) {
-    std::ranges::reverse(strides);
+  Shape all(stored.size());
+  std::iota(all.begin(), all.end(), 0);
+  if (!std::ranges::is_permutation(axes, all)) {
+    malformed("an array's order of axes does not fit its shape");
   }
-  Tensor array = strided_tensor(data, dtype, shape, 0, strides);
-  array.kind = "numpy.ndarray";
-  return array;
+  const Shape steps = row_major_steps(DType::UInt8, stored);
+  Shape shape;
+  Shape strides;
+  for (const std::uint64_t axis : axes) {
+    shape.push_back(stored[axis]);
+    strides.push_back(steps[axis]);
+  }
+  Tensor array = strided_tensor(data, type.dtype, shape, 0, strides);
+  array.kind = kNumpyKind;
+  if (!type.is_big_endian) {
+    return array;
+  }
+  const bool is_complex = type.dtype == DType::Complex64 || type.dtype == DType::Complex128;
+  return with_items_changed(std::move(array), [word = item_size(type.dtype) / (is_complex ? 2 : 1)](
+                                                  std::span<std::byte> items) {
+    for (; items.size() >= word; items = items.subspan(word)) {
+      std::ranges::reverse(items.first(word));
+    }
+  });
+}
+
+/// Protocol 5 keeps the bytes of any dense array as they lie in memory.
+std::optional<Tensor> array_from_buffer(const Pickle& pickle, const Object& call) {
+  const auto type = type_in(pickle, call.argument(1));
+  if (!type) {
+    return std::nullopt;
+  }
+  const Blob data = pickle.bytes_of(call.argument(0));
+  const std::string order = pickle.text_of(call.argument(3));
+  if (order == "K") {
+    return permuted(*type, data, call.argument(2).lengths(), call.argument(4).lengths());
+  }
+  if (order != "C" && order != "F") {
+    unsupported("an array has the order {}, which is unknown", quote(order));
+  }
+  return type->array_of(data, call.argument(2).lengths(), order == "F");
 }
 
 }  // namespace
 
-bool is_numpy_name(std::string_view name) {
-  return name == kReconstruct || name == kFromBuffer || name == kScalar ||
-         name == "numpy.ndarray" || name == "numpy.dtype";
+std::optional<NumpyType> NumpyType::of_code(std::string_view code) {
+  if (code.find_first_of("<>|=") != 0) {
+    return std::nullopt;
+  }
+  const auto* row = std::ranges::find(kNumpyCodes, code.substr(1), &NumpyCode::code);
+  return row != kNumpyCodes.end() ? std::optional(NumpyType{row->dtype, code[0] == '>'})
+                                  : std::nullopt;
+}
+
+std::optional<std::string> NumpyType::code_of(DType dtype) {
+  const auto* row = std::ranges::find(kNumpyCodes, dtype, &NumpyCode::dtype);
+  if (row == kNumpyCodes.end()) {
+    return std::nullopt;
+  }
+  return (item_size(dtype) == 1 ? "|" : "<") + std::string(row->code);
+}
+
+Tensor NumpyType::array_of(const Blob& data, const Shape& shape, bool is_fortran) const {
+  Shape stored = shape;
+  Shape axes(shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  if (is_fortran) {
+    std::ranges::reverse(stored);
+    std::ranges::reverse(axes);
+  }
+  return permuted(*this, data, stored, axes);
+}
+
+bool makes_array(const Object& object) {
+  return object.is_call_of(kFromBuffer) ||
+         (object.is_call_of(kReconstruct) && object.state != nullptr);
 }
 
 std::optional<Tensor> numpy_array(const Pickle& pickle, const Object& object) {
-  if (object.is_call_of(kFromBuffer)) {
-    return array_of(pickle.bytes_of(object.argument(0)), dtype_in(pickle, object.argument(1)),
-                    object.argument(2).lengths(), pickle.text_of(object.argument(3)) == "F");
-  }
-  if (!object.is_call_of(kReconstruct) || object.state == nullptr) {
+  if (!makes_array(object)) {
     return std::nullopt;
   }
+  if (object.is_call_of(kFromBuffer)) {
+    return array_from_buffer(pickle, object);
+  }
   const Object& state = *object.state;
-  const DType dtype = dtype_in(pickle, state.at(2));
-  return array_of(pickle.bytes_of(state.at(4)), dtype, state.at(1).lengths(), state.at(3).flag());
+  const auto type = type_in(pickle, state.at(2));
+  if (!type) {
+    return std::nullopt;
+  }
+  return type->array_of(pickle.bytes_of(state.at(4)), state.at(1).lengths(), state.at(3).flag());
 }
 
 std::optional<Value> numpy_scalar(const Pickle& pickle, const Object& object) {
-  if (!object.is_call_of(kScalar)) {
+  const auto type = object.is_call_of(kScalar) ? type_in(pickle, object.argument(0)) : std::nullopt;
+  if (!type) {
     return std::nullopt;
   }
-  const DType dtype = dtype_in(pickle, object.argument(0));
-  const Blob bytes = pickle.bytes_of(object.argument(1));
-  if (bytes.size != item_size(dtype)) {
-    malformed("a scalar of {} has {} bytes", dtype_name(dtype), bytes.size);
-  }
-  return Tagged{fmt::format("{}{}", kNumpyScalarTag, dtype_name(dtype)),
+  const Blob bytes =
+      Blob::of_tensor(type->array_of(pickle.bytes_of(object.argument(1)), {}, false));
+  return Tagged{fmt::format("{}{}", kNumpyScalarTag, dtype_name(type->dtype)),
                 copy_of(bytes.text(bytes.size))};
-}
-
-std::optional<std::string_view> numpy_code_of(DType dtype) {
-  const auto* row = std::ranges::find(kNumpyCodes, dtype, &NumpyCode::dtype);
-  return row != kNumpyCodes.end() ? std::optional(row->code) : std::nullopt;
 }
 
 }  // namespace ckptdb::formats::pickle

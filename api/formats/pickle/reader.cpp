@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <memory>
 
-#include "pickle/reader.hpp"
-
 namespace ckptdb::formats::pickle {
 namespace {
 
@@ -103,8 +101,8 @@ Shape Object::lengths() const {
   return shape;
 }
 
-Pickle::Pickle(Cursor& in, const IsAllowed& is_allowed)
-    : blob_(in.blob()), root_(&run_opcodes(in, is_allowed, objects_)) {}
+Pickle::Pickle(Cursor& in, std::uint64_t most_objects)
+    : blob_(in.blob()), root_(&run_opcodes(in, most_objects, objects_)) {}
 
 std::vector<const Object*> Pickle::persistent_objects() const {
   std::vector<const Object*> found;
@@ -117,9 +115,10 @@ std::vector<const Object*> Pickle::persistent_objects() const {
 }
 
 Blob Pickle::bytes_of(const Object& object) const {
-  if (object.is_call_of("_codecs.encode")) {
+  // Python 2 spells a bytearray in the same way.
+  if (object.is_call_of("_codecs.encode") || object.is_call_of("builtins.bytearray")) {
     const Object& text = object.argument(0);
-    if (text.kind != Kind::Text || text_of(object.argument(1)) != "latin1") {
+    if (text.kind != Kind::Text || !text_of(object.argument(1)).starts_with("latin")) {
       misplaced("Latin-1 text");
     }
     return decode_latin1(bytes_of(text));
@@ -149,6 +148,10 @@ const Object* Pickle::find(const Object& dict, std::string_view key) const {
     }
   }
   return nullptr;
+}
+
+const Object* Pickle::attribute(const Object& instance, std::string_view name) const {
+  return instance.state != nullptr ? find(*instance.state, name) : nullptr;
 }
 
 }  // namespace ckptdb::formats::pickle

@@ -1,11 +1,10 @@
 #pragma once
 
 // Parses a Python pickle into a graph of objects. No code is ever run: a call in the pickle becomes
-// a record of the call, and only the names that the caller allows may appear.
+// a record of the call.
 
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -40,6 +39,7 @@ struct Object {
       items{};  ///< Of a dict, and of a Call that makes one: keys and values in turn.
   const Object* arguments = nullptr;  ///< Of a Call or a Persistent.
   const Object* state = nullptr;      ///< What a Call's result is given afterwards.
+  Object* appended = nullptr;         ///< A List of what is appended to a Call's result.
 
   // Each of these throws Corruption for an object of another kind.
   [[nodiscard]] const std::string& name() const;
@@ -58,13 +58,13 @@ struct Object {
   [[nodiscard]] bool is_text() const { return kind == Kind::Text || kind == Kind::OldText; }
 };
 
-using IsAllowed = std::function<bool(std::string_view name)>;
+/// Enough for half a million tensors, and it bounds the memory that a small file can claim.
+inline constexpr std::uint64_t kMostObjects = 8'000'000;
 
 class Pickle {
  public:
-  /// Reads one, up to its end. Throws Unsupported, naming it, for a class or function that is not
-  /// allowed, and Corruption.
-  Pickle(Cursor& in, const IsAllowed& is_allowed);
+  /// Reads one, up to its end. Throws Corruption, or Unsupported past `most_objects`.
+  explicit Pickle(Cursor& in, std::uint64_t most_objects = kMostObjects);
   Pickle(const Pickle&) = delete;
   Pickle& operator=(const Pickle&) = delete;
 
@@ -77,6 +77,8 @@ class Pickle {
   [[nodiscard]] std::string text_of(const Object& object) const;
   /// The value of a dict's text key, or null.
   [[nodiscard]] const Object* find(const Object& dict, std::string_view key) const;
+  /// An attribute of an instance whose state is a dict, or null.
+  [[nodiscard]] const Object* attribute(const Object& instance, std::string_view name) const;
 
  private:
   Blob blob_;
@@ -90,7 +92,7 @@ class Pickle {
 }
 
 /// Follows one pickle's opcodes, and returns what it leaves, which lies among `objects`.
-[[nodiscard]] const Object& run_opcodes(Cursor& in, const IsAllowed& is_allowed,
+[[nodiscard]] const Object& run_opcodes(Cursor& in, std::uint64_t most_objects,
                                         std::deque<Object>& objects);
 
 }  // namespace ckptdb::formats::pickle

@@ -1,4 +1,7 @@
+#include "common/folder_listing.hpp"
 #include "converters.hpp"
+#include "huggingface/layout.hpp"
+#include "huggingface/reader.hpp"
 #include "safetensors/reader.hpp"
 #include "safetensors/writer.hpp"
 
@@ -6,43 +9,46 @@ namespace ckptdb::formats::safetensors {
 namespace {
 
 namespace fs = std::filesystem;
-using Layout = WeightsWriter::Layout;
 
 bool has_usual_name(const Path& path) {
-  return path.native().ends_with(kFileSuffix) || path.native().ends_with(kIndexSuffix);
+  return has_suffix(path, kFileSuffix) || has_suffix(path, kIndexSuffix);
 }
 
+/// An index may have a variant in its name, and may be of the shards that torch.save wrote.
 Match recognises(const Path& source) {
   if (!fs::is_regular_file(source)) {
     return Match::No;
   }
-  return has_header(source) ? Match::ByContent : has_usual_name(source) ? Match::ByName : Match::No;
+  const bool is_index = extension_of(source) == ".json" && huggingface::is_named_as_weights(source);
+  return has_header(source)                   ? Match::ByContent
+         : has_usual_name(source) || is_index ? Match::ByName
+                                              : Match::No;
 }
 
-Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
-  return read_weights(fs::is_directory(source) ? find_weights(source) : source).checkpoint;
-}
-
-void write(const Snapshot& snapshot, const Destination& to, const ExportOptions& options) {
-  const Path& destination = to.path;
-  const std::string name = destination.filename();
-  const Layout layout = to.is_folder                   ? Layout::ShardsIfLarge
-                        : name.ends_with(kIndexSuffix) ? Layout::Shards
-                                                       : Layout::OneFile;
-  const bool is_folder = layout == Layout::ShardsIfLarge;
-  const WeightsWriter weights(snapshot, options, is_folder ? "model.safetensors" : name, layout);
-  const Path folder = is_folder ? destination : destination.parent_path();
-  // Several files cannot be replaced at once, and half of a new set beside an old index is wrong.
-  for (const std::string& file : weights.file_names()) {
-    if (layout == Layout::Shards && fs::exists(folder / file)) {
-      refuse(ErrorCode::Conflict, folder / file, "exists; remove it or choose another name");
+Checkpoint read(const Path& source, const ReadOptions& options) {
+  if (!fs::is_directory(source)) {
+    return extension_of(source) == ".json" ? huggingface::read_weights(source, options)
+                                           : read_weights(source).checkpoint;
+  }
+  std::vector<FolderEntry> files;
+  for (const Path& file : files_ending_in("", source)) {
+    if (in_lower_case(file.filename()).find(kFileSuffix) != std::string::npos) {
+      files.push_back({file.filename(), 0});
     }
   }
-  Staging staging(destination, is_folder                  ? Staging::Target::Folder
-                               : layout == Layout::Shards ? Staging::Target::Files
-                                                          : Staging::Target::File);
-  weights.write(staging);
-  staging.publish();
+  return read_weights(source / huggingface::layout_of(source, files, options.variant).parts[0].file)
+      .checkpoint;
+}
+
+void write(const ExportView& snapshot, const Destination& to, const ExportOptions& options) {
+  const Sharding sharding = to.is_folder                        ? Sharding::IfLarge
+                            : has_suffix(to.path, kIndexSuffix) ? Sharding::Always
+                                                                : Sharding::Never;
+  write_files(snapshot,
+              plan_weights(to.is_folder ? "model.safetensors" : to.path.filename(),
+                           flatten(snapshot, weights_of(snapshot, options)), metadata_of(snapshot),
+                           sharding, options.shard_bytes),
+              to.path, to.is_folder, options.progress);
 }
 
 }  // namespace

@@ -107,15 +107,11 @@ FileType file_type_of(const TensorInfo& tensor) {
 
 constexpr std::string_view kMetadataKey = "__metadata__";
 
-[[noreturn]] void malformed(const std::string& problem) {
-  throw Error(ErrorCode::Corruption, problem);
-}
-
 Shape numbers_in(const Json& entry, const char* field) {
   const auto found = entry.find(field);
   if (found == entry.end() || !found->is_array() ||
       !std::all_of(found->begin(), found->end(), std::mem_fn(&Json::is_number_unsigned))) {
-    malformed(fmt::format("\"{}\" is not a list of whole numbers", field));
+    malformed("\"{}\" is not a list of whole numbers", field);
   }
   return found->get<Shape>();
 }
@@ -126,8 +122,8 @@ Entry parse_entry(const std::string& key, const Json& json) {
     Tensor tensor = tensor_of({json.value("dtype", ""), numbers_in(json, "shape")});
     const std::uint64_t size = byte_size(tensor.dtype, tensor.shape);
     if (offsets.size() != 2 || offsets[0] > offsets[1] || offsets[1] - offsets[0] != size) {
-      malformed(fmt::format("its shape takes {} bytes, but its offsets are [{}]", size,
-                            fmt::join(offsets, ", ")));
+      malformed("its shape takes {} bytes, but its offsets are [{}]", size,
+                fmt::join(offsets, ", "));
     }
     return {key, std::move(tensor), offsets[0], offsets[1]};
   } catch (const Error& error) {
@@ -151,7 +147,7 @@ class EntryCollector {
       finish(parsed);
       return false;
     } else if (depth > 3 || (key_ != kMetadataKey && ++events_ > 4 * limits::kRank)) {
-      malformed(fmt::format("the entry {} is too long or too deep", quote(key_)));
+      malformed("the entry {} is too long or too deep", quote(key_));
     }
     return true;
   }
@@ -163,7 +159,7 @@ class EntryCollector {
     key_ = std::move(key);
     events_ = 0;
     if (!seen_.insert(key_).second) {
-      malformed(fmt::format("it lists {} twice", quote(key_)));
+      malformed("it lists {} twice", quote(key_));
     }
   }
 
@@ -172,7 +168,7 @@ class EntryCollector {
       return;
     }
     if (!parsed.is_object()) {
-      malformed(fmt::format("the entry {} is not a JSON object", quote(key_)));
+      malformed("the entry {} is not a JSON object", quote(key_));
     }
     if (key_ == kMetadataKey) {
       header_.metadata = parsed.get<Metadata>();
@@ -197,15 +193,14 @@ void check_coverage(const std::vector<Entry>& entries, std::uint64_t data_size) 
   std::uint64_t covered = 0;
   for (const Entry* entry : by_offset) {
     if (entry->begin != covered) {
-      malformed(fmt::format("tensor {} {}", quote(entry->key),
-                            entry->begin < covered ? "overlaps another" : "follows a gap"));
+      malformed("tensor {} {}", quote(entry->key),
+                entry->begin < covered ? "overlaps another" : "follows a gap");
     }
     covered = entry->end;
   }
   if (covered != data_size) {
-    malformed(fmt::format("{}: its tensors take {} bytes, and it has {}",
-                          covered > data_size ? "it is truncated" : "it is too long", covered,
-                          data_size));
+    malformed("{}: its tensors take {} bytes, and it has {}",
+              covered > data_size ? "it is truncated" : "it is too long", covered, data_size);
   }
 }
 
@@ -224,7 +219,7 @@ Header parse_header(std::string_view json, std::uint64_t data_size) {
   try {
     std::ignore = Json::parse(json, std::ref(collector));
   } catch (const Json::exception& error) {
-    malformed("its header is not valid: " + quote(error.what()));
+    malformed("its header is not valid: {}", quote(error.what()));
   }
   Header header = collector.take();
   check_coverage(header.entries, data_size);

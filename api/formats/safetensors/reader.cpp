@@ -1,13 +1,11 @@
 #include "safetensors/reader.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
 
+#include "common/blob.hpp"
 #include "common/folder_listing.hpp"
 #include "common/stream_file.hpp"
 #include "safetensors/header.hpp"
@@ -18,32 +16,23 @@ namespace {
 constexpr std::uint64_t kLengthBytes = 8;
 
 Header read_header(const Path& path) {
-  const std::uint64_t size = size_of_file(path);
-  StreamFile file = StreamFile::open(path);
-  const std::string start = file.read_text(kLengthBytes);
-  if (start == "version ") {
-    refuse(ErrorCode::Corruption, path, kLfsPointer);
-  }
-  std::uint64_t length = 0;
-  std::memcpy(&length, start.data(), sizeof length);
-  if (length > kLongestHeader) {
-    refuse(ErrorCode::Corruption, path, "is not a safetensors file: it claims a header of {} bytes",
-           length);
-  }
-  if (length > size - kLengthBytes) {
-    refuse(ErrorCode::Corruption, path, "is truncated: its header takes {} bytes, and it has {}",
-           length, size - kLengthBytes);
-  }
-  const std::string json = file.read_text(length);
-  try {
-    Header header = parse_header(json, size - kLengthBytes - length);
+  const Blob file = Blob::of_file(path);
+  return about_file(path, "safetensors", [&] {
+    Cursor in(file);
+    const auto length = in.fixed<std::uint64_t>();
+    if (length > kLongestHeader) {
+      malformed("it is not a safetensors file: it claims a header of {} bytes", length);
+    }
+    const std::string json = in.text(length);
+    Header header = parse_header(json, in.left());
+    const auto format = header.metadata.find("format");
+    const bool is_from_torch = format != header.metadata.end() && format->second == "pt";
     for (Entry& entry : header.entries) {
-      entry.tensor.data = bytes_in_file(path, kLengthBytes + length + entry.begin);
+      entry.tensor.data = bytes_in_file(path, in.position() + entry.begin);
+      entry.tensor.kind = is_from_torch ? kTorchKind : "";
     }
     return header;
-  } catch (const Error& error) {
-    refuse(error.code(), path, "cannot be read as safetensors: {}", error.what());
-  }
+  });
 }
 
 class WeightsCollector {
@@ -106,6 +95,7 @@ ShardByKey read_index(const Path& index) {
   try {
     nlohmann::json::parse(StreamFile::open(index).read_text(size)).at("weight_map").get_to(shards);
   } catch (const nlohmann::json::exception& error) {
+    refuse_if_something_else(index);
     refuse(ErrorCode::Corruption, index, "is not an index of shards: {}", quote(error.what()));
   }
   for (const auto& entry : shards) {
@@ -123,34 +113,9 @@ bool has_header(const Path& file) {
                                                   .ends_with(std::string_view("\0\0\0\0{", 5));
 }
 
-Path find_weights(const Path& folder) {
-  const auto indexes = files_ending_in(kIndexSuffix, folder);
-  const auto files = files_ending_in(kFileSuffix, folder);
-  // The order that transformers looks in.
-  for (const Path& usual :
-       {folder / "model.safetensors", folder / "model.safetensors.index.json"}) {
-    if (std::ranges::binary_search(files, usual) || std::ranges::binary_search(indexes, usual)) {
-      return usual;
-    }
-  }
-  const auto& candidates = indexes.empty() ? files : indexes;
-  if (candidates.empty()) {
-    refuse(ErrorCode::NotFound, folder, "holds no .safetensors file");
-  }
-  // A shard without its index is only part of a model.
-  const bool is_shard = ::fnmatch("*-0*-of-0*.safetensors", candidates.begin()->c_str(), 0) == 0;
-  if (candidates.size() > 1 || is_shard) {
-    refuse(
-        ErrorCode::InvalidArgument, folder,
-        "has no single model.safetensors or index of shards; name the file to import, such as {}",
-        quote(candidates.begin()->filename().native()));
-  }
-  return *candidates.begin();
-}
-
 Weights read_weights(const Path& file_or_index) {
   WeightsCollector collector;
-  if (file_or_index.extension() == ".json" && !has_header(file_or_index)) {
+  if (extension_of(file_or_index) == ".json" && !has_header(file_or_index)) {
     add_shards(collector, file_or_index);
   } else {
     collector.add(file_or_index, read_header(file_or_index));

@@ -1,6 +1,6 @@
 #pragma once
 
-// Finds and reads safetensors weights: one file, or shards with their index. Only the headers are
+// Reads safetensors weights: one file, or shards with their index. Only the headers are
 // read here. The data stays in the files until it is saved.
 
 #include <string_view>
@@ -14,13 +14,11 @@ inline constexpr std::string_view kFileSuffix = ".safetensors";
 inline constexpr std::string_view kIndexSuffix = ".safetensors.index.json";
 /// A file's metadata is kept as properties with this in front of each key.
 inline constexpr std::string_view kPropertyPrefix = "safetensors.";
+/// Names the framework that wrote the file.
+inline constexpr std::string_view kFormatProperty = "safetensors.format";
 
 /// Whether the file starts as a safetensors file does.
 [[nodiscard]] bool has_header(const Path& file);
-
-/// The one file or index in `folder` that holds its weights. Throws NotFound if there is none, and
-/// InvalidArgument if there are several and none has the usual name.
-[[nodiscard]] Path find_weights(const Path& folder);
 
 using ShardByKey = std::map<std::string, std::string>;
 

@@ -22,7 +22,7 @@ using Bundle = std::map<std::string, Value>;
 
 /// One shard, and then the index. It reads each tensor for its checksum, once it knows that all
 /// fit. Throws Unsupported for one that does not.
-[[nodiscard]] std::vector<OutputFile> plan_bundle(const Snapshot& snapshot, const Bundle& bundle,
+[[nodiscard]] std::vector<OutputFile> plan_bundle(const ExportView& snapshot, const Bundle& bundle,
                                                   const Path& prefix, const Progress& progress);
 
 }  // namespace ckptdb::formats::tensorflow

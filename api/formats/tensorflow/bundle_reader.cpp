@@ -1,50 +1,14 @@
 #include <algorithm>
 
+#include "archive/checksums.hpp"
 #include "common/gather.hpp"
 #include "common/protobuf.hpp"
+#include "common/tiles.hpp"
 #include "tensorflow/bundle.hpp"
-#include "tensorflow/crc32c.hpp"
 #include "tensorflow/strings.hpp"
 
 namespace ckptdb::formats::tensorflow {
 namespace {
-
-struct Part {
-  Slice place;
-  Blob data;
-};
-
-std::optional<Slice> overlap_of(const Slice& a, const Slice& b) {
-  Slice both;
-  for (std::size_t dim = 0; dim < a.size(); ++dim) {
-    both.push_back({std::max(a[dim].start, b[dim].start), std::min(a[dim].stop, b[dim].stop)});
-    if (both.back().start >= both.back().stop) {
-      return std::nullopt;
-    }
-  }
-  return both;
-}
-
-Tensor joined(DType dtype, const Shape& shape, const std::vector<Part>& parts) {
-  const auto read = [dtype, parts](const Slice& wanted, std::span<std::byte> out) {
-    for (const auto& [place, data] : parts) {
-      if (const auto both = overlap_of(place, wanted)) {
-        StridedRead items{item_size(dtype),
-                          lengths_in(*both),
-                          0,
-                          row_major_steps(dtype, lengths_in(place)),
-                          out.data(),
-                          row_major_steps(dtype, lengths_in(wanted))};
-        for (std::size_t dim = 0; dim < place.size(); ++dim) {
-          items.from += ((*both)[dim].start - place[dim].start) * items.from_steps[dim];
-          items.to += ((*both)[dim].start - wanted[dim].start) * items.to_steps[dim];
-        }
-        gather(data, items);
-      }
-    }
-  };
-  return {dtype, shape, by_slices(dtype, shape, read)};
-}
 
 Slice place_of(std::span<const Entry::Extent> extents, const Shape& shape) {
   Slice place;
@@ -81,14 +45,10 @@ class BundleReader {
       if (key.empty() || key[0] == '\0') {
         continue;  // The header, or a slice.
       }
-      try {
-        bundle.emplace_hint(bundle.end(), key, value_of(key, Entry::decode(message)));
-      } catch (const Error& error) {
-        if (error.code() == ErrorCode::Storage) {
-          throw;
-        }
-        throw Error(error.code(), fmt::format("the tensor {}: {}", quote(key), error.what()));
-      }
+      const std::string& name = key;
+      const std::string& encoded = message;
+      bundle.emplace_hint(bundle.end(), key,
+                          about_part(key, [&] { return value_of(name, Entry::decode(encoded)); }));
     }
     return bundle;
   }
@@ -101,7 +61,7 @@ class BundleReader {
 
   Value value_of(const std::string& key, const Entry& entry) {
     if (!entry.slices.empty()) {
-      return joined(kTensorTypes.dtype_of(entry.type), entry.shape, parts_of(key, entry));
+      return tiled_tensor(kTensorTypes.dtype_of(entry.type), entry.shape, tiles_of(key, entry));
     }
     if (entry.type == kStringType || entry.type == kVariantType) {
       return decode_strings(entry, data_of(entry));
@@ -142,30 +102,23 @@ class BundleReader {
     return data;
   }
 
-  std::vector<Part> parts_of(const std::string& key, const Entry& whole) {
+  std::vector<Tile> tiles_of(const std::string& key, const Entry& whole) {
     constexpr std::size_t kMostSlices = 4096;
     if (whole.slices.size() > kMostSlices) {
       unsupported("it has over {} slices", kMostSlices);
     }
-    std::vector<Part> parts;
-    std::uint64_t covered = 0;
+    std::vector<Tile> tiles;
     for (const auto& extents : whole.slices) {
       const Slice place = place_of(extents, whole.shape);
       const auto message = index_.find(slice_key(key, extents));
       const Entry entry = Entry::decode(message != index_.end() ? message->second : "");
-      if (entry.type != whole.type || entry.shape != lengths_in(place) ||
-          std::ranges::any_of(parts, [&](const Part& other) {
-            return overlap_of(other.place, place).has_value();
-          })) {
+      if (entry.type != whole.type || entry.shape != lengths_in(place)) {
         malformed("a slice of it is missing, or does not fit");
       }
-      parts.push_back({place, numbers_of(entry)});
-      covered += byte_size(DType::UInt8, entry.shape);
+      tiles.push_back({place, numbers_of(entry)});
     }
-    if (covered != byte_size(DType::UInt8, whole.shape)) {
-      malformed("its slices do not cover it");
-    }
-    return parts;
+    check_tiling(whole.shape, tiles);
+    return tiles;
   }
 
   const Table& index_;

@@ -1,11 +1,11 @@
+#include "archive/checksums.hpp"
 #include "common/progress_meter.hpp"
 #include "tensorflow/bundle.hpp"
-#include "tensorflow/crc32c.hpp"
 #include "tensorflow/strings.hpp"
 
 namespace ckptdb::formats::tensorflow {
 
-std::vector<OutputFile> plan_bundle(const Snapshot& snapshot, const Bundle& bundle,
+std::vector<OutputFile> plan_bundle(const ExportView& snapshot, const Bundle& bundle,
                                     const Path& prefix, const Progress& progress) {
   OutputFile data(shard_of(prefix, 0, 1));
   std::map<std::string, Entry> entries;

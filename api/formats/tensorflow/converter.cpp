@@ -30,7 +30,7 @@ Attachments saved_model_files(const Path& folder) {
   return files;
 }
 
-Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
+Checkpoint read(const Path& source, const ReadOptions& /*options*/) {
   const Path prefix = prefix_of(source);
   const Path index = with_suffix(prefix, kIndexSuffix);
   Checkpoint checkpoint = about_file(index, "a TensorFlow checkpoint", [&]() -> Checkpoint {
@@ -52,7 +52,7 @@ Checkpoint read(const Path& source, const ImportOptions& /*options*/) {
   return checkpoint;
 }
 
-Bundle bundle_for(const Snapshot& snapshot, const ExportOptions& options) {
+Bundle bundle_for(const ExportView& snapshot, const ExportOptions& options) {
   if (property_in<bool>(snapshot.info().properties, kNameBased) == nullptr) {
     const std::string root = options.root.value_or("");
     return bundle_of(snapshot.tree({root, options.include}), root);
@@ -66,13 +66,15 @@ Bundle bundle_for(const Snapshot& snapshot, const ExportOptions& options) {
   return bundle;
 }
 
-void write(const Snapshot& snapshot, const Destination& destination, const ExportOptions& options) {
+void write(const ExportView& snapshot, const Destination& destination,
+           const ExportOptions& options) {
   const Bundle bundle = bundle_for(snapshot, options);
   const auto attachments = snapshot.attachments();
   const bool is_saved_model = std::ranges::binary_search(attachments, kSavedModelFile);
-  if (!destination.is_folder && (!is_saved_model || destination.path.extension() == kIndexSuffix)) {
+  if (!destination.is_folder &&
+      (!is_saved_model || extension_of(destination.path) == kIndexSuffix)) {
     const Path name = destination.path.filename();
-    const Path prefix = name.extension() == kIndexSuffix ? name.stem() : name;
+    const Path prefix = extension_of(name) == kIndexSuffix ? name.stem() : name;
     write_files(snapshot, plan_bundle(snapshot, bundle, prefix, options.progress), destination.path,
                 false, options.progress);
     return;
@@ -95,7 +97,7 @@ void write(const Snapshot& snapshot, const Destination& destination, const Expor
 
 const Converter kConverter{
     "tensorflow", recognise_bundle,
-    [](const Destination& to) { return !to.is_folder && to.path.extension() == kIndexSuffix; },
+    [](const Destination& to) { return !to.is_folder && extension_of(to.path) == kIndexSuffix; },
     read, write};
 
 }  // namespace ckptdb::formats::tensorflow

@@ -43,19 +43,12 @@ Entry Entry::decode(std::string_view message) {
 }
 
 std::string Entry::encode() const {
-  return proto_message([&](protozero::pbf_writer& out) {
-    out.add_int64(kType, type);
-    out.add_message(kShape, proto_message([&](protozero::pbf_writer& dims) {
-                      for (const std::uint64_t length : shape) {
-                        dims.add_message(2, proto_message([&](protozero::pbf_writer& dim) {
-                                           dim.add_uint64(1, length);
-                                         }));
-                      }
-                    }));
-    out.add_uint64(kOffset, offset);
-    out.add_uint64(kSize, size);
-    out.add_fixed32(kChecksum, checksum);
-  });
+  std::string dims;
+  for (const std::uint64_t length : shape) {
+    dims += proto_bytes(2, proto_integer(1, length));
+  }
+  return proto_integer(kType, type) + proto_bytes(kShape, dims) + proto_integer(kOffset, offset) +
+         proto_integer(kSize, size) + proto_fixed32(kChecksum, checksum);
 }
 
 std::string slice_key(std::string_view name, std::span<const Entry::Extent> slice) {

@@ -5,8 +5,6 @@
 namespace ckptdb::formats::tensorflow {
 namespace {
 
-using Writer = protozero::pbf_writer;
-
 enum NodeField : std::uint8_t { kChildren = 1, kAttributes, kSlots, kSaver, kHasValues };
 
 /// Whether each leads to anything that is saved. TensorFlow does not expect the others to be
@@ -32,30 +30,24 @@ std::vector<bool> have_values(const Graph& graph) {
   return has_values;
 }
 
-void write_node(const Node& node, bool has_values, Writer& out) {
+std::string encode_node(const Node& node, bool has_values) {
+  std::string out;
   for (const Node::Edge& edge : node.children) {
-    Writer child(out, kChildren);
-    child.add_uint64(1, edge.node);
-    child.add_string(2, edge.name);
+    out += proto_bytes(kChildren, proto_integer(1, edge.node) + proto_bytes(2, edge.name));
   }
   for (const Node::Attribute& each : node.attributes) {
-    Writer attribute(out, kAttributes);
-    attribute.add_string(1, each.name);
-    attribute.add_string(2, each.full_name);
-    attribute.add_string(3, each.key);
+    out += proto_bytes(kAttributes, proto_bytes(1, each.name) + proto_bytes(2, each.full_name) +
+                                        proto_bytes(3, each.key));
   }
   for (const Node::Slot& each : node.slots) {
-    Writer slot(out, kSlots);
-    slot.add_uint64(1, each.variable);
-    slot.add_string(2, each.name);
-    slot.add_uint64(3, each.node);
+    out += proto_bytes(kSlots, proto_integer(1, each.variable) + proto_bytes(2, each.name) +
+                                   proto_integer(3, each.node));
   }
   if (!node.saver.empty()) {
-    Writer saver(out, kSaver);
-    saver.add_string(1, node.saver.front());
-    saver.add_string(2, node.saver.back());
+    out +=
+        proto_bytes(kSaver, proto_bytes(1, node.saver.front()) + proto_bytes(2, node.saver.back()));
   }
-  Writer(out, kHasValues).add_bool(1, has_values);
+  return out + proto_bytes(kHasValues, proto_integer(1, has_values));
 }
 
 }  // namespace
@@ -92,12 +84,11 @@ Graph decode_graph(std::string_view message) {
 
 std::string encode_graph(const Graph& graph) {
   const std::vector<bool> has_values = have_values(graph);
-  return proto_message([&](Writer& out) {
-    for (std::size_t at = 0; at < graph.size(); ++at) {
-      Writer node(out, 1);
-      write_node(graph[at], has_values[at], node);
-    }
-  });
+  std::string out;
+  for (std::size_t at = 0; at < graph.size(); ++at) {
+    out += proto_bytes(1, encode_node(graph[at], has_values[at]));
+  }
+  return out;
 }
 
 std::string extend_path(const std::string& path, std::string_view name) {

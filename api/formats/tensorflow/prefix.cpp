@@ -62,7 +62,7 @@ Match recognise_bundle(const Path& source) {
       (is_shard(source) && has_index(prefix_of(source)))) {
     return Match::ByContent;
   }
-  return source.extension() == kIndexSuffix || is_shard(source) ||
+  return extension_of(source) == kIndexSuffix || is_shard(source) ||
                  source.filename() == kSavedModelFile
              ? Match::ByName
              : Match::No;
@@ -81,8 +81,8 @@ Path prefix_of(const Path& source) {
   if (is_state_file(source)) {
     return latest_in(source);
   }
-  return source.extension() == kIndexSuffix || is_shard(source) ? Path(source).replace_extension()
-                                                                : source;
+  return extension_of(source) == kIndexSuffix || is_shard(source) ? Path(source).replace_extension()
+                                                                  : source;
 }
 
 }  // namespace ckptdb::formats::tensorflow

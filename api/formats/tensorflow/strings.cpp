@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "archive/checksums.hpp"
 #include "common/nodes.hpp"
-#include "tensorflow/crc32c.hpp"
 
 namespace ckptdb::formats::tensorflow {
 namespace {

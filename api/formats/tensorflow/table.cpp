@@ -2,7 +2,7 @@
 
 #include <snappy.h>
 
-#include "tensorflow/crc32c.hpp"
+#include "archive/checksums.hpp"
 
 namespace ckptdb::formats::tensorflow {
 namespace {

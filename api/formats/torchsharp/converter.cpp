@@ -61,7 +61,7 @@ Checkpoint read_file(const Path& file) {
   }
 }
 
-Checkpoint read(const Path& source, const ImportOptions& options) {
+Checkpoint read(const Path& source, const ReadOptions& options) {
   if (!std::filesystem::is_directory(source)) {
     return read_file(source);
   }
@@ -76,7 +76,7 @@ Checkpoint read(const Path& source, const ImportOptions& options) {
   }
   const OptimizerFile optimizer = optimizer_in(single_match(files[1], source));
   auto names = optimizer.names_in(*model);
-  if (!names && options.on_skip) {
+  if (!names) {
     options.on_skip(
         files[1][0],
         "only its parameters' names, which the model does not tell; it has their positions");
@@ -92,11 +92,12 @@ Match recognises(const Path& source) {
     (void)read_file(source);
     return Match::ByContent;
   } catch (const Error&) {
-    return source.extension() == kSuffix || is_optimizer(source) ? Match::ByName : Match::No;
+    return extension_of(source) == kSuffix || is_optimizer(source) ? Match::ByName : Match::No;
   }
 }
 
-void write(const Snapshot& snapshot, const Destination& destination, const ExportOptions& options) {
+void write(const ExportView& snapshot, const Destination& destination,
+           const ExportOptions& options) {
   Selection selection = weights_of(snapshot, options);
   const auto top = children_in(snapshot.tree());
   if (!options.root && top.size() == 1 &&
@@ -124,7 +125,7 @@ void write(const Snapshot& snapshot, const Destination& destination, const Expor
 
 const Converter kConverter{
     "torchsharp", recognises,
-    [](const Destination& to) { return !to.is_folder && to.path.extension() == kSuffix; }, read,
+    [](const Destination& to) { return !to.is_folder && extension_of(to.path) == kSuffix; }, read,
     write};
 
 }  // namespace ckptdb::formats::torchsharp

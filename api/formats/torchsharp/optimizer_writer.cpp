@@ -78,7 +78,7 @@ void write_state(const OptimizerLayout& layout, const Record& state, OutputFile&
   }
 }
 
-void write_initial_state(const Snapshot& snapshot, const OptimizerLayout& layout,
+void write_initial_state(const ExportView& snapshot, const OptimizerLayout& layout,
                          const Record& group, const std::string& parameter, OutputFile& out) {
   for (const Field& field : layout.state) {
     const double start = field.start.empty()  ? 0
@@ -103,7 +103,8 @@ void write_initial_state(const Snapshot& snapshot, const OptimizerLayout& layout
 
 }  // namespace
 
-void write_optimizer(const Snapshot& snapshot, const StoredOptimizer& optimizer, OutputFile& out) {
+void write_optimizer(const ExportView& snapshot, const StoredOptimizer& optimizer,
+                     OutputFile& out) {
   const auto layout =
       std::ranges::find(optimizer_layouts(), optimizer.class_name, &OptimizerLayout::torch_name);
   if (layout == optimizer_layouts().end()) {

@@ -65,6 +65,6 @@ class OptimizerFile {
 
 /// A parameter that has never stepped gets its initial state, as in TorchSharp. Throws Unsupported
 /// for an optimizer or an option that TorchSharp lacks.
-void write_optimizer(const Snapshot& snapshot, const StoredOptimizer& optimizer, OutputFile& out);
+void write_optimizer(const ExportView& snapshot, const StoredOptimizer& optimizer, OutputFile& out);
 
 }  // namespace ckptdb::formats::torchsharp

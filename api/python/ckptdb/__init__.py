@@ -11,6 +11,7 @@ from types import ModuleType as _ModuleType
 
 from . import _public
 from ._checkpoint_state import CheckpointState
+from ._convert import export_file, import_file
 from ._core import __version__
 from ._errors import (
     ConflictError,
@@ -37,7 +38,7 @@ from ._records import (
     VerifyReport,
 )
 from ._snapshot import Snapshot, StoredTensor
-from ._store import Store, export_file, import_file, open, repair
+from ._store import Store, open, repair
 from ._tags import register_type
 from ._transaction import Transaction
 

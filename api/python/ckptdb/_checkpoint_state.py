@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core, _store
+from . import _convert, _core, _store
 from ._adapter import Adapter
 from ._arguments import PathArgument, path_text, properties_of
 from ._errors import InvalidArgumentError, NotFoundError, UnsupportedError
@@ -174,7 +174,7 @@ class CheckpointState:
         if not _is_file(path_text(checkpoint_uri)):
             return cls._of_store(checkpoint_uri)
         with tempfile.TemporaryDirectory(prefix="ckptdb-") as folder:
-            _store.import_file(checkpoint_uri, folder, format="ort")
+            _convert.import_file(checkpoint_uri, folder, format="ort")
             return cls._of_store(folder)
 
     @classmethod

@@ -219,11 +219,21 @@ def local_path(path: _Path, /) -> Path: ...
 def make_shared_folder(folder: _Path, /) -> None: ...
 def repair(path: _Path, connect: _Connect, /) -> tuple[list[str], list[str]]: ...
 def import_file(
-    source: _Path, store: Store | _Path, format: str | None, options: SaveOptions, connect: _Connect
+    source: _Path,
+    store: Store | _Path,
+    format: str | None,
+    variant: str | None,
+    options: SaveOptions,
+    connect: _Connect,
 ) -> tuple[_Fields, list[tuple[Path, str]]]: ...
 def model_folder(
     snapshot: Snapshot, /
 ) -> tuple[list[bytes], bytes | None, list[tuple[str, str, _Fields, Any]]]: ...
 def export_file(
-    snapshot: Snapshot, destination: _Path, format: str | None, root: str | None, include: list[str]
-) -> None: ...
+    snapshot: Snapshot,
+    destination: _Path,
+    format: str | None,
+    root: str | None,
+    include: list[str],
+    dtype: str | None,
+) -> list[tuple[str, str]]: ...

@@ -18,6 +18,9 @@ _Ranges: TypeAlias = list[tuple[int, int, int]]
 """The start, stop and step along each dimension. No ranges at all mean the whole tensor."""
 _Request: TypeAlias = tuple[str, _core.Tensor, _Ranges]
 
+_MASTER_OF = "ckptdb.master_of"
+"""The attribute of an imported master weight: the dtype to which its engine had rounded it."""
+
 
 def _ranges_of(offset: Sequence[int], lengths: Sequence[int]) -> _Ranges:
     return [(at, at + length, 1) for at, length in zip(offset, lengths, strict=False)]
@@ -100,7 +103,9 @@ class LoadPlan:
         if library.is_lazy(array):
             library.dtype_of(info)
         elif (
-            (dtype := _dtype_of(array, library)) != info.dtype and not self._casts
+            (dtype := _dtype_of(array, library)) != info.dtype
+            and not self._casts
+            and dtype != info.attributes.get(_MASTER_OF)
         ) or array.shape != info.shape:
             raise InvalidArgumentError(
                 f"{info.name!r} was saved as {info.dtype} {list(info.shape)}, "
@@ -146,8 +151,9 @@ class LoadPlan:
 
     def fill(self, only: Container[int] | None = None) -> None:
         """Fills the arrays, or those whose ids are in `only`, and takes them out of the plan."""
-        for key, (info, array, _) in list(self._targets.items()) if self._casts else ():
-            if _dtype_of(array, _library_of(array, info.name)) != info.dtype:
+        for key, (info, array, _) in list(self._targets.items()):
+            may_differ = self._casts or _MASTER_OF in info.attributes
+            if may_differ and _dtype_of(array, _library_of(array, info.name)) != info.dtype:
                 # One at a time, since each is read whole before it is cast.
                 del self._targets[key]
                 apart = LoadPlan(self._snapshot)

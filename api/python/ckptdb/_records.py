@@ -1,7 +1,7 @@
 """The plain records that calls return. None holds a file, a pin or a lock."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 Property: TypeAlias = bool | int | float | str | list[int] | list[float] | list[str]
@@ -96,6 +96,8 @@ class CompactReport:
     - `rewritten` lists the ids of the snapshots that were rewritten. It is empty if there was
       nothing to do.
     - `tensors_dropped` counts the tensors that `drop` removed.
+    - `damaged` lists the ids of the snapshots in which a dry run met damage. It reads only a sample
+      of the pages, so there may be more.
     """
 
     bytes_before: int
@@ -103,6 +105,7 @@ class CompactReport:
     bytes_held: int
     rewritten: list[int]
     tensors_dropped: int
+    damaged: list[int] = field(default_factory=list)
 
 
 class RepairReport(list[str]):

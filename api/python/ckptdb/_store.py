@@ -1,9 +1,8 @@
 """Store, the handle for saving and for looking after the history, and the functions that open
-or repair a store, or convert between one and another system's files.
+or repair a store.
 """
 
 import os
-import warnings
 from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -26,7 +25,7 @@ from ._arguments import (
     seconds,
 )
 from ._buckets import StorageOptions, connecting_with
-from ._errors import InvalidArgumentError, UnsupportedError
+from ._errors import InvalidArgumentError
 from ._records import (
     CompactReport,
     DamagedTensor,
@@ -329,45 +328,3 @@ class Store:
         if native is None:
             raise InvalidArgumentError(f"the store {str(self.path)!r} is closed")
         return native
-
-
-def import_file(
-    source: PathArgument,
-    store: Store | PathArgument,
-    *,
-    format: str | None = None,
-    **save_options: Any,
-) -> SnapshotInfo:
-    """Commit another system's checkpoint, which is a file, a folder or a prefix of files.
-
-    `format` is safetensors, huggingface, torch, ort, torchsharp, tensorflow or paddle; by default
-    the source decides. Whatever is left out gives a warning. `store` is an open store, or the path
-    or URL of one to open or create. `save_options` are those of `Store.save`.
-    """
-    options = SaveOptions.of("import_file", save_options).to_native()
-    target = store._open() if isinstance(store, Store) else path_text(store)
-    fields, left_out = _core.import_file(
-        path_text(source), target, format, options, connecting_with(None)
-    )
-    for file, reason in left_out:
-        warnings.warn(f"left out {str(file)!r}: {reason}", stacklevel=2)
-    return SnapshotInfo(*fields)
-
-
-def export_file(
-    snap: Snapshot,
-    destination: PathArgument,
-    *,
-    format: str | None = None,
-    root: str | None = None,
-    include: Globs = None,
-) -> None:
-    """Write a snapshot in another system's format.
-
-    Without `format` the name decides, and one with no known extension is a Hugging Face folder.
-    `root` defaults to all that the format has a place for. Nothing appears until everything has
-    been written.
-    """
-    if not isinstance(snap, Snapshot):
-        raise UnsupportedError(f"export_file takes store.snapshot(...), not {snap!r}")
-    _core.export_file(snap._open(), path_text(destination), format, root, globs(include))

@@ -1,4 +1,5 @@
-// The `ckptdb` command, for the package's entry point. There it has a client for buckets.
+// The `ckptdb` command, for the package's entry point. There it has clients for buckets and the
+// hub.
 
 #include "bindings.hpp"
 #include "command_line.hpp"
@@ -13,8 +14,8 @@ int run_command(const nb::list& arguments, nb::handle connect) {
   for (const nb::handle argument : arguments) {
     words.push_back(nb::borrow<nb::bytes>(argument).c_str());
   }
-  const auto connecting = to_connect(connect);
-  return without_gil([&] { return cli::run_command_line(words, connecting); });
+  const cli::Clients clients{to_connect(connect), hub_client()};
+  return without_gil([&] { return cli::run_command_line(words, clients); });
 }
 
 }  // namespace

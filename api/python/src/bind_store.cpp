@@ -197,7 +197,7 @@ nb::tuple compact(const Store& self, nb::handle drop, bool archive, bool dry_run
       .drop = to_texts(drop), .archive = archive, .dry_run = dry_run, .progress = interruptible()};
   const CompactReport report = without_gil([&] { return self.compact(options); });
   return nb::make_tuple(report.bytes_before, report.bytes_after, report.bytes_held,
-                        report.rewritten, report.tensors_dropped);
+                        report.rewritten, report.tensors_dropped, report.damaged);
 }
 
 nb::tuple verify_store(const Store& self) {

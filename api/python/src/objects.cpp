@@ -1,5 +1,6 @@
 #include "objects.hpp"
 
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -148,6 +149,22 @@ decltype(OpenOptions::connect) to_connect(nb::handle connect) {
   return [function = share_with_engine(connect)](const std::string& url) {
     return asking_python(
         [&] { return std::make_shared<PythonObjects>(call(function.get(), from_text(url))); });
+  };
+}
+
+Download hub_client() {
+  return [](const std::string& repository, const std::string& revision, const ChooseFiles& choose) {
+    return asking_python([&] {
+      const nb::object hub = nb::module_::import_("ckptdb._hub");
+      const nb::object model = call(hub.attr("Model"), from_text(repository), from_text(revision));
+      std::vector<FolderEntry> files;
+      for (const auto& [name, size] :
+           nb::cast<std::map<std::string, std::uint64_t>>(model.attr("sizes"))) {
+        files.push_back({name, size});
+      }
+      return nb::cast<std::filesystem::path>(
+          call(model.attr("download"), from_texts(choose(files))));
+    });
   };
 }
 

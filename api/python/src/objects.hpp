@@ -1,14 +1,17 @@
 #pragma once
 
-// The engine's ObjectStore, over a client that is written in Python. `ckptdb._buckets.Objects` says
-// what such a client has.
+// The clients that are written in Python: the engine's ObjectStore, of which
+// `ckptdb._buckets.Objects` says what it has, and the hub's.
 
-#include "ckptdb/options.hpp"
+#include "ckptdb/formats.hpp"
 #include "threads.hpp"
 
 namespace ckptdb::python {
 
 /// For OpenOptions::connect. `connect` is a Python function from a URL to its client.
 [[nodiscard]] decltype(OpenOptions::connect) to_connect(nb::handle connect);
+
+/// For ImportOptions::download, with `ckptdb._hub.Model`.
+[[nodiscard]] Download hub_client();
 
 }  // namespace ckptdb::python

@@ -108,10 +108,30 @@ std::string draw(const Series& series, const Axis& x, const Axis& y) {
                      series.colour % kColours, path, escaped(series.name), dots);
 }
 
+/// `marks` are at places in the picture. Labels point to the middle, and take turns on a few rows
+/// so that neighbours do not overlap.
+std::string draw(std::vector<Mark> marks) {
+  constexpr std::size_t kRows = 4;
+  constexpr std::size_t kLongestLabel = 24;
+  std::ranges::stable_sort(marks, {}, &Mark::x);
+  std::string svg;
+  std::size_t row = 0;
+  for (const auto& [x, tags] : marks) {
+    const bool is_on_the_left = x < (kLeft + kRight) / 2;
+    svg += fmt::format(
+        R"(<g class="tag"><title>{0}</title><line x1="{1:.1f}" x2="{1:.1f}" y1="{2}" y2="{3}"/>)"
+        R"(<text x="{4:.1f}" y="{5}" text-anchor="{6}">{7}</text></g>)",
+        escaped(tags), x, kTop - 12, kBottom, x + (is_on_the_left ? 4 : -4),
+        kTop - 3 + 13 * static_cast<double>(row++ % kRows), is_on_the_left ? "start" : "end",
+        escaped(cut_short(tags, kLongestLabel)));
+  }
+  return svg;
+}
+
 }  // namespace
 
 std::string line_chart(const std::string& title, const std::string& x_title,
-                       const std::vector<Series>& all) {
+                       const std::vector<Series>& all, const std::vector<Mark>& marks) {
   Axis x(kLeft, kRight);
   Axis y(kBottom, kTop);
   for (const Series& series : all) {
@@ -120,6 +140,9 @@ std::string line_chart(const std::string& title, const std::string& x_title,
       y.include(point.y);
     }
   }
+  for (const Mark& mark : marks) {
+    x.include(mark.x);
+  }
   std::string svg = grid_lines(y, 1e-300, [](double tick) { return readable_number(tick, 7); });
   for (const double tick : x.ticks(1)) {
     svg += below_axis(x.place(tick), readable_number(tick, 9));
@@ -127,7 +150,11 @@ std::string line_chart(const std::string& title, const std::string& x_title,
   for (const Series& series : all) {
     svg += draw(series, x, y);
   }
-  return figure(title, x_title, svg);
+  std::vector<Mark> placed = marks;
+  for (Mark& mark : placed) {
+    mark.x = x.place(mark.x);
+  }
+  return figure(title, x_title, svg + draw(std::move(placed)));
 }
 
 std::string bar_chart(const std::string& title, const std::vector<Bar>& bars) {
@@ -140,6 +167,7 @@ std::string bar_chart(const std::string& title, const std::vector<Bar>& bars) {
   std::string svg =
       grid_lines(y, 1, [](double tick) { return readable_size(static_cast<std::uint64_t>(tick)); });
   const double width = (kRight - kLeft) / static_cast<double>(bars.size());
+  std::vector<Mark> marks;
   for (std::size_t at = 0; at < bars.size(); ++at) {
     const double left = kLeft + width * static_cast<double>(at);
     const double top = std::min(kBottom - 1, y.place(static_cast<double>(bars[at].bytes)));
@@ -147,11 +175,14 @@ std::string bar_chart(const std::string& title, const std::vector<Bar>& bars) {
                        "<title>{}</title></rect>",
                        bars[at].colour % kColours, left + width / 10, top,
                        std::max(0.5, width * 0.8), kBottom - top, escaped(bars[at].note));
+    if (!bars[at].tags.empty()) {
+      marks.push_back({left + width / 2, bars[at].tags});
+    }
     if (at % ((bars.size() + kMostLabels - 1) / kMostLabels) == 0) {
       svg += below_axis(left + width / 2, bars[at].label);
     }
   }
-  return figure(title, "snapshot", svg);
+  return figure(title, "snapshot", svg + draw(std::move(marks)));
 }
 
 }  // namespace ckptdb::cli

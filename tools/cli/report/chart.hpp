@@ -24,14 +24,22 @@ struct Series {
   std::vector<Point> points{};
 };
 
+/// A line across a chart, with the tags of the snapshot that is there.
+struct Mark {
+  double x;
+  std::string tags;
+};
+
 [[nodiscard]] std::string line_chart(const std::string& title, const std::string& x_title,
-                                     const std::vector<Series>& all);
+                                     const std::vector<Series>& all,
+                                     const std::vector<Mark>& marks);
 
 struct Bar {
   std::string label;
   std::uint64_t bytes;
   std::size_t colour;
   std::string note;
+  std::string tags;
 };
 
 [[nodiscard]] std::string bar_chart(const std::string& title, const std::vector<Bar>& bars);

@@ -11,7 +11,7 @@
 namespace ckptdb::cli {
 namespace {
 
-/// ColourScale relative changes by their logarithm, from the least of them to the greatest.
+/// Colours relative changes by their logarithm, from the least of them to the greatest.
 class ColourScale {
  public:
   explicit ColourScale(const LayerChanges& layer_changes) {

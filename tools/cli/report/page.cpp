@@ -1,6 +1,7 @@
 #include "report/page.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <optional>
@@ -31,6 +32,8 @@ p { color: var(--dim); } figure { margin: 0; } figcaption { font-weight: 600; }
 .charts { display: grid; gap: 1.5em; grid-template-columns: repeat(auto-fill, minmax(min(100%, 400px), 1fr)); }
 svg { overflow: visible; } svg text { font-size: 11px; fill: var(--dim); } .grid { stroke: var(--line); }
 svg path { fill: none; stroke: currentColor; stroke-width: 1.5; } rect, circle { fill: currentColor; }
+.tag line { stroke: var(--ink); stroke-dasharray: 3 3; opacity: .6; }
+.tag text { fill: var(--ink); font-weight: 600; stroke: var(--paper); stroke-width: 3; paint-order: stroke; }
 .c0 { color: #2f7fd1; } .c1 { color: #e08a1e; } .c2 { color: #2f9e6b; }
 .c3 { color: #a866c9; } .c4 { color: #8a8f98; } .c5 { color: #b5a019; }
 .legend i { display: inline-block; width: .9em; height: .9em; margin-left: 1em; vertical-align: -.1em;
@@ -53,6 +56,10 @@ std::optional<double> number_in(const Property& property) {
   }
   const auto* real = std::get_if<double>(&property);
   return real != nullptr ? std::optional(*real) : std::nullopt;
+}
+
+std::string tags_of(const SnapshotInfo& info) {
+  return fmt::format("{}", fmt::join(info.tags, ", "));
 }
 
 class PageWriter {
@@ -94,7 +101,7 @@ class PageWriter {
     std::set<std::string> names;
     for (const SnapshotInfo& info : report_.snapshots) {
       for (const auto& [name, value] : info.properties) {
-        if (number_in(value)) {
+        if (number_in(value) && !name.starts_with("ckptdb.")) {
           names.insert(name);
         }
       }
@@ -107,7 +114,8 @@ class PageWriter {
     return names.empty()
                ? "<p>No snapshot has a number among its properties.</p>\n"
                : fmt::format(
-                     "<p>A red dot marks NaN or infinity.</p><div class=\"charts\">{}</div>{}\n",
+                     "<p>A dashed line marks a tag, and a red dot marks NaN or infinity.</p><div "
+                     "class=\"charts\">{}</div>{}\n",
                      html,
                      name == names.end() ? ""
                                          : fmt::format("<p>These are the first {} of {}.</p>",
@@ -138,7 +146,14 @@ class PageWriter {
       all[latest[info->branch]].points.push_back(
           {x, value, note_on(*info, readable_number(value))});
     }
-    return line_chart(metric, by_step ? "step" : "snapshot", all);
+    std::vector<Mark> marks;
+    for (const SnapshotInfo& info : report_.snapshots) {
+      if (!info.tags.empty() && (info.step || !by_step)) {
+        marks.push_back({by_step ? static_cast<double>(*info.step) : static_cast<double>(info.id),
+                         tags_of(info)});
+      }
+    }
+    return line_chart(metric, by_step ? "step" : "snapshot", all, marks);
   }
 
   static std::string note_on(const SnapshotInfo& info, const std::string& value) {
@@ -156,7 +171,7 @@ class PageWriter {
     for (const SnapshotInfo& info : report_.snapshots) {
       const auto bar_of = [&](std::uint64_t size) {
         return Bar{std::to_string(info.id), size, colours_.at(info.branch),
-                   note_on(info, readable_size(size))};
+                   note_on(info, readable_size(size)), tags_of(info)};
       };
       written.push_back(bar_of(info.bytes_written));
       added.push_back(bar_of(usage_of(info).added));

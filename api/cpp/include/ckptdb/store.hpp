@@ -162,8 +162,9 @@ class CKPTDB_API Store {
   /// for `options.drop`. It works in steps, each checked and then atomic, so it may be stopped at
   /// any moment, and readers and writers carry on beside it. It waits for another compaction, or a
   /// copy into this store, to end. It leaves a damaged snapshot as it is, and throws Corruption
-  /// once the others are done.
+  /// once the others are done. A dry run lists the damage that it meets in its report.
   CompactReport compact(const CompactOptions& options = {}) const;
+
   /// Copies snapshots as they are at the call, oldest first and each atomically, with their tags
   /// and properties. It writes only what `destination` lacks, and waits as compact() does. A copy
   /// keeps its id if the destination has not reached it. A branch there moves to a copy unless its

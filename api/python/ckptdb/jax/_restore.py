@@ -92,8 +92,10 @@ class TreeRestore:
         children, structure = parts
         held = {"value": stored} if _tree.is_variable(template) else children_of(stored)
         if held is None:
-            self._missing += [name or "a tree"]
-            return lambda: None
+            # Orbax saves a node with nothing in it as None.
+            is_empty = stored is None and not jax.tree_util.tree_leaves(template)
+            self._missing += [] if is_empty else [name or "a tree"]
+            return lambda: template
         builders, spare = [], dict(held)
         for key, child in children.items():
             below = name if _tree.is_variable(template) else _core.child_name(name, str(key))

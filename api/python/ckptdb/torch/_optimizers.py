@@ -133,7 +133,7 @@ def with_names(group: dict[str, Any], names: list[str]) -> dict[str, Any]:
 def check_fits(optimizer: Optimizer, where: str, live: list[list[str]], stored: Any) -> None:
     kind = type(unwrapped(optimizer)).__name__
     local = unwrapped(optimizer).optim if _is_redundancy_free(unwrapped(optimizer)) else optimizer
-    if stored.get("class", kind) not in (kind, type(optimizer).__name__, type(local).__name__):
+    if stored.get("class") not in (None, kind, type(optimizer).__name__, type(local).__name__):
         raise InvalidArgumentError(f"{where!r} was saved from {stored['class']}, and is now {kind}")
     saved = [group["params"] for group in stored["param_groups"]]
     if live != saved and _goes_by_position(optimizer, stored):

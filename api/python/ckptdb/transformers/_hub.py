@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 
-from .. import _store
+from .. import _convert
 from .._snapshot import Snapshot
 from ..torch import _optimizers
 from ._folders import unpack
@@ -13,7 +13,7 @@ from ._folders import unpack
 
 def write_usual_files(snap: Snapshot, folder: Path, *, to_resume: bool) -> None:
     """Without `to_resume`, only those of the model."""
-    _store.export_file(snap, folder, format="huggingface")
+    _convert.export_file(snap, folder, format="huggingface")
     if not to_resume:
         return
     unpack(snap, folder)

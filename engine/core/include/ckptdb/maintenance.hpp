@@ -104,6 +104,9 @@ struct CompactReport {
   std::uint64_t bytes_held = 0;
   std::vector<SnapshotId> rewritten{};  ///< Oldest first.
   std::uint64_t tensors_dropped = 0;    ///< Over all snapshots.
+  /// The snapshots in which a dry run met damage, oldest first. It reads only a sample of the
+  /// pages, so there may be more. A real compaction throws instead.
+  std::vector<SnapshotId> damaged{};
 };
 
 struct CopyOptions {

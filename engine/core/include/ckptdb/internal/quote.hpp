@@ -9,6 +9,9 @@
 
 namespace ckptdb {
 
+/// As Python's "surrogatepass" takes it, which is how a snapshot's text is read.
+[[nodiscard]] bool is_utf8(std::string_view text);
+
 /// `text` with its control characters escaped, so that a terminal shows it and obeys none of it.
 [[nodiscard]] std::string printable(std::string_view text);
 

@@ -1,0 +1,124 @@
+#include "import.hpp"
+
+#include <chrono>
+
+#include "ckptdb/internal/check_state.hpp"
+#include "ckptdb/internal/local_path.hpp"
+#include "common/lazy_copy.hpp"
+#include "common/nodes.hpp"
+#include "huggingface/hub.hpp"
+#include "registry.hpp"
+
+namespace ckptdb::formats {
+namespace {
+
+/// Decompressed data waits beside the store, where there is room for it, and not in a temporary
+/// folder that may be small or be memory.
+ReadOptions read_options_for(const Path& store, const ImportOptions& options) {
+  ReadOptions reading{.variant = options.variant,
+                      .spool = std::make_shared<Spool>(is_url(store) ? Path() : local_path(store))};
+  if (options.on_skip) {
+    reading.on_skip = options.on_skip;
+  }
+  if (options.save.progress) {
+    using Clock = std::chrono::steady_clock;
+    reading.while_checking = [progress = options.save.progress, last = Clock::now()]() mutable {
+      if (Clock::now() - last >= std::chrono::milliseconds(50)) {
+        last = Clock::now();
+        progress(0, 0);
+      }
+    };
+  }
+  return reading;
+}
+
+/// The client's cache may have files that were left out, which are then not reported again.
+Path download(const Path& url, const ImportOptions& options, ReadOptions& reading) {
+  Path local = huggingface::download_from_hub(url, options.download, reading);
+  reading.on_skip = [tell = reading.on_skip](const Path& file, std::string_view reason) {
+    if (is_lfs_pointer(file)) {
+      tell(file, reason);
+    }
+  };
+  return local;
+}
+
+/// An optimizer joins the model of the snapshot that it follows, if it is that model's.
+void join_model(const Store& store, const Path& source, const ImportOptions& options,
+                Checkpoint& checkpoint) {
+  const SaveOptions& save = options.save;
+  const auto heads = store.branches();
+  const std::string branch = heads.contains(save.branch) ? save.branch : std::string(kMainBranch);
+  if (!save.parent && !heads.contains(branch)) {
+    return;
+  }
+  const Snapshot parent = store.snapshot(save.parent.value_or(branch));
+  const std::string key(kModelKey);
+  const auto model = subtree(ExportView(parent), key);
+  if (auto both = model ? checkpoint.with_model(lazy_copy(parent, *model, key)) : std::nullopt) {
+    checkpoint.state = std::move(*both);
+    checkpoint.properties.merge(Properties(parent.info().properties));
+    checkpoint.attachments = copy_of_attachments(parent);
+  } else if (model && options.on_skip) {
+    options.on_skip(key, fmt::format("that of snapshot {} does not match the optimizer in {}",
+                                     parent.info().id, quote(source.native())));
+  }
+}
+
+}  // namespace
+
+Checkpoint read_source(const Path& given, const Path& store, const ImportOptions& options) {
+  return with_storage_errors("read", [&] {
+    ReadOptions reading = read_options_for(store, options);
+    const Path source = sole_checkpoint_in(without_last_slash(
+        huggingface::is_on_hub(given) ? download(given, options, reading) : local_path(given)));
+    if (is_lfs_pointer(source)) {
+      refuse_if_something_else(source);
+    }
+    const Converter& converter =
+        options.format ? converter_named(*options.format) : converter_of(source);
+    if (options.variant && (!std::filesystem::is_directory(source) ||
+                            (converter.name != "huggingface" && converter.name != "safetensors"))) {
+      refuse(ErrorCode::InvalidArgument, source,
+             "is no Hugging Face folder, and so has no variants");
+    }
+    Checkpoint checkpoint = converter.read(source, reading);
+    about_file(source, "a state", [&] { check_state(checkpoint.state); });
+    return checkpoint;
+  });
+}
+
+SnapshotInfo save_checkpoint(const Store& store, const Path& source, Checkpoint checkpoint,
+                             const ImportOptions& options) {
+  SaveOptions save = options.save;
+  if (checkpoint.with_model) {
+    store.flush();
+    join_model(store, source, options, checkpoint);
+  }
+  save.step = save.step ? save.step : checkpoint.step;
+  save.properties.merge(checkpoint.properties);
+  Attachments attachments = save.attachments.value_or(Attachments());
+  attachments.merge(checkpoint.attachments);
+  save.attachments = std::move(attachments);
+  save.drop_attachments = {"*"};  // The parent's files describe another model.
+  return store.save(checkpoint.state, save);
+}
+
+}  // namespace ckptdb::formats
+
+namespace ckptdb {
+
+SnapshotInfo import_file(const formats::Path& source, const Store& store,
+                         const ImportOptions& options) {
+  return save_checkpoint(store, source, formats::read_source(source, store.path(), options),
+                         options);
+}
+
+SnapshotInfo import_file(const formats::Path& source, const formats::Path& store,
+                         const ImportOptions& options, OpenOptions open) {
+  formats::Checkpoint checkpoint = formats::read_source(source, store, options);
+  open.mode = Mode::Append;
+  return save_checkpoint(Store::open(store, open), source, std::move(checkpoint), options);
+}
+
+}  // namespace ckptdb

@@ -1,0 +1,39 @@
+#pragma once
+
+// Chooses the converter for a name, a source or a destination.
+
+#include <string>
+#include <vector>
+
+#include "common/converter.hpp"
+
+namespace ckptdb::formats {
+
+/// Throws InvalidArgument if there is none.
+[[nodiscard]] const Converter& converter_named(const std::string& format);
+
+/// By its content, and failing that by its neighbours and name. If it is of no format, the error
+/// says what it is instead, or lists the checkpoints in it.
+[[nodiscard]] const Converter& converter_of(const Path& source);
+
+[[nodiscard]] const Converter& converter_for(const Destination& destination);
+
+/// The entries of a folder that are checkpoints or hold some, sorted. A checkpoint of several files
+/// is there once.
+[[nodiscard]] std::vector<Path> checkpoints_in(const Path& folder);
+
+/// The one checkpoint in a folder that holds nothing else and is none itself. Otherwise `source`.
+[[nodiscard]] Path sole_checkpoint_in(const Path& source);
+
+/// Converters use std::filesystem freely; its failures become the library's own here.
+template <typename Work>
+auto with_storage_errors(std::string_view action, const Work& work) {
+  try {
+    return work();
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw Error(action, error.path2().empty() ? error.path1() : error.path2(),
+                error.code().value());
+  }
+}
+
+}  // namespace ckptdb::formats

@@ -1,0 +1,184 @@
+"""A run's folder of checkpoints as one history."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from conversions import FIXTURES
+from helpers import COMMAND, files_of, run_command
+from safetensors.torch import save_file
+
+import ckptdb
+
+FROZEN = torch.rand(100_000)
+
+
+def write(path, mark):
+    state = {"frozen": FROZEN, "mark": torch.tensor(float(mark))}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix.lower() == ".safetensors":
+        save_file(state, path)
+    elif path.suffix == ".npz":
+        np.savez(path, **state)
+    elif path.name.startswith("dcp"):
+        dcp.save(state, checkpoint_id=path)
+    else:
+        torch.save(state, path)
+
+
+def history(path, branch="main"):
+    store = ckptdb.open(path)
+    return [(info.step, int(store.load(info)["model"]["mark"])) for info in store.snapshots(branch)]
+
+
+@pytest.fixture
+def run(tmp_path):
+    for step in (10, 2, 100):
+        write(tmp_path / f"out/step_{step}.pt", step)
+    return tmp_path / "out"
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed")
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "checkpoint-{step}/model.safetensors",
+        "epoch={epoch}-step={step}-val_loss=0.{loss}.ckpt",
+        "epoch={step}-val_loss={loss}.25.ckpt",
+        "resnet50_{step:05}.pth.tar",
+        "model_{step}_v2.SAFETENSORS",
+        "checkpoint_{epoch}_{step}.pt",
+        "{step}/weights.npz",
+        "dcp-{step}",
+        "llama3.2-1b-iter{step}.pt",
+    ],
+)
+def test_steps_come_from_the_names_in_numeric_order(tmp_path, pattern):
+    for step, epoch, loss in [(10, 1, 7), (2, 1, 9), (100, 2, 8)]:
+        write(tmp_path / "out" / pattern.format(step=step, epoch=epoch, loss=loss), step)
+    (tmp_path / "out/log_7.txt").write_text("no checkpoint")
+    (tmp_path / "out/config_8.json").write_text("{}")
+    (tmp_path / "out/runs_9").mkdir()
+    before = files_of(tmp_path / "out")
+    run_command("import", tmp_path / "out", tmp_path / "store", "--all")
+    assert history(tmp_path / "store") == [(2, 2), (10, 10), (100, 100)]
+    assert files_of(tmp_path / "out") == before
+
+
+def test_it_reports_each_checkpoint_and_the_space_saved(run, tmp_path):
+    lines = run_command("import", run, tmp_path / "store", "--all").stdout.splitlines()
+    assert lines[0].startswith("[1/3] step_2.pt: imported as snapshot 1 on main, step 2; wrote 4")
+    assert re.fullmatch(
+        r"3 checkpoints of 1.2\d? MB took 4\d\d kB in the store: saved .* \(6\d.*%\)", lines[3]
+    )
+    report = json.loads(run_command("import", run, tmp_path / "store", "--all", "--json").stdout)
+    assert report["source_bytes"] == sum(map(len, files_of(run).values()))
+    assert report["bytes_written"] == sum(
+        each.bytes_written for each in ckptdb.open(tmp_path / "store").snapshots()
+    )
+    assert [each["is_new"] for each in report["snapshots"]] == [False] * 3
+
+
+def test_it_goes_on_after_a_kill_at_any_point(tmp_path):
+    steps = range(1, 25)
+    for step in steps:
+        write(tmp_path / f"out/{step}.pt", step)
+    words = [COMMAND, "import", tmp_path / "out", tmp_path / "store", "--all"]
+    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
+        with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+            next((line for line in process.stdout if "imported as" in line), None)
+            process.send_signal(number)
+    run_command(*words[1:])
+    assert history(tmp_path / "store") == list(zip(steps, steps, strict=True))
+
+
+def test_it_stops_at_damage_and_goes_on_once_that_is_mended(run, tmp_path):
+    os.truncate(run / "step_10.pt", 1000)
+    refusal = run_command("import", run, tmp_path / "store", "--all", status=1)
+    assert re.search("step_10.pt.*truncated", refusal.stderr)
+    assert history(tmp_path / "store") == [(2, 2)]
+    write(run / "step_10.pt", 10)
+    run_command("import", run, tmp_path / "store", "--all")
+    assert history(tmp_path / "store") == [(2, 2), (10, 10), (100, 100)]
+
+
+def test_what_was_pruned_does_not_come_back_out_of_order(run, tmp_path):
+    run_command("import", run, tmp_path / "store", "--all")
+    run_command("prune", tmp_path / "store", "--keep-last", 1)
+    write(run / "step_200.pt", 200)
+    assert (
+        "step_10.pt': a later step"
+        in run_command("import", run, tmp_path / "store", "--all").stderr
+    )
+    assert history(tmp_path / "store") == [(100, 100), (200, 200)]
+
+
+def test_another_run_with_the_same_names_is_not_taken_for_the_first(run, tmp_path):
+    run_command("import", run, tmp_path / "store", "--all")
+    for step in (2, 10, 100):
+        write(tmp_path / f"other/step_{step}.pt", -step)
+    words = ["import", tmp_path / "other", tmp_path / "store", "--all"]
+    assert "another branch" in run_command(*words, status=1).stderr
+    run_command(*words, "--branch", "other")
+    assert history(tmp_path / "store", "other") == [(2, -2), (10, -10), (100, -100)]
+
+
+def test_a_checkpoint_without_a_step_gets_a_branch(run, tmp_path):
+    write(run / "best.pt", 7)
+    write(run / "model.safetensors", 8)
+    (run / "last.pt").symlink_to("step_100.pt")
+    done = run_command("import", run, tmp_path / "store", "--all")
+    assert "last.pt': it is a link" in done.stderr
+    assert history(tmp_path / "store")[-1] == (100, 100)
+    assert history(tmp_path / "store", "best") + history(tmp_path / "store", "final") == [
+        (None, 7),
+        (None, 8),
+    ]
+    assert ckptdb.open(tmp_path / "store").snapshot("final").attachments == {}
+
+
+def test_checkpoints_of_several_files(tmp_path):
+    (tmp_path / "tf").mkdir()
+    for step in (9, 10):
+        for file in (FIXTURES / "tensorflow/run").glob("ckpt-1.*"):
+            shutil.copy(file, tmp_path / "tf" / file.name.replace("-1.", f"-{step}."))
+        shutil.copytree(FIXTURES / "orbax/ocdbt", tmp_path / f"orbax/{step}/default")
+        shutil.copytree(
+            FIXTURES / "deepspeed/stage3/global_step1", tmp_path / f"zero/global_step{step}"
+        )
+    shutil.copytree(FIXTURES / "orbax/ocdbt", tmp_path / "orbax/11.orbax-checkpoint-tmp/default")
+    for name in ("tf", "orbax", "zero"):
+        done = run_command("import", tmp_path / name, tmp_path / f"{name}.store", "--all", "--json")
+        report = json.loads(done.stdout)
+        assert [each["step"] for each in report["snapshots"]] == [9, 10]
+        files = {f: data for f, data in files_of(tmp_path / name).items() if "-tmp/" not in str(f)}
+        assert report["source_bytes"] == sum(map(len, files.values()))
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (
+            ["model_1.pt", "optimizer_1.pt"],
+            "two checkpoints of one step: 'model_1.pt', 'optimizer_1.pt'",
+        ),
+        (["a_1_9.pt", "a_2_3.pt", "a_2_4.pt"], "no order of steps"),
+        (["model.safetensors"], "without --all"),
+        (["step_1/model.pt", "step_1/optimizer.pt"], "holds 'model.pt', 'optimizer.pt'"),
+    ],
+)
+def test_names_that_give_no_one_history_are_refused(tmp_path, names, cause):
+    for name in names:
+        write(tmp_path / "out" / name, 1)
+    assert (
+        cause
+        in run_command("import", tmp_path / "out", tmp_path / "store", "--all", status=1).stderr
+    )
+    assert not (tmp_path / "store").exists()
