@@ -28,6 +28,10 @@ target_link_libraries(ckptdb_engine
   PRIVATE system::lmdb system::zstd system::xxhash Threads::Threads ${CMAKE_DL_LIBS})
 if(CKPTDB_XXHASH_DISPATCH)
   target_compile_definitions(ckptdb_engine PRIVATE CKPTDB_XXHASH_DISPATCH)
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_compile_definitions(ckptdb_engine PRIVATE CKPTDB_XXHASH_AVX2)
+  set_source_files_properties(codec/hash_avx2.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                              COMPILE_OPTIONS -mavx2)
 endif()
 if(CKPTDB_HIGHWAY)
   target_link_libraries(ckptdb_engine PRIVATE system::hwy)

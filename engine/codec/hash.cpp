@@ -11,6 +11,7 @@
 #include <xxhash.h>
 #endif
 
+#include "codec/hash_avx2.hpp"
 #include "codec/stream_copy.hpp"
 
 namespace ckptdb::engine {
@@ -19,9 +20,25 @@ namespace {
 // xxHash picks its implementation on first use, without a lock; make that before any thread starts.
 [[maybe_unused]] const Hash kDispatched = hash_of({});
 
+void update(XXH3_state_t& state, std::span<const std::byte> bytes) {
+#ifdef CKPTDB_XXHASH_AVX2
+  if (__builtin_cpu_supports("avx2")) {
+    avx2::update(&state, bytes.data(), bytes.size());
+    return;
+  }
+#endif
+  XXH3_128bits_update(&state, bytes.data(), bytes.size());
+}
+
 }  // namespace
 
 Hash hash_of(std::span<const std::byte> bytes) {
+#ifdef CKPTDB_XXHASH_AVX2
+  if (Hash wide; __builtin_cpu_supports("avx2")) {
+    avx2::hash(bytes.data(), bytes.size(), wide.low, wide.high);
+    return wide;
+  }
+#endif
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return {hash.low64, hash.high64};
 }
@@ -46,7 +63,7 @@ Hash hash_and_stream(std::span<const std::byte> bytes, std::byte* to) {
   XXH3_128bits_reset(&state);
   std::size_t streamed = head;
   for (std::size_t at = 0; at < bytes.size(); at += kTurn) {
-    XXH3_128bits_update(&state, bytes.data() + at, std::min(kTurn, bytes.size() - at));
+    update(state, bytes.subspan(at, std::min(kTurn, bytes.size() - at)));
     const std::size_t count = std::min(kTurn, tail - streamed);
     stream_lines(bytes.subspan(streamed, count), to + streamed);
     streamed += count;

@@ -4,6 +4,8 @@
 // thread classifies, so which of two equal pages is kept never depends on timing, and a second run
 // finds everything in place. Only the policy's work runs on all cores.
 
+#include <fmt/ranges.h>
+
 #include <cstdint>
 #include <optional>
 #include <span>

@@ -1,6 +1,7 @@
 // Reading one part of a large state tree.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <random>
 
