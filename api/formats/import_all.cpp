@@ -137,8 +137,7 @@ class RunImporter {
       if (job.checkpoint.step > last_imported) {
         refuse(ErrorCode::Conflict, job.checkpoint.source,
                "is of step {}, and the branch {} is at step {} from other files, or from these "
-               "before they "
-               "changed; choose another branch with --branch",
+               "before they changed; choose another branch with --branch",
                *job.checkpoint.step, quote(branch), *head);
       }
       reading_.on_skip(

@@ -172,8 +172,7 @@ std::vector<RunCheckpoint> list_checkpoints(const Path& folder, const ReadOption
   const bool is_model = has_own_model(folder);
   std::vector<Path> sources = checkpoints_in(folder);
   // A link such as "last.ckpt" gives way to what it leads to.
-  std::ranges::stable_partition(sources,
-                                [](const Path& source) { return !fs::is_symlink(source); });
+  std::ranges::stable_sort(sources, {}, [](const Path& source) { return fs::is_symlink(source); });
   std::set<Path> real_paths;
   std::vector<RunCheckpoint> checkpoints;
   for (const Path& source : sources) {

@@ -57,6 +57,8 @@ def files_of_a_user(tmp_path_factory):
             objects["optimizer"].step()
             ck.save(step, tag="best" if step == 5 else None)
     torch.save({name: each.state_dict() for name, each in objects.items()}, folder / "last.pt")
+    for step in (500, 1000):
+        model.save_pretrained(folder / f"outputs/checkpoint-{step}")
     with ckptdb.open(folder / "run").snapshot() as snap:
         for root in objects:
             ckptdb.export_file(snap, folder / f"{root}.dat", root=root)

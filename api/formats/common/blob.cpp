@@ -1,6 +1,7 @@
 #include "common/blob.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <memory>
 

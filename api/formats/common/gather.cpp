@@ -1,6 +1,7 @@
 #include "common/gather.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 namespace ckptdb::formats {

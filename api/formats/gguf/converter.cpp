@@ -24,8 +24,7 @@ Header imported_header(const ExportView& snapshot) {
   if (!std::ranges::binary_search(snapshot.attachments(), kHeaderAttachment)) {
     unsupported(
         "only a model that was imported from GGUF can be exported as GGUF, since a program needs "
-        "its "
-        "metadata; export a Hugging Face folder, and convert that with llama.cpp");
+        "its metadata; export a Hugging Face folder, and convert that with llama.cpp");
   }
   return about_part(kHeaderAttachment, [&] {
     Cursor in(Blob::of_text(std::string(text_in(snapshot.attachment(kHeaderAttachment)))));
