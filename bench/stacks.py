@@ -100,7 +100,7 @@ def _as_launched() -> None:
     os.environ["LOCAL_WORLD_SIZE"] = os.environ["WORLD_SIZE"] = str(RANKS)
 
 
-def _deepspeed_on_one_rank(stage: int, case: str, folder: Path, rounds: int) -> None:
+def _engine_for(stage: int, case: str) -> Any:
     _as_launched()
     os.environ.update(DS_ACCELERATOR="cpu", TORCHDYNAMO_DISABLE="1")
     import deepspeed
@@ -113,19 +113,30 @@ def _deepspeed_on_one_rank(stage: int, case: str, folder: Path, rounds: int) -> 
         "zero_optimization": zero,
         "bf16": {"enabled": True},
     }
-    engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
+    return deepspeed.initialize(model=model, optimizer=optimizer, config=config)[0]
 
-    def step() -> None:
-        engine.backward(_loss_of(engine))
-        engine.step()
 
+def _step(engine: Any) -> None:
+    engine.backward(_loss_of(engine))
+    engine.step()
+
+
+def save_with_deepspeed(folder: Path, steps: int) -> None:
+    engine = _engine_for(3, _ALL)
+    for _ in range(steps):
+        _step(engine)
+    engine.save_checkpoint(folder)
+
+
+def _deepspeed_on_one_rank(stage: int, case: str, folder: Path, rounds: int) -> None:
+    engine = _engine_for(stage, case)
     ours = _Ours(folder, lambda path: ckptdb.torch.Checkpointer(path, {"model": engine}))
     contenders: list[Contender] = [ours, _Theirs(folder, "DeepSpeed", engine.save_checkpoint)]
     if case != _ALL:
         without = functools.partial(engine.save_checkpoint, exclude_frozen_parameters=True)
         contenders.append(partial := _Theirs(folder, "DeepSpeed without the base", without))
         partial.is_peer = False
-    _race_on_ranks(f"DeepSpeed, ZeRO {stage}, {case}", contenders, step, rounds)
+    _race_on_ranks(f"DeepSpeed, ZeRO {stage}, {case}", contenders, lambda: _step(engine), rounds)
     ours.ck.close()
 
 

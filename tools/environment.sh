@@ -52,6 +52,13 @@ need_conda_packages() {
   "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}" >/dev/null
 }
 
+# need_build_environment FOLDER PACKAGE...: the same, with all that environment.yml lists as well.
+need_build_environment() {
+  local packages
+  mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^  - \([^ ]*\).*/\1/p' "$root/environment.yml")
+  need_conda_packages "$@" "${packages[@]}"
+}
+
 # The tests' S3 server, which Debian lacks. Set CKPTDB_WEED to use a weed program that you have.
 need_seaweedfs() {
   export CKPTDB_WEED=${CKPTDB_WEED:-$(dirname "$venv")/seaweedfs/bin/weed}

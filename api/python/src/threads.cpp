@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -21,7 +22,7 @@ thread_local const std::atomic<bool>* stop_request = nullptr;
 /// another thread it would wait behind the change that is waiting for the handler.
 thread_local bool keeps_changes = false;
 
-bool is_main_thread() { return ::gettid() == ::getpid(); }
+bool is_main_thread() { return ::syscall(SYS_gettid) == ::getpid(); }
 
 /// Unlike a wait on a condition variable, a wait for an Event ends as soon as a signal arrives.
 class Event {
