@@ -1,4 +1,4 @@
-"""A server on loopback that answers huggingface_hub's reads from a folder of OWNER/MODEL folders."""
+"""A server on loopback that answers huggingface_hub's reads from OWNER/MODEL folders."""
 
 import contextlib
 import hashlib

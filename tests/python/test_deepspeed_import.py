@@ -1,4 +1,4 @@
-"""Folders that DeepSpeed wrote, and what its zero_to_fp32 made of them. tools/interop runs it live."""
+"""Folders that DeepSpeed wrote, and what zero_to_fp32 made of them. tools/interop runs both."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Hugging Face folders as people have them: variants, adapters, pipelines, pointers, and the hub."""
+"""Hugging Face folders as people have them: variants, adapters, pipelines, pointers and the hub."""
 
 import json
 import os

@@ -52,7 +52,9 @@ JOB = """
     for ocdbt in (True, False):
         for zarr3 in (True, False):
             folder = os.path.abspath(f"{ocdbt}-{zarr3}")
-            handler = ocp.PyTreeCheckpointHandler(use_ocdbt=ocdbt, use_zarr3=zarr3, use_compression=ocdbt or zarr3)
+            handler = ocp.PyTreeCheckpointHandler(
+                use_ocdbt=ocdbt, use_zarr3=zarr3, use_compression=ocdbt or zarr3
+            )
             saver = ocp.Checkpointer(handler)
             saver.save(folder, ocp.args.PyTreeSave(tree, save_args=small if zarr3 else None))
             assert_equal(imported(folder).load(), saver.restore(folder))
@@ -72,7 +74,8 @@ JOB = """
     assert snap.info.properties == {"loss": 0.1}
 
     settings = {"name": "größe", "sizes": [1, -2, 2**63, 0.5, None]}
-    items = {"state": ocp.args.PyTreeSave({"text": "a"} | params), "settings": ocp.args.JsonSave(settings)}
+    items = {"state": ocp.args.PyTreeSave({"text": "a"} | params)}
+    items["settings"] = ocp.args.JsonSave(settings)
     with ocp.CheckpointManager(os.path.abspath("items")) as manager:
         manager.save(1, args=ocp.args.Composite(**items))
     state = imported("items/1").load()
@@ -82,8 +85,10 @@ JOB = """
     # A tree of several levels, as a checkpoint of very many arrays has.
     import tensorstore as ts
     def database(folder, **config):
-        return ts.KvStore.open({"driver": "ocdbt", "base": f"file://{os.path.abspath(folder)}/", "config": config}).result()
-    flat, deep = database("True-True"), database("deep", max_decoded_node_bytes=300, max_inline_value_bytes=50)
+        base = f"file://{os.path.abspath(folder)}/"
+        return ts.KvStore.open({"driver": "ocdbt", "base": base, "config": config}).result()
+    flat = database("True-True")
+    deep = database("deep", max_decoded_node_bytes=300, max_inline_value_bytes=50)
     with ts.Transaction() as transaction:
         for name in flat.list().result():
             deep.with_transaction(transaction)[name] = flat[name]
