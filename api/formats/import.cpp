@@ -69,6 +69,10 @@ void join_model(const Store& store, const Path& source, const ImportOptions& opt
 
 Checkpoint read_source(const Path& given, const Path& store, const ImportOptions& options) {
   return with_storage_errors("read", [&] {
+    if (given.native().starts_with("https://")) {
+      refuse(ErrorCode::InvalidArgument, given,
+             "is a URL; download it, or for a model on the hub write hf://OWNER/MODEL");
+    }
     ReadOptions reading = read_options_for(store, options);
     const Path source = sole_checkpoint_in(without_last_slash(
         huggingface::is_on_hub(given) ? download(given, options, reading) : local_path(given)));

@@ -112,7 +112,9 @@ class RunImporter {
     return (needs_prefix ? branch + "-" : "") + printable(checkpoint.name);
   }
 
-  /// A step that the branch is past can no longer take its place in the order.
+  /// A step that the branch is past can no longer take its place in the order. The head's own
+  /// source may have changed, since a live run may have been writing it, and is then imported
+  /// again.
   void match_with_history(const Store& store, std::vector<Job>& jobs) const {
     std::map<std::pair<std::string, std::string>, SnapshotInfo> imported;
     for (const SnapshotInfo& info : store.snapshots()) {
@@ -128,10 +130,14 @@ class RunImporter {
       }
     }
     const std::string& branch = options_.save.branch;
-    const auto head =
-        store.branches().contains(branch) ? store.snapshot(branch).info().step : std::nullopt;
+    const SnapshotInfo latest =
+        store.branches().contains(branch) ? store.snapshot(branch).info() : SnapshotInfo();
+    const std::optional<std::int64_t> head = latest.step;
+    const auto* head_source = property_in<std::string>(latest.properties, kSourceProperty);
     std::erase_if(jobs, [&](const Job& job) {
-      if (job.earlier || !job.checkpoint.step || job.checkpoint.step > head) {
+      const bool is_head_again = job.checkpoint.step == head && head_source != nullptr &&
+                                 head_source->starts_with(printable(job.checkpoint.name) + "@");
+      if (job.earlier || !job.checkpoint.step || job.checkpoint.step > head || is_head_again) {
         return false;
       }
       if (job.checkpoint.step > last_imported) {
@@ -151,6 +157,9 @@ class RunImporter {
     const Path& source = job.checkpoint.source;
     std::set<Path> left_out;
     ImportOptions options = options_;
+    if (source == folder_) {
+      options.format.reset();  // The run's last model need not be in its checkpoints' format.
+    }
     options.on_skip = [&](const Path& file, std::string_view reason) {
       left_out.insert(file);
       if (!is_of_another(file, source)) {

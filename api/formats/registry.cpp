@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <map>
 
 #include "common/folder_listing.hpp"
@@ -47,30 +48,6 @@ BestMatch best_match_for(const Path& source) {
   return {match, names};
 }
 
-/// Whether another file in its folder stands for the checkpoint that this one is a part of.
-bool is_secondary(const Path& file) {
-  const auto weights = huggingface::WeightsName::of(file);
-  const std::string extension = extension_of(file);
-  return (weights && weights->is_shard) || gguf::files_of_set(file)[0] != file ||
-         extension.starts_with(".data-") || file.filename() == "checkpoint" ||
-         extension == ".pdopt" || extension == ".pdmodel" || extension == ".info" ||
-         extension == ".meta" || (extension == ".json" && !weights);
-}
-
-bool is_checkpoint(const Path& path) {
-  if (fs::is_directory(path)) {
-    return !is_store(path) && best_match_for(path).match != Match::No;
-  }
-  if (!fs::is_regular_file(path) || is_secondary(path)) {
-    return false;
-  }
-  // Any pickle might be Paddle's, and a damaged file still has its name.
-  const BestMatch best = best_match_for(path);
-  return best.match > Match::ByName || extension_of(path) == ".ckpt" ||
-         (best.match == Match::ByName &&
-          converter_named(best.formats[0]).suits_destination({path, false}));
-}
-
 [[noreturn]] void refuse_as_unknown(const Path& source) {
   if (!fs::exists(source)) {
     throw Error("read", source, ENOENT);
@@ -92,13 +69,19 @@ bool is_checkpoint(const Path& path) {
            "is a file of torch.save that has been unpacked; import the file, or zip the folder");
   }
   const std::vector<Path> inside = checkpoints_in(source);
+  if (!inside.empty() && fs::is_regular_file(source / "latest")) {
+    refuse(ErrorCode::InvalidArgument, source,
+           "has a file 'latest' that names none of its checkpoints; name one of {}",
+           listed(inside));
+  }
   if (inside.empty()) {
     refuse(ErrorCode::NotFound, source,
            "holds no .safetensors file, nor a checkpoint of any other known format: {}",
            known_formats());
   }
   refuse(ErrorCode::InvalidArgument, source,
-         "is no checkpoint itself, but holds {}; name one, or make them one history with --all",
+         "is no checkpoint itself, but holds {}; name one, or if they are steps of one run, import "
+         "this folder with --all",
          listed(inside));
 }
 
@@ -134,11 +117,36 @@ const Converter& converter_for(const Destination& destination) {
     return safetensors::kConverter;
   }
   if (found == kConverters.end()) {
+    std::vector<std::string> names = format_names();
+    std::erase_if(names, [](const auto& name) { return converter_named(name).write == nullptr; });
     refuse(ErrorCode::Unsupported, destination.path,
            "has a name that tells none of the known formats; choose with --format from {}",
-           known_formats());
+           fmt::join(names, ", "));
   }
   return **found;
+}
+
+bool is_secondary(const Path& file) {
+  const auto weights = huggingface::WeightsName::of(file);
+  const std::string extension = extension_of(file);
+  return (weights && weights->is_shard) || gguf::files_of_set(file)[0] != file ||
+         extension.starts_with(".data-") || file.filename() == "checkpoint" ||
+         extension == ".pdopt" || extension == ".pdmodel" || extension == ".info" ||
+         extension == ".meta" || (extension == ".json" && !weights);
+}
+
+bool is_checkpoint(const Path& path) {
+  if (fs::is_directory(path)) {
+    return !is_store(path) && best_match_for(path).match != Match::No;
+  }
+  if (!fs::is_regular_file(path) || is_secondary(path)) {
+    return false;
+  }
+  // Any pickle might be Paddle's, and a damaged file still has its name.
+  const BestMatch best = best_match_for(path);
+  return best.match > Match::ByName || extension_of(path) == ".ckpt" ||
+         (best.match == Match::ByName &&
+          converter_named(best.formats[0]).suits_destination({path, false}));
 }
 
 std::vector<Path> checkpoints_in(const Path& folder) {
@@ -154,6 +162,10 @@ std::vector<Path> checkpoints_in(const Path& folder) {
 }
 
 Path sole_checkpoint_in(const Path& source) {
+  if (const std::string revision = start_of_file(source / "refs/main", NAME_MAX);
+      is_plain_file_name(revision) && fs::is_directory(source / "snapshots" / revision)) {
+    return source / "snapshots" / revision;
+  }
   const std::vector<Path> entries = files_ending_in("", source);
   const bool is_wrapper =
       entries.size() == 1 && best_match_for(source).match == Match::No && is_checkpoint(entries[0]);

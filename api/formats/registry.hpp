@@ -18,11 +18,18 @@ namespace ckptdb::formats {
 
 [[nodiscard]] const Converter& converter_for(const Destination& destination);
 
+/// Whether another file in its folder stands for the checkpoint that this one is a part of.
+[[nodiscard]] bool is_secondary(const Path& file);
+
+/// Whether it is a checkpoint, which may be damaged, or stands for one of several files.
+[[nodiscard]] bool is_checkpoint(const Path& path);
+
 /// The entries of a folder that are checkpoints or hold some, sorted. A checkpoint of several files
 /// is there once.
 [[nodiscard]] std::vector<Path> checkpoints_in(const Path& folder);
 
-/// The one checkpoint in a folder that holds nothing else and is none itself. Otherwise `source`.
+/// The one checkpoint in a folder that holds nothing else and is none itself, or the latest
+/// revision of a model in the hub's cache. Otherwise `source`.
 [[nodiscard]] Path sole_checkpoint_in(const Path& source);
 
 /// Converters use std::filesystem freely; its failures become the library's own here.

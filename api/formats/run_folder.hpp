@@ -1,25 +1,17 @@
 #pragma once
 
-// Lists the checkpoints in a run's folder in the order of their steps, which it reads from their
-// names.
+// Lists the checkpoints in a run's folder in the order of their steps.
 
-#include <cstdint>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "common/converter.hpp"
+#include "step_names.hpp"
 
 namespace ckptdb::formats {
 
-struct RunCheckpoint {
-  Path source;
-  std::optional<std::int64_t> step;
-  std::string name;  ///< Without an extension.
-};
-
-/// Those without a step come last. A link to another of them is reported, and left out. Throws
-/// NotFound if there is none, and InvalidArgument if the names do not give one order.
+/// Those without a step come last. A link to another of them is reported and left out, as is what
+/// only has the name of one. Throws NotFound if there is none, and InvalidArgument if the names do
+/// not give one order.
 [[nodiscard]] std::vector<RunCheckpoint> checkpoints_of_run(const Path& folder,
                                                             const ReadOptions& options);
 

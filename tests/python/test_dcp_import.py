@@ -1,15 +1,19 @@
 """Folders of torch.distributed.checkpoint, with its own consolidation as the judge."""
 
 import pickle
+from unittest import mock
 
+import accelerate
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from accelerate.utils import FullyShardedDataParallelPlugin, save_fsdp_model, save_fsdp_optimizer
 from conversions import assert_import_refused, assert_truncations_refused, imported
 from helpers import assert_same
 from ranks import Transformer, run_on_ranks, train_on
 from torch.distributed.checkpoint._extension import ZStandard
+from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.distributed.checkpoint.state_dict import get_state_dict
 from torch.distributed.device_mesh import init_device_mesh
@@ -113,3 +117,39 @@ def test_metadata_that_does_not_fit_is_refused(folder, tmp_path, change, cause):
     change(metadata)
     (folder / ".metadata").write_bytes(pickle.dumps(metadata))
     assert_import_refused(folder, tmp_path, ckptdb.Error, cause)
+
+
+def test_the_folders_of_accelerate_are_one_checkpoint(store, tmp_path):
+    """Accelerate uses FSDP only on GPUs, so its two functions that save are called directly."""
+    accelerate.PartialState(cpu=True)
+    plugin = FullyShardedDataParallelPlugin(fsdp_version=2, state_dict_type="SHARDED_STATE_DICT")
+    accelerator = mock.Mock(process_index=0, num_processes=1, is_fsdp2=True)
+    folder, expected = tmp_path / "checkpoint_1", {}
+    for number, suffix in enumerate(["", "_1"]):
+        model = torch.nn.Linear(2, 2 + number)
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+        save_fsdp_model(plugin, accelerator, model, folder, number)
+        save_fsdp_optimizer(plugin, accelerator, optimizer, model, folder, number)
+        expected[f"model{suffix}"], expected[f"optimizer{suffix}"] = get_state_dict(
+            model, optimizer
+        )
+    torch.save({"last_epoch": 1}, folder / "scheduler.bin")
+    snap = imported(store, folder)
+    state = snap.load()
+    assert (state.keys(), list(snap.attachments)) == (expected.keys(), ["scheduler.bin"])
+    for suffix in ("", "_1"):
+        torch.testing.assert_close(
+            state[f"model{suffix}"], expected[f"model{suffix}"], rtol=0, atol=0
+        )
+        found, wanted = (each[f"optimizer{suffix}"]["state"] for each in (state, expected))
+        torch.testing.assert_close(found, wanted, rtol=0, atol=0)
+
+
+def test_a_folder_that_dcp_cannot_read_is_named(tmp_path):
+    writer = dcp.FileSystemWriter(
+        tmp_path / "in", serialization_format=SerializationFormat.SAFETENSORS
+    )
+    dcp.save({"w": torch.ones(3)}, storage_writer=writer)
+    assert_import_refused(tmp_path / "in", tmp_path, ckptdb.UnsupportedError, "as safetensors")

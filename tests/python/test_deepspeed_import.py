@@ -7,6 +7,7 @@ from conversions import (
     assert_import_refused,
     assert_truncations_refused,
     copy_of,
+    exported,
     imported,
 )
 from helpers import assert_same
@@ -71,3 +72,29 @@ def test_a_model_that_ranks_had_different_parts_of_is_refused(tmp_path, name, ca
     folder = copy_of("deepspeed/stage2", tmp_path)
     (folder / "global_step1" / name).touch()
     assert_import_refused(folder, tmp_path, ckptdb.UnsupportedError, f"with {cause} parallelism")
+
+
+@pytest.mark.filterwarnings("ignore:the export")
+@pytest.mark.parametrize("stage", ["stage2", "stage3"])
+@pytest.mark.parametrize("kind", ["model", "optim"])
+def test_files_of_two_saves_are_not_joined(store, tmp_path, stage, kind):
+    """The last such file is rewritten, through a store, as a later save would have it."""
+    folder = copy_of(f"deepspeed/{stage}", tmp_path) / "global_step1"
+    file = max(folder.glob(f"*_{kind}_states.pt"))
+    saved = imported(store, file, format="torch").load()
+    exported(store, saved, file, format="torch")
+    assert imported(store, folder).info.step == 1
+    if kind == "model":
+        saved["global_steps"] += 1
+        saved["module"] = {name: 2 * weight for name, weight in saved["module"].items()}
+    else:
+        zero = saved["optimizer_state_dict"]
+        zero.get("base_optimizer_state", zero.get("optimizer_state_dict"))["state"][0]["step"] += 1
+    exported(store, saved, file, format="torch")
+    assert_import_refused(folder, tmp_path, ckptdb.CorruptionError, "different saves")
+
+
+def test_a_tag_that_is_missing_is_named_as_the_cause(tmp_path):
+    folder = copy_of("deepspeed/stage2", tmp_path)
+    (folder / "latest").write_text("global_step2")
+    assert_import_refused(folder, tmp_path, ckptdb.InvalidArgumentError, "'latest'.*'global_step1'")

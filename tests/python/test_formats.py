@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import pickle
 import shutil
 import tarfile
 import zipfile
@@ -136,3 +137,15 @@ def test_a_file_is_not_written_where_a_folder_was_asked_for(store, tmp_path, for
     refusal = run_command("export", store.path, f"{tmp_path}/out/", "--format", format, status=1)
     assert "is a folder" in refusal.stderr
     assert "as huggingface" in run_command("export", store.path, f"{tmp_path}/out/").stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"Entry not found", "is text.*Entry not found"),
+        (pickle.dumps({"w": [0] * 20}), "plain pickle"),
+    ],
+)
+def test_what_else_is_often_named_as_weights(tmp_path, content, cause):
+    (tmp_path / "model.pt").write_bytes(content)
+    assert_import_refused(tmp_path / "model.pt", tmp_path, ckptdb.Error, cause)

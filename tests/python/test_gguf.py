@@ -133,3 +133,12 @@ KEY, ARRAY = struct.pack("<Qc", 1, b"k"), struct.pack("<I", 9)
 def test_limits(tmp_path, content, cause):
     (tmp_path / "a.gguf").write_bytes(content)
     assert_import_refused(tmp_path / "a.gguf", tmp_path, ckptdb.Error, cause)
+
+
+def test_a_cast_leaves_the_matrices_that_llama_cpp_needs_in_float32(store, tmp_path):
+    kept = ["blk.0.ssm_conv1d.weight", "blk.0.ssm_a", "blk.0.ffn_gate_inp.weight"]
+    imported(store, write(tmp_path / "in.gguf"))
+    state = {"model": dict.fromkeys([*kept, "blk.0.ssm_dt.weight"], PLAIN["matrix"])}
+    ckptdb.export_file(store.snapshot(store.save(state)), tmp_path / "out.gguf", dtype="float16")
+    tensors = gguf.GGUFReader(tmp_path / "out.gguf").tensors
+    assert [each.name for each in tensors if each.tensor_type == Type.F32] == kept

@@ -167,8 +167,11 @@ def test_checkpoints_of_several_files(tmp_path):
     [
         (
             ["model_1.pt", "optimizer_1.pt"],
-            "two checkpoints of one step: 'model_1.pt', 'optimizer_1.pt'",
+            "several series, such as 'model_1.pt', 'optimizer_1.pt'",
         ),
+        (["step_1.pt", "ema_step_1.pt"], "one step: 'ema_step_1.pt', 'step_1.pt'"),
+        (["epoch_1.pt", "epoch_2.pt", "step_5.pt", "step_9.pt"], "several series"),
+        (["epoch0_step200.pt", "epoch1_step50.pt"], "no order of steps"),
         (["a_1_9.pt", "a_2_3.pt", "a_2_4.pt"], "no order of steps"),
         (["model.safetensors"], "without --all"),
         (["step_1/model.pt", "step_1/optimizer.pt"], "holds 'model.pt', 'optimizer.pt'"),
@@ -182,3 +185,48 @@ def test_names_that_give_no_one_history_are_refused(tmp_path, names, cause):
         in run_command("import", tmp_path / "out", tmp_path / "store", "--all", status=1).stderr
     )
     assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize(
+    ("series", "others"),
+    [
+        ({"ckpt_500": 500, "ckpt_1k": 1000, "ckpt_1.5M": 1_500_000}, []),
+        ({"step_500": 500, "step_1,000": 1000, "step_2000_best": 2000}, []),
+        ({"model_10": 10, "model_20": 20}, ["model_final_fp16"]),
+        ({"1": 1, "2": 2, "10": 10}, ["best_top5"]),
+        ({"epoch_1": 1, "epoch_2": 2}, ["best_step_150"]),
+        ({"llama_7b_3": 3, "llama_7b_20": 20}, []),
+    ],
+)
+def test_only_the_series_gives_steps(tmp_path, series, others):
+    for name, mark in (series | dict.fromkeys(others, 0)).items():
+        write(tmp_path / f"out/{name}.pt", mark)
+    run_command("import", tmp_path / "out", tmp_path / "store", "--all")
+    assert history(tmp_path / "store") == [(step, step) for step in series.values()]
+    assert set(ckptdb.open(tmp_path / "store").branches()) == {"main", *others}
+
+
+def test_it_finds_the_sub_folder_of_checkpoints(tmp_path):
+    for step in (2, 10):
+        write(tmp_path / f"version_0/checkpoints/epoch=0-step={step}.ckpt", step)
+    (tmp_path / "version_0/hparams.yaml").write_text("{}")
+    run_command("import", tmp_path / "version_0", tmp_path / "store", "--all")
+    assert history(tmp_path / "store") == [(2, 2), (10, 10)]
+
+
+def test_the_last_checkpoint_is_imported_again_if_the_run_was_still_writing_it(run, tmp_path):
+    run_command("import", run, tmp_path / "store", "--all")
+    write(run / "step_100.pt", 101)
+    write(run / "step_200.pt", 200)
+    for _ in range(2):
+        run_command("import", run, tmp_path / "store", "--all")
+    assert history(tmp_path / "store")[2:] == [(100, 100), (100, 101), (200, 200)]
+
+
+def test_what_only_has_the_name_of_a_checkpoint_is_reported(run, tmp_path):
+    (run / "step_3.pt.gz").write_bytes(b"\x1f\x8b\x08")
+    (run / "step_4.pt").symlink_to("gone")
+    (run / "step_5.orbax-checkpoint-tmp").mkdir()
+    (run / "step_10.png").write_bytes(b"a plot")
+    notes = run_command("import", run, tmp_path / "store", "--all").stderr
+    assert re.findall(r"left out '.*/step_(\d+)", notes) == ["3", "4", "5"]

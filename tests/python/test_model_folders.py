@@ -5,6 +5,7 @@ import os
 import subprocess
 import warnings
 
+import accelerate
 import peft
 import pytest
 import torch
@@ -85,6 +86,7 @@ def test_the_weights_are_those_that_a_library_would_load(store, tmp_path, files)
     [
         (["a.safetensors", "b.safetensors"], "name the file.*'a.safetensors', 'b.safetensors'"),
         (["model.bf16.safetensors", "model.fp16.safetensors"], "--variant.*bf16.*fp16"),
+        (["best.pt", "ema.safetensors"], "name one of 'ema.safetensors', 'best.pt'"),
         (["a.pt", "b.ckpt", "c/model.safetensors"], "'a.pt', 'b.ckpt', 'c'; name one"),
     ],
 )
@@ -264,3 +266,56 @@ def test_a_model_of_the_real_hub(store, tmp_path):
         transformers.AutoModelForCausalLM.from_pretrained(each) for each in (tmp_path / "out", name)
     ]
     assert_same(models[0].state_dict(), models[1].state_dict())
+
+
+@pytest.mark.parametrize("safely", [True, False])
+def test_each_model_and_optimizer_of_accelerate_comes_back(store, tmp_path, safely):
+    def prepared():
+        accelerator = accelerate.Accelerator(cpu=True)
+        models = accelerator.prepare(torch.nn.Linear(3, 3), torch.nn.Linear(3, 1))
+        optimizers = accelerator.prepare(*(torch.optim.Adam(each.parameters()) for each in models))
+        return accelerator, [*models, *optimizers]
+
+    accelerator, saved = prepared()
+    saved[1](saved[0](torch.ones(3))).backward()
+    saved[2].step(), saved[3].step()
+    accelerator.save_state(tmp_path / "in", safe_serialization=safely)
+    snap, notes = imported_with_notes(store, tmp_path / "in")
+    assert (list(snap.load()), notes) == (["model", "model_1", "optimizer", "optimizer_1"], {})
+    ckptdb.export_file(snap, tmp_path / "out")
+    torch.testing.assert_close(snap.load(root="model_1"), saved[1].state_dict(), rtol=0, atol=0)
+    if safely:  # Accelerate wants all its models in one format, and the first is safetensors.
+        accelerator, loaded = prepared()
+        accelerator.load_state(tmp_path / "out")
+        assert_same(*([each.state_dict() for each in objects] for objects in (loaded, saved)))
+
+
+def test_other_weights_are_not_taken_for_copies(store, tmp_path):
+    others = ["model_mtp.safetensors", "pytorch_model_head.bin", "speech_tokenizer.onnx"]
+    folder = make(tmp_path / "in", dict.fromkeys(["model.safetensors", *others], 1))
+    snap, notes = imported_with_notes(store, folder)
+    assert (sorted(snap.attachments), notes) == (others, {})
+
+
+def test_the_weights_that_a_config_names(store, tmp_path):
+    model, folder = gpt2(), tmp_path / "in"
+    model.save_pretrained(folder)
+    (folder / "model.safetensors").rename(tmp_path / "named")
+    gpt2().save_pretrained(folder)
+    config = json.loads((folder / "config.json").read_text())
+    config["transformers_weights"] = "named.safetensors"
+    (folder / "config.json").write_text(json.dumps(config))
+    assert_import_refused(folder, tmp_path, ckptdb.NotFoundError, "named.safetensors")
+    (tmp_path / "named").rename(folder / "named.safetensors")
+    ckptdb.export_file(imported_with_notes(store, folder)[0], tmp_path / "out")
+    for each in (folder, tmp_path / "out"):
+        assert_same(type(model).from_pretrained(each).state_dict(), model.state_dict())
+
+
+def test_a_model_in_the_hubs_cache(store, tmp_path):
+    files = {
+        "refs/main": "b2",
+        "snapshots/a1/model.safetensors": 1,
+        "snapshots/b2/model.safetensors": 2,
+    }
+    assert imported(store, make(tmp_path / "models--a--b", files)).load(root="model/w")[0] == 2

@@ -1,6 +1,7 @@
 """Orbax's checkpoints, with Orbax as the judge."""
 
 import json
+import math
 import shutil
 
 import numpy as np
@@ -72,6 +73,14 @@ JOB = """
     snap = imported("steps/10")
     assert_equal(snap.load(), expected)
     assert snap.info.properties == {"loss": 0.1}
+
+    from flax import nnx
+    variables = nnx.state(nnx.Linear(2, 2, rngs=nnx.Rngs(0)))
+    saver.save(os.path.abspath("12"), variables)
+    imported("12")
+    with ckptdb.jax.Checkpointer("run") as ck:
+        assert ck.latest_step == 12
+        assert_equal(ck.restore(jax.tree.map(jnp.zeros_like, variables)), variables)
 
     settings = {"name": "größe", "sizes": [1, -2, 2**63, 0.5, None]}
     items = {"state": ocp.args.PyTreeSave({"text": "a"} | params)}
@@ -149,3 +158,32 @@ def test_limits(tmp_path, change, cause):
     file = copy_of("orbax/files", tmp_path) / "w/zarr.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     assert_import_refused(file.parents[1], tmp_path, ckptdb.Error, cause)
+
+
+def step_with_items(tmp_path, name="7"):
+    folder = tmp_path / name
+    shutil.copytree(FIXTURES / "orbax/files", folder / "state")
+    (folder / "meta").mkdir()
+    (folder / "meta/metadata").write_text(json.dumps({"best": -math.inf, "NaN": 'a "NaN" \\'}))
+    handlers = {"item_handlers": {"state": "", "meta": ""}}
+    (folder / "_CHECKPOINT_METADATA").write_text(json.dumps(handlers))
+    return folder
+
+
+@pytest.mark.parametrize(("name", "step"), [("7", 7), ("checkpoint_007", 7), ("resnet_50", None)])
+def test_the_name_of_a_steps_folder_gives_the_step(store, tmp_path, name, step):
+    folder = step_with_items(tmp_path, name)
+    assert [imported(store, each).info.step for each in (folder, folder / "state")] == [step] * 2
+
+
+def test_json_as_python_writes_it(store, tmp_path):
+    found = imported(store, step_with_items(tmp_path)).load(root="meta")
+    assert found == {"best": -math.inf, "NaN": 'a "NaN" \\'}
+
+
+def test_an_item_cannot_be_missing_or_truncated(tmp_path):
+    folder = step_with_items(tmp_path)
+    (folder / "meta/metadata").write_text('{"best": ')
+    assert_import_refused(folder, tmp_path, ckptdb.CorruptionError, "meta/metadata")
+    shutil.rmtree(folder / "state")
+    assert_import_refused(folder, tmp_path, ckptdb.NotFoundError, "lacks its item 'state'")

@@ -225,3 +225,33 @@ def test_a_cast_that_would_overflow_or_is_unknown_is_refused(store, tmp_path):
     refusal = run_command("export", store.path, tmp_path / "a.pt", "--dtype", "flaot", status=2)
     assert "bfloat16" in refusal.stderr
     assert_export_refused(snap, tmp_path / "out", "only imported", format="dcp")
+
+
+def test_a_cast_leaves_what_it_would_spoil(store, tmp_path):
+    objects = trained()
+    step(*objects)
+    weights = {"l.weight": torch.ones(2, 2).to(torch.float8_e4m3fn), "l.bias": torch.rand(2)}
+    weights |= {"l.weight_scale_inv": torch.tensor([[2e-8]]), "temperature": torch.tensor(0.1)}
+    ema = {"step": torch.tensor(2049.0), "decay": torch.tensor(0.9999), "w": torch.rand(2)}
+    state = {"model": weights, "ema": ema, "optimizer": objects[1].state_dict()}
+    found = load(exported(store, state, tmp_path / "half.pth.tar", dtype="float16"))
+    weights |= {name: weights[name].half() for name in ("l.bias", "temperature")}
+    ema["w"] = ema["w"].half()
+    assert_same(found, state)
+
+    config = json.dumps({"quantization_config": {"quant_method": "fp8"}})
+    snap = store.snapshot(store.save({"model": weights}, attachments={"config.json": config}))
+    assert_export_refused(snap, tmp_path / "folder", "quantized", dtype="float16")
+
+
+class Method(enum.Enum):
+    ADAM = "adam"
+
+
+def test_imported_objects_of_one_value_become_that_value(store, tmp_path):
+    paths = [pathlib.Path("/a/b"), pathlib.PurePosixPath("a"), pathlib.Path()]
+    torch.save([*paths, Method.ADAM, torch.__version__, np.str_("größe"), len], tmp_path / "in.pt")
+    with pytest.warns(UserWarning, match="as text"):
+        ckptdb.export_file(imported(store, tmp_path / "in.pt"), tmp_path / "out.pt")
+    expected = ["/a/b", "a", ".", "adam", str(torch.__version__), "größe", "builtins.len"]
+    assert load(tmp_path / "out.pt") == expected

@@ -189,10 +189,13 @@ def test_a_whole_module_gives_its_state_dict(store, saved):
     model = Network()
     model.again = model.body
     state = imported(store, saved(model)).load()
-    assert_same(state, {"model": model.state_dict()})
+    beside = {"module_attributes": {"model.mask": model.mask}}
+    assert_same(state, {"model": model.state_dict()} | beside)
     assert state["model"]["head.weight"].data_ptr() == state["model"]["body.0.weight"].data_ptr()
     both = imported(store, saved({"model": model, "ema": model.head, "epoch": 3})).load()
-    assert_same(both, {"model": model.state_dict(), "ema": model.head.state_dict(), "epoch": 3})
+    assert_same(
+        both, {"model": model.state_dict(), "ema": model.head.state_dict(), "epoch": 3} | beside
+    )
 
 
 def test_tensors_that_no_state_dict_has_are_kept_beside_it(store, saved):
@@ -200,7 +203,11 @@ def test_tensors_that_no_state_dict_has_are_kept_beside_it(store, saved):
     model.head.anchors, model.hidden = torch.rand(2), [nn.Linear(1, 1)]
     assert_same(
         imported(store, saved(model)).load()["module_attributes"],
-        {"model.hidden": [model.hidden[0].state_dict()], "model.head.anchors": model.head.anchors},
+        {
+            "model.mask": model.mask,
+            "model.hidden": [model.hidden[0].state_dict()],
+            "model.head.anchors": model.head.anchors,
+        },
     )
     in_a_list = imported(store, saved([model])).load()[0]
     assert_same(in_a_list._modules["head"].anchors, model.head.anchors)
@@ -225,8 +232,9 @@ def test_torchscript(store, tmp_path, way):
     model = Network().eval()
     made = _trace.trace(model, torch.ones(3, 2)) if way == "trace" else _script.script(model)
     made = _freeze.freeze(made) if way == "freeze" else made
-    made.save(tmp_path / "made.pt")
+    made.save(tmp_path / "made.pt", _extra_files={"names.txt": "cat"})
     state = imported(store, tmp_path / "made.pt").load()
+    assert store.snapshot().attachments == {"names.txt": b"cat"}
     expected = torch.jit._serialization.load(tmp_path / "made.pt").state_dict()
     assert_same(state["model"], expected)
     if way == "freeze":
@@ -284,3 +292,23 @@ def test_archives_are_opened_one_level_deep(tmp_path):
     assert_import_refused(file, tmp_path, ckptdb.UnsupportedError, "zip archive with nothing")
     file = write_archive(tmp_path / "up.zip", {"model.pt": torch.ones(1), "../up": b""})
     assert_import_refused(file, tmp_path, ckptdb.CorruptionError, "not a plain path")
+
+
+class Counting(nn.Linear):
+    def get_extra_state(self):
+        return self._count
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_a_program_put_in_a_module_is_kept(store, saved):
+    model = Counting(1, 1)
+    model._count, model.names = 7, {0: "cat"}
+    kept = imported(store, saved(model)).load(root="module_attributes")
+    assert (kept["model._count"], kept["model.names"]) == (7, {0: "cat"})
+    assert_same(imported(store, saved(model.state_dict())).load(), {"model": model.state_dict()})
+
+
+@pytest.mark.parametrize("wrap", [torch.compile, torch.fx.symbolic_trace])
+def test_a_compiled_or_traced_module(store, saved, wrap):
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2).eval())
+    assert_same(imported(store, saved(wrap(model))).load(root="model"), model.state_dict())

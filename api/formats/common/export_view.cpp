@@ -1,35 +1,11 @@
 #include "common/export_view.hpp"
 
 #include "common/cast.hpp"
+#include "common/cast_exemptions.hpp"
 #include "common/gather.hpp"
 #include "common/nodes.hpp"
 
 namespace ckptdb::formats {
-namespace {
-
-enum class Exempt : std::uint8_t { Nothing, Scalars, Everything };
-
-void find_exempt(const Value& node, Exempt exempt, std::unordered_set<std::string>& names) {
-  if (const auto* tensor = content_of(node).get_if<TensorInfo>()) {
-    if (exempt == Exempt::Everything ||
-        (exempt == Exempt::Scalars && byte_size(DType::UInt8, tensor->shape) == 1 &&
-         (tensor->shape.empty() || tensor->name.ends_with("/step")))) {
-      names.insert(tensor->name);
-    }
-    return;
-  }
-  const auto* tagged = node.get_if<Tagged>();
-  if (tagged != nullptr && (tagged->tag == "torch.quantized" || tagged->tag == "torch.subclass")) {
-    exempt = Exempt::Everything;
-  } else if (entry_in(node, "param_groups") != nullptr) {
-    exempt = std::max(exempt, Exempt::Scalars);
-  }
-  for (const Child& child : children_in(node)) {
-    find_exempt(*child.value, exempt, names);
-  }
-}
-
-}  // namespace
 
 ExportView::ExportView(Snapshot snapshot, std::optional<DType> dtype)
     : stored_(std::move(snapshot)), dtype_(dtype) {
@@ -37,9 +13,8 @@ ExportView::ExportView(Snapshot snapshot, std::optional<DType> dtype)
     return;
   }
   (void)export_dtype_named(dtype_name(*dtype));
-  std::unordered_set<std::string> exempt;
-  find_exempt(stored_.tree(), Exempt::Nothing, exempt);
-  exempt_ = std::make_shared<const std::unordered_set<std::string>>(std::move(exempt));
+  exempt_ = std::make_shared<const std::unordered_set<std::string>>(
+      exempt_from_cast(stored_.tree(), *dtype));
 }
 
 TensorInfo ExportView::cast(TensorInfo tensor) const {

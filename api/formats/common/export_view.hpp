@@ -16,8 +16,8 @@ namespace ckptdb::formats {
 /// Its calls are those of Snapshot. Copies are cheap.
 class ExportView {
  public:
-  /// An optimizer's scalars, such as its count of steps, and the scales of a quantized tensor keep
-  /// their dtypes. Throws InvalidArgument for a dtype that nothing can be cast to.
+  /// Tensors that a cast would spoil keep their dtypes. Throws InvalidArgument for a dtype that
+  /// nothing can be cast to.
   explicit ExportView(Snapshot snapshot, std::optional<DType> dtype = std::nullopt);
 
   [[nodiscard]] std::optional<DType> cast_to() const { return dtype_; }

@@ -41,7 +41,8 @@ class Flattener {
   [[noreturn]] void refuse(const std::string& name, std::string_view problem) const {
     throw Error(
         ErrorCode::Unsupported,
-        fmt::format("{} {}, which this format cannot hold; choose tensors with root or include",
+        fmt::format("{} {}, which this format cannot hold; choose tensors with root or include, "
+                    "or export the whole state to a .pt file",
                     quote(child_name(root_, name)), problem));
   }
 

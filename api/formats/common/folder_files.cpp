@@ -21,7 +21,8 @@ std::vector<FolderEntry> files_below(const Path& folder, const ReadOptions& opti
     } else if (entry->is_regular_file()) {
       files.push_back({name, entry->file_size()});
     } else if (!entry->is_directory() || entry->is_symlink()) {
-      options.on_skip(path, "it is not a regular file");
+      options.on_skip(
+          path, entry->is_directory() ? "it is a link to a folder" : "it is not a regular file");
     }
   }
   std::ranges::sort(files, {}, &FolderEntry::name);

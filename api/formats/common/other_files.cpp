@@ -48,6 +48,17 @@ std::optional<std::string_view> described_as_markup(std::string_view start) {
   return std::nullopt;
 }
 
+/// The first few bytes of a file that was cut short may be letters by chance.
+bool is_text_in_place_of_weights(const Path& file, std::string_view start) {
+  constexpr std::size_t kShortest = 9;
+  constexpr auto kExtensions = std::to_array<std::string_view>(
+      {".bin", ".ckpt", ".gguf", ".npz", ".pt", ".pth", ".safetensors"});
+  return start.size() >= kShortest && std::ranges::count(kExtensions, extension_of(file)) > 0 &&
+         std::ranges::all_of(start, [](char each) {
+           return (each >= ' ' && each <= '~') || each == '\n' || each == '\r' || each == '\t';
+         });
+}
+
 }  // namespace
 
 bool is_lfs_pointer(const Path& file) { return start_of_file(file, kLfsStart.size()) == kLfsStart; }
@@ -75,6 +86,11 @@ void refuse_if_something_else(const Path& file) {
   }
   if (const auto description = described_as_markup(start)) {
     refuse(ErrorCode::Corruption, file, "{}", *description);
+  }
+  if (is_text_in_place_of_weights(file, start)) {
+    constexpr std::size_t kShown = 80;
+    refuse(ErrorCode::Corruption, file, "is text, which a failed download often leaves: {}",
+           quote(start.substr(0, kShown)));
   }
 }
 

@@ -39,7 +39,7 @@ void attach_other_files(const Path& source, const Path& folder, Attachments& att
           return true;
         }
         const bool is_other_step = folder_of_files(path).has_value();
-        if (is_other_step || huggingface::is_named_as_weights(name)) {
+        if (is_other_step || huggingface::has_usual_name(name)) {
           options.on_skip(path, is_other_step ? kAnotherCheckpoint : huggingface::kAnotherCopy);
           return true;
         }

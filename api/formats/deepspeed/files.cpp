@@ -40,8 +40,7 @@ void refuse_divided_models(const Path& folder) {
 
 /// In the order of the ranks.
 std::vector<Path> files_of_ranks(const Path& folder, std::string_view suffix) {
-  const std::vector<Path> found =
-      files_ending_in(fmt::format("{}{}", kFirstModelRank, suffix), folder);
+  std::vector<Path> found = files_ending_in(fmt::format("{}{}", kFirstModelRank, suffix), folder);
   if (found.size() == 1 && found[0].filename().native().starts_with(kFirstModelRank)) {
     return found;
   }

@@ -183,6 +183,9 @@ class PartitionReader {
     for (const Child& slot : children_in(states[0])) {
       const auto* tensor = slot.value->get_if<Tensor>();
       if (tensor == nullptr ? children_in(*slot.value).empty() : tensor->shape.empty()) {
+        if (slot.key == "step") {
+          check_same_step(states, slot.key);
+        }
         slots.emplace_back(slot.key, *slot.value);
         continue;
       }
@@ -256,6 +259,23 @@ class PartitionReader {
 };
 
 }  // namespace
+
+void check_same_step(const std::vector<Value>& ranks, std::string_view key) {
+  const auto step_in = [&](const Value& rank) -> std::string {
+    const Value* step = entry_in(rank, key);
+    if (step != nullptr && step->is<Tensor>()) {
+      return Blob::of_tensor(*step->get_if<Tensor>()).start(sizeof(std::int64_t));
+    }
+    return step != nullptr && step->is<std::int64_t>()
+               ? std::to_string(*step->get_if<std::int64_t>())
+               : "";
+  };
+  for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
+    if (step_in(ranks[rank]) != step_in(ranks[0])) {
+      malformed("the files of ranks 0 and {} are from different saves, as their steps show", rank);
+    }
+  }
+}
 
 ZeroState read_partitions(const Value& param_shapes, const std::vector<Value>& ranks) {
   return PartitionReader(ranks).read(param_shapes);

@@ -24,6 +24,9 @@ struct ZeroState {
   std::vector<Dict> groups{};
 };
 
+/// Throws Corruption unless each rank's dict has the same count of steps under `key`.
+void check_same_step(const std::vector<Value>& ranks, std::string_view key);
+
 /// `param_shapes` is from the model's file, and `ranks` has each rank's optimizer_state_dict.
 /// Throws Corruption if they do not fit together.
 [[nodiscard]] ZeroState read_partitions(const Value& param_shapes, const std::vector<Value>& ranks);

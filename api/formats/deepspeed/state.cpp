@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "common/cast.hpp"
 #include "common/nodes.hpp"
 #include "deepspeed/partitions.hpp"
 
@@ -26,6 +27,24 @@ Value entry_or_none(const Value& dict, std::string_view key) {
   return entry != nullptr ? *entry : Value();
 }
 
+/// Whether the first values of `weight` are those of `master`, rounded.
+bool starts_alike(const Tensor& master, const Tensor& weight) {
+  constexpr std::uint64_t kCompared = 256;
+  if (!can_be_cast(master.dtype) || !can_be_cast(weight.dtype)) {
+    return true;
+  }
+  const std::string exact = Blob::of_tensor(master).start(kCompared * item_size(master.dtype));
+  const std::string found = Blob::of_tensor(weight).start(kCompared * item_size(weight.dtype));
+  std::string rounded(found.size(), '\0');
+  try {
+    cast_items("", master.dtype, bytes_in(exact), weight.dtype,
+               std::as_writable_bytes(std::span(rounded)));
+  } catch (const Error&) {
+    return true;  // The run has diverged, which says nothing of its files.
+  }
+  return rounded == found;
+}
+
 class Joiner {
  public:
   Joiner(const std::vector<Value>& models, const std::vector<Value>& optimizers, bool is_stage_3,
@@ -35,6 +54,7 @@ class Joiner {
         module_(required_in(models[0], "module")),
         note_loss_(note_loss) {
     (void)expected<Dict>(module_, "module");
+    check_same_step(models, "global_steps");
     for (const Value& file : optimizers) {
       ranks_.push_back(required_in(file, "optimizer_state_dict"));
     }
@@ -44,6 +64,7 @@ class Joiner {
     }
     if (!shapes.is<None>()) {
       zero_ = read_partitions(shapes, ranks_);
+      check_masters_fit();
     }
   }
 
@@ -63,6 +84,25 @@ class Joiner {
   }
 
  private:
+  /// Below stage 3 the model's file has the masters, rounded. A program may change a few of those
+  /// after a step, as by clamping a scale, but not most.
+  void check_masters_fit() const {
+    int balance = 0;
+    for (const Child& entry : children_in(module_)) {
+      const auto trained = zero_.parameters.find(entry.key);
+      const auto* weight = entry.value->get_if<Tensor>();
+      if (trained != zero_.parameters.end() && weight != nullptr &&
+          weight->shape == trained->second.master.shape) {
+        balance += starts_alike(trained->second.master, *weight) ? 1 : -1;
+      }
+    }
+    if (balance < 0) {
+      malformed(
+          "the files of its model and of its optimizer are from different saves, as their "
+          "weights show");
+    }
+  }
+
   /// By name, the weights that are not whole, or not exact, in the module's state dict.
   std::map<std::string, Value> gathered() {
     std::map<std::string, const Value*> own;

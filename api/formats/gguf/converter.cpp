@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "common/flat_tensors.hpp"
@@ -58,6 +59,32 @@ void note_cast(Header& header, DType dtype) {
   }
 }
 
+/// llama.cpp takes any dtype only in the matrices that it multiplies by. It computes with vectors,
+/// and with the matrices that have these words in their names, only in the dtype that it gave them.
+bool keeps_its_dtype(const FlatTensor& tensor) {
+  constexpr std::array kWords{".bias",
+                              "norm",
+                              "gate_inp",
+                              "conv",
+                              "pos_embd",
+                              "position_embd",
+                              "token_types",
+                              "time_mix_",
+                              "_lerp",
+                              ".ssm_a.",
+                              ".ssm_d.",
+                              "rel_b",
+                              "rel_pos",
+                              "altup",
+                              "laurel",
+                              "patch_embd",
+                              "per_layer_model_proj"};
+  const std::string name = tensor.key + ".";
+  return tensor.info.shape.size() <= 1 || std::ranges::any_of(kWords, [&](const char* word) {
+           return name.find(word) != std::string::npos;
+         });
+}
+
 void write(const ExportView& snapshot, const Destination& destination,
            const ExportOptions& options) {
   Header header = imported_header(snapshot);
@@ -72,14 +99,13 @@ void write(const ExportView& snapshot, const Destination& destination,
   const std::uint64_t alignment = header.alignment();
   OutputFile data("");
   for (const FlatTensor& each : flatten(snapshot, weights_of(snapshot, options), Blocks::Keep)) {
-    // llama.cpp computes with vectors, such as norms, only in the dtype that it gave them.
-    const bool is_vector = each.info.shape.size() <= 1;
-    const TensorInfo tensor = is_vector ? uncast.tensor(each.info.name) : each.info;
+    const bool is_kept = keeps_its_dtype(each);
+    const TensorInfo tensor = is_kept ? uncast.tensor(each.info.name) : each.info;
     const auto known = imported.find(each.key);
     header.tensors.push_back({each.key,
                               type_for(tensor, known != imported.end() ? &known->second : nullptr),
                               tensor.shape, data.size()});
-    if (is_vector) {
+    if (is_kept) {
       data.add(Blob{byte_size(tensor.dtype, tensor.shape), uncast.source_of(tensor.name)});
     } else {
       data.add(tensor);

@@ -69,7 +69,29 @@ std::vector<DtypeField> dtypes_in(std::string_view config) {
   return fields;
 }
 
+/// The value of that key, with its quotes.
+std::string_view quoted_weights_name(std::string_view config) {
+  for (const std::string_view value : values_of(R"("transformers_weights")", config)) {
+    if (value.starts_with('"')) {
+      return value.substr(0, value.find('"', 1) + 1);
+    }
+  }
+  return {};
+}
+
 }  // namespace
+
+std::string weights_named_in(std::string_view config) {
+  const std::string_view name = quoted_weights_name(config);
+  return name.empty() ? "" : std::string(name.substr(1, name.size() - 2));
+}
+
+std::string without_weights_name(std::string config) {
+  if (const std::string_view name = quoted_weights_name(config); !name.empty()) {
+    config.replace(static_cast<std::size_t>(name.data() - config.data()), name.size(), "null");
+  }
+  return config;
+}
 
 std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string& config,
                           bool is_own, bool is_cast) {
@@ -84,6 +106,9 @@ std::string with_dtype_of(std::span<const FlatTensor> weights, const std::string
         tuned.insert(tensor.info.dtype);
       }
     }
+  }
+  if (is_cast && is_quantized(config)) {
+    unsupported("its config says that the model is quantized, so its dtypes cannot be changed");
   }
   // A quantized model's scales are wider than its dtype, and are not cast.
   if (present.empty() || is_quantized(config)) {

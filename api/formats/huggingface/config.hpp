@@ -14,9 +14,15 @@ namespace ckptdb::formats::huggingface {
 /// right for those weights as it is.
 inline constexpr std::string_view kCameWithConfig = "ckptdb.came_with_config";
 
+/// The file from which the config tells Transformers to load the weights. Empty if it names none.
+[[nodiscard]] std::string weights_named_in(std::string_view config);
+
+/// The config with no such name, since an export gives the weights their usual one.
+[[nodiscard]] std::string without_weights_name(std::string config);
+
 /// `is_own` says that Transformers wrote it for this very model, mixed dtypes and all. `is_cast`
 /// says that the user has chosen the weights' dtype, which the config then gets even if it is
-/// narrower.
+/// narrower. Throws Unsupported for a cast of a quantized model.
 [[nodiscard]] std::string with_dtype_of(std::span<const FlatTensor> weights,
                                         const std::string& config, bool is_own, bool is_cast);
 

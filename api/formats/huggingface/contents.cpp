@@ -142,8 +142,8 @@ class ContentsFinder {
   /// A config beside an adapter is that of its base, whose weights are elsewhere.
   void correct_config(const std::string& folder, const WeightsFile& weights, bool is_own) {
     if (const auto config = config_in(folder); config && !is_adapter(weights)) {
-      contents_.configs[folder + std::string(kConfig)] =
-          with_dtype_of(weights.tensors, *config, is_own, snapshot_.cast_to().has_value());
+      contents_.configs[folder + std::string(kConfig)] = with_dtype_of(
+          weights.tensors, without_weights_name(*config), is_own, snapshot_.cast_to().has_value());
     }
   }
 

@@ -34,10 +34,31 @@ Checkpoint read(const Path& folder, const ReadOptions& options) {
 /// A name that suggests a file of some other format was not meant for a folder.
 bool suits(const Destination& to) {
   constexpr auto kFileSuffixes = std::to_array<std::string_view>(
-      {".bin", ".ckpt", ".dat", ".gguf", ".h5", ".index", ".json", ".keras", ".msgpack", ".npy",
-       ".npz", ".onnx", ".pdiparams", ".pdopt", ".pdparams", ".pkl", ".pt", ".pth", ".zip"});
+      {".bin",     ".ckpt", ".dat", ".gguf", ".h5",        ".index", ".json",     ".keras",
+       ".msgpack", ".npy",  ".npz", ".onnx", ".pdiparams", ".pdopt", ".pdparams", ".pkl",
+       ".pt",      ".pth",  ".zip", ".gz",   ".tar",       ".xz",    ".zst",      ".safetensor"});
   return to.is_folder ||
          std::ranges::find(kFileSuffixes, extension_of(to.path)) == kFileSuffixes.end();
+}
+
+/// The optimizers and further models that were imported go back to their files.
+void add_training_files(const ExportView& snapshot, const ExportOptions& options,
+                        std::vector<OutputFile>& files) {
+  const Value tree = snapshot.tree();
+  for (const Child& child : children_in(tree)) {
+    const auto file = imported_file_of(snapshot, child.key);
+    if (!file || child.key == kModelKey || Path(*file).has_parent_path()) {
+      continue;
+    }
+    if (is_named_as_weights(*file)) {
+      std::ranges::move(
+          plan_weights(*file, flatten(snapshot, {child.part}), safetensors::metadata_of(snapshot),
+                       safetensors::Sharding::Never, options.shard_bytes),
+          std::back_inserter(files));
+    } else {
+      files.push_back(torch::plan_file(snapshot, {child.part}, *file, options));
+    }
+  }
 }
 
 void write(const ExportView& snapshot, const Destination& to, const ExportOptions& options) {
@@ -50,9 +71,8 @@ void write(const ExportView& snapshot, const Destination& to, const ExportOption
       files.emplace_back(path).add_attachment(snapshot, name);
     }
   }
-  const auto optimizer = imported_file_of(snapshot, kOptimizerKey);
-  if (optimizer && !options.root && options.include.empty() && subtree(snapshot, kOptimizerKey)) {
-    files.push_back(torch::plan_file(snapshot, {std::string(kOptimizerKey)}, *optimizer, options));
+  if (!options.root && options.include.empty()) {
+    add_training_files(snapshot, options, files);
   }
   for (const WeightsFile& weights : contents.weights) {
     using safetensors::Sharding;

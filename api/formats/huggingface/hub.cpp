@@ -57,8 +57,8 @@ std::vector<std::string> files_of_folder(const Path& url, const std::string& fol
   for (const FolderEntry& file : layout.attachments) {
     names.push_back(folder + file.name);
   }
-  if (layout.optimizer) {
-    names.push_back(folder + layout.optimizer->name);
+  for (const auto& each : layout.training_files) {
+    names.push_back(folder + each.second.name);
   }
   return names;
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <regex>
 #include <set>
 
 #include "common/folder_files.hpp"
@@ -13,20 +14,17 @@
 namespace ckptdb::formats::huggingface {
 namespace {
 
-/// Other copies of a model's weights, by their paths from its folder. Exported beside weights that
-/// have changed, they would be stale.
+/// Copies of a model's weights for other libraries, by their paths from its folder. Exported beside
+/// weights that have changed, they would be stale.
 constexpr auto kOtherWeights = std::to_array({
-    "model*.safetensors*",
-    "pytorch_model*.bin*",
-    "diffusion_pytorch_model*",
     "diffusion_flax_model*",
     "openvino_model*",
     "tf_model*.h5*",
     "flax_model*.msgpack*",
     "rust_model.ot",
     "*.gguf",
-    "*.onnx",
-    "*.onnx_data",
+    "*model*.onnx",
+    "*model*.onnx_data",
     "*.tflite",
     "onnx/*",
     "openvino/*",
@@ -34,8 +32,21 @@ constexpr auto kOtherWeights = std::to_array({
 });
 
 /// A sub-folder with one of these is a checkpoint of its own.
-constexpr auto kCheckpointFiles = std::to_array(
-    {"*/trainer_state.json", "*/*mp_rank_*_states.pt", "*/*.distcp", "*/random_states_0.pkl"});
+constexpr auto kCheckpointFiles =
+    std::to_array({"*/trainer_state.json", "*/*.distcp", "*/random_states_0.pkl"});
+
+constexpr const char* kDeepSpeedFiles = "*/*mp_rank_*_states.pt";
+
+/// A Trainer saves one optimizer. Accelerate numbers each optimizer and model after the first.
+std::optional<std::string> key_of_training_file(const std::string& name) {
+  static const std::regex kName(
+      R"((optimizer(?:_\d{1,4})?)\.(?:pt|bin)|(model_\d{1,4})\.safetensors|pytorch_model(?:_fsdp)?(_\d{1,4})\.bin)");
+  std::smatch match;
+  if (!std::regex_match(name, match, kName)) {
+    return std::nullopt;
+  }
+  return match[3].matched ? "model" + match.str(3) : match.str(match[1].matched ? 1 : 2);
+}
 
 bool matches_any(std::span<const char* const> globs, const std::string& name, int flags = 0) {
   return std::ranges::any_of(globs, [&](const char* glob) {
@@ -57,12 +68,19 @@ struct Candidate {
 class LayoutFinder {
  public:
   LayoutFinder(const Path& folder, const std::vector<FolderEntry>& files,
-               const std::optional<std::string>& variant)
-      : folder_(folder), files_(files), variant_(in_lower_case(variant.value_or(""))) {
+               const std::optional<std::string>& variant, const std::string& named)
+      : folder_(folder),
+        files_(files),
+        variant_(in_lower_case(variant.value_or(""))),
+        named_(named) {
     std::map<WeightsId, Candidate> by_id;
     for (const FolderEntry& file : files) {
       if (matches_any(kCheckpointFiles, file.name, FNM_PATHNAME)) {
-        checkpoints_.insert(first_folder_of(file.name));
+        checkpoints_[first_folder_of(file.name)] = kAnotherCheckpoint;
+      } else if (matches_any({&kDeepSpeedFiles, 1}, file.name, FNM_PATHNAME)) {
+        checkpoints_.try_emplace(
+            first_folder_of(file.name),
+            "it is DeepSpeed's state; --format deepspeed imports that instead");
       }
       if (const auto name = WeightsName::of(file.name)) {
         Candidate& candidate =
@@ -87,9 +105,7 @@ class LayoutFinder {
     if (!variant_.empty() && !has_variant_) {
       refuse(ErrorCode::NotFound, folder_, "has no weights of the variant {}", quote(variant_));
     }
-    for (const std::string& checkpoint : checkpoints_) {
-      layout_.left_out.emplace_back(checkpoint, kAnotherCheckpoint);
-    }
+    layout_.left_out.assign(checkpoints_.begin(), checkpoints_.end());
     for (const FolderEntry& file : files_) {
       if (!taken_.contains(file.name) && !checkpoints_.contains(first_folder_of(file.name))) {
         add_other(file);
@@ -121,8 +137,9 @@ class LayoutFinder {
 
   void add_part(const Path& folder, std::string_view key) {
     const Candidate chosen = choose(folder);
-    const std::string stem =
-        chosen.id.is_unusual || chosen.id.stem == "pytorch_model" ? "model" : chosen.id.stem;
+    const std::string stem = chosen.id.is_unusual || chosen.id.stem.starts_with("pytorch_model")
+                                 ? "model"
+                                 : chosen.id.stem;
     const bool is_sharded = extension_of(chosen.file) == ".json";
     layout_.parts.push_back({std::string(key), chosen.file,
                              is_sharded ? chosen.shards : std::vector<std::string>(),
@@ -140,7 +157,18 @@ class LayoutFinder {
       refuse(ErrorCode::NotFound, folder_, "holds no .safetensors file or pytorch_model.bin{}",
              largest_files());
     }
+    if (folder.empty() && !named_.empty()) {
+      const auto named = std::ranges::find(found, named_, &Candidate::file);
+      if (named == found.end()) {
+        refuse(ErrorCode::NotFound, folder_ / named_,
+               "is missing, and the config names it as the weights");
+      }
+      return *named;
+    }
     const WeightsId best = found[0].id;
+    if (best.is_unusual && !has_file("config.json")) {
+      refuse_rivals(found[0]);
+    }
     std::erase_if(found, [&](const Candidate& each) {
       return each.id.is_unusual != best.is_unusual || each.id.is_adapter != best.is_adapter;
     });
@@ -171,6 +199,21 @@ class LayoutFinder {
     return *whole;
   }
 
+  /// With no config and no usual name, nothing says that these weights are the folder's model.
+  void refuse_rivals(const Candidate& weights) const {
+    constexpr auto kCheckpoints = std::to_array({"*.pt", "*.pth", "*.ckpt", "*.gguf"});
+    constexpr auto kTrainingFiles =
+        std::to_array({"optimizer*", "scheduler*", "scaler*", "rng_state*"});
+    std::vector<Path> names = names_of({weights});
+    for (const FolderEntry& file : files_) {
+      if (matches_any(kCheckpoints, file.name, FNM_PATHNAME) &&
+          !matches_any(kTrainingFiles, file.name)) {
+        names.emplace_back(file.name);
+      }
+    }
+    (void)single_match(names, folder_);
+  }
+
   static std::vector<Path> names_of(const std::vector<Candidate>& candidates) {
     std::vector<Path> names;
     names.reserve(candidates.size());
@@ -197,14 +240,14 @@ class LayoutFinder {
     const std::string below = folder.empty() ? file.name : file.name.substr(folder.size() + 1);
     const auto name = WeightsName::of(file.name);
     const bool is_usual = name && !name->id.is_unusual;
-    const bool is_second_adapter = is_usual && name->id.is_adapter &&
-                                   chosen_.contains(name->id.folder) &&
-                                   chosen_.at(name->id.folder).is_adapter;
-    if (is_second_adapter || matches_any(kOtherWeights, below)) {
+    const auto taken = is_usual ? chosen_.find(name->id.folder) : chosen_.end();
+    const auto key = key_of_training_file(file.name);
+    if ((taken != chosen_.end() && taken->second.is_adapter == name->id.is_adapter) ||
+        matches_any(kOtherWeights, below)) {
       layout_.left_out.emplace_back(file.name, kAnotherCopy);
-    } else if ((file.name == "optimizer.pt" || file.name == "optimizer.bin") &&
-               !layout_.optimizer && !chosen_.contains(kOptimizerKey)) {
-      layout_.optimizer = file;
+    } else if (key && !layout_.training_files.contains(*key) && !chosen_.contains(*key) &&
+               (key->starts_with(kOptimizerKey) || has_file("random_states_0.pkl"))) {
+      layout_.training_files.emplace(*key, file);
     } else if (file.size > kLargestAttachment && !is_usual) {
       // The model needs other weights of a usual name, such as an adapter's, whatever their size.
       layout_.left_out.emplace_back(file.name, kTooLargeToAttach);
@@ -216,9 +259,10 @@ class LayoutFinder {
   const Path& folder_;
   const std::vector<FolderEntry>& files_;
   std::string variant_;
+  const std::string& named_;
   bool has_variant_ = false;
-  std::map<Path, std::vector<Candidate>> candidates_;  ///< By folder, with the best first.
-  std::set<std::string> checkpoints_;
+  std::map<Path, std::vector<Candidate>> candidates_;    ///< By folder, with the best first.
+  std::map<std::string, std::string_view> checkpoints_;  ///< Sub-folders, and why each is left out.
   std::map<Path, WeightsId> chosen_;
   std::set<std::string> taken_;
   Layout layout_;
@@ -227,8 +271,8 @@ class LayoutFinder {
 }  // namespace
 
 Layout layout_of(const Path& folder, const std::vector<FolderEntry>& files,
-                 const std::optional<std::string>& variant) {
-  return LayoutFinder(folder, files, variant).find();
+                 const std::optional<std::string>& variant, const std::string& named) {
+  return LayoutFinder(folder, files, variant, named).find();
 }
 
 bool is_named_as_weights(const Path& file) { return WeightsName::of(file).has_value(); }

@@ -4,6 +4,7 @@
 // are attached, and which are left out. It opens no file, so it also chooses what to download.
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,15 +30,18 @@ struct Part {
 
 struct Layout {
   std::vector<Part> parts;
-  std::optional<FolderEntry> optimizer;  ///< As a Trainer or Accelerate saves it.
+  /// The optimizers, and Accelerate's further models, by their keys in the state.
+  std::map<std::string, FolderEntry> training_files;
   std::vector<FolderEntry> attachments;  ///< Of any size that may be attached.
   std::vector<std::pair<std::string, std::string_view>> left_out;  ///< Each name, and why.
 };
 
-/// `folder` is for messages. Throws NotFound if there are no weights, or none of the variant, and
-/// InvalidArgument, with the candidates, if it is not clear which are meant.
+/// `folder` is for messages, and `named` is the file of weights that a config names, if any. Throws
+/// NotFound if there are no weights, or none of the variant, and InvalidArgument, with the
+/// candidates, if it is not clear which are meant.
 [[nodiscard]] Layout layout_of(const Path& folder, const std::vector<FolderEntry>& files,
-                               const std::optional<std::string>& variant);
+                               const std::optional<std::string>& variant,
+                               const std::string& named = "");
 
 /// Whether it is named as a file, a shard or an index of a model's weights.
 [[nodiscard]] bool is_named_as_weights(const Path& file);

@@ -94,7 +94,9 @@ Checkpoint read_weights(const Path& file_or_index, const ReadOptions& options) {
 }
 
 Checkpoint read_folder(const Path& folder, const ReadOptions& options) {
-  const Layout layout = layout_of(folder, files_below(folder, options), options.variant);
+  const std::string named =
+      weights_named_in(start_of_file(folder / "config.json", kLargestAttachment));
+  const Layout layout = layout_of(folder, files_below(folder, options), options.variant, named);
   Checkpoint checkpoint;
   Dict state;
   std::set<Path> read;  // An index may give its shards any names.
@@ -110,14 +112,17 @@ Checkpoint read_folder(const Path& folder, const ReadOptions& options) {
     }
     read.insert(weights.files.begin(), weights.files.end());
   }
-  if (const auto& file = layout.optimizer) {
-    if (torch::kConverter.recognises_source(folder / file->name) == Match::ByContent) {
-      const std::string key(kOptimizerKey);
-      state.emplace_back(key, torch::read_value(folder / file->name, key, options));
-      checkpoint.properties.emplace(std::string(kFileProperty) + key, file->name);
+  for (const auto& [key, file] : layout.training_files) {
+    const Path path = folder / file.name;
+    if (is_named_as_weights(path) && !is_lfs_pointer(path)) {
+      state.emplace_back(key, as_weights_of_folder(safetensors::read_weights(path).checkpoint));
+    } else if (torch::kConverter.recognises_source(path) == Match::ByContent) {
+      state.emplace_back(key, torch::read_value(path, key, options));
     } else {
-      attach(folder, *file, checkpoint.attachments, options);
+      attach(folder, file, checkpoint.attachments, options);
+      continue;
     }
+    checkpoint.properties.emplace(std::string(kFileProperty) + key, file.name);
   }
   for (const auto& [name, reason] : layout.left_out) {
     if (!read.contains(folder / name)) {

@@ -48,8 +48,9 @@ std::optional<WeightsName> WeightsName::of(const Path& file) {
       is_index ? std::ranges::count(words, "safetensors") > 0 : last == "safetensors";
   const bool is_pickled =
       !is_safe && (is_index ? std::ranges::count(words, "bin") > 0 : last == "bin");
-  const bool is_usual = stem == "pytorch_model" || stem == "diffusion_pytorch_model" ||
-                        stem == kAdapterStem || (stem == "model" && is_safe);
+  const bool is_usual = stem == "pytorch_model" || stem == "pytorch_model_fsdp" ||
+                        stem == "diffusion_pytorch_model" || stem == kAdapterStem ||
+                        (stem == "model" && is_safe);
   if (!is_safe && !(is_pickled && is_usual)) {
     return std::nullopt;
   }

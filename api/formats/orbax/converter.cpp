@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <set>
 
 #include "common/folder_files.hpp"
@@ -41,18 +42,37 @@ Value read_folder(const Path& folder, const ReadOptions& options) {
                     [&] { return read_pytree(files_in(folder), metadata_files, bytes, options); });
 }
 
-/// Nothing if the file is missing, or is not strict JSON, as when Python has written NaN. The
-/// caller then attaches the file as it is.
+/// Nothing if the file is missing.
 std::optional<Json> json_in(const Path& file) {
-  try {
-    return fs::is_regular_file(file) ? std::optional(parse_json(Blob::of_file(file)))
-                                     : std::nullopt;
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::Storage) {
-      throw;
-    }
+  if (!fs::is_regular_file(file)) {
     return std::nullopt;
   }
+  return about_file(file, kDescription, [&] { return parse_json(Blob::of_file(file)); });
+}
+
+/// A step's metadata lists its items.
+void check_complete(const Path& folder, const Json& step) {
+  const auto handlers = step.find("item_handlers");
+  if (handlers == step.end() || !handlers->is_object()) {
+    return;
+  }
+  for (const auto& item : handlers->items()) {
+    if (is_plain_file_name(item.key()) && files_ending_in("", folder / item.key()).empty()) {
+      refuse(ErrorCode::NotFound, folder, "lacks its item {}", quote(item.key()));
+    }
+  }
+}
+
+/// A CheckpointManager names a step's folder by its number, after an optional prefix.
+std::optional<std::int64_t> step_named_by(const Path& folder) {
+  const std::string name = folder.filename();
+  const std::size_t start = name.rfind('_') + 1;
+  const std::string prefix = name.substr(0, start);
+  std::int64_t step = 0;
+  const auto [end, error] = std::from_chars(name.data() + start, name.data() + name.size(), step);
+  const bool is_step = error == std::errc() && end == name.data() + name.size() &&
+                       (prefix.empty() || prefix == "step_" || prefix == "checkpoint_");
+  return is_step ? std::optional(step) : std::nullopt;
 }
 
 Properties numbers_in(const Json& metrics) {
@@ -110,10 +130,13 @@ Checkpoint read(const Path& source, const ReadOptions& options) {
   if (source.filename().native().find(kUnfinishedMark) != std::string::npos) {
     refuse(ErrorCode::Corruption, source, "is a save of Orbax that did not finish");
   }
+  const Json step = json_in(source / kStepMetadata).value_or(Json());
+  check_complete(source, step);
   Checkpoint checkpoint =
       is_pytree(source) ? Checkpoint{read_folder(source, options)} : read_items(source, options);
-  if (const auto step = json_in(source / kStepMetadata);
-      step && step->contains("custom_metadata") && !step->at("custom_metadata").empty()) {
+  const bool is_item = fs::exists(source.parent_path() / kStepMetadata);
+  checkpoint.step = step_named_by(is_item ? source.parent_path() : source);
+  if (step.contains("custom_metadata") && !step.at("custom_metadata").empty()) {
     checkpoint.attachments.emplace(kStepMetadata,
                                    Blob::of_file(source / kStepMetadata).as_attachment());
   }

@@ -1,6 +1,8 @@
 #include "orbax/json.hpp"
 
 #include <algorithm>
+#include <array>
+#include <limits>
 
 namespace ckptdb::formats::orbax {
 namespace {
@@ -8,14 +10,47 @@ namespace {
 constexpr std::uint64_t kLongestFile = 256U << 20U;
 constexpr std::uint64_t kDeepest = 128;
 
-/// The parser keeps no stack, but copying or walking what it makes does.
-void check_depth(const Json& json, std::uint64_t depth) {
+/// Python writes these words, which are no JSON. They pass through the parser as strings that start
+/// with U+FFFF, which is no character.
+constexpr std::string_view kFloatMark = "\xef\xbf\xbf";
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr auto kFloatWords = std::to_array<std::pair<std::string_view, double>>(
+    {{"NaN", std::numeric_limits<double>::quiet_NaN()},
+     {"Infinity", kInfinity},
+     {"-Infinity", -kInfinity}});
+
+std::string with_float_words_quoted(std::string_view text) {
+  std::string quoted;
+  for (bool is_in_string = false; !text.empty();) {
+    const auto* word = std::ranges::find_if(kFloatWords, [&](const auto& each) {
+      return !is_in_string && text.starts_with(each.first);
+    });
+    const std::string_view piece =
+        word != kFloatWords.end() ? word->first : text.substr(0, text[0] == '\\' ? 2 : 1);
+    quoted += word != kFloatWords.end() ? fmt::format("\"{}{}\"", kFloatMark, piece) : piece;
+    is_in_string = is_in_string != (piece == "\"");
+    text.remove_prefix(piece.size());
+  }
+  return quoted;
+}
+
+/// It also checks the depth. The parser keeps no stack, but copying or walking what it makes does.
+void restore_floats(Json& json, std::uint64_t depth) {
   if (depth > kDeepest) {
     unsupported("its JSON is nested too deeply");
   }
   if (json.is_structured()) {
-    for (const Json& child : json) {
-      check_depth(child, depth + 1);
+    for (Json& child : json) {
+      restore_floats(child, depth + 1);
+    }
+  }
+  if (const auto* text = json.get_ptr<const std::string*>();
+      text != nullptr && text->starts_with(kFloatMark)) {
+    const auto* word = std::ranges::find_if(kFloatWords, [&](const auto& each) {
+      return text->substr(kFloatMark.size()) == each.first;
+    });
+    if (word != kFloatWords.end()) {
+      json = word->second;
     }
   }
 }
@@ -23,8 +58,9 @@ void check_depth(const Json& json, std::uint64_t depth) {
 }  // namespace
 
 Json parse_json(const Blob& file) {
-  Json json = reading_json([&] { return Json::parse(file.text(kLongestFile)); });
-  check_depth(json, 0);
+  Json json =
+      reading_json([&] { return Json::parse(with_float_words_quoted(file.text(kLongestFile))); });
+  restore_floats(json, 0);
   return json;
 }
 

@@ -94,7 +94,7 @@ class TreeReader {
       malformed("its index is truncated or damaged");
     }
     const Numbers version_and_compression = numbers(in, 2);
-    const Blob body = whole.part(in.position(), in.left() - std::min<std::uint64_t>(in.left(), 4));
+    Blob body = whole.part(in.position(), in.left() - std::min<std::uint64_t>(in.left(), 4));
     in.skip(body.size);
     if (Crc32c().add(bytes_in(whole.start(in.position()))).value() != in.fixed<std::uint32_t>()) {
       malformed("its index fails its checksum");

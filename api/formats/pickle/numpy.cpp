@@ -97,6 +97,29 @@ std::optional<Tensor> array_from_buffer(const Pickle& pickle, const Object& call
   return type->array_of(data, call.argument(2).lengths(), order == "F");
 }
 
+/// The text of a numpy.str_, which is pickled as UTF-32.
+std::optional<std::string> text_scalar(const Pickle& pickle, const Object& call) {
+  const Object& type = call.argument(0);
+  if (!type.is_call_of("numpy.dtype") || !type.argument(0).is_text() ||
+      !pickle.text_of(type.argument(0)).starts_with('U')) {
+    return std::nullopt;
+  }
+  const Blob bytes = pickle.bytes_of(call.argument(1));
+  if (bytes.size > limits::kNameBytes) {
+    return std::nullopt;
+  }
+  std::u32string wide;
+  for (Cursor in(bytes); in.left() > 0;) {
+    wide += static_cast<char32_t>(in.fixed<std::uint32_t>());
+  }
+  try {
+    const std::string text = Path(wide);  // The standard library's one converter to UTF-8.
+    return is_utf8(text) ? std::optional(text) : std::nullopt;
+  } catch (const std::filesystem::filesystem_error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 std::optional<NumpyType> NumpyType::of_code(std::string_view code) {
@@ -148,6 +171,9 @@ std::optional<Tensor> numpy_array(const Pickle& pickle, const Object& object) {
 }
 
 std::optional<Value> numpy_scalar(const Pickle& pickle, const Object& object) {
+  if (auto text = object.is_call_of(kScalar) ? text_scalar(pickle, object) : std::nullopt) {
+    return Tagged{fmt::format("{}str_", kNumpyScalarTag), std::move(*text)};
+  }
   const auto type = object.is_call_of(kScalar) ? type_in(pickle, object.argument(0)) : std::nullopt;
   if (!type) {
     return std::nullopt;

@@ -42,7 +42,34 @@ bool is_saved_by_torch(const Blob& entry, const ReadOptions& options) {
          (ZipReader::starts(start) && folder_of_pickle(ZipReader(entry, options)));
 }
 
+void attach_entry(const Path& path, const std::string& name, const Blob& entry,
+                  Attachments& attachments, const ReadOptions& options) {
+  if (!stays_in_folder(name) || Path(name).lexically_normal() != name) {
+    malformed("the name of its entry {} is not a plain path", quote(name));
+  }
+  if (const auto reason = reason_not_to_attach(entry)) {
+    options.on_skip(path / name, *reason);
+  } else {
+    attachments[name] = entry.as_attachment();
+  }
+}
+
 }  // namespace
+
+Attachments extra_files_in(const Path& path, const ZipReader& zip, const std::string& folder,
+                           const ReadOptions& options) {
+  const std::string prefix = folder + "extra/";
+  Attachments attachments;
+  about_file(path, kDescription, [&] {
+    for (const std::string& name : zip.names()) {
+      if (name.starts_with(prefix)) {
+        attach_entry(path, name.substr(prefix.size()), zip.find(name).value(), attachments,
+                     options);
+      }
+    }
+  });
+  return attachments;
+}
 
 Checkpoint read_bundle(const Path& path, const ZipReader& zip, const ReadOptions& options) {
   refuse_other_archives(path, zip);
@@ -53,12 +80,8 @@ Checkpoint read_bundle(const Path& path, const ZipReader& zip, const ReadOptions
       const Blob entry = zip.find(name).value();
       if (about_part(name, [&] { return is_saved_by_torch(entry, options); })) {
         members.emplace_back(name, entry);
-      } else if (!stays_in_folder(name) || Path(name).lexically_normal() != name) {
-        malformed("the name of its entry {} is not a plain path", quote(name));
-      } else if (const auto reason = reason_not_to_attach(entry)) {
-        options.on_skip(path / name, *reason);
       } else {
-        checkpoint.attachments[name] = entry.as_attachment();
+        attach_entry(path, name, entry, checkpoint.attachments, options);
       }
     }
   });

@@ -12,4 +12,8 @@ namespace ckptdb::formats::torch {
 [[nodiscard]] Checkpoint read_bundle(const Path& path, const ZipReader& zip,
                                      const ReadOptions& options);
 
+/// The files that a program has put in a TorchScript archive, whose own files are in `folder`.
+[[nodiscard]] Attachments extra_files_in(const Path& path, const ZipReader& zip,
+                                         const std::string& folder, const ReadOptions& options);
+
 }  // namespace ckptdb::formats::torch

@@ -7,7 +7,8 @@ namespace ckptdb::formats::torch {
 namespace {
 
 bool has_usual_name(const Path& path) {
-  return extension_of(path) == ".pt" || extension_of(path) == ".pth";
+  return extension_of(path) == ".pt" || extension_of(path) == ".pth" ||
+         has_suffix(path, ".pth.tar") || has_suffix(path, ".pt.tar");
 }
 
 /// Any zip file is taken that no other format claims, so that an error can say what it holds.
@@ -23,14 +24,18 @@ Match recognises(const Path& source) {
 
 Checkpoint read(const Path& source, const ReadOptions& options) {
   const Blob file = Blob::of_file(source);
+  Checkpoint checkpoint;
   if (ZipReader::starts(file.start(kBytesToRecognise))) {
     const ZipReader zip =
         about_file(source, kDescription, [&] { return ZipReader(file, options); });
-    if (!folder_of_pickle(zip)) {
+    const auto folder = folder_of_pickle(zip);
+    if (!folder) {
       return read_bundle(source, zip, options);
     }
+    checkpoint.attachments = extra_files_in(source, zip, *folder, options);
   }
-  return {about_file(source, kDescription, [&] { return read_state(file, options); })};
+  checkpoint.state = about_file(source, kDescription, [&] { return read_state(file, options); });
+  return checkpoint;
 }
 
 void write(const ExportView& snapshot, const Destination& destination,

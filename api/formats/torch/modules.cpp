@@ -13,6 +13,14 @@ using pickle::Kind;
 using pickle::NamedObjects;
 using pickle::Object;
 
+constexpr std::string_view kNonPersistentNames = "_non_persistent_buffers_set";
+
+/// The attributes of PyTorch's own layers only repeat the arguments of their constructors.
+bool is_programs_own(const ModuleParts& module, const std::string& name, const Object& attribute) {
+  return module.type_name.find("torch.nn.modules.") == std::string::npos && name != "training" &&
+         name.find("_hook") == std::string::npos && !attribute.is_none();
+}
+
 /// Protocols 2 and 3 spell a set as a call.
 std::set<std::string> names_in_set(const pickle::Pickle& pickle, const Object* set) {
   std::set<std::string> names;
@@ -26,29 +34,37 @@ std::set<std::string> names_in_set(const pickle::Pickle& pickle, const Object* s
 
 }  // namespace
 
-std::optional<ModuleParts> parts_of_pickled(const pickle::Pickle& pickle, const Object& object) {
+std::optional<ModuleParts> parts_of_pickled(const pickle::Pickle& pickle, const Object& given) {
+  // torch.compile wraps a module, and torch.fx passes a module's attributes to a function.
+  const bool is_wrapper = given.is_call_of("torch._dynamo.eval_frame.OptimizedModule") &&
+                          !given.arguments->items.empty();
+  const Object& object = is_wrapper ? given.argument(0) : given;
+  const bool is_graph = object.is_call_of("torch.fx.graph_module.reduce_graph_module");
+  const Object* state = is_graph ? &object.argument(0) : object.state;
+  if (object.kind != Kind::Call || state == nullptr || state->kind != Kind::Dict) {
+    return std::nullopt;
+  }
   const auto members = [&](std::string_view name) {
-    const Object* dict = pickle.attribute(object, name);
+    const Object* dict = pickle.find(*state, name);
     return dict != nullptr ? named_in(pickle, *dict) : std::nullopt;
   };
   const auto children = members("_modules");
   const auto parameters = children ? members("_parameters") : std::nullopt;
   const auto buffers = parameters ? members("_buffers") : std::nullopt;
-  auto attributes = buffers ? named_in(pickle, *object.state) : std::nullopt;
+  auto attributes = buffers ? named_in(pickle, *state) : std::nullopt;
   if (!attributes) {
     return std::nullopt;
   }
-  ModuleParts parts{.entries = *parameters, .children = *children};
-  const auto unsaved =
-      names_in_set(pickle, pickle.attribute(object, "_non_persistent_buffers_set"));
+  ModuleParts parts{.entries = *parameters, .children = *children, .type_name = object.name()};
+  const auto unsaved = names_in_set(pickle, pickle.find(*state, kNonPersistentNames));
   for (const auto& buffer : *buffers) {
-    (unsaved.contains(buffer.first) ? parts.unsaved : parts.entries).push_back(buffer);
+    (unsaved.contains(buffer.first) ? parts.others : parts.entries).push_back(buffer);
   }
   std::erase_if(*attributes, [](const auto& attribute) {
     return attribute.first == "_modules" || attribute.first == "_parameters" ||
-           attribute.first == "_buffers";
+           attribute.first == "_buffers" || attribute.first == kNonPersistentNames;
   });
-  parts.others = std::move(*attributes);
+  parts.others.insert(parts.others.end(), attributes->begin(), attributes->end());
   return parts;
 }
 
@@ -60,8 +76,8 @@ std::optional<Value> StateDictMaker::make(const Object& object, const pickle::Pl
   visited_.insert(&object);
   Walk walk;
   add_module(*module, "", walk);
-  for (const auto& [path, attribute] : walk.others) {
-    if (has_new_tensor(*attribute)) {
+  for (const auto& [path, attribute, is_own] : walk.others) {
+    if (has_new_tensor(*attribute) || is_own) {
       set_aside_.emplace_back(place.name + "." + path, attribute);
     }
   }
@@ -89,19 +105,15 @@ void StateDictMaker::add_module(const ModuleParts& module, const std::string& pr
       walk.entries.emplace_back(std::move(path), entry);
     }
   }
-  for (const auto& [name, buffer] : module.unsaved) {
-    (void)path_of(name);
-    visited_.insert(buffer);
-  }
   for (const auto& [name, attribute] : module.others) {
-    walk.others.emplace_back(path_of(name), attribute);
+    walk.others.push_back({path_of(name), attribute, is_programs_own(module, name, *attribute)});
   }
   for (const auto& [name, child] : module.children) {
     if (const auto parts = find_parts_(*child)) {
       visited_.insert(child);
       add_module(*parts, path_of(name) + ".", walk);
     } else {
-      walk.others.emplace_back(path_of(name), child);
+      walk.others.push_back({path_of(name), child, false});
     }
   }
 }

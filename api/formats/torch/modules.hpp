@@ -1,8 +1,8 @@
 #pragma once
 
 // Gives the state dict of a module that was saved whole, by pickle or by TorchScript, without its
-// class. A module may keep weights outside its parameters and buffers, as a quantized one does, so
-// any other attribute that has tensors is set aside and not lost.
+// class. A module may keep weights or other state outside its parameters and buffers, as a
+// quantized one does, so such attributes are set aside and not lost.
 
 #include <functional>
 #include <optional>
@@ -15,8 +15,8 @@ namespace ckptdb::formats::torch {
 struct ModuleParts {
   pickle::NamedObjects entries{};  ///< Its own parameters, and then its persistent buffers.
   pickle::NamedObjects children{};
-  pickle::NamedObjects unsaved{};  ///< The buffers that are not persistent.
-  pickle::NamedObjects others{};
+  pickle::NamedObjects others{};  ///< With the buffers that are not persistent.
+  std::string type_name{};
 };
 
 /// Gives nothing for an object that is no module.
@@ -24,7 +24,7 @@ using FindParts = std::function<std::optional<ModuleParts>(const pickle::Object&
 
 /// For an instance of torch.nn.Module, which is known by its attributes.
 [[nodiscard]] std::optional<ModuleParts> parts_of_pickled(const pickle::Pickle& pickle,
-                                                          const pickle::Object& object);
+                                                          const pickle::Object& given);
 
 class StateDictMaker {
  public:
@@ -39,9 +39,14 @@ class StateDictMaker {
   [[nodiscard]] Dict make_attributes(const pickle::Place& place);
 
  private:
+  struct Attribute {
+    std::string path;
+    const pickle::Object* object;
+    bool is_programs_own;  ///< It is kept even if it has no tensor.
+  };
   struct Walk {
     pickle::NamedObjects entries;
-    pickle::NamedObjects others;
+    std::vector<Attribute> others;
   };
 
   void add_module(const ModuleParts& module, const std::string& prefix, Walk& walk);

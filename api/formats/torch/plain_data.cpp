@@ -7,6 +7,34 @@
 
 namespace ckptdb::formats::torch {
 
+namespace {
+
+/// For an imported object that was made from one value, as an enum is, or from a path's parts.
+std::optional<Value> scalar_for_record(const Tagged& record) {
+  const auto* fields = record.content.get_if<Dict>();
+  const List* arguments = fields != nullptr && fields->size() == 1 && (*fields)[0].first.is<None>()
+                              ? sequence_in((*fields)[0].second)
+                              : nullptr;
+  const bool is_path = type_name_of(record).starts_with("pathlib.");
+  if (arguments == nullptr) {
+    return is_path && fields != nullptr && fields->empty() ? std::optional<Value>(".")
+                                                           : std::nullopt;
+  }
+  const auto is_text = [](const Value& part) { return part.is<std::string>(); };
+  if (is_path && std::ranges::all_of(*arguments, is_text)) {
+    Path path;
+    for (const Value& part : *arguments) {
+      path /= *part.get_if<std::string>();
+    }
+    return path.native();
+  }
+  const bool is_single =
+      arguments->size() == 1 && !(*arguments)[0].is<Tuple>() && is_plain_key((*arguments)[0]);
+  return is_single ? std::optional((*arguments)[0]) : std::nullopt;
+}
+
+}  // namespace
+
 std::string type_name_of(const Tagged& tagged) {
   const List* detail = sequence_in(tagged.extra);
   const Value& name = detail != nullptr && !detail->empty() ? (*detail)[0] : tagged.extra;
@@ -27,6 +55,9 @@ std::optional<Value> scalar_for(const Tagged& tagged) {
   if (tagged.tag.starts_with(kNumpyScalarTag) && content.is<Bytes>()) {
     const auto dtype = find_dtype(tagged.tag.substr(kNumpyScalarTag.size()));
     return dtype ? number_in(*dtype, *content.get_if<Bytes>()) : content;
+  }
+  if (tagged.tag == kRecordTag) {
+    return scalar_for_record(tagged);
   }
   if (tagged.tag == "python.enum") {
     for (const std::string_view field : {"value", "name"}) {

@@ -110,6 +110,9 @@ std::unique_ptr<Archive> open_archive(const Blob& file, const ReadOptions& optio
   if (is_legacy(start)) {
     return nullptr;
   }
+  if (pickle::starts_pickle(start) && start.size() == kBytesToRecognise) {
+    unsupported("it is a plain pickle; if you trust it, load it and save it with torch.save");
+  }
   if (!ZipReader::starts(start)) {
     malformed("it is truncated, or starts as neither its zip form nor its legacy form does");
   }
@@ -121,10 +124,17 @@ bool is_dict(const Object& object) {
          object.is_call_of("collections.defaultdict");
 }
 
-bool is_state_dict(const Object& root) {
+/// PyTorch's own state dicts have values other than tensors only under these names.
+bool may_be_no_tensor(const std::string& key) {
+  return key.ends_with("_extra_state") || key.find("_packed_params") != std::string::npos;
+}
+
+bool is_state_dict(const Pickle& pickle) {
+  const Object& root = pickle.root();
   bool is_flat = !root.items.empty() && is_dict(root);
   for (std::size_t at = 0; is_flat && at < root.items.size(); at += 2) {
-    is_flat = root.items[at]->is_text() && makes_tensor(*root.items[at + 1]);
+    is_flat = root.items[at]->is_text() && (makes_tensor(*root.items[at + 1]) ||
+                                            may_be_no_tensor(pickle.text_of(*root.items[at])));
   }
   return is_flat;
 }
@@ -180,9 +190,9 @@ class Maker {
 
 Value state_of(const Saved& saved, const FindParts& find_parts) {
   const Object& root = saved.pickle->root();
-  const std::string key(makes_tensor(root) || pickle::makes_array(root) ? kLoneTensorKey
-                        : is_state_dict(root) || find_parts(root)       ? kModelKey
-                                                                        : "");
+  const std::string key(makes_tensor(root) || pickle::makes_array(root)    ? kLoneTensorKey
+                        : is_state_dict(*saved.pickle) || find_parts(root) ? kModelKey
+                                                                           : "");
   // Only a dict has a place for what a state dict leaves out, so elsewhere a module stays whole.
   return Maker(saved, !key.empty() || is_dict(root) ? find_parts : nullptr).state_with_it_at(key);
 }

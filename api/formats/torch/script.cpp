@@ -66,7 +66,7 @@ std::optional<ModuleParts> ScriptModules::parts_of(const Object& object) {
   if (!attributes) {
     return std::nullopt;
   }
-  ModuleParts parts;
+  ModuleParts parts{.type_name = object.name()};
   std::map<std::string, const Object*> unlisted(attributes->begin(), attributes->end());
   for (const std::string& name : *entries) {
     const auto attribute = unlisted.extract(name);

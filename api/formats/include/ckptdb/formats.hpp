@@ -94,9 +94,9 @@ struct ExportOptions {
   /// A folder or an index gets shards of at most this size, or of one tensor that is larger.
   std::uint64_t shard_bytes = 5'000'000'000;
   Progress progress{};
-  /// Casts the tensors of float16, bfloat16, float32 and float64 to one of those. An optimizer's
-  /// scalars and the scales of quantized tensors stay. A finite value that would become infinite
-  /// throws Unsupported.
+  /// Casts the tensors of float16, bfloat16, float32 and float64 to one of those. Scalars outside
+  /// the model and the scales of quantized weights stay, and in float16 so does an optimizer. A
+  /// finite value that would become infinite throws Unsupported.
   std::optional<DType> dtype{};
   /// Told of each value that is written as something else, such as a class that torch.load rejects.
   std::function<void(std::string_view name, std::string_view change)> on_change{};

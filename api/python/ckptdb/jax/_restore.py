@@ -90,7 +90,10 @@ class TreeRestore:
         if template is None or (parts := _tree.split(template)) is None:
             return self._match_leaf(template, stored, name)
         children, structure = parts
-        held = {"value": stored} if _tree.is_variable(template) else children_of(stored)
+        held = children_of(stored)
+        # ckptdb stores a variable as its value, and Orbax as a dict of that.
+        if _tree.is_variable(template) and not _is_orbax_variable(held, children):
+            held = {"value": stored}
         if held is None:
             # Orbax saves a node with nothing in it as None.
             is_empty = stored is None and not jax.tree_util.tree_leaves(template)
@@ -151,6 +154,11 @@ class TreeRestore:
         # What was NumPy's stays so, and PyTorch's becomes JAX's.
         kinds = [i if i.kind == "numpy.ndarray" else i._replace(kind=_jax.KIND) for i in infos]
         return load_tree(self.snap._open(), tree, framework, infos=kinds)
+
+
+def _is_orbax_variable(held: dict[Any, Any] | None, children: dict[Any, Any]) -> bool:
+    """The variable's own value may be such a dict too."""
+    return list(held or ()) == ["value"] and _tree.split(children.get("value")) is None
 
 
 def _other_form(key: Any, stored: Container[Any]) -> Any:

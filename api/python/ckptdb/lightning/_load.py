@@ -44,6 +44,11 @@ def load_from_checkpoint(cls: type[_Module], path: PathArgument, **overrides: An
     defaults = {name: parameter.default for name, parameter in parameters.items()}
     with snap:
         checkpoint = read(snap, _classes_known_to(cls, defaults))
+    if "pytorch-lightning_version" not in checkpoint:
+        raise UnsupportedError(
+            f"{str(path)!r} is no whole checkpoint of Lightning; "
+            "take its weights with ckptdb.torch.load_module"
+        )
     if "hparams_file" not in overrides:
         given = checkpoint.get(cls.CHECKPOINT_HYPER_PARAMS_KEY, {})  # type: ignore[attr-defined]
         _supply_code(given, defaults, overrides, _checkpoints.has_pointers(snap.info))

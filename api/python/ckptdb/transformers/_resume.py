@@ -88,7 +88,8 @@ class ResumeChoice:
                 with store.snapshot() as head:
                     if TRAINER_STATE_NAME not in head.attachments or head.info.step is None:
                         raise NotFoundError(
-                            f"the latest snapshot in {str(path)!r} is not a Trainer's"
+                            f"the latest snapshot in {str(path)!r} was not saved by this Trainer; "
+                            "to resume from an imported checkpoint, export it to a folder first"
                         )
                     steps.append(head.info.step)
 
