@@ -3,9 +3,11 @@
 Each conversion runs in a new process, from a warm page cache, and counts until it is durable.
 """
 
+import contextlib
 import os
 import shutil
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -91,13 +93,16 @@ def _read_npz(path: Path) -> State:
 
 def _write_deepspeed(state: State, path: Path) -> None:
     """The engine has a GPT-2 of its own."""
+    path.mkdir()
     on_ranks(stacks.save_with_deepspeed, path, 1)
 
 
 def _read_deepspeed(path: Path) -> State:
+    """It gives only the weights, which are a third of what ckptdb imports."""
     from deepspeed.utils.zero_to_fp32 import get_fp32_state_dict_from_zero_checkpoint
 
-    weights = get_fp32_state_dict_from_zero_checkpoint(path)
+    with contextlib.redirect_stdout(sys.stderr):
+        weights = get_fp32_state_dict_from_zero_checkpoint(path)
     # safetensors refuses the second name of tied weights.
     return {name: each.detach() for name, each in weights.items() if name != "lm_head.weight"}
 

@@ -187,3 +187,13 @@ def test_an_item_cannot_be_missing_or_truncated(tmp_path):
     assert_import_refused(folder, tmp_path, ckptdb.CorruptionError, "meta/metadata")
     shutil.rmtree(folder / "state")
     assert_import_refused(folder, tmp_path, ckptdb.NotFoundError, "lacks its item 'state'")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [('"scalar"', '"Scalar"', "type 'Scalar'"), ('"key_type": 1', '"key_type": "1"', "JSON")],
+)
+def test_metadata_that_orbax_does_not_write_is_refused(tmp_path, old, new, cause):
+    file = copy_of("orbax/files", tmp_path) / "_METADATA"
+    file.write_text(file.read_text().replace(old, new))
+    assert_import_refused(file.parent, tmp_path, ckptdb.Error, cause)

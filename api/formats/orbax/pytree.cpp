@@ -25,7 +25,7 @@ Json required_json(const KeyValues& files, const std::string& name) {
 
 TreeBuilder::Step step_of(const Json& key) {
   const std::string text = key.at("key");
-  if (key.at("key_type") != kSequenceKey) {
+  if (key.at("key_type").get<int>() != kSequenceKey) {
     return text;
   }
   std::uint64_t index = 0;
@@ -105,6 +105,9 @@ class PytreeReader {
         strings_ = required_json(files_, "_strings.json");
       }
       return strings_.at(array).get<std::string>();
+    }
+    if (type != "scalar" && type != "np.ndarray" && type != "jax.Array") {
+      unsupported("it was saved by a handler of the type {}, which is unknown", quote(type));
     }
     Tensor tensor = arrays_.read(array);
     if (type == "scalar" && tensor.shape.empty()) {
