@@ -78,7 +78,7 @@ def test_failure_is_status_1_and_wrong_usage_is_2(run, tmp_path):
         (["log", tmp_path], "not a ckptdb store"),
         (["ls", run, "--at", "frist"], "'frist'"),
         (["import", tmp_path / "gone.safetensors", run], "gone.safetensors"),
-        (["export", run, tmp_path / "out.pt"], "known formats"),
+        (["export", run, tmp_path / "out.h5"], "known formats"),
         (["export", run, tmp_path / "out", "--root", "modle"], "'modle'"),
     ]:
         done = run_command(*arguments, status=1)

@@ -246,7 +246,7 @@ def test_names_and_properties_stay_text(store, tmp_path):
 def test_every_command_has_examples_and_json_and_takes_an_empty_store(store, tmp_path):
     listing = run_command("--help").stdout.split("Subcommands:")[1]
     commands = re.findall(r"^  (\w+)", listing, re.MULTILINE)
-    assert len(commands) == 15
+    assert len(commands) == 17
     for command in commands:
         text = run_command(command, "--help").stdout
         assert f"Examples:\n  ckptdb {command} " in text
