@@ -18,9 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ckptdb::engine::HWY_NAMESPACE {
 namespace {
 
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-using Loops = VectorLoops;
-#else
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr hn::ScalableTag<std::uint8_t> kBytes;
@@ -281,28 +279,48 @@ struct Loops final : VectorLoops {
 
   void finish_streaming() const override { hwy::FlushStream(); }
 };
-#endif
 
 const VectorLoops* loops() {
   static constexpr Loops kLoops;
   return &kLoops;
 }
+#endif
 
 }  // namespace
 }  // namespace ckptdb::engine::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif
 
+#if !defined(CKPTDB_HIGHWAY) || HWY_ONCE
 namespace ckptdb::engine {
 
-#ifndef CKPTDB_HIGHWAY
-const VectorLoops& vector_loops() {
+// Highway's own dispatch is in its shared library, which can need a newer libgcc than a cluster
+// has.
+std::vector<const VectorLoops*> usable_vector_loops() {
   static constexpr VectorLoops kNoVectors;
-  return kNoVectors;
-}
-#elif HWY_ONCE
-HWY_EXPORT(loops);
-const VectorLoops& vector_loops() { return *HWY_DYNAMIC_DISPATCH(loops)(); }
+  std::vector<const VectorLoops*> usable{&kNoVectors};
+#ifdef CKPTDB_HIGHWAY
+#if HWY_TARGETS & HWY_NEON
+  usable.push_back(N_NEON::loops());
 #endif
+#if HWY_TARGETS & HWY_SSSE3
+  if (__builtin_cpu_supports("ssse3")) {
+    usable.push_back(N_SSSE3::loops());
+  }
+#endif
+#if HWY_TARGETS & HWY_AVX2
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
+    usable.push_back(N_AVX2::loops());
+  }
+#endif
+#endif
+  return usable;
+}
+
+std::atomic<const VectorLoops*>& chosen_vector_loops() {
+  static std::atomic<const VectorLoops*> chosen = usable_vector_loops().back();
+  return chosen;
+}
 
 }  // namespace ckptdb::engine
+#endif

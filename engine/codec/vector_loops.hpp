@@ -4,6 +4,9 @@
 // does only whole vectors, and returns how far it got. Its caller does the rest in plain C++, and
 // so does everything where there are no vectors. Stored bytes never depend on the choice.
 
+#include <atomic>
+#include <vector>
+
 #include "codec/bits.hpp"
 #include "codec/packing.hpp"
 
@@ -53,6 +56,11 @@ struct VectorLoops {
   virtual void finish_streaming() const {}
 };
 
-[[nodiscard]] const VectorLoops& vector_loops();
+/// Those that this processor can run, from the one without vectors to the widest.
+[[nodiscard]] std::vector<const VectorLoops*> usable_vector_loops();
+
+/// The widest, unless a test has put another there.
+[[nodiscard]] std::atomic<const VectorLoops*>& chosen_vector_loops();
+[[nodiscard]] inline const VectorLoops& vector_loops() { return *chosen_vector_loops().load(); }
 
 }  // namespace ckptdb::engine

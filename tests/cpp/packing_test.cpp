@@ -14,6 +14,10 @@
 #include "support/instruction_sets.hpp"
 #include "support/read_counter.hpp"
 
+#ifdef CKPTDB_HIGHWAY
+#include <hwy/targets.h>
+#endif
+
 namespace ckptdb::test {
 namespace {
 
