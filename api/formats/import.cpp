@@ -12,26 +12,6 @@
 namespace ckptdb::formats {
 namespace {
 
-/// Decompressed data waits beside the store, where there is room for it, and not in a temporary
-/// folder that may be small or be memory.
-ReadOptions read_options_for(const Path& store, const ImportOptions& options) {
-  ReadOptions reading{.variant = options.variant,
-                      .spool = std::make_shared<Spool>(is_url(store) ? Path() : local_path(store))};
-  if (options.on_skip) {
-    reading.on_skip = options.on_skip;
-  }
-  if (options.save.progress) {
-    using Clock = std::chrono::steady_clock;
-    reading.while_checking = [progress = options.save.progress, last = Clock::now()]() mutable {
-      if (Clock::now() - last >= std::chrono::milliseconds(50)) {
-        last = Clock::now();
-        progress(0, 0);
-      }
-    };
-  }
-  return reading;
-}
-
 /// The client's cache may have files that were left out, which are then not reported again.
 Path download(const Path& url, const ImportOptions& options, ReadOptions& reading) {
   Path local = huggingface::download_from_hub(url, options.download, reading);
@@ -67,11 +47,33 @@ void join_model(const Store& store, const Path& source, const ImportOptions& opt
 
 }  // namespace
 
+/// Decompressed data waits beside the store, where there is room for it, and not in a temporary
+/// folder that may be small or be memory.
+ReadOptions read_options_for(const Path& store, const ImportOptions& options) {
+  ReadOptions reading{.variant = options.variant,
+                      .spool = std::make_shared<Spool>(is_url(store) ? Path() : local_path(store))};
+  if (options.on_skip) {
+    reading.on_skip = options.on_skip;
+  }
+  if (options.save.progress) {
+    using Clock = std::chrono::steady_clock;
+    reading.while_checking = [progress = options.save.progress, last = Clock::now()]() mutable {
+      if (Clock::now() - last >= std::chrono::milliseconds(50)) {
+        last = Clock::now();
+        progress(0, 0);
+      }
+    };
+  }
+  return reading;
+}
+
 Checkpoint read_source(const Path& given, const Path& store, const ImportOptions& options) {
   return with_storage_errors("read", [&] {
-    if (given.native().starts_with("https://")) {
-      refuse(ErrorCode::InvalidArgument, given,
-             "is a URL; download it, or for a model on the hub write hf://OWNER/MODEL");
+    if (is_url(given) && !huggingface::is_on_hub(given)) {
+      // The URL is not shown, since it may have a password or a signature.
+      throw Error(ErrorCode::InvalidArgument,
+                  "the source is a URL; download it, or for a model on the hub write "
+                  "hf://OWNER/MODEL");
     }
     ReadOptions reading = read_options_for(store, options);
     const Path source = sole_checkpoint_in(without_last_slash(
@@ -81,8 +83,7 @@ Checkpoint read_source(const Path& given, const Path& store, const ImportOptions
     }
     const Converter& converter =
         options.format ? converter_named(*options.format) : converter_of(source);
-    if (options.variant && (!std::filesystem::is_directory(source) ||
-                            (converter.name != "huggingface" && converter.name != "safetensors"))) {
+    if (options.variant && !(converter.reads_variants && std::filesystem::is_directory(source))) {
       refuse(ErrorCode::InvalidArgument, source,
              "is no Hugging Face folder, and so has no variants");
     }

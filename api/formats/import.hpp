@@ -7,7 +7,9 @@
 
 namespace ckptdb::formats {
 
-/// `store` is the path or the URL of the store that it is meant for.
+/// `store` is the path or the URL of the store that the source is meant for.
+[[nodiscard]] ReadOptions read_options_for(const Path& store, const ImportOptions& options);
+
 [[nodiscard]] Checkpoint read_source(const Path& given, const Path& store,
                                      const ImportOptions& options);
 

@@ -38,10 +38,11 @@ std::optional<Store> open_if_there(const Path& store, OpenOptions open) {
 class RunImporter {
  public:
   RunImporter(Path folder, const Path& store, const ImportOptions& options, OpenOptions open)
-      : folder_(std::move(folder)), store_path_(store), options_(options), open_(std::move(open)) {
-    if (options.on_skip) {
-      reading_.on_skip = options.on_skip;
-    }
+      : folder_(std::move(folder)),
+        store_path_(store),
+        options_(options),
+        open_(std::move(open)),
+        reading_(read_options_for(store, options)) {
     open_.mode = Mode::Append;
   }
 

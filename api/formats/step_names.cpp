@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <map>
 #include <regex>
 #include <set>
 
+#include "ckptdb/internal/parse_number.hpp"
 #include "common/folder_listing.hpp"
 
 namespace ckptdb::formats {
@@ -28,6 +28,15 @@ struct ParsedName {
   [[nodiscard]] std::optional<std::int64_t> count_of(Counter counter) const {
     const auto found = std::ranges::find(numbers, counter, &Number::counter);
     return found != numbers.end() ? std::optional(found->value) : std::nullopt;
+  }
+
+  [[nodiscard]] std::string series() const {
+    for (const Counter counter : kKnownCounters) {
+      if (count_of(counter)) {
+        return fmt::format("/{}", static_cast<int>(counter));  // No pattern has a slash.
+      }
+    }
+    return numbers.empty() ? "" : pattern;
   }
 };
 
@@ -51,9 +60,7 @@ std::optional<std::int64_t> whole_value(std::string digits, const std::string& f
   }
   std::erase(digits, ',');
   digits += fraction + std::string(zeros - fraction.size(), '0');
-  std::int64_t value = 0;
-  const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  return parsed.ec == std::errc() ? std::optional(value) : std::nullopt;
+  return parse_number<std::int64_t>(digits);
 }
 
 ParsedName parse_name(const std::string& name) {
@@ -137,8 +144,9 @@ bool epochs_rise_with_steps(const Series& series) {
 Series longest_series(const Path& folder, std::vector<RunCheckpoint>& checkpoints) {
   std::map<std::string, Series> by_series;
   for (RunCheckpoint& checkpoint : checkpoints) {
-    if (const std::string series = series_of(checkpoint.name); !series.empty()) {
-      by_series[series].push_back({&checkpoint, parse_name(checkpoint.name)});
+    ParsedName name = parse_name(checkpoint.name);
+    if (const std::string series = name.series(); !series.empty()) {
+      by_series[series].push_back({&checkpoint, std::move(name)});
     }
   }
   std::vector<Series> all;
@@ -158,15 +166,7 @@ Series longest_series(const Path& folder, std::vector<RunCheckpoint>& checkpoint
 
 }  // namespace
 
-std::string series_of(const std::string& name) {
-  const ParsedName parsed = parse_name(name);
-  for (const Counter counter : kKnownCounters) {
-    if (parsed.count_of(counter)) {
-      return fmt::format("/{}", static_cast<int>(counter));  // No pattern has a slash.
-    }
-  }
-  return parsed.numbers.empty() ? "" : parsed.pattern;
-}
+std::string series_of(const std::string& name) { return parse_name(name).series(); }
 
 void find_steps(const Path& folder, std::vector<RunCheckpoint>& checkpoints) {
   const Series series = longest_series(folder, checkpoints);

@@ -1,9 +1,9 @@
 #include "history/history.hpp"
 
-#include <charconv>
 #include <utility>
 
 #include "ckptdb/internal/name_suggester.hpp"
+#include "ckptdb/internal/parse_number.hpp"
 #include "core/fail.hpp"
 #include "core/names.hpp"
 
@@ -39,12 +39,11 @@ std::vector<SnapshotInfo> History::described(std::optional<std::string_view> bra
 SnapshotId History::id_of(const Ref& ref) const {
   const std::string& text = ref.text();
   if (looks_like_number(text)) {
-    SnapshotId id = 0;
-    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), id);
-    if (problem != std::errc() || end != text.data() + text.size()) {
+    const auto id = parse_number<SnapshotId>(text);
+    if (!id) {
       fail(ErrorCode::NotFound, "the store has no snapshot {}", quote(text));
     }
-    return id;
+    return *id;
   }
   if (const auto target = find_ref(text)) {
     return target->snapshot;

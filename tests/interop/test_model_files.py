@@ -56,37 +56,59 @@ def test_an_agent_of_stable_baselines(store, tmp_path, algorithm, task):
     assert snap.attachments["data"] == zipfile.ZipFile(tmp_path / "agent.zip").read("data")
 
 
-def write_llama(file):
-    writer = gguf.GGUFWriter(file, "llama")
-    width, words = 256, 32
+WIDTH, WORDS = 256, 32
+SQUARES = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+BLOCKS = {
+    "llama": {f"{name}.weight": (WIDTH, WIDTH) for name in SQUARES} | {"ffn_norm.weight": (WIDTH,)},
+    "mamba": {
+        "ssm_in.weight": (4 * WIDTH, WIDTH),
+        "ssm_conv1d.weight": (2 * WIDTH, 4),
+        "ssm_conv1d.bias": (2 * WIDTH,),
+        "ssm_x.weight": (2 + 2 * 16, 2 * WIDTH),
+        "ssm_dt.weight": (2 * WIDTH, 2),
+        "ssm_dt.bias": (2 * WIDTH,),
+        "ssm_a": (2 * WIDTH, 16),
+        "ssm_d": (2 * WIDTH,),
+        "ssm_out.weight": (WIDTH, 2 * WIDTH),
+    },
+}
+
+
+def write_gguf(file, family):
+    writer = gguf.GGUFWriter(file, family)
     writer.add_file_type(gguf.LlamaFileType.ALL_F32)
     writer.add_context_length(32)
-    writer.add_embedding_length(width)
-    writer.add_feed_forward_length(width)
+    writer.add_embedding_length(WIDTH)
+    writer.add_feed_forward_length(WIDTH if family == "llama" else 0)
     writer.add_block_count(1)
-    writer.add_head_count(4)
+    writer.add_head_count(4 if family == "llama" else 0)
     writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_vocab_size(words)
+    writer.add_vocab_size(WORDS)
     writer.add_tokenizer_model("none")
-    squares = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
-    shapes = {"token_embd": (words, width), "output_norm": (width,), "output": (words, width)}
-    shapes |= {f"blk.0.{name}": (width, width) for name in squares}
-    shapes |= {f"blk.0.{name}_norm": (width,) for name in ("attn", "ffn")}
+    if family == "mamba":
+        writer.add_ssm_conv_kernel(4)
+        writer.add_ssm_inner_size(2 * WIDTH)
+        writer.add_ssm_state_size(16)
+        writer.add_ssm_time_step_rank(2)
+    shapes = {f"{name}.weight": (WORDS, WIDTH) for name in ("token_embd", "output")}
+    shapes |= {f"{name}_norm.weight": (WIDTH,) for name in ("output", "blk.0.attn")}
+    shapes |= {f"blk.0.{name}": shape for name, shape in BLOCKS[family].items()}
     for name, shape in shapes.items():
-        writer.add_tensor(f"{name}.weight", torch.randn(shape).numpy() / np.float32(20))
+        writer.add_tensor(name, torch.randn(shape).numpy() / np.float32(20))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def test_models_that_llama_cpp_quantizes_splits_and_runs(store, tmp_path):
+@pytest.mark.parametrize("family", BLOCKS)
+def test_models_that_llama_cpp_quantizes_splits_and_runs(store, tmp_path, family):
     def llama(program, *words):
         command = [Path(os.environ["CKPTDB_LLAMA"], f"llama-{program}"), *words]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-2000:]
 
-    write_llama(tmp_path / "plain.gguf")
+    write_gguf(tmp_path / "plain.gguf", family)
     ckptdb.export_file(
         imported(store, tmp_path / "plain.gguf"), tmp_path / "half.gguf", dtype="fp16"
     )

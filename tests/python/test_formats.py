@@ -149,3 +149,10 @@ def test_a_file_is_not_written_where_a_folder_was_asked_for(store, tmp_path, for
 def test_what_else_is_often_named_as_weights(tmp_path, content, cause):
     (tmp_path / "model.pt").write_bytes(content)
     assert_import_refused(tmp_path / "model.pt", tmp_path, ckptdb.Error, cause)
+
+
+@pytest.mark.parametrize("scheme", ["https", "http", "s3"])
+def test_a_url_is_refused_with_a_hint_and_is_not_shown(tmp_path, scheme):
+    url = f"{scheme}://user:secret@host.invalid/model.safetensors"
+    refusal = assert_import_refused(url, tmp_path, ckptdb.InvalidArgumentError, "hf://OWNER")
+    assert "secret" not in refusal

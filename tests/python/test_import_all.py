@@ -230,3 +230,14 @@ def test_what_only_has_the_name_of_a_checkpoint_is_reported(run, tmp_path):
     (run / "step_10.png").write_bytes(b"a plot")
     notes = run_command("import", run, tmp_path / "store", "--all").stderr
     assert re.findall(r"left out '.*/step_(\d+)", notes) == ["3", "4", "5"]
+
+
+def test_a_format_chooses_what_is_read_of_each_checkpoint(tmp_path):
+    for step in (9, 10):
+        folder = shutil.copytree(FIXTURES / "deepspeed/stage2", tmp_path / f"out/checkpoint-{step}")
+        write(folder / "model.safetensors", step)
+        (folder / "config.json").write_text("{}")
+    run_command("import", tmp_path / "out", tmp_path / "store", "--all", "--format", "deepspeed")
+    store = ckptdb.open(tmp_path / "store")
+    assert [info.step for info in store.snapshots()] == [9, 10]
+    assert all("1.weight" in store.load(info)["optimizer"]["state"] for info in store.snapshots())

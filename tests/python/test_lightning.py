@@ -15,10 +15,12 @@ from concurrent.futures import ThreadPoolExecutor
 import lightning
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 import training_runs as runs
 from helpers import assert_same, flip_bit, rot
 from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from lightning.pytorch.cli import LightningCLI
+from lightning.pytorch.demos.boring_classes import BoringModel
 from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities import AttributeDict
 from omegaconf import OmegaConf
@@ -445,3 +447,11 @@ def test_a_run_in_a_folder_that_a_group_shares_is_open_to_the_group(tmp_path):
     finally:
         os.umask(before)
     assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")} == {0o660, 0o770}
+
+
+def test_an_import_of_only_the_shards_is_not_taken_for_a_whole_checkpoint(tmp_path):
+    module = BoringModel()
+    dcp.save({"state_dict": module.state_dict()}, checkpoint_id=tmp_path / "sharded.ckpt")
+    ckptdb.import_file(tmp_path / "sharded.ckpt", tmp_path / "store")
+    with pytest.raises(ckptdb.UnsupportedError, match="no whole checkpoint.*load_module"):
+        load_from_checkpoint(BoringModel, tmp_path / "store")

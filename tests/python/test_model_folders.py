@@ -284,10 +284,9 @@ def test_each_model_and_optimizer_of_accelerate_comes_back(store, tmp_path, safe
     assert (list(snap.load()), notes) == (["model", "model_1", "optimizer", "optimizer_1"], {})
     ckptdb.export_file(snap, tmp_path / "out")
     torch.testing.assert_close(snap.load(root="model_1"), saved[1].state_dict(), rtol=0, atol=0)
-    if safely:  # Accelerate wants all its models in one format, and the first is safetensors.
-        accelerator, loaded = prepared()
-        accelerator.load_state(tmp_path / "out")
-        assert_same(*([each.state_dict() for each in objects] for objects in (loaded, saved)))
+    accelerator, loaded = prepared()
+    accelerator.load_state(tmp_path / "out")
+    assert_same(*([each.state_dict() for each in objects] for objects in (loaded, saved)))
 
 
 def test_other_weights_are_not_taken_for_copies(store, tmp_path):

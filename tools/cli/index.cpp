@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <string>
 
 #include "ckptdb/error.hpp"
+#include "ckptdb/internal/parse_number.hpp"
 #include "ckptdb/internal/quote.hpp"
 #include "command_line.hpp"
 
@@ -28,12 +28,11 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 std::optional<std::int64_t> number_in(std::string_view text, std::string_view part) {
-  std::int64_t number = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (!text.empty() && (problem != std::errc() || end != text.data() + text.size())) {
+  const auto number = parse_number<std::int64_t>(text);
+  if (!text.empty() && !number) {
     refuse(part);
   }
-  return text.empty() ? std::nullopt : std::optional(number);
+  return number;
 }
 
 void add_dimension(std::string_view part, std::int64_t length, Index& index) {

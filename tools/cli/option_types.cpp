@@ -1,10 +1,10 @@
 #include "option_types.hpp"
 
 #include <cctype>
-#include <charconv>
 #include <cstring>
 
 #include "ckptdb/formats.hpp"
+#include "ckptdb/internal/parse_number.hpp"
 
 namespace ckptdb::cli {
 
@@ -24,10 +24,8 @@ CLI::Validator decimal() {
 KeepBest parse_keep_best(const std::string& rule) {
   for (const auto& [word, goal] : {std::pair(":min:", Goal::Min), std::pair(":max:", Goal::Max)}) {
     const std::size_t at = rule.rfind(word);
-    std::uint64_t count = 0;
-    const char* end = rule.data() + rule.size();
-    if (at != std::string::npos &&
-        std::from_chars(rule.data() + at + std::strlen(word), end, count).ptr == end && count > 0) {
+    const std::string digits = at != std::string::npos ? rule.substr(at + std::strlen(word)) : "";
+    if (const std::uint64_t count = parse_number<std::uint64_t>(digits).value_or(0); count > 0) {
       return {rule.substr(0, at), goal, count};
     }
   }

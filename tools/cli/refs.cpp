@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
+#include "ckptdb/internal/parse_number.hpp"
 #include "ckptdb/internal/quote.hpp"
 #include "commands.hpp"
 #include "json.hpp"
@@ -14,14 +14,6 @@
 
 namespace ckptdb::cli {
 namespace {
-
-template <typename Number>
-std::optional<Number> all_of_as(std::string_view text) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number)
-                                                                  : std::nullopt;
-}
 
 bool is_a_name(const Store& store, const std::string& ref) {
   const auto has_tag = [&](const SnapshotInfo& info) {
@@ -39,10 +31,10 @@ Property property_from(const std::string& text) {
     return text.ends_with("rue");
   }
   const std::string_view number = std::string_view(text).substr(text.starts_with('+') ? 1 : 0);
-  if (const auto integer = all_of_as<std::int64_t>(number)) {
+  if (const auto integer = parse_number<std::int64_t>(number)) {
     return *integer;
   }
-  const auto real = all_of_as<double>(number);
+  const auto real = parse_number<double>(number);
   return real && number.find_first_not_of("-0123456789") != std::string_view::npos ? Property(*real)
                                                                                    : text;
 }
@@ -70,7 +62,7 @@ Ref resolve(const Store& store, const std::string& ref) {
     return ref;
   }
   if (ref.starts_with(kStep)) {
-    if (const auto step = all_of_as<std::int64_t>(ref.substr(kStep.size()))) {
+    if (const auto step = parse_number<std::int64_t>(ref.substr(kStep.size()))) {
       return store.find({.step = step});
     }
   } else if (const std::size_t last = ref.rfind(':');

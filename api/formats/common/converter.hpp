@@ -90,6 +90,7 @@ struct Converter {
   /// Null for a format that is only imported.
   void (*write)(const ExportView& snapshot, const Destination& destination,
                 const ExportOptions& options);
+  bool reads_variants = false;  ///< Of a folder's weights, as ReadOptions::variant asks.
 };
 
 /// Throws an error that starts with the name of the file that it is about.

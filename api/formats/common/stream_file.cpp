@@ -5,9 +5,10 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <system_error>
 #include <utility>
+
+#include "ckptdb/internal/parse_number.hpp"
 
 namespace ckptdb::formats {
 namespace {
@@ -113,13 +114,9 @@ std::optional<int> descriptor_named(const Path& path) {
   if (path == "/dev/stdout" || path == "/dev/stderr") {
     return path == "/dev/stdout" ? STDOUT_FILENO : STDERR_FILENO;
   }
-  const std::string name = path.filename();
-  int number = 0;
-  const bool is_number =
-      std::from_chars(name.data(), name.data() + name.size(), number).ec == std::errc();
   const bool is_in_the_table =
       path.parent_path() == "/dev/fd" || path.parent_path() == "/proc/self/fd";
-  return is_number && is_in_the_table ? std::optional(number) : std::nullopt;
+  return is_in_the_table ? parse_number<int>(path.filename().native()) : std::nullopt;
 }
 
 std::uint64_t size_of_file(const Path& path) {

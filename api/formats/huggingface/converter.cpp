@@ -87,7 +87,7 @@ void write(const ExportView& snapshot, const Destination& to, const ExportOption
 
 }  // namespace
 
-const Converter kConverter{"huggingface", recognises, suits, read, write};
+const Converter kConverter{"huggingface", recognises, suits, read, write, /*reads_variants=*/true};
 
 }  // namespace ckptdb::formats::huggingface
 

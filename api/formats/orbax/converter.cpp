@@ -1,7 +1,7 @@
 #include <algorithm>
-#include <charconv>
 #include <set>
 
+#include "ckptdb/internal/parse_number.hpp"
 #include "common/folder_files.hpp"
 #include "common/folder_listing.hpp"
 #include "converters.hpp"
@@ -68,11 +68,8 @@ std::optional<std::int64_t> step_named_by(const Path& folder) {
   const std::string name = folder.filename();
   const std::size_t start = name.rfind('_') + 1;
   const std::string prefix = name.substr(0, start);
-  std::int64_t step = 0;
-  const auto [end, error] = std::from_chars(name.data() + start, name.data() + name.size(), step);
-  const bool is_step = error == std::errc() && end == name.data() + name.size() &&
-                       (prefix.empty() || prefix == "step_" || prefix == "checkpoint_");
-  return is_step ? std::optional(step) : std::nullopt;
+  const bool is_step = prefix.empty() || prefix == "step_" || prefix == "checkpoint_";
+  return is_step ? parse_number<std::int64_t>(name.substr(start)) : std::nullopt;
 }
 
 Properties numbers_in(const Json& metrics) {

@@ -1,9 +1,9 @@
 #include "orbax/pytree.hpp"
 
-#include <charconv>
 #include <map>
 #include <set>
 
+#include "ckptdb/internal/parse_number.hpp"
 #include "common/nodes.hpp"
 #include "common/scalars.hpp"
 #include "common/tree_builder.hpp"
@@ -28,12 +28,11 @@ TreeBuilder::Step step_of(const Json& key) {
   if (key.at("key_type").get<int>() != kSequenceKey) {
     return text;
   }
-  std::uint64_t index = 0;
-  if (const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), index);
-      error != std::errc() || end != text.data() + text.size()) {
+  const auto index = parse_number<std::uint64_t>(text);
+  if (!index) {
     malformed("{} is no index of a list", quote(text));
   }
-  return index;
+  return *index;
 }
 
 /// Orbax saves no array for these.

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 #include <utility>
 
+#include "ckptdb/internal/parse_number.hpp"
 #include "pickle/opcodes.hpp"
 #include "pickle/reader.hpp"
 
@@ -286,10 +286,9 @@ class Unpickler {
 
   /// Python 2 writes an int of over 32 bits as text.
   bool push_decimal(const std::string& text) {
-    std::int64_t number = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    expect(error == std::errc() && end == text.data() + text.size());
-    return push_scalar(number);
+    const auto number = parse_number<std::int64_t>(text);
+    expect(number.has_value());
+    return push_scalar(number.value());
   }
 
   bool push_long(std::uint64_t size) { return push_scalar(BigInt{copy_of(in_.text(size))}); }

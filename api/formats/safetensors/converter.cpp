@@ -53,8 +53,8 @@ void write(const ExportView& snapshot, const Destination& to, const ExportOption
 
 }  // namespace
 
-const Converter kConverter{"safetensors", recognises,
-                           [](const Destination& to) { return has_usual_name(to.path); }, read,
-                           write};
+const Converter kConverter{
+    "safetensors", recognises, [](const Destination& to) { return has_usual_name(to.path); },
+    read,          write,      /*reads_variants=*/true};
 
 }  // namespace ckptdb::formats::safetensors
