@@ -9,6 +9,7 @@ dependencies:
   - numpy
   - gcc
   - gxx
+  - binutils
   - sysroot_linux-64=2.28  # So that what is built runs on the C library of older clusters too.
   - cmake
   - ninja
