@@ -28,6 +28,7 @@ def _rank(rank, count, folder, function, arguments):
     torch.set_num_threads(1)
     timeout = datetime.timedelta(seconds=120)
     dist.init_process_group("gloo", f"file://{folder}/meeting", timeout, count, rank)
+    dist.barrier()  # Or a rank with nothing to do could exit while another still connects to it.
     try:
         outcome = function(*arguments), None
         (folder / str(rank)).write_bytes(pickle.dumps(outcome))

@@ -453,5 +453,5 @@ def test_an_import_of_only_the_shards_is_not_taken_for_a_whole_checkpoint(tmp_pa
     module = BoringModel()
     dcp.save({"state_dict": module.state_dict()}, checkpoint_id=tmp_path / "sharded.ckpt")
     ckptdb.import_file(tmp_path / "sharded.ckpt", tmp_path / "store")
-    with pytest.raises(ckptdb.UnsupportedError, match="no whole checkpoint.*load_module"):
+    with pytest.raises(ckptdb.UnsupportedError, match=r"no whole checkpoint.*load_module"):
         load_from_checkpoint(BoringModel, tmp_path / "store")
