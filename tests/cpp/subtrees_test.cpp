@@ -25,7 +25,11 @@ std::string outcome_of(const std::function<Value()>& select) {
       return 0U;
     }));
   });
-  return error ? error->what() : fmt::format("{:02x}", fmt::join(out.bytes(), ""));
+  std::string hex;
+  for (const std::byte each : out.bytes()) {
+    hex += fmt::format("{:02x}", std::to_integer<int>(each));
+  }
+  return error ? error->what() : hex;
 }
 
 class RandomTree {
