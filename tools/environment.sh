@@ -41,10 +41,12 @@ need_python_packages() {
   pip install --quiet --disable-pip-version-check --constraint "$lock" "$@"
 }
 
+find_conda() { command -v micromamba || command -v mamba || command -v conda; }
+
 # need_conda_packages FOLDER PACKAGE...: makes an environment of conda-forge's packages.
 need_conda_packages() {
   local conda
-  conda=$(command -v micromamba || command -v mamba || command -v conda) || {
+  conda=$(find_conda) || {
     echo "This needs ${*:2} from conda-forge. Install micromamba or conda." >&2
     return 1
   }

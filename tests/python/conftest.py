@@ -62,6 +62,8 @@ def process_group(tmp_path):
 @pytest.fixture(scope="session")
 def s3_port():
     """SeaweedFS, on the port that the environment names, with the bucket "runs"."""
+    if not seaweedfs.PROGRAM.exists():
+        pytest.skip("there is no S3 server; with micromamba or conda, tools/test installs one")
     with seaweedfs.serving(S3_PORT) as port:
         yield port
 

@@ -15,6 +15,8 @@ import botocore.auth
 import botocore.awsrequest
 import botocore.credentials
 
+_CACHES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+PROGRAM = Path(os.environ.get("CKPTDB_WEED", _CACHES / "ckptdb/seaweedfs/bin/weed"))
 BUCKET = "runs"
 KEY, SECRET = "writer", "writer-secret"
 READ_ONLY_KEY, READ_ONLY_SECRET = "reader", "reader-secret"
@@ -72,8 +74,6 @@ def _is_ready(port: int) -> bool:
 @contextlib.contextmanager
 def serving(s3_port: socket.socket, parent: Path | None = None) -> Iterator[int]:
     """Runs the server on a port from `reserve_port`, with its data in a new folder of `parent`."""
-    caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-    program = os.environ.get("CKPTDB_WEED", caches / "ckptdb/seaweedfs/bin/weed")
     parts = ("master", "volume", "filer", "s3")
     ports = {f"{part}.port{kind}": reserve_port() for part in parts for kind in ("", ".grpc")}
     ports["s3.port"].close()
@@ -107,7 +107,7 @@ def serving(s3_port: socket.socket, parent: Path | None = None) -> Iterator[int]
         with (
             open(Path(folder, "log"), "w+b") as log,
             subprocess.Popen(
-                ["setpriv", "--pdeathsig=KILL", program, "server", "-filer", "-s3", *flags],
+                ["setpriv", "--pdeathsig=KILL", PROGRAM, "server", "-filer", "-s3", *flags],
                 cwd=folder,
                 env=environment,
                 stdout=log,
