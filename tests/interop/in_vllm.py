@@ -164,6 +164,22 @@ def following(family, ranks):
         assert found == answer_of_export(store, ref, **options), ref
 
 
+def reloaded_by_vllm(family):
+    """With no follower, and after the snapshot that it started from has been pruned."""
+    settings = {"num_local_experts": 4} if family == "Mixtral" else {"tie_word_embeddings": True}
+    model, store = random_model(family, **settings), ckptdb.open("run", "a")
+    save_pretrained(model, store)
+    llm = llm_of(ckptdb.vllm.arguments("run"), enable_prefix_caching=False)
+    train(model)
+    save_pretrained(model, store)
+    store.prune(keep_last=1)
+    llm.collective_rpc("reload_weights")
+    found = answer(llm)
+    llm.llm_engine.engine_core.shutdown()
+    del llm
+    assert found == answer_of_export(store, enable_prefix_caching=False)
+
+
 def spoiled_by_a_reload():
     """Without the plug-in's remedy, this vLLM leaves reloaded experts unpacked."""
     from ckptdb.vllm import _reload
@@ -196,7 +212,13 @@ def quantized():
         "ignore": ["lm_head"],
     }
     store.save({"model": state}, attachments={"config.json": json.dumps(config)})
-    assert answer_from(ckptdb.vllm.arguments("run")) == answer_of_export(store)
+    llm = llm_of(ckptdb.vllm.arguments("run"))
+    message = message_of(lambda: llm.collective_rpc("reload_weights"))
+    assert re.match("UnsupportedError: .*quantized", message), message
+    found = answer(llm)
+    llm.llm_engine.engine_core.shutdown()
+    llm = None
+    assert found == answer_of_export(store)
     store.save({"model": {key: each for key, each in state.items() if "1.self_attn.k" not in key}})
     message = message_of(lambda: llm_of(ckptdb.vllm.arguments("run")))
     assert re.match(r"NotFoundError: .*1\.self_attn\.qkv_proj\.weight", message), message

@@ -52,6 +52,11 @@ def test_each_rank_reads_its_part_and_then_the_change_and_all_move_or_none(run, 
     run(HERE / "in_vllm.py", "following", family, ranks)
 
 
+@pytest.mark.parametrize("family", ["Llama", "Mixtral"])
+def test_vllms_own_reload_answers_as_a_fresh_load(run, family):
+    run(HERE / "in_vllm.py", "reloaded_by_vllm", family)
+
+
 def test_a_model_that_vllms_reload_spoils_is_refused_at_the_start(run):
     run(HERE / "in_vllm.py", "spoiled_by_a_reload")
 

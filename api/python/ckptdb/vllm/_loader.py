@@ -21,6 +21,7 @@ from . import _ranks
 from ._arguments import NAME
 from ._completeness import WriteCounter
 from ._config import check_same_model, served_config
+from ._reload import prepare_for_vllms_reload
 from ._weights import RankWeights, stream_whole
 
 FOLLOWED = "_ckptdb_followed"
@@ -97,6 +98,7 @@ class Loader(DefaultModelLoader):
 
     def get_all_weights(self, model_config: Any, model: Any) -> Iterator[tuple[str, torch.Tensor]]:
         """For vLLM's `reload_weights`, which must not take a follower back to its start."""
+        prepare_for_vllms_reload(model, model_config)
         followed: Followed | None = getattr(model, FOLLOWED, None)
         if followed is not None:
             return followed.weights.stream()

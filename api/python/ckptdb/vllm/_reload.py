@@ -4,10 +4,36 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from vllm.model_executor.layers.vocab_parallel_embedding import VocabParallelEmbedding
 from vllm.model_executor.model_loader import reload as vllm_reload
+from vllm.platforms import current_platform
+
+from .._errors import UnsupportedError
 
 _SAMPLES = 1024
+
+
+def check_reloadable(model_config: Any) -> None:
+    if current_platform.is_cpu() and model_config.quantization is not None:
+        # Its kernels keep the weights outside the parameters, where no trial could see them.
+        raise UnsupportedError("on a CPU, vLLM's reload spoils a quantized model's weights")
+
+
+def prepare_for_vllms_reload(model: Any, model_config: Any) -> None:
+    """vLLM calls no loader after its own reload, so the repacking waits for the next logits."""
+    check_reloadable(model_config)
+    if not current_platform.is_cpu():
+        return
+    _forget_kernels_of_experts(model)
+
+    def repack_once(*_: object) -> None:
+        _repack_tied_embeddings(model)
+        for hook in hooks:
+            hook.remove()
+
+    processors = [each for each in model.modules() if isinstance(each, LogitsProcessor)]
+    hooks = [each.register_forward_pre_hook(repack_once) for each in processors]
 
 
 @torch.no_grad()
@@ -15,7 +41,7 @@ def reload(
     model: Any, weights: Iterable[tuple[str, torch.Tensor]], model_config: Any, device: torch.device
 ) -> None:
     """`weights` must be all of them. vLLM leaves any part of a layer that it is not given unset."""
-    if device.type == "cpu":
+    if current_platform.is_cpu():
         _forget_kernels_of_experts(model)
     if hasattr(vllm_reload, "start_reload"):
         vllm_reload.start_reload(model)
@@ -25,7 +51,7 @@ def reload(
         vllm_reload.initialize_layerwise_reload(model)
         model.load_weights(weights)
         vllm_reload.finalize_layerwise_reload(model, model_config)
-    if device.type == "cpu":
+    if current_platform.is_cpu():
         _repack_tied_embeddings(model)
     torch.accelerator.synchronize()
 

@@ -24,7 +24,7 @@ from . import _ranks
 from ._arguments import NAME
 from ._config import check_same_model
 from ._loader import FOLLOWED, Followed
-from ._reload import reload, sample_parameters
+from ._reload import check_reloadable, reload, sample_parameters
 
 
 @dataclasses.dataclass
@@ -56,9 +56,7 @@ class TransferEngine(WeightTransferEngine):
             raise InvalidArgumentError(
                 f"the backend {NAME!r} follows a model that was loaded with ckptdb.vllm.arguments"
             )
-        if self.device.type == "cpu" and self.model_config.quantization is not None:
-            # Its kernels keep the weights outside the parameters, where no trial could see them.
-            raise UnsupportedError("on a CPU, vLLM's reload spoils a quantized model's weights")
+        check_reloadable(self.model_config)
         self._followed: Followed = getattr(self.model, FOLLOWED)
         self._branch = self._followed.branch
         self._is_received = False
