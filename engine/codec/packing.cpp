@@ -76,6 +76,10 @@ std::span<std::byte> scratch_for_thread(std::size_t size) {
   return std::span(scratch).first(size);
 }
 
+std::optional<ByteView> if_smaller(ByteView layer, ByteView page) {
+  return layer.size() < page.size() ? std::optional(layer) : std::nullopt;
+}
+
 }  // namespace
 
 void split_planes(ByteView words, WordForm form, std::byte* planes, const std::byte* base) {
@@ -129,6 +133,10 @@ ByteView Packer::Coder::code(ByteView plane, Effort effort) {
 }
 
 std::optional<ByteView> Packer::pack(ByteView page, WordForm form, Effort effort) {
+  return if_smaller(pack_always(page, form, effort), page);
+}
+
+ByteView Packer::pack_always(ByteView page, WordForm form, Effort effort) {
   planes_.resize(page.size());
   split_planes(page, form, planes_.data());
   packed_.clear();
@@ -143,15 +151,15 @@ std::optional<ByteView> Packer::pack_difference(ByteView base, ByteView page,
   split_planes(page, {word_size}, planes_.data(), base.data());
   packed_.clear();
   packed_.varint(word_size);
-  return add_planes(word_size, Effort::Thorough);
+  return if_smaller(add_planes(word_size, Effort::Thorough), page);
 }
 
-std::optional<ByteView> Packer::add_planes(std::uint64_t word_size, Effort effort) {
+ByteView Packer::add_planes(std::uint64_t word_size, Effort effort) {
   const std::size_t size = planes_.size() / word_size;
   for (std::size_t byte = 0; byte < word_size; ++byte) {
     packed_.blob(smallest_form_of(ByteView(planes_).subspan(byte * size, size), effort));
   }
-  return packed_.size() < planes_.size() ? std::optional(packed_.bytes()) : std::nullopt;
+  return packed_.bytes();
 }
 
 ByteView Packer::smallest_form_of(ByteView plane, Effort effort) {

@@ -50,6 +50,8 @@ class Packer {
  public:
   [[nodiscard]] std::optional<ByteView> pack(ByteView page, WordForm form,
                                              Effort effort = Effort::Quick);
+  /// The exception: it has a result, which may be a few bytes larger than the page.
+  [[nodiscard]] ByteView pack_always(ByteView page, WordForm form, Effort effort = Effort::Quick);
   /// The delta layer that turns `base` into `page`, which is as long.
   [[nodiscard]] std::optional<ByteView> pack_difference(ByteView base, ByteView page,
                                                         std::uint64_t word_size);
@@ -67,7 +69,7 @@ class Packer {
     Bytes frame;
   };
 
-  [[nodiscard]] std::optional<ByteView> add_planes(std::uint64_t word_size, Effort effort);
+  [[nodiscard]] ByteView add_planes(std::uint64_t word_size, Effort effort);
   [[nodiscard]] ByteView smallest_form_of(ByteView plane, Effort effort);
 
   Coder quick_;

@@ -97,8 +97,27 @@ class Compactor {
     publish();
   }
 
+  /// Changes that are given up take any gains among them along. A pass from what has been published
+  /// may get those, and ends as a second compaction would: with nothing to publish.
   void shrink() {
     must_save_space_ = true;
+    constexpr int kMostPasses = 5;
+    for (int pass = 0; pass < kMostPasses; ++pass) {
+      const std::uint64_t published_before = changes_published_;
+      run_rounds(/*is_expected=*/pass == 0);
+      publish_unless_larger();
+      const bool gives_up = !std::exchange(unpublished_, {}).manifests.empty();
+      replacements_.discard();
+      if (!gives_up || changes_published_ == published_before) {
+        break;
+      }
+      plan_.forget_unpublished();
+      clean_up();
+    }
+  }
+
+  /// With `is_expected`, the meter's total includes the first round already.
+  void run_rounds(bool is_expected) {
     // A round can leave waste that it could not foresee: among pages, and after that among tables.
     constexpr int kMostRounds = 5;
     for (int round = 0; round < kMostRounds; ++round) {
@@ -106,7 +125,7 @@ class Compactor {
       if (round > 0 && statistics.wasteful().empty() && plan_.are_all_compacted()) {
         break;
       }
-      meter_.expect(round > 0 ? plan_.logical_bytes(plan_.order()) : 0);
+      meter_.expect(round == 0 && is_expected ? 0 : plan_.logical_bytes(plan_.order()));
       known_.emplace(store_);
       const RawPolicy raw(statistics.wasteful());
       for_each_snapshot(plan_.order(), [&](Pin snapshot) {
@@ -116,8 +135,6 @@ class Compactor {
                             : rewrite(std::move(snapshot), deltas);
       });
     }
-    publish_unless_larger();
-    replacements_.discard();
   }
 
   void rewrite(Pin snapshot, const RewritePolicy& policy) {
@@ -199,6 +216,7 @@ class Compactor {
   void publish() {
     const Unpublished changes = std::exchange(unpublished_, {});
     for (const auto& [id, listed] : replacements_.publish()) {
+      ++changes_published_;
       if (!listed) {
         plan_.remove(id);
         known_ ? known_->forget_snapshot(id) : void();
@@ -240,6 +258,7 @@ class Compactor {
   PageChecker checker_{150'000};
   std::optional<KnownPages> known_;
   Unpublished unpublished_;
+  std::uint64_t changes_published_ = 0;
   bool must_save_space_ = false;
   std::set<SnapshotId> rewritten_;
   DamagedSnapshots damage_;

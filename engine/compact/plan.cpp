@@ -122,6 +122,14 @@ std::int64_t CompactionPlan::growth_if_published() const {
   return static_cast<std::int64_t>(after.bytes() - before.bytes());
 }
 
+void CompactionPlan::forget_unpublished() {
+  for (const auto& [id, listed] : store_.history->read_catalog(store_).snapshots) {
+    if (const auto member = members_.find(id); member != members_.end()) {
+      member->second.listed.compacted_form = listed.compacted_form;
+    }
+  }
+}
+
 void CompactionPlan::set_generation(SnapshotId id, std::uint64_t generation) {
   if (const auto member = members_.find(id); member != members_.end()) {
     member->second.listed.generation = generation;

@@ -68,6 +68,8 @@ class CompactionPlan {
   [[nodiscard]] std::int64_t growth_if_published() const;
 
   void set_compacted(SnapshotId id) { members_.at(id).listed.compacted_form = form_for(id); }
+  /// Undoes set_compacted() where the catalog does not bear it out.
+  void forget_unpublished();
   void set_generation(SnapshotId id, std::uint64_t generation);
   void remove(SnapshotId id) { members_.erase(id); }
 

@@ -54,6 +54,15 @@ void put_on(Layers below, Layer top, Page& page) {
   page.layers.push_back(top);
 }
 
+/// A short raw page could need more padding than moving it frees, and a packed one needs none.
+Layer move_layer(const OpenTable& table, const Layer& layer, PageWriter& writer) {
+  EncodedLayer moved{layer.codec, writer.source().reader.stored_bytes(layer.extent)};
+  if (layer.codec == Codec::Raw && !table.is_whole_box() && layer.extent.size < kMappingAlignment) {
+    moved = writer.encoder().encode_packed(moved.bytes, table.words());
+  }
+  return writer.append(table, moved.codec, moved.bytes, Caching::Bypass);
+}
+
 }  // namespace
 
 bool DeltaPolicy::has_work(std::span<const OpenTable> tables) const {
@@ -71,8 +80,7 @@ void DeltaPolicy::store(std::span<OpenTable> tables, PageWriter& writer) const {
         encode(table, at, writer);
       }
       if (Layer& top = table.pages[at].layers.back(); !may_keep(top.extent)) {
-        top = writer.append(table, top.codec, writer.source().reader.stored_bytes(top.extent),
-                            Caching::Bypass);
+        top = move_layer(table, top, writer);
       }
     }
   }

@@ -52,6 +52,10 @@ class PageEncoder {
   /// The page packed, or raw if packing does not shrink it.
   [[nodiscard]] EncodedLayer encode_whole(ByteView page, WordForm words,
                                           Effort effort = Effort::Thorough);
+  /// The page packed, even if that does not shrink it.
+  [[nodiscard]] EncodedLayer encode_packed(ByteView page, WordForm words) {
+    return {Codec::Packed, whole_.pack_always(page, words)};
+  }
   /// A patch or a delta that turns `base` into `page`, if clearly smaller than the whole page.
   [[nodiscard]] std::optional<EncodedLayer> encode_difference(ByteView base, ByteView page,
                                                               WordForm words);

@@ -1,5 +1,7 @@
 // What compaction makes of a history.
 
+#include <numeric>
+
 #include "support/catch.hpp"
 #include "support/drift.hpp"
 #include "support/inside.hpp"
@@ -294,7 +296,12 @@ class RandomHistory {
 };
 
 TEST_CASE("any history keeps its bits, and a second compaction has nothing to do") {
-  for (std::uint64_t seed = 0; seed < (is_long_run() ? 300 : kIsSanitized ? 2 : 8); ++seed) {
+  std::vector<std::uint64_t> seeds(is_long_run() ? 300 : kIsSanitized ? 2 : 8);
+  std::iota(seeds.begin(), seeds.end(), 0);
+  // Gains wait among changes that are given up, waste shows only after that, and a short raw page
+  // lies among dead bytes.
+  seeds.insert(seeds.end(), {41, 213, 292});
+  for (const std::uint64_t seed : seeds) {
     const Scratch scratch(Scratch::kInMemory);
     const Store store = open_to_append(scratch / "store");
     const Store backup = open_to_append(scratch / "backup");
