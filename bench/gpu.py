@@ -77,18 +77,25 @@ def _pinned_copy(parent: Path, state: State) -> _Copy:
 
 
 class _Hashing(Ckptdb):
+    digests: list[bytes]
+
     def write(self, state: State) -> None:
         adapter, store = Adapter(), ckptdb.open(self.folder, "a")._open()
         parts: Any = [(name, (0, 0), adapter.describe(each, name)) for name, each in state.items()]
-        _core.stage_parts(store, parts, SaveOptions().to_native()).digests([])
+        staged = _core.stage_parts(store, parts, SaveOptions().to_native())
+        self.digests = staged.digests(list(range(len(parts))))
 
 
 def hashing(folder: Path, rounds: int) -> None:
     """A copy reads and writes each byte, so a third of the bandwidth is 1.5 times a copy's time."""
     state = {str(number): torch.cat(list(_matrices(32).values())) for number in range(12)}
-    contenders = [_Hashing(folder), _Copy(folder, "copy on the device", state)]
+    contenders = [ours := _Hashing(folder), _Copy(folder, "copy on the device", state)]
     title = f"Hash {states.size_of(state) / 1e9:.1f} GB"
     _race(title, contenders, lambda each: each.write(state), rounds=4 * rounds)
+    from_device, name = ours.digests, list(state)[-1]
+    ours.write({name: state[name].cpu()})
+    if from_device[-1:] != ours.digests:
+        raise AssertionError("the device's hashes are not the host's")
 
 
 class _DcpStaging(Saver):

@@ -109,7 +109,8 @@ class Transformer(torch.nn.Module):
         hidden = self.embedding(tokens)
         for layer in self.layers:
             hidden = layer(hidden)
-        return torch.nn.functional.cross_entropy(self.head(hidden).transpose(1, 2), tokens)
+        # Flat, since on a GPU only that form of the loss is deterministic.
+        return torch.nn.functional.cross_entropy(self.head(hidden).flatten(0, 1), tokens.flatten())
 
     def sharded(self, mesh=None):
         mesh = mesh or mesh_of_all()
