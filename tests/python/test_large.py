@@ -49,4 +49,4 @@ def test_a_tensor_just_past_a_limit(folder, size):
         assert file.stat().st_size == 8 + int.from_bytes(opened.read(8), "little") + size
     assert safetensors.safe_open(file, "np").get_slice("w")[size - 3 :].tolist() == [7, 8, 9]
     assert ckptdb.import_file(file, store).bytes_written < 100_000
-    assert_marked(store.load(root="model/w", mmap=True), size)
+    assert_marked(store.load(root="model/w", mmap=True).numpy(), size)
