@@ -8,6 +8,7 @@ import enum
 import io
 import json
 import pathlib
+import pickle
 import subprocess
 import warnings
 import zipfile
@@ -253,5 +254,7 @@ def test_imported_objects_of_one_value_become_that_value(store, tmp_path):
     torch.save([*paths, Method.ADAM, torch.__version__, np.str_("größe"), len], tmp_path / "in.pt")
     with pytest.warns(UserWarning, match="as text"):
         ckptdb.export_file(imported(store, tmp_path / "in.pt"), tmp_path / "out.pt")
-    expected = ["/a/b", "a", ".", "adam", str(torch.__version__), "größe", "builtins.len"]
+    # Debian's Python 3.11.2 pickles only the name of an enum's member.
+    method = "adam" if b"adam" in pickle.dumps(Method.ADAM) else f"{__name__}.Method.ADAM"
+    expected = ["/a/b", "a", ".", method, str(torch.__version__), "größe", "builtins.len"]
     assert load(tmp_path / "out.pt") == expected
