@@ -95,7 +95,7 @@ class BucketGarbage {
     std::map<LeaseId, LeaseRecord> live;
     dead_leases_.clear();
     for (const auto& [id, size] : listed) {
-      const auto file = bucket_.objects.read_whole(layout_.lease(id), size);
+      const auto file = bucket_.objects.read_whole(layout_.lease(id), size).file;
       LeaseRecord lease;
       if (file && succeeds_undamaged([&] { lease = read_lease_record(*file); }) &&
           std::ranges::count(record.writers, id) == 0 && !lease.holder.has_ended() &&

@@ -7,11 +7,10 @@
 namespace ckptdb::engine {
 namespace {
 
-template <typename Sizes>
-std::uint64_t total_of(const Sizes& sizes) {
+std::uint64_t bytes_in(const BucketObjects& objects, const Path& folder) {
   std::uint64_t total = 0;
-  for (const auto& entry : sizes) {
-    total += entry.second;
+  for (const auto& [name, entry] : objects.list(folder)) {
+    total += entry.size;
   }
   return total;
 }
@@ -43,9 +42,11 @@ bool BucketHistory::has_removals(const OpenStore& /*store*/) const {
 }
 
 StoredBytes BucketHistory::measure(const OpenStore& store) const {
-  return {total_of(bucket_->list_segments()) +
-              total_of(bucket_->objects.list(store.layout.snapshots())),
-          total_of(bucket_->objects.list(store.layout.log()))};
+  std::uint64_t data = bytes_in(bucket_->objects, store.layout.snapshots());
+  for (const auto& [object, size] : bucket_->list_segments()) {
+    data += size;
+  }
+  return {data, bytes_in(bucket_->objects, store.layout.log())};
 }
 
 std::unique_ptr<const Readable> BucketHistory::try_open_manifest(const OpenStore& /*store*/,

@@ -12,12 +12,18 @@
 #include "io/random.hpp"
 
 namespace ckptdb::engine {
+namespace {
+
+/// A record is deleted only once this many have followed it.
+constexpr std::size_t kKeptRecords = 8;
+
+}  // namespace
 
 BucketLog::Listing BucketLog::list() const {
   Listing listing{objects_.list(layout_.log()), {}};
-  for (const auto& [name, size] : listing.names) {
+  for (const auto& [name, entry] : listing.names) {
     if (const auto number = parse_log_record_name(name)) {
-      listing.records.emplace(*number, size);
+      listing.records.emplace(*number, entry);
     }
   }
   return listing;
@@ -27,16 +33,23 @@ bool BucketLog::is_log_of(const Listing& listing, const Uuid& store) const {
   return listing.names.contains(layout_.log_owner(store).filename());
 }
 
-SharedRecord BucketLog::read_record(std::uint64_t number, std::uint64_t size) const {
-  const auto file = objects_.read_whole(layout_.log_record(number), size);
-  return file ? std::make_shared<const LogRecord>(read_log_record(*file, number)) : nullptr;
+/// Since the listing, the record may have been deleted, and its number taken by a writer that had
+/// lost. That writer's record is sound, and shows a history that never was. The ETag rules it out,
+/// and so does a log that is still too short for the deletion.
+SharedRecord BucketLog::read_record(std::uint64_t number, const ObjectStore::Entry& listed) const {
+  const auto [file, etag] = objects_.read_whole(layout_.log_record(number), listed.size);
+  const bool has_listed_etag = !etag.empty() && etag == listed.etag;
+  if (!file || (!has_listed_etag && list().newest() >= number + kKeptRecords)) {
+    return nullptr;
+  }
+  return std::make_shared<const LogRecord>(read_log_record(*file, number));
 }
 
 /// A bucket that has only taken pushes without put-if-absent, or that a folder was uploaded to, is
 /// laid out as a folder is. Its first change starts the log.
 SharedRecord BucketLog::read_catalog() const {
   const auto size = objects_.size_of(layout_.catalog());
-  auto file = size ? objects_.read_whole(layout_.catalog(), *size) : nullptr;
+  auto file = size ? objects_.read_whole(layout_.catalog(), *size).file : nullptr;
   if (!file) {
     return nullptr;
   }
@@ -46,7 +59,8 @@ SharedRecord BucketLog::read_catalog() const {
   const SnapshotId end = manifests.empty() ? 0 : manifests.rbegin()->first.snapshot + 1;
   replay_commits(record.catalog, end, [&](ManifestId id) {
     const Path path = layout_.manifest(id);
-    auto manifest = manifests.contains(id) ? objects_.read_whole(path, manifests.at(id)) : nullptr;
+    auto manifest =
+        manifests.contains(id) ? objects_.read_whole(path, manifests.at(id)).file : nullptr;
     if (!manifest) {
       fail(ErrorCode::Corruption, "{} is missing", quote(path.native()));
     }
@@ -185,7 +199,6 @@ bool BucketLog::try_append(LogRecord& record, std::uint64_t writer, const OpenOp
 
 /// Keeps the listing short. The older records that stay are for repair.
 void BucketLog::tidy(const Listing& listing, const LogRecord& record) {
-  constexpr std::size_t kKeptRecords = 8;
   std::vector<Path> unneeded;
   for (const auto& entry : listing.names) {
     const auto number = parse_log_record_name(entry.first);

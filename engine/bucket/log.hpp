@@ -5,7 +5,8 @@
 // safe without a lock.
 //
 // Old records are deleted, so a writer that has stalled can create a number for the second time.
-// Readers take only the newest record, and a writer looks at that record to learn whether it won.
+// Readers take only the newest record, and check that it is the object that they listed. A writer
+// looks at that record to learn whether it won.
 
 #include <memory>
 #include <set>
@@ -45,8 +46,8 @@ class BucketLog {
 
  private:
   struct Listing {
-    std::map<std::string, std::uint64_t> names;
-    std::map<std::uint64_t, std::uint64_t> records;  ///< Their sizes, by their numbers.
+    std::map<std::string, ObjectStore::Entry> names;
+    std::map<std::uint64_t, ObjectStore::Entry> records;  ///< By their numbers.
 
     [[nodiscard]] std::uint64_t newest() const {
       return records.empty() ? 0 : records.rbegin()->first;
@@ -55,8 +56,9 @@ class BucketLog {
 
   [[nodiscard]] Listing list() const;
   [[nodiscard]] bool is_log_of(const Listing& listing, const Uuid& store) const;
-  /// Both are null if the object is missing.
-  [[nodiscard]] SharedRecord read_record(std::uint64_t number, std::uint64_t size) const;
+  /// Both are null if the object has been deleted.
+  [[nodiscard]] SharedRecord read_record(std::uint64_t number,
+                                         const ObjectStore::Entry& listed) const;
   [[nodiscard]] SharedRecord read_catalog() const;
   void remember(const SharedRecord& record, const SharedRecord& in_place_of,
                 const Listing& listing);

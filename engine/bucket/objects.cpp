@@ -60,29 +60,40 @@ std::string BucketObjects::name_of(const Path& path) const {
   return whole.substr(std::min(whole.size(), layout_.root().native().size() + 1));
 }
 
-std::optional<std::size_t> BucketObjects::read(const Path& path, std::uint64_t offset,
-                                               std::span<std::byte> out) const {
+std::optional<ObjectStore::Reply> BucketObjects::read(const Path& path, std::uint64_t offset,
+                                                      std::span<std::byte> out) const {
   if (out.empty()) {
-    return 0;
+    return ObjectStore::Reply();
   }
-  const auto count = requesting([&] { return store_->read(name_of(path), offset, out); });
-  traffic_->count_request(count.value_or(0), 0);
-  return count;
+  auto reply = requesting([&] { return store_->read(name_of(path), offset, out); });
+  traffic_->count_request(reply ? reply->count : 0, 0);
+  return reply;
 }
 
 std::shared_ptr<const Bytes> BucketObjects::read_bytes(const Path& path, std::uint64_t offset,
                                                        std::uint64_t size) const {
   Bytes bytes(size);
-  const auto count = read(path, offset, bytes);
-  bytes.resize(count.value_or(0));
+  const auto reply = read(path, offset, bytes);
+  bytes.resize(reply ? reply->count : 0);
   bytes.shrink_to_fit();
-  return count ? std::make_shared<const Bytes>(std::move(bytes)) : nullptr;
+  return reply ? std::make_shared<const Bytes>(std::move(bytes)) : nullptr;
 }
 
-std::unique_ptr<const Readable> BucketObjects::read_whole(const Path& path,
-                                                          std::uint64_t size) const {
-  auto bytes = read_bytes(path, 0, std::min(size, limits::kRecordBytes));
-  return bytes ? std::make_unique<const BytesInMemory>(path, std::move(bytes)) : nullptr;
+WholeObject BucketObjects::read_whole(const Path& path, std::uint64_t size) const {
+  for (;; size = 2 * size + 1) {
+    // The byte past the expected end shows whether the object goes on.
+    Bytes bytes(std::min(size, limits::kRecordBytes) + 1);
+    auto reply = read(path, 0, bytes);
+    if (!reply) {
+      return {};
+    }
+    if (reply->count <= size || size >= limits::kRecordBytes) {
+      bytes.resize(reply->count);
+      return {std::make_unique<const BytesInMemory>(
+                  path, std::make_shared<const Bytes>(std::move(bytes))),
+              std::move(reply->etag)};
+    }
+  }
 }
 
 std::optional<std::uint64_t> BucketObjects::size_of(const Path& path) const {
@@ -90,7 +101,7 @@ std::optional<std::uint64_t> BucketObjects::size_of(const Path& path) const {
   return requesting([&] { return store_->size_of(name_of(path)); });
 }
 
-std::map<std::string, std::uint64_t> BucketObjects::list(const Path& folder) const {
+std::map<std::string, ObjectStore::Entry> BucketObjects::list(const Path& folder) const {
   traffic_->count_request(0, 0);
   return requesting([&] { return store_->list(name_of(folder)); });
 }

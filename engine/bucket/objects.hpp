@@ -20,6 +20,11 @@ namespace ckptdb::engine {
 /// How many small requests one call makes at once.
 inline constexpr unsigned kRequestsAtOnce = 16;
 
+struct WholeObject {
+  std::unique_ptr<const Readable> file;  ///< Null if the object is missing.
+  std::string etag;
+};
+
 /// The calls are those of ObjectStore. No failure of theirs means damage. Safe for many threads.
 class BucketObjects {
  public:
@@ -28,25 +33,24 @@ class BucketObjects {
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
 
-  [[nodiscard]] std::optional<std::size_t> read(const Path& path, std::uint64_t offset,
-                                                std::span<std::byte> out) const;
+  [[nodiscard]] std::optional<ObjectStore::Reply> read(const Path& path, std::uint64_t offset,
+                                                       std::span<std::byte> out) const;
   /// Up to `size` bytes from `offset` on. Null if the object is missing.
   [[nodiscard]] std::shared_ptr<const Bytes> read_bytes(const Path& path, std::uint64_t offset,
                                                         std::uint64_t size) const;
-  /// A small object, whose size a listing has given. Null if the object is missing.
-  [[nodiscard]] std::unique_ptr<const Readable> read_whole(const Path& path,
-                                                           std::uint64_t size) const;
+  /// A small object, whose size a listing has given. One that has replaced it is read whole too.
+  [[nodiscard]] WholeObject read_whole(const Path& path, std::uint64_t size) const;
   [[nodiscard]] std::optional<std::uint64_t> size_of(const Path& path) const;
-  [[nodiscard]] std::map<std::string, std::uint64_t> list(const Path& folder) const;
+  [[nodiscard]] std::map<std::string, ObjectStore::Entry> list(const Path& folder) const;
 
   /// The sizes of the objects in `folder`, by what `parse` makes of their names.
   template <typename Id>
   [[nodiscard]] std::map<Id, std::uint64_t> list(
       const Path& folder, std::optional<Id> (*parse)(std::string_view)) const {
     std::map<Id, std::uint64_t> sizes;
-    for (const auto& [name, size] : list(folder)) {
+    for (const auto& [name, entry] : list(folder)) {
       if (const auto id = parse(name)) {
-        sizes.emplace(*id, size);
+        sizes.emplace(*id, entry.size);
       }
     }
     return sizes;

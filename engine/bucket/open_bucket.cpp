@@ -45,7 +45,7 @@ bool is_damaged_store(const BucketObjects& objects, bool may_create) {
       !objects.list(layout.segments(), parse_segment_object_name).empty()) {
     return true;
   }
-  for (const auto& [name, size] : objects.list(layout.root())) {
+  for (const auto& [name, entry] : objects.list(layout.root())) {
     // Some services go on listing a folder that has been emptied.
     const bool is_empty_folder =
         name.ends_with('/') &&

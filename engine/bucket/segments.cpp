@@ -78,11 +78,11 @@ class BucketSegments final : public SegmentStore, public RemoteSegments {
   [[nodiscard]] std::size_t fetch(SegmentId id, std::uint64_t offset, std::span<std::byte> out,
                                   ReadPattern pattern) const override {
     return of_present(id, [&](SegmentObject object, const Path& path) {
-      const auto count = bucket_->objects.read(path, offset, out);
-      if (count && reads_the_cache(pattern)) {
-        bucket_->cache.write(object, offset, out.first(*count));
+      const auto reply = bucket_->objects.read(path, offset, out);
+      if (reply && reads_the_cache(pattern)) {
+        bucket_->cache.write(object, offset, out.first(reply->count));
       }
-      return count;
+      return reply ? std::optional(reply->count) : std::nullopt;
     });
   }
 

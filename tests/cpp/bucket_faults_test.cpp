@@ -181,6 +181,81 @@ TEST_CASE("a writer that stalls until its record's number is free again has not 
   CHECK(bucket.objects("log/").size() < 20);
 }
 
+/// A writer's record that stalls until the writer has lost, and the winner's has been deleted.
+struct LateRecord {
+  LateRecord() {
+    bucket.has_etags = GENERATE(true, false);
+    save_step(rival, 1);
+  }
+
+  /// The record arrives just before the read of its number.
+  void serve(const Request& request) {
+    if (request.verb == Verb::Read && request.name == held.name && held.perform) {
+      for (int change = 0; change < 20; ++change) {
+        rival.annotate(1, {{"change", std::int64_t{change}}});
+      }
+      REQUIRE(bucket.objects(held.name).empty());
+      std::exchange(held.perform, nullptr)();
+    }
+    if (request.verb == Verb::Create && request.name.starts_with("log/0") && held.name.empty()) {
+      held = request;
+      rival.tag("winner", 1);
+      fail_request();
+    }
+    request.perform();
+  }
+
+  MemoryBucket bucket;
+  Store rival = bucket.open();
+  Request held{};
+};
+
+TEST_CASE_METHOD(LateRecord, "a reader does not take a loser's record for the one that it listed") {
+  // The loser's record is shorter than the winner's, as long, or longer.
+  const std::string tag = GENERATE("lost", "loser1", "the-loser-with-a-long-name");
+  const Store reader = bucket.open([&](const Request& request) { serve(request); });
+  const Store loser = bucket.open(
+      [&](const Request& request) { held.name.empty() ? serve(request) : fail_request(); });
+  REQUIRE(error_of([&] { loser.tag(tag, 1); }));
+  CHECK(reader.snapshots().at(0).tags == std::vector<std::string>{"winner"});
+  CHECK(!held.perform);
+}
+
+TEST_CASE_METHOD(LateRecord, "a writer does not take its own late record for a sign that it won") {
+  const std::string tag = GENERATE("lost", "loser1", "the-loser-with-a-long-name");
+  bucket.open([&](const Request& request) { serve(request); }).tag(tag, 1);
+  CHECK(rival.snapshots().at(0).tags == std::vector<std::string>{tag, "winner"});
+  CHECK(!held.perform);
+}
+
+TEST_CASE("a catalog that a push replaces after its size was taken is read whole") {
+  const Scratch scratch{Scratch::kInMemory};
+  const Store folder = folder_with_two_saves(scratch);
+  MemoryBucket bucket;
+  MemoryBucket::Objects objects;
+  const auto upload = [&] {
+    for (const auto& entry : fs::recursive_directory_iterator(scratch.path())) {
+      if (entry.is_regular_file()) {
+        objects[entry.path().lexically_relative(scratch.path())] =
+            std::make_shared<const Bytes>(read_file(entry.path()));
+      }
+    }
+  };
+  upload();
+  bucket.set_objects(objects);
+  folder.tag("the-newest-snapshot", 2);
+  upload();
+  const Store reader =
+      Store::open(MemoryBucket::kUrl, bucket.options(Mode::Read, [&](const Request& request) {
+        if (request.verb == Verb::Read && !objects.empty()) {
+          REQUIRE(objects.at(request.name)->size() > bucket.bytes("catalog"));
+          bucket.set_objects(std::exchange(objects, {}));
+        }
+        request.perform();
+      }));
+  CHECK(reader.snapshot("the-newest-snapshot").info().id == 2);
+}
+
 TEST_CASE("a deletion that arrives after its segment has been pushed again does no harm") {
   const Scratch scratch{Scratch::kInMemory};
   const Store folder = open_to_append(scratch.path());

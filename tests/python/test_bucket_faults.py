@@ -10,6 +10,7 @@ import sys
 
 import numpy as np
 import pytest
+import seaweedfs
 from bucket_model import state_of
 from faulty_proxy import FAULTS
 from helpers import ROOT, assert_same
@@ -72,6 +73,29 @@ def test_an_upload_in_parts_is_whole_or_absent(url, proxy, tmp_path, fault):
         else:
             assert_same(ckptdb.open(url, cache=tmp_path).load(saved), weights + number)
         assert not faults
+
+
+def test_a_losers_record_that_arrives_after_the_listing_is_not_read(url, proxy, s3_port):
+    store = ckptdb.open(url, "a")
+    saved = store.save(state_of(1), step=1)
+    reader = ckptdb.open(url, **proxy.options())
+    record = f"{url.removeprefix('s3:/')}/log/{3:020}"
+    store.tag("loser1", saved)
+    _, _, losers = seaweedfs.send(s3_port, "GET", record)
+    seaweedfs.send(s3_port, "DELETE", record)
+    ckptdb.open(url, "a").tag("winner", saved)
+    statuses = []
+
+    def replace_the_record(_, request):
+        if request.target == record and not statuses:
+            for change in range(20):
+                ckptdb.open(url, "a").annotate(saved, {"change": change})
+            condition = {"if-none-match": "*"}
+            statuses.append(seaweedfs.send(s3_port, "PUT", record, losers, condition)[0])
+
+    proxy.choose = replace_the_record
+    assert list(reader.snapshots()[0].tags) == ["winner"]
+    assert statuses == [200]
 
 
 @pytest.mark.parametrize(

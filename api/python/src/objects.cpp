@@ -3,6 +3,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -94,12 +95,13 @@ class PythonObjects final : public ObjectStore {
  public:
   explicit PythonObjects(nb::handle client) : client_(share_with_engine(client)) {}
 
-  std::optional<std::size_t> read(const std::string& name, std::uint64_t offset,
-                                  std::span<std::byte> out) override {
+  std::optional<Reply> read(const std::string& name, std::uint64_t offset,
+                            std::span<std::byte> out) override {
     return asking_python([&] {
       const BorrowedView memory(out);
-      return nb::cast<std::optional<std::size_t>>(
+      const auto reply = nb::cast<std::optional<std::pair<std::size_t, std::string>>>(
           call(method("read"), from_text(name), nb::int_(offset), memory.view()));
+      return reply ? std::optional(Reply{reply->first, reply->second}) : std::nullopt;
     });
   }
 
@@ -109,10 +111,15 @@ class PythonObjects final : public ObjectStore {
     });
   }
 
-  std::map<std::string, std::uint64_t> list(const std::string& folder) override {
+  std::map<std::string, Entry> list(const std::string& folder) override {
     return asking_python([&] {
-      return nb::cast<std::map<std::string, std::uint64_t>>(
-          call(method("sizes_in"), from_text(folder)));
+      using Listing = std::map<std::string, std::pair<std::uint64_t, std::string>>;
+      std::map<std::string, Entry> entries;
+      for (const auto& [name, entry] :
+           nb::cast<Listing>(call(method("entries_in"), from_text(folder)))) {
+        entries.emplace(name, Entry{entry.first, entry.second});
+      }
+      return entries;
     });
   }
 

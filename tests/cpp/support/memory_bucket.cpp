@@ -6,15 +6,26 @@
 #include "io/file.hpp"
 
 namespace ckptdb::test {
+namespace {
+
+/// To hash a segment for each request would slow the tests.
+std::string etag_of(const std::string& name, const Bytes& bytes) {
+  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  return name.starts_with("segments/") ? "" : std::to_string(std::hash<std::string_view>()(text));
+}
+
+}  // namespace
 
 class MemoryBucket::Client final : public ObjectStore {
  public:
   Client(MemoryBucket& bucket, Network network) : bucket_(bucket), network_(std::move(network)) {}
 
-  std::optional<std::size_t> read(const std::string& name, std::uint64_t offset,
-                                  std::span<std::byte> out) override {
+  std::optional<Reply> read(const std::string& name, std::uint64_t offset,
+                            std::span<std::byte> out) override {
     const auto object = find(Verb::Read, name);
-    return object ? std::optional(engine::copy_from(*object, offset, out)) : std::nullopt;
+    return object ? std::optional(
+                        Reply{engine::copy_from(*object, offset, out), etag_of(name, *object)})
+                  : std::nullopt;
   }
 
   std::optional<std::uint64_t> size_of(const std::string& name) override {
@@ -22,19 +33,21 @@ class MemoryBucket::Client final : public ObjectStore {
     return object ? std::optional(object->size()) : std::nullopt;
   }
 
-  std::map<std::string, std::uint64_t> list(const std::string& folder) override {
+  std::map<std::string, Entry> list(const std::string& folder) override {
     const std::string prefix = folder.empty() ? "" : folder + "/";
-    return request(Verb::List, folder, [prefix](const Objects& objects) {
-      std::map<std::string, std::uint64_t> sizes;
-      for (const auto& [name, bytes] : objects) {
-        if (name.starts_with(prefix)) {
-          const std::size_t slash = name.find('/', prefix.size());
-          const std::size_t end = slash == std::string::npos ? name.size() : slash + 1;
-          sizes[name.substr(prefix.size(), end - prefix.size())] = bytes->size();
-        }
-      }
-      return sizes;
-    });
+    return request(
+        Verb::List, folder, [prefix, has_etags = bucket_.has_etags](const Objects& objects) {
+          std::map<std::string, Entry> entries;
+          for (const auto& [name, bytes] : objects) {
+            if (name.starts_with(prefix)) {
+              const std::size_t slash = name.find('/', prefix.size());
+              const std::size_t end = slash == std::string::npos ? name.size() : slash + 1;
+              entries[name.substr(prefix.size(), end - prefix.size())] = {
+                  bytes->size(), has_etags ? etag_of(name, *bytes) : ""};
+            }
+          }
+          return entries;
+        });
   }
 
   std::unique_ptr<Upload> upload(const std::string& name) override {

@@ -38,6 +38,7 @@ class MemoryBucket {
   void flip_bit(const std::string& name, std::uint64_t offset);
 
   bool ignores_conditions = false;
+  bool has_etags = true;  ///< In its listings.
 
  private:
   class Client;

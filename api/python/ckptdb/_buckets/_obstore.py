@@ -40,6 +40,11 @@ def _requesting(action: str, url: str) -> contextlib.AbstractContextManager[None
     return requesting(action, url)
 
 
+def _etag_of(meta: Mapping[str, Any]) -> str:
+    """Azure quotes an ETag in the reply to a read, and not in a listing."""
+    return str(meta["e_tag"] or "").strip('"')
+
+
 class _Upload:
     def __init__(self, store: Any, name: str, url: str) -> None:
         self._url = url
@@ -80,7 +85,7 @@ class ObstoreObjects:
         """obstore is not given the prefix, which it would decode as a part of the URL."""
         return posixpath.join(self._address.prefix, name)
 
-    def read(self, name: str, offset: int, out: memoryview) -> int | None:
+    def read(self, name: str, offset: int, out: memoryview) -> tuple[int, str] | None:
         with _requesting("read", self._address.url_of(name)):
             try:
                 reply = self._store.get(
@@ -90,15 +95,15 @@ class ObstoreObjects:
                 if is_missing_object(error):
                     return None
                 if answer_in(error).startswith("HTTP 416"):  # The object ends before the range.
-                    return 0
+                    return 0, ""
                 raise
-            expected, count = reply.range[1] - offset, 0
+            expected, count, etag = reply.range[1] - offset, 0, _etag_of(reply.meta)
             for chunk in reply.stream(min_chunk_size=0):
                 out[count : count + len(chunk)] = chunk
                 count += len(chunk)
             if count != expected:
                 raise EOFError
-            return count
+            return count, etag
 
     def size_of(self, name: str) -> int | None:
         with _requesting("examine", self._address.url_of(name)):
@@ -107,7 +112,7 @@ class ObstoreObjects:
             except FileNotFoundError:
                 return None
 
-    def sizes_in(self, folder: str) -> dict[str, int]:
+    def entries_in(self, folder: str) -> dict[str, tuple[int, str]]:
         key = self._key(folder).rstrip("/")
         with _requesting("list", self._address.url_of(folder)):
             try:
@@ -119,8 +124,10 @@ class ObstoreObjects:
                 listing = self._store.list_with_delimiter(key or None)
         # Some tools mark a folder with an empty object of its own name.
         objects = (each for each in listing["objects"] if each["path"] != key)
-        sizes = {posixpath.basename(each["path"]): each["size"] for each in objects}
-        return sizes | {f"{posixpath.basename(each)}/": 0 for each in listing["common_prefixes"]}
+        folders = {f"{posixpath.basename(each)}/": (0, "") for each in listing["common_prefixes"]}
+        return folders | {
+            posixpath.basename(each["path"]): (each["size"], _etag_of(each)) for each in objects
+        }
 
     def upload(self, name: str) -> _Upload:
         return _Upload(self._store, self._key(name), self._address.url_of(name))

@@ -46,7 +46,7 @@ class FsspecObjects:
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}".rstrip("/")
 
-    def read(self, name: str, offset: int, out: memoryview) -> int | None:
+    def read(self, name: str, offset: int, out: memoryview) -> tuple[int, str] | None:
         with requesting("read", self._address.url_of(name)):
             try:
                 data = self._system.cat_file(self._path(name), start=offset, end=offset + len(out))
@@ -54,10 +54,10 @@ class FsspecObjects:
                 if is_missing_object(error):
                     return None
                 if answer_in(error).startswith("HTTP 416"):  # The object ends before the range.
-                    return 0
+                    return 0, ""
                 raise
             out[: len(data)] = data
-            return len(data)
+            return len(data), ""  # fsspec keeps the ETag of a read to itself.
 
     def size_of(self, name: str) -> int | None:
         self._system.invalidate_cache()
@@ -68,7 +68,7 @@ class FsspecObjects:
                 return None
         return int(info["size"]) if info["type"] == "file" else None
 
-    def sizes_in(self, folder: str) -> dict[str, int]:
+    def entries_in(self, folder: str) -> dict[str, tuple[int, str]]:
         self._system.invalidate_cache()
         path = self._path(folder)
         with requesting("list", self._address.url_of(folder)):
@@ -79,7 +79,7 @@ class FsspecObjects:
                     raise
                 return {}
         return {
-            posixpath.basename(name) + "/" * (entry["type"] != "file"): entry["size"] or 0
+            posixpath.basename(name) + "/" * (entry["type"] != "file"): (entry["size"] or 0, "")
             for entry in entries
             if (name := entry["name"].strip("/")) != path.strip("/")
         }

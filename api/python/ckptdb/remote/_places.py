@@ -66,6 +66,6 @@ def open_as_store(url: str, options: Mapping[str, Any], *, append: bool) -> _sto
     try:
         return _store.Store(_core.Store.open(url, append, connect=lambda _: client), None)
     except UnsupportedError:
-        if client.sizes_in("log"):
+        if client.entries_in("log"):
             raise
         return None

@@ -39,23 +39,36 @@ class CKPTDB_API ObjectStore {
     virtual void finish() = 0;
   };
 
+  /// An object in a listing.
+  struct Entry {
+    std::uint64_t size = 0;
+    /// Differs between two objects of one name whose bytes differ. A client that has no ETags
+    /// leaves it empty, which costs one more listing for each read of the history.
+    std::string etag;
+  };
+
+  /// The outcome of a read.
+  struct Reply {
+    std::size_t count = 0;  ///< The number of bytes.
+    std::string etag;       ///< Of the object that they all came from, as a listing gives it.
+  };
+
   ObjectStore() = default;
   ObjectStore(const ObjectStore&) = delete;
   ObjectStore& operator=(const ObjectStore&) = delete;
   virtual ~ObjectStore() = default;
 
-  /// Fills `out`, which is not empty, from `offset` on, and returns the number of bytes. They are
-  /// fewer only where the object ends. Returns nothing if the object is missing.
-  [[nodiscard]] virtual std::optional<std::size_t> read(const std::string& name,
-                                                        std::uint64_t offset,
-                                                        std::span<std::byte> out) = 0;
+  /// Fills `out`, which is not empty, from `offset` on. The bytes are fewer only where the object
+  /// ends. Returns nothing if the object is missing.
+  [[nodiscard]] virtual std::optional<Reply> read(const std::string& name, std::uint64_t offset,
+                                                  std::span<std::byte> out) = 0;
 
   /// Nothing if the object is missing.
   [[nodiscard]] virtual std::optional<std::uint64_t> size_of(const std::string& name) = 0;
 
-  /// The size of every object that lies directly in `folder`, or with "" at the top, by the rest of
-  /// its name. A folder in it is listed with a slash at the end of its name.
-  [[nodiscard]] virtual std::map<std::string, std::uint64_t> list(const std::string& folder) = 0;
+  /// Every object that lies directly in `folder`, or with "" at the top, by the rest of its name.
+  /// A folder in it is listed with a slash at the end of its name.
+  [[nodiscard]] virtual std::map<std::string, Entry> list(const std::string& folder) = 0;
 
   /// Begins an object of any size.
   [[nodiscard]] virtual std::unique_ptr<Upload> upload(const std::string& name) = 0;
