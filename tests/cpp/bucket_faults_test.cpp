@@ -234,11 +234,9 @@ TEST_CASE("a catalog that a push replaces after its size was taken is read whole
   MemoryBucket bucket;
   MemoryBucket::Objects objects;
   const auto upload = [&] {
-    for (const auto& entry : fs::recursive_directory_iterator(scratch.path())) {
-      if (entry.is_regular_file()) {
-        objects[entry.path().lexically_relative(scratch.path())] =
-            std::make_shared<const Bytes>(read_file(entry.path()));
-      }
+    for (const fs::path& file : files_in(scratch.path())) {
+      objects[file.lexically_relative(scratch.path())] =
+          std::make_shared<const Bytes>(read_file(file));
     }
   };
   upload();
