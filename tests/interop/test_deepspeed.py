@@ -1,6 +1,7 @@
 """DeepSpeed on CPU ranks: by itself, and under Accelerate, the Trainer and Lightning."""
 
 import functools
+import gc
 import os
 import re
 import shutil
@@ -277,6 +278,28 @@ def refusals(path):
 
 def test_what_cannot_be_saved_or_restored_rightly_is_refused_by_name(tmp_path):
     assert run_on_ranks(2, refusals, tmp_path) == [None] * 2
+
+
+def load_beside_an_engine(path):
+    made, other = Engine(0, zero(0)).engine, stacks.gpt2(1)
+    with ckptdb.open(path, "a") as store:
+        store.save({"model": other.transformer.state_dict()})
+        snapshot = store.snapshot()
+        gc.disable()
+        collections = gc.get_stats()
+        load_module(stacks.gpt2(2).transformer, snapshot)
+        assert gc.get_stats() == collections
+        # The engine's own module keeps it alive, through hooks. A part of that module does not.
+        part = made.module.transformer
+        with pytest.raises(ckptdb.UnsupportedError, match="belongs to a DeepSpeed engine"):
+            load_module(part, snapshot)
+        del made
+        load_module(part, snapshot)
+    assert_same(part.state_dict(), other.transformer.state_dict())
+
+
+def test_only_a_live_engine_stops_a_load_and_other_modules_wait_for_no_collection(tmp_path):
+    assert run_on_ranks(1, load_beside_an_engine, tmp_path) == [None]
 
 
 def run_the_example(code, folder):

@@ -46,12 +46,17 @@ def refuse_if_in_an_engine(name: str, module: nn.Module, given: Iterable[Any] = 
         return
     parameters = set(map(id, module.parameters()))
     parameters -= {id(parameter) for each in given for parameter in each.parameters()}
-    if not parameters:
+
+    def is_held() -> bool:
+        # A module has no reference to its engine.
+        engines = [each for each in gc.get_objects() if issubclass(type(each), engine)]
+        return any(id(held) in parameters for each in engines for held in each.parameters())
+
+    if not parameters or not is_held():
         return
-    # A module has no reference to its engine. One that is garbage takes no more steps.
+    # An engine that is garbage takes no more steps. A collection is slow, so only a refusal pays.
     gc.collect()
-    engines = [each for each in gc.get_objects() if issubclass(type(each), engine)]
-    if any(id(parameter) in parameters for each in engines for parameter in each.parameters()):
+    if is_held():
         raise UnsupportedError(
             f"{name} belongs to a DeepSpeed engine, whose next step would undo what is loaded; "
             "give the engine itself to a Checkpointer or to load_module"
