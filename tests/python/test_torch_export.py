@@ -245,6 +245,22 @@ def test_a_cast_leaves_what_it_would_spoil(store, tmp_path):
     assert_export_refused(snap, tmp_path / "folder", "quantized", dtype="float16")
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_weight_is_cast_and_the_master_that_is_tied_to_it_is_not(store, tmp_path, order):
+    weights = {"w": torch.rand(3), "scalar": torch.tensor(0.1)}
+    state = {"model": weights, "optimizer": {"param_groups": [], "masters": dict(weights)}}
+    torch.save(dict(list(state.items())[::order]), tmp_path / "in.pt")
+    snap = imported(store, tmp_path / "in.pt")
+    state["model"] = {name: weight.half() for name, weight in weights.items()}
+    for root, expected in [
+        (None, state),
+        ("model", state["model"]),
+        ("model/w", weights["w"].half()),
+    ]:
+        ckptdb.export_file(snap, tmp_path / "out.pt", dtype="float16", root=root)
+        torch.testing.assert_close(load(tmp_path / "out.pt"), expected, rtol=0, atol=0)
+
+
 class Method(enum.Enum):
     ADAM = "adam"
 
