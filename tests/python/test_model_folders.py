@@ -1,5 +1,6 @@
 """Hugging Face folders as people have them: variants, adapters, pipelines, pointers and the hub."""
 
+import functools
 import json
 import os
 import subprocess
@@ -178,6 +179,14 @@ def test_a_pipeline_has_a_key_for_each_part(store, tmp_path):
         ckptdb.export_file(store.snapshot(store.save({"unet": state["unet"]})), tmp_path / "part")
 
 
+def test_a_part_of_a_pipeline_without_weights_is_named(store, tmp_path):
+    folder = make(tmp_path / "in", PIPELINE | {"vae/config.json": "{}"})
+    snap, notes = imported_with_notes(store, folder)
+    assert list(notes) == ["unet/diffusion_pytorch_model.fp16.safetensors", "vae"]
+    assert "no weights" in notes["vae"]
+    assert "vae/config.json" in snap.attachments
+
+
 def test_a_trainers_optimizer_is_part_of_the_state(store, tmp_path):
     folder = make(
         tmp_path / "in",
@@ -219,24 +228,22 @@ def test_a_pointer_in_place_of_the_weights_is_refused(tmp_path, files):
     )
 
 
+def import_from(hub, store, cache, url, **variables):
+    environment = {"HF_ENDPOINT": hub.url, "HF_HOME": str(cache), "HF_TOKEN": "dummy"}
+    return subprocess.run(
+        [COMMAND, "import", url, store.path],
+        env=os.environ | environment | variables,
+        capture_output=True,
+        text=True,
+    )
+
+
 @pytest.mark.slow
 def test_only_what_is_needed_comes_from_the_hub(store, tmp_path):
     folder = make(tmp_path / "hub/owner/pipeline", PIPELINE | {".gitattributes": "", "a[1].pt": 4})
 
-    def command(url, *words, **variables):
-        environment = {
-            "HF_ENDPOINT": hub.url,
-            "HF_HOME": str(tmp_path / "cache"),
-            "HF_TOKEN": "dummy",
-        }
-        return subprocess.run(
-            [COMMAND, "import", url, store.path, *words],
-            env=os.environ | environment | variables,
-            capture_output=True,
-            text=True,
-        )
-
     with serving_hub(tmp_path / "hub") as hub:
+        command = functools.partial(import_from, hub, store, tmp_path / "cache")
         done = command("hf://owner/pipeline")
         assert done.returncode == 0, done.stderr
         assert (
@@ -256,6 +263,19 @@ def test_only_what_is_needed_comes_from_the_hub(store, tmp_path):
         assert "no file or folder" in command("hf://owner/pipeline/vae").stderr
     assert command("hf://owner/pipeline", HF_HUB_OFFLINE="1").returncode == 0
     assert store.snapshot().names() == ["text_encoder/w", "unet/w"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("below", ["", "sub/"])
+def test_the_weights_that_a_config_names_come_from_the_hub(store, tmp_path, below):
+    config = json.dumps({"transformers_weights": "model.ema.safetensors"})
+    files = {"config.json": config, "model.safetensors": 1, "model.ema.safetensors": 2}
+    make(tmp_path / "hub/owner/model" / below, files)
+    with serving_hub(tmp_path / "hub") as hub:
+        done = import_from(hub, store, tmp_path / "cache", f"hf://owner/model/{below}")
+    assert done.returncode == 0, done.stderr
+    assert hub.downloaded == {f"{below}config.json", f"{below}model.ema.safetensors"}
+    assert store.snapshot().tensor("model/w")[0] == 2
 
 
 @pytest.mark.long
@@ -309,6 +329,8 @@ def test_the_weights_that_a_config_names(store, tmp_path):
     ckptdb.export_file(imported_with_notes(store, folder)[0], tmp_path / "out")
     for each in (folder, tmp_path / "out"):
         assert_same(type(model).from_pretrained(each).state_dict(), model.state_dict())
+    weights = imported(store, folder, format="safetensors").load(root="model")
+    torch.testing.assert_close(weights, load_file(folder / "named.safetensors"), rtol=0, atol=0)
 
 
 def test_a_model_in_the_hubs_cache(store, tmp_path):

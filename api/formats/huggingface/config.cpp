@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/cast.hpp"
+#include "common/folder_files.hpp"
 
 namespace ckptdb::formats::huggingface {
 namespace {
@@ -81,7 +82,8 @@ std::string_view quoted_weights_name(std::string_view config) {
 
 }  // namespace
 
-std::string weights_named_in(std::string_view config) {
+std::string weights_named_in(const Path& folder) {
+  const std::string config = start_of_file(folder / kConfig, kLargestAttachment);
   const std::string_view name = quoted_weights_name(config);
   return name.empty() ? "" : std::string(name.substr(1, name.size() - 2));
 }

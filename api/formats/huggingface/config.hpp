@@ -10,12 +10,15 @@
 
 namespace ckptdb::formats::huggingface {
 
+inline constexpr std::string_view kConfig = "config.json";
+
 /// The attribute of each weight of a folder that was imported with mixed dtypes. Its config is
 /// right for those weights as it is.
 inline constexpr std::string_view kCameWithConfig = "ckptdb.came_with_config";
 
-/// The file from which the config tells Transformers to load the weights. Empty if it names none.
-[[nodiscard]] std::string weights_named_in(std::string_view config);
+/// The file from which a folder's config tells Transformers to load the weights. Empty if there is
+/// no config, or it names none.
+[[nodiscard]] std::string weights_named_in(const Path& folder);
 
 /// The config with no such name, since an export gives the weights their usual one.
 [[nodiscard]] std::string without_weights_name(std::string config);

@@ -15,8 +15,6 @@
 namespace ckptdb::formats::huggingface {
 namespace {
 
-constexpr std::string_view kConfig = "config.json";
-
 class ContentsFinder {
  public:
   ContentsFinder(const ExportView& snapshot, const ExportOptions& options)

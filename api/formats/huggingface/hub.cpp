@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "common/folder_files.hpp"
 #include "common/folder_listing.hpp"
 #include "gguf/reader.hpp"
+#include "huggingface/config.hpp"
 #include "huggingface/layout.hpp"
 
 namespace ckptdb::formats::huggingface {
@@ -33,7 +35,7 @@ Address parse_address(const std::string& url) {
 
 std::vector<std::string> files_of_folder(const Path& url, const std::string& folder,
                                          const std::vector<FolderEntry>& all,
-                                         const ReadOptions& options) {
+                                         const std::string& named, const ReadOptions& options) {
   std::vector<FolderEntry> files;
   for (const auto& [name, size] : all) {
     if (name.starts_with(folder) && ("/" + name).find("/.", folder.size()) == std::string::npos) {
@@ -43,7 +45,7 @@ std::vector<std::string> files_of_folder(const Path& url, const std::string& fol
   if (files.empty()) {
     refuse(ErrorCode::NotFound, url, "is no file or folder of that model");
   }
-  const Layout layout = layout_of(url, files, options.variant);
+  const Layout layout = layout_of(url, files, options.variant, named);
   for (const auto& [name, reason] : layout.left_out) {
     options.on_skip(url / name, reason);
   }
@@ -63,6 +65,13 @@ std::vector<std::string> files_of_folder(const Path& url, const std::string& fol
   return names;
 }
 
+/// The file, and any others that it is of no use without.
+std::vector<std::string> files_with(const std::string& file, const std::vector<FolderEntry>& all) {
+  const std::vector<Path> split = gguf::files_of_set(file);
+  return split.size() > 1 ? std::vector<std::string>(split.begin(), split.end())
+                          : files_of_same_weights(file, all);
+}
+
 }  // namespace
 
 Path download_from_hub(const std::string& url, const Download& download,
@@ -72,15 +81,27 @@ Path download_from_hub(const std::string& url, const Download& download,
     refuse(ErrorCode::InvalidArgument, url,
            "needs a client for the hub, which the Python package's command has");
   }
-  const Path folder =
+  const std::string prefix = address.path.empty() ? "" : address.path + "/";
+  const std::string config = prefix + std::string(kConfig);
+  // A config may name the weights, so it comes before they are chosen.
+  bool has_config = false;
+  Path folder =
       download(address.repository, address.revision, [&](const std::vector<FolderEntry>& all) {
-        if (std::ranges::find(all, address.path, &FolderEntry::name) == all.end()) {
-          return files_of_folder(url, address.path.empty() ? "" : address.path + "/", all, options);
+        if (std::ranges::find(all, address.path, &FolderEntry::name) != all.end()) {
+          return files_with(address.path, all);
         }
-        const std::vector<Path> split = gguf::files_of_set(address.path);
-        return split.size() > 1 ? std::vector<std::string>(split.begin(), split.end())
-                                : files_of_same_weights(address.path, all);
+        has_config = std::ranges::any_of(all, [&](const FolderEntry& file) {
+          return file.name == config && file.size <= kLargestAttachment;
+        });
+        return has_config ? std::vector{config} : files_of_folder(url, prefix, all, "", options);
       });
+  if (has_config) {
+    const std::string named = weights_named_in(folder / prefix);
+    folder =
+        download(address.repository, address.revision, [&](const std::vector<FolderEntry>& all) {
+          return files_of_folder(url, prefix, all, named, options);
+        });
+  }
   return address.path.empty() ? folder : folder / address.path;
 }
 

@@ -9,6 +9,7 @@
 
 #include "common/folder_files.hpp"
 #include "common/folder_listing.hpp"
+#include "huggingface/config.hpp"
 #include "huggingface/weights_name.hpp"
 
 namespace ckptdb::formats::huggingface {
@@ -111,6 +112,7 @@ class LayoutFinder {
         add_other(file);
       }
     }
+    note_parts_without_weights();
     return std::move(layout_);
   }
 
@@ -131,6 +133,21 @@ class LayoutFinder {
       if (!folder.empty() && !folder.has_parent_path() && !checkpoints_.contains(folder) &&
           !candidates[0].id.is_unusual) {
         add_part(folder, folder.native());
+      }
+    }
+  }
+
+  /// Only a model has a config by this name, except among Sentence Transformers' modules.
+  void note_parts_without_weights() {
+    if (!has_file(kPipelineFiles[0]) && !has_file(kPipelineFiles[1])) {
+      return;
+    }
+    for (const FolderEntry& file : layout_.attachments) {
+      const std::string part = first_folder_of(file.name);
+      if (file.name == fmt::format("{}/{}", part, kConfig) && !chosen_.contains(part)) {
+        layout_.left_out.emplace_back(part,
+                                      "it is a part of the pipeline with no weights that Diffusers "
+                                      "would load, so only its other files are kept");
       }
     }
   }
@@ -166,7 +183,7 @@ class LayoutFinder {
       return *named;
     }
     const WeightsId best = found[0].id;
-    if (best.is_unusual && !has_file("config.json")) {
+    if (best.is_unusual && !has_file(kConfig)) {
       refuse_rivals(found[0]);
     }
     std::erase_if(found, [&](const Candidate& each) {

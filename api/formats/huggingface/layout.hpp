@@ -40,8 +40,7 @@ struct Layout {
 /// NotFound if there are no weights, or none of the variant, and InvalidArgument, with the
 /// candidates, if it is not clear which are meant.
 [[nodiscard]] Layout layout_of(const Path& folder, const std::vector<FolderEntry>& files,
-                               const std::optional<std::string>& variant,
-                               const std::string& named = "");
+                               const std::optional<std::string>& variant, const std::string& named);
 
 /// Whether it is named as a file, a shard or an index of a model's weights.
 [[nodiscard]] bool is_named_as_weights(const Path& file);

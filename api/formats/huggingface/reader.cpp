@@ -94,9 +94,8 @@ Checkpoint read_weights(const Path& file_or_index, const ReadOptions& options) {
 }
 
 Checkpoint read_folder(const Path& folder, const ReadOptions& options) {
-  const std::string named =
-      weights_named_in(start_of_file(folder / "config.json", kLargestAttachment));
-  const Layout layout = layout_of(folder, files_below(folder, options), options.variant, named);
+  const Layout layout =
+      layout_of(folder, files_below(folder, options), options.variant, weights_named_in(folder));
   Checkpoint checkpoint;
   Dict state;
   std::set<Path> read;  // An index may give its shards any names.

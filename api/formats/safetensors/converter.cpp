@@ -1,5 +1,6 @@
 #include "common/folder_listing.hpp"
 #include "converters.hpp"
+#include "huggingface/config.hpp"
 #include "huggingface/layout.hpp"
 #include "huggingface/reader.hpp"
 #include "safetensors/reader.hpp"
@@ -36,8 +37,9 @@ Checkpoint read(const Path& source, const ReadOptions& options) {
       files.push_back({file.filename(), 0});
     }
   }
-  return read_weights(source / huggingface::layout_of(source, files, options.variant).parts[0].file)
-      .checkpoint;
+  const huggingface::Layout layout =
+      huggingface::layout_of(source, files, options.variant, huggingface::weights_named_in(source));
+  return read_weights(source / layout.parts[0].file).checkpoint;
 }
 
 void write(const ExportView& snapshot, const Destination& to, const ExportOptions& options) {

@@ -28,7 +28,7 @@ struct FolderEntry {
 using ChooseFiles = std::function<std::vector<std::string>(const std::vector<FolderEntry>& files)>;
 
 /// Fetches the chosen files of a model, such as "OWNER/MODEL", and returns the local folder that
-/// has them. An empty revision means the latest.
+/// has them. An empty revision means the latest. One import may call it twice.
 using Download = std::function<std::filesystem::path(
     const std::string& repository, const std::string& revision, const ChooseFiles& choose)>;
 
