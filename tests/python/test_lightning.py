@@ -455,3 +455,6 @@ def test_an_import_of_only_the_shards_is_not_taken_for_a_whole_checkpoint(tmp_pa
     ckptdb.import_file(tmp_path / "sharded.ckpt", tmp_path / "store")
     with pytest.raises(ckptdb.UnsupportedError, match=r"no whole checkpoint.*load_module"):
         load_from_checkpoint(BoringModel, tmp_path / "store")
+    trainer = lightning.Trainer(plugins=[CheckpointIO()], logger=False, enable_checkpointing=False)
+    with pytest.raises(ckptdb.UnsupportedError, match=r"no whole checkpoint.*load_module"):
+        trainer.fit(module, ckpt_path=tmp_path / "store")

@@ -1,6 +1,7 @@
 """The Trainer and Lightning under FSDP. tests/interop/test_deepspeed.py has them over DeepSpeed."""
 
 import functools
+import os
 import shutil
 from unittest import mock
 
@@ -12,7 +13,8 @@ import torch
 from framework_stacks import Lit, in_lightning, in_trainer
 from helpers import assert_same
 from lightning.pytorch import strategies
-from ranks import gathered
+from lightning.pytorch.demos.boring_classes import BoringModel
+from ranks import gathered, run_on_ranks
 from stacks import STEPS
 from torch.distributed import fsdp
 from transformers.models.gpt2.modeling_gpt2 import GPT2Block
@@ -125,3 +127,34 @@ def test_sharded_ranks_go_on_from_a_checkpoint_that_was_not(resumed, tmp_path):
     runs.go_on_with(2, {copy: LIGHTNING["lightning-fsdp2"]})
     state = ckptdb.open(copy / "_ckptdb").load(root="optimizer_states/0/state")
     assert {int(slots["step"]) for slots in state.values()} == {STEPS + 1}
+
+
+class Boring(BoringModel):
+    def configure_model(self):
+        fsdp.fully_shard(self.layer, mesh=self.device_mesh["data_parallel"])
+
+
+def resume_from_lightnings_own_shards(folder):
+    def fit(steps, plugins, path=None):
+        options = {"logger": False, "enable_checkpointing": False, "accelerator": "cpu"}
+        trainer = lightning.Trainer(
+            strategy=model_parallel(), devices=2, max_steps=steps, plugins=plugins, **options
+        )
+        trainer.fit(Boring(), ckpt_path=path)
+        return trainer
+
+    stacks.as_launched()
+    os.environ |= runs.AS_IF_ELASTIC
+    (first := fit(2, [])).save_checkpoint(folder / "own.ckpt")
+    resumed = fit(2, [ckptdb.lightning.CheckpointIO()], folder / "own.ckpt")
+    assert_same(weights_of(resumed), weights_of(first))
+    if first.is_global_zero:
+        ckptdb.import_file(folder / "own.ckpt", folder / "store")
+    torch.distributed.barrier()
+    with pytest.raises(ckptdb.UnsupportedError, match="no whole checkpoint"):
+        fit(2, [ckptdb.lightning.CheckpointIO()], folder / "store")
+
+
+@pytest.mark.long
+def test_ranks_resume_from_lightnings_own_shards_and_refuse_an_import_of_them(tmp_path):
+    assert run_on_ranks(2, resume_from_lightnings_own_shards, tmp_path) == [None] * 2

@@ -102,18 +102,22 @@ def _start_to_resume(
     strategy = connector.trainer.strategy
     load_as_usual = strategy.load_checkpoint
 
-    def load(path: Any, *arguments: Any, **options: Any) -> Any:
+    def load_whole(path: Any, *arguments: Any, **options: Any) -> Any:
+        checkpoint = load_as_usual(path, *arguments, **options)
+        _layout.refuse_unless_whole(checkpoint, path)
+        return checkpoint
+
+    def load_shards(path: Any, *arguments: Any, **options: Any) -> Any:
         plug_in._fit.wait()
         group = plug_in._fit.groups.current()
         path = group.on_all(lambda: _places.to_load(path) if group.rank == 0 else None)[0]
         if (snap := plug_in._try_open(path)) is None:
             return load_as_usual(path, *arguments, **options)
         with snap:
-            return _sharded.restore(strategy, group, snap)
+            return _sharded.restore(strategy, group, snap, path)
 
-    with contextlib.ExitStack() as stack:
-        if saves_on_each_rank(connector.trainer):
-            stack.enter_context(mock.patch.object(strategy, "load_checkpoint", load))
+    load = load_shards if saves_on_each_rank(connector.trainer) else load_whole
+    with mock.patch.object(strategy, "load_checkpoint", load):
         usual(*arguments, **options)
 
 

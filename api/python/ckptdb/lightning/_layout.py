@@ -4,11 +4,12 @@ The module's weights are under `model`. If the ranks have saved together, the sn
 of a run: it has a record, and each optimizer's state is by its parameters' names.
 """
 
+from collections.abc import Container
 from typing import Any
 
 import torch
 
-from .._errors import NotFoundError, list_some
+from .._errors import NotFoundError, UnsupportedError, list_some
 from .._instances import FindClass
 from .._run_record import MASTERS, RECORD, refuse_unequal
 from .._snapshot import Snapshot
@@ -44,6 +45,15 @@ def read(snap: Snapshot, find_live: FindClass | None = None) -> dict[str, Any]:
         state = {key: value for key, value in state.items() if key not in (RECORD, ENGINE)}
         _take_masters(state)
     return _renamed(state, "model", "state_dict")
+
+
+def refuse_unless_whole(keys: Container[str], path: Any) -> None:
+    """A snapshot may hold only weights, or the shards that an import has joined."""
+    if "pytorch-lightning_version" not in keys:
+        raise UnsupportedError(
+            f"{str(path)!r} is no whole checkpoint of Lightning; "
+            "take a snapshot's weights with ckptdb.torch.load_module"
+        )
 
 
 def _is_of_ranks(state: dict[str, Any]) -> bool:

@@ -19,7 +19,7 @@ from .._arguments import PathArgument
 from .._errors import UnsupportedError
 from .._instances import FindClass, Record
 from ._hyperparameters import names_left_in, only_the_name_of
-from ._layout import read
+from ._layout import read, refuse_unless_whole
 from ._places import try_open
 
 _Module = TypeVar("_Module")
@@ -44,11 +44,7 @@ def load_from_checkpoint(cls: type[_Module], path: PathArgument, **overrides: An
     defaults = {name: parameter.default for name, parameter in parameters.items()}
     with snap:
         checkpoint = read(snap, _classes_known_to(cls, defaults))
-    if "pytorch-lightning_version" not in checkpoint:
-        raise UnsupportedError(
-            f"{str(path)!r} is no whole checkpoint of Lightning; "
-            "take its weights with ckptdb.torch.load_module"
-        )
+    refuse_unless_whole(checkpoint, path)
     if "hparams_file" not in overrides:
         given = checkpoint.get(cls.CHECKPOINT_HYPER_PARAMS_KEY, {})  # type: ignore[attr-defined]
         _supply_code(given, defaults, overrides, _checkpoints.has_pointers(snap.info))

@@ -17,7 +17,7 @@ from ..torch._restore import Restore
 from ..torch._stored_run import StoredRun
 from ..torch._training_state import TrainingState
 from . import _hyperparameters
-from ._layout import ENGINE, OPTIMIZERS
+from ._layout import ENGINE, OPTIMIZERS, refuse_unless_whole
 
 STRATEGIES = (FSDPStrategy, DeepSpeedStrategy, ModelParallelStrategy)
 
@@ -63,13 +63,14 @@ class ShardedCheckpoint:
         return self._state
 
 
-def restore(strategy: Any, group: Group, snap: Snapshot) -> dict[str, Any]:
+def restore(strategy: Any, group: Group, snap: Snapshot, path: Any) -> dict[str, Any]:
     """Fills the module, and the optimizers if it is to be fitted. Returns the rest."""
     if getattr(strategy, "load_full_weights", False):
         raise InvalidArgumentError(
             "this checkpoint loads at any stage; leave out load_full_weights"
         )
     module, stored = strategy.lightning_module, StoredRun(snap, group)
+    refuse_unless_whole(stored.children(""), path)
     is_fitting = module.trainer.state.fn == TrainerFn.FITTING and stored.has(OPTIMIZERS)
     optimizers = list(strategy.optimizers) if is_fitting else []
     only = {"model", *(f"{OPTIMIZERS}/{at}" for at in range(len(optimizers)))}
