@@ -1,13 +1,16 @@
 #include "import.hpp"
 
+#include <algorithm>
 #include <chrono>
 
 #include "ckptdb/internal/check_state.hpp"
 #include "ckptdb/internal/local_path.hpp"
+#include "common/folder_files.hpp"
 #include "common/lazy_copy.hpp"
 #include "common/nodes.hpp"
 #include "huggingface/hub.hpp"
 #include "registry.hpp"
+#include "run_folder.hpp"
 
 namespace ckptdb::formats {
 namespace {
@@ -21,6 +24,20 @@ Path download(const Path& url, const ImportOptions& options, ReadOptions& readin
     }
   };
   return local;
+}
+
+/// Nothing says that the sub-folders are the checkpoint's, and they may hold a whole data set.
+void attach_files_beside(const Path& source, Attachments& attachments, const ReadOptions& options) {
+  const Path folder = source.parent_path();
+  const std::vector<Path> own = files_of_source(source);
+  const auto is_passed_over = [&](const Path& name) {
+    const bool is_folder = std::filesystem::is_directory(folder / name);
+    if (is_folder) {
+      options.on_skip(folder / name, "it is a folder beside the checkpoint");
+    }
+    return is_folder || std::ranges::count(own, folder / name) > 0;
+  };
+  attach_the_rest(folder, is_passed_over, attachments, options);
 }
 
 /// An optimizer joins the model of the snapshot that it follows, if it is that model's.
@@ -76,8 +93,9 @@ Checkpoint read_source(const Path& given, const Path& store, const ImportOptions
                   "hf://OWNER/MODEL");
     }
     ReadOptions reading = read_options_for(store, options);
-    const Path source = sole_checkpoint_in(without_last_slash(
+    const Path named = sole_checkpoint_in(without_last_slash(
         huggingface::is_on_hub(given) ? download(given, options, reading) : local_path(given)));
+    const Path source = sole_file_in(named).value_or(named);
     if (is_lfs_pointer(source)) {
       refuse_if_something_else(source);
     }
@@ -88,6 +106,14 @@ Checkpoint read_source(const Path& given, const Path& store, const ImportOptions
              "is no Hugging Face folder, and so has no variants");
     }
     Checkpoint checkpoint = converter.read(source, reading);
+    if (source != named) {
+      attach_files_beside(source, checkpoint.attachments, reading);
+    }
+    if (is_one_shard(source) && options.on_skip) {
+      options.on_skip(
+          (huggingface::is_on_hub(given) ? given : source).parent_path(),
+          "the file is one shard of the checkpoint there; name that folder to import all of it");
+    }
     about_file(source, "a state", [&] { check_state(checkpoint.state); });
     return checkpoint;
   });

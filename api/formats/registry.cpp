@@ -11,8 +11,10 @@
 #include "common/folder_listing.hpp"
 #include "common/staging.hpp"
 #include "converters.hpp"
+#include "deepspeed/files.hpp"
 #include "gguf/reader.hpp"
 #include "huggingface/weights_name.hpp"
+#include "step_names.hpp"
 
 namespace ckptdb::formats {
 namespace {
@@ -79,10 +81,10 @@ BestMatch best_match_for(const Path& source) {
            "holds no .safetensors file, nor a checkpoint of any other known format: {}",
            known_formats());
   }
-  refuse(ErrorCode::InvalidArgument, source,
-         "is no checkpoint itself, but holds {}; name one, or if they are steps of one run, import "
-         "this folder with --all",
-         listed(inside));
+  refuse(
+      ErrorCode::InvalidArgument, source, "is no checkpoint itself, but holds {}; name one{}",
+      listed(inside),
+      has_steps(inside) ? ", or if they are steps of one run, import this folder with --all" : "");
 }
 
 }  // namespace
@@ -135,6 +137,22 @@ bool is_secondary(const Path& file) {
          extension == ".meta" || (extension == ".json" && !weights);
 }
 
+bool is_one_shard(const Path& file) {
+  const auto weights = huggingface::WeightsName::of(file);
+  const bool is_of_several = weights && weights->is_shard &&
+                             file.filename().native().find("-of-00001") == std::string::npos;
+  return fs::is_regular_file(file) && (is_of_several || deepspeed::is_state_file(file));
+}
+
+bool is_unfinished(const Path& path) {
+  constexpr auto kExtensions =
+      std::to_array<std::string_view>({".tmp", ".temp", ".part", ".partial", ".incomplete"});
+  const std::string name = path.filename();
+  return std::ranges::count(kExtensions, extension_of(path)) > 0 ||
+         name.starts_with("tmp-checkpoint-") ||
+         name.find(orbax::kUnfinishedMark) != std::string::npos;
+}
+
 bool is_checkpoint(const Path& path) {
   if (fs::is_directory(path)) {
     return !is_store(path) && best_match_for(path).match != Match::No;
@@ -152,9 +170,7 @@ bool is_checkpoint(const Path& path) {
 std::vector<Path> checkpoints_in(const Path& folder) {
   std::vector<Path> entries = files_ending_in("", folder);
   std::erase_if(entries, [](const Path& entry) {
-    const bool is_unfinished =
-        entry.filename().native().find(orbax::kUnfinishedMark) != std::string::npos;
-    return is_unfinished ||
+    return is_unfinished(entry) ||
            (!is_checkpoint(entry) &&
             (is_store(entry) || std::ranges::none_of(files_ending_in("", entry), is_checkpoint)));
   });
@@ -170,6 +186,15 @@ Path sole_checkpoint_in(const Path& source) {
   const bool is_wrapper =
       entries.size() == 1 && best_match_for(source).match == Match::No && is_checkpoint(entries[0]);
   return is_wrapper ? entries[0] : source;
+}
+
+std::optional<Path> sole_file_in(const Path& folder) {
+  if (!fs::is_directory(folder) || is_store(folder) || best_match_for(folder).match != Match::No) {
+    return std::nullopt;
+  }
+  const std::vector<Path> inside = checkpoints_in(folder);
+  return inside.size() == 1 && fs::is_regular_file(inside[0]) ? std::optional(inside[0])
+                                                              : std::nullopt;
 }
 
 }  // namespace ckptdb::formats

@@ -2,6 +2,7 @@
 
 // Chooses the converter for a name, a source or a destination.
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,12 @@ namespace ckptdb::formats {
 /// Whether another file in its folder stands for the checkpoint that this one is a part of.
 [[nodiscard]] bool is_secondary(const Path& file);
 
+/// Whether it reads as a whole file of its format, and yet is a part of a sharded checkpoint.
+[[nodiscard]] bool is_one_shard(const Path& file);
+
+/// Whether its name is one that a file or folder has while it is being written.
+[[nodiscard]] bool is_unfinished(const Path& path);
+
 /// Whether it is a checkpoint, which may be damaged, or stands for one of several files.
 [[nodiscard]] bool is_checkpoint(const Path& path);
 
@@ -31,6 +38,10 @@ namespace ckptdb::formats {
 /// The one checkpoint in a folder that holds nothing else and is none itself, or the latest
 /// revision of a model in the hub's cache. Otherwise `source`.
 [[nodiscard]] Path sole_checkpoint_in(const Path& source);
+
+/// The only checkpoint in a folder that is none itself, if that is a file. Others may lie beside
+/// it.
+[[nodiscard]] std::optional<Path> sole_file_in(const Path& folder);
 
 /// Converters use std::filesystem freely; its failures become the library's own here.
 template <typename Work>

@@ -80,13 +80,26 @@ void report_unusable(const Path& folder, const std::vector<RunCheckpoint>& check
   const std::string series = series_of(checkpoints[0].name);
   for (const Path& entry : files_ending_in("", folder)) {
     const std::string name = name_of(entry);
-    if (name.find(orbax::kUnfinishedMark) != std::string::npos) {
+    if (is_unfinished(entry)) {
       options.on_skip(entry, "its save has not finished");
     } else if (series_of(name) == series && !names.contains(name) && !is_secondary(entry) &&
                !is_checkpoint(entry)) {
       options.on_skip(entry, "it is named like the checkpoints, but is of no known format");
     }
   }
+}
+
+/// A sub-folder beside the series, such as "ema", may have a series of its own.
+void leave_out_other_runs(std::vector<RunCheckpoint>& checkpoints, const ReadOptions& options) {
+  std::erase_if(checkpoints, [&](const RunCheckpoint& each) {
+    const bool is_a_run = !each.step && fs::is_directory(each.source) &&
+                          !is_checkpoint(each.source) && checkpoints_in(each.source).size() > 1;
+    if (is_a_run) {
+      options.on_skip(each.source,
+                      "it holds several checkpoints; import it by itself, with --branch");
+    }
+    return is_a_run;
+  });
 }
 
 /// The frameworks keep the checkpoints in a sub-folder of the run's.
@@ -120,6 +133,7 @@ std::vector<RunCheckpoint> checkpoints_of_run(const Path& folder, const ReadOpti
     return checkpoints_of_run(*below, options);
   }
   find_steps(folder, checkpoints);
+  leave_out_other_runs(checkpoints, options);
   std::ranges::sort(checkpoints, {}, [](const RunCheckpoint& each) {
     return std::tuple(!each.step, each.step, each.name);
   });

@@ -13,31 +13,28 @@ namespace ckptdb::formats {
 namespace {
 
 /// What the word before a number says that it counts, with the best sign of a step first.
-enum class Counter : std::uint8_t { Steps, Checkpoints, Epochs, Unknown };
+/// Other is known to be no step, as a rank or a date is.
+enum class Counter : std::uint8_t { Steps, Checkpoints, Epochs, Unknown, Other };
 constexpr std::array kKnownCounters{Counter::Steps, Counter::Checkpoints, Counter::Epochs};
 
 struct Number {
   Counter counter;
   std::int64_t value;
+
+  auto operator<=>(const Number&) const = default;
 };
 
 struct ParsedName {
   std::vector<Number> numbers;  ///< The whole ones. A fraction is a loss or the like.
-  std::string pattern;          ///< The name without its numbers.
+  std::string pattern;          ///< The name without its numbers and its mark.
+  bool is_marked = false;       ///< It ends in a word such as "best".
 
   [[nodiscard]] std::optional<std::int64_t> count_of(Counter counter) const {
     const auto found = std::ranges::find(numbers, counter, &Number::counter);
     return found != numbers.end() ? std::optional(found->value) : std::nullopt;
   }
 
-  [[nodiscard]] std::string series() const {
-    for (const Counter counter : kKnownCounters) {
-      if (count_of(counter)) {
-        return fmt::format("/{}", static_cast<int>(counter));  // No pattern has a slash.
-      }
-    }
-    return numbers.empty() ? "" : pattern;
-  }
+  [[nodiscard]] std::string series() const { return numbers.empty() ? "" : pattern; }
 };
 
 Counter counter_named(const std::string& word) {
@@ -45,7 +42,10 @@ Counter counter_named(const std::string& word) {
       {Counter::Steps,
        {"step", "steps", "globalstep", "iter", "iters", "iteration", "it", "update", "updates"}},
       {Counter::Checkpoints, {"checkpoint", "ckpt"}},
-      {Counter::Epochs, {"epoch", "epochs", "ep"}}};
+      {Counter::Epochs, {"epoch", "epochs", "ep"}},
+      {Counter::Other,
+       {"rank", "shard", "part", "consolidated", "tp", "pp", "mp", "fold", "seed", "trial",
+        "date"}}};
   const auto found =
       std::ranges::find_if(kWords, [&](const auto& each) { return each.second.contains(word); });
   return found != kWords.end() ? found->first : Counter::Unknown;
@@ -66,8 +66,14 @@ std::optional<std::int64_t> whole_value(std::string digits, const std::string& f
 ParsedName parse_name(const std::string& name) {
   static const std::regex kNumber(
       R"(([a-z]*)[=_. -]*(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?([kmb](?![a-z]))?)");
-  const std::string text = in_lower_case(name);
-  ParsedName parsed{{}, std::regex_replace(text, kNumber, "$1#")};
+  static const std::regex kDate(
+      R"(((?:19|20)\d\d)-(\d\d)-(\d\d)(?:[_t -](\d\d)[-:](\d\d)(?:[-:](\d\d))?)?(?!\d))");
+  static const std::regex kOddFraction(R"(=-?(?:nan|inf|\d+(?:\.\d+)?e[-+]\d+)(?![a-z]))");
+  static const std::regex kMark(R"([_. -]+(?:best|last|latest|final)$)");
+  const std::string marked = std::regex_replace(
+      std::regex_replace(in_lower_case(name), kDate, " date$1$2$3$4$5$6"), kOddFraction, "=0.0");
+  const std::string text = std::regex_replace(marked, kMark, "");
+  ParsedName parsed{{}, std::regex_replace(text, kNumber, "$1#"), text != marked};
   for (std::sregex_iterator match(text.begin(), text.end(), kNumber), end; match != end; ++match) {
     const std::string word = match->str(1);
     const bool is_precision = word == "fp" || word == "bf";
@@ -117,7 +123,8 @@ bool take_the_number_that_varies(const Series& series) {
     const auto does_not_rise = [&](const auto& a, const auto& b) {
       return a.first[position] >= b.first[position];
     };
-    if (std::ranges::adjacent_find(in_order, does_not_rise) == in_order.end()) {
+    if (series[0].name.numbers[position].counter != Counter::Other &&
+        std::ranges::adjacent_find(in_order, does_not_rise) == in_order.end()) {
       for (const auto& [values, owners] : in_order) {
         for (RunCheckpoint* owner : owners) {
           owner->step = values[position];
@@ -140,6 +147,19 @@ bool epochs_rise_with_steps(const Series& series) {
   return std::ranges::is_sorted(steps_and_epochs, {}, [](const auto& each) { return each.second; });
 }
 
+/// "step_2_best" takes the place of "step_2" only if there is none.
+void remove_marked_copies(Series& series) {
+  std::set<std::vector<Number>> unmarked;
+  for (const Member& member : series) {
+    if (!member.name.is_marked) {
+      unmarked.insert(member.name.numbers);
+    }
+  }
+  std::erase_if(series, [&](const Member& member) {
+    return member.name.is_marked && unmarked.contains(member.name.numbers);
+  });
+}
+
 /// A name that is like no other, such as "best_top1", stands beside the series.
 Series longest_series(const Path& folder, std::vector<RunCheckpoint>& checkpoints) {
   std::map<std::string, Series> by_series;
@@ -152,7 +172,7 @@ Series longest_series(const Path& folder, std::vector<RunCheckpoint>& checkpoint
   std::vector<Series> all;
   all.reserve(by_series.size());
   for (auto& each : by_series) {
-    all.push_back(std::move(each.second));
+    remove_marked_copies(all.emplace_back(std::move(each.second)));
   }
   std::ranges::stable_sort(all, std::greater(), [](const Series& each) { return each.size(); });
   if (all.size() > 1 && (all[1].size() > 1 || all[0].size() == 1)) {
@@ -167,6 +187,20 @@ Series longest_series(const Path& folder, std::vector<RunCheckpoint>& checkpoint
 }  // namespace
 
 std::string series_of(const std::string& name) { return parse_name(name).series(); }
+
+bool has_steps(const std::vector<Path>& sources) {
+  std::vector<RunCheckpoint> checkpoints;
+  checkpoints.reserve(sources.size());
+  for (const Path& source : sources) {
+    checkpoints.push_back({source, std::nullopt, source.filename()});
+  }
+  try {
+    find_steps({}, checkpoints);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
 
 void find_steps(const Path& folder, std::vector<RunCheckpoint>& checkpoints) {
   const Series series = longest_series(folder, checkpoints);

@@ -169,12 +169,18 @@ def test_checkpoints_of_several_files(tmp_path):
             ["model_1.pt", "optimizer_1.pt"],
             "several series, such as 'model_1.pt', 'optimizer_1.pt'",
         ),
-        (["step_1.pt", "ema_step_1.pt"], "one step: 'ema_step_1.pt', 'step_1.pt'"),
+        (["step_1.pt", "ema_step_1.pt"], "several series, such as 'ema_step_1.pt', 'step_1.pt'"),
+        (["step_1_rank0.pt", "step_1_rank1.pt"], "one step: 'step_1_rank0.pt', 'step_1_rank1.pt'"),
+        (["consolidated.00.pth", "consolidated.01.pth"], "no order of steps"),
+        (["world_size_2_rank_0.pt", "world_size_2_rank_1.pt"], "no order of steps"),
+        (["ckpt_1_fold0.pt", "ckpt_1_fold1.pt"], "no order of steps"),
+        (["ckpt_2024-12-31_23-00.pt", "ckpt_2025-01-01_01-00.pt"], "no order of steps"),
+        (["ckpt_2024-12-31_2300.pt", "ckpt_2025-01-01_0100.pt"], "no order of steps"),
         (["epoch_1.pt", "epoch_2.pt", "step_5.pt", "step_9.pt"], "several series"),
         (["epoch0_step200.pt", "epoch1_step50.pt"], "no order of steps"),
         (["a_1_9.pt", "a_2_3.pt", "a_2_4.pt"], "no order of steps"),
         (["model.safetensors"], "without --all"),
-        (["step_1/model.pt", "step_1/optimizer.pt"], "holds 'model.pt', 'optimizer.pt'"),
+        (["step_1/model.pt", "step_1/optimizer.pt"], "'model.pt', 'optimizer.pt'; name one\n"),
     ],
 )
 def test_names_that_give_no_one_history_are_refused(tmp_path, names, cause):
@@ -196,6 +202,11 @@ def test_names_that_give_no_one_history_are_refused(tmp_path, names, cause):
         ({"1": 1, "2": 2, "10": 10}, ["best_top5"]),
         ({"epoch_1": 1, "epoch_2": 2}, ["best_step_150"]),
         ({"llama_7b_3": 3, "llama_7b_20": 20}, []),
+        ({"step_1": 1, "step_3": 3}, ["ema_step_2", "step_4_ema"]),
+        ({"iter_100": 100, "iter_200": 200}, ["best_mIoU_iter_200", "iter_200_best"]),
+        ({"model_5_rank0": 5, "model_10_rank0": 10}, []),
+        ({"2024-12-31_23-00_500": 500, "2025-01-01_01-00_1000": 1000}, []),
+        ({"step=1-loss=0.5": 1, "step=2-loss=nan": 2, "step=3-loss=1e-05": 3}, []),
     ],
 )
 def test_only_the_series_gives_steps(tmp_path, series, others):
@@ -204,6 +215,48 @@ def test_only_the_series_gives_steps(tmp_path, series, others):
     run_command("import", tmp_path / "out", tmp_path / "store", "--all")
     assert history(tmp_path / "store") == [(step, step) for step in series.values()]
     assert set(ckptdb.open(tmp_path / "store").branches()) == {"main", *others}
+
+
+def test_a_folder_with_one_file_of_weights_brings_its_other_files(tmp_path):
+    for step in (1, 2):
+        write(tmp_path / f"out/step_{step}/model.pt", step)
+        (tmp_path / f"out/step_{step}/config.yaml").write_text(f"step: {step}")
+    (tmp_path / "out/step_2/data").mkdir()
+    (tmp_path / "out/step_2/data/rows.csv").write_text("1")
+    done = run_command("import", tmp_path / "out", tmp_path / "store", "--all")
+    assert "data': it is a folder" in done.stderr
+    assert history(tmp_path / "store") == [(1, 1), (2, 2)]
+    assert dict(ckptdb.open(tmp_path / "store").snapshot().attachments) == {
+        "config.yaml": b"step: 2"
+    }
+
+
+def test_unfinished_saves_and_other_runs_are_reported_and_left_out(run, tmp_path):
+    for name in (
+        "step_200.pt.tmp",
+        "tmp-checkpoint-300/model.pt",
+        "ema/step_1.pt",
+        "ema/step_2.pt",
+    ):
+        write(run / name, 0)
+    notes = run_command("import", run, tmp_path / "store", "--all").stderr
+    left_out = re.findall(r"left out '.*/out/(.*)':", notes)
+    assert left_out == ["ema", "step_200.pt.tmp", "tmp-checkpoint-300"]
+    assert len(ckptdb.open(tmp_path / "store").snapshots()) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "is_noted"),
+    [
+        ("model-00001-of-00002.safetensors", True),
+        ("zero_pp_rank_0_mp_rank_00_model_states.pt", True),
+        ("model-00001-of-00001.safetensors", False),
+    ],
+)
+def test_one_shard_is_not_taken_for_the_whole(tmp_path, name, is_noted):
+    write(tmp_path / "out" / name, 1)
+    notes = run_command("import", tmp_path / "out" / name, tmp_path / "store").stderr
+    assert ("out': the file is one shard" in notes) == is_noted
 
 
 def test_it_finds_the_sub_folder_of_checkpoints(tmp_path):

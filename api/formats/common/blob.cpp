@@ -105,7 +105,8 @@ std::uint64_t largest_expansion(std::uint64_t file_bytes) {
 
 void check_expansion(std::uint64_t tensor_bytes, std::uint64_t file_bytes) {
   if (tensor_bytes > largest_expansion(file_bytes)) {
-    unsupported("its {} bytes would expand to over {}", file_bytes, tensor_bytes);
+    unsupported("its {} bytes would expand to {} or more, and the limit for that size is {}",
+                file_bytes, tensor_bytes, largest_expansion(file_bytes));
   }
 }
 
