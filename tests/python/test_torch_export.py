@@ -246,18 +246,17 @@ def test_a_cast_leaves_what_it_would_spoil(store, tmp_path):
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_weight_is_cast_and_the_master_that_is_tied_to_it_is_not(store, tmp_path, order):
+@pytest.mark.parametrize("share", [dict, lambda same: same], ids=["tensors", "dict"])
+def test_a_weight_that_is_also_a_master_is_cast(store, tmp_path, order, share):
     weights = {"w": torch.rand(3), "scalar": torch.tensor(0.1)}
-    state = {"model": weights, "optimizer": {"param_groups": [], "masters": dict(weights)}}
+    optimizer = {"param_groups": [], "masters": share(weights), "moment": torch.full([3], 1e-9)}
+    state = {"model": weights, "optimizer": optimizer, "optimizers": [optimizer]}
     torch.save(dict(list(state.items())[::order]), tmp_path / "in.pt")
     snap = imported(store, tmp_path / "in.pt")
-    state["model"] = {name: weight.half() for name, weight in weights.items()}
-    for root, expected in [
-        (None, state),
-        ("model", state["model"]),
-        ("model/w", weights["w"].half()),
-    ]:
+    state["model"] = optimizer["masters"] = {name: each.half() for name, each in weights.items()}
+    for root in (None, "model", "model/", "optimizer", "optimizers"):
         ckptdb.export_file(snap, tmp_path / "out.pt", dtype="float16", root=root)
+        expected = state[root.rstrip("/")] if root else state
         torch.testing.assert_close(load(tmp_path / "out.pt"), expected, rtol=0, atol=0)
 
 

@@ -12,14 +12,13 @@ namespace {
 
 enum class Exempt : std::uint8_t { Nothing, Scalars, Everything };
 
+bool is_model(const Child& child) { return child.key == kModelKey || child.key == "state_dict"; }
+
 class ExemptFinder {
  public:
   explicit ExemptFinder(DType dtype) : dtype_(dtype) {}
 
   std::unordered_set<std::string> find(const Value& state) {
-    const auto is_model = [](const Child& child) {
-      return child.key == kModelKey || child.key == "state_dict";
-    };
     const std::vector<Child> children = children_in(state);
     const bool has_model = std::ranges::any_of(children, is_model);
     visit_children(state, [&](const Child& child) {
@@ -31,6 +30,9 @@ class ExemptFinder {
     }
     return std::move(exempt_);
   }
+
+  /// Of all the tensors that find() has met.
+  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
 
  private:
   void visit_children(const Value& node, const std::function<Exempt(const Child&)>& exempt_of) {
@@ -55,6 +57,7 @@ class ExemptFinder {
 
   void visit_tensor(const TensorInfo& tensor, Exempt exempt) {
     constexpr std::array kWordsForScales{"scale", "absmax", "quant_map", "zero", "SCB"};
+    names_.push_back(tensor.name);
     const std::string last = tensor.name.substr(tensor.name.find_last_of("./") + 1);
     if (std::ranges::any_of(kWordsForScales, [&](const char* word) {
           return last.find(word) != std::string::npos;
@@ -71,6 +74,7 @@ class ExemptFinder {
   }
 
   DType dtype_;
+  std::vector<std::string> names_;
   std::unordered_set<std::string> exempt_;
   std::unordered_set<std::string> scales_;
   bool has_quantized_weights_ = false;
@@ -78,8 +82,22 @@ class ExemptFinder {
 
 }  // namespace
 
-std::unordered_set<std::string> exempt_from_cast(const Value& state, DType dtype) {
-  return ExemptFinder(dtype).find(state);
+std::unordered_set<std::string> exempt_from_cast(const Snapshot& snapshot, DType dtype) {
+  const Value state = snapshot.tree();
+  std::unordered_set<std::string> exempt = ExemptFinder(dtype).find(state);
+  for (const Child& child : children_in(state)) {
+    if (is_model(child)) {
+      // The model's own tree has what its links lead to.
+      ExemptFinder finder(dtype);
+      const auto in_model = finder.find(Dict{{child.key, snapshot.tree({child.part})}});
+      for (const std::string& name : finder.names()) {
+        if (!in_model.contains(name)) {
+          exempt.erase(name);
+        }
+      }
+    }
+  }
+  return exempt;
 }
 
 }  // namespace ckptdb::formats

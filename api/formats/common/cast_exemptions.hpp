@@ -6,11 +6,13 @@
 #include <string>
 #include <unordered_set>
 
-#include "ckptdb/value.hpp"
+#include "ckptdb/snapshot.hpp"
 
 namespace ckptdb::formats {
 
-/// The names of those tensors in a snapshot's tree.
-[[nodiscard]] std::unordered_set<std::string> exempt_from_cast(const Value& state, DType dtype);
+/// The names that those tensors have in the snapshot's tree. A tensor that the model shares, as it
+/// does a master weight with its optimizer, is exempt only if it is so in the model.
+[[nodiscard]] std::unordered_set<std::string> exempt_from_cast(const Snapshot& snapshot,
+                                                               DType dtype);
 
 }  // namespace ckptdb::formats

@@ -6,33 +6,6 @@
 #include "common/nodes.hpp"
 
 namespace ckptdb::formats {
-namespace {
-
-/// A selection that drops one of two like keys, such as 1 and "1", changes the other's name.
-TensorInfo info_at(const Snapshot& snapshot, const std::string& name, const TensorInfo& tensor) {
-  try {
-    const TensorInfo& own = snapshot.tensor(name);
-    return own.tied_to == tensor.tied_to ? own : tensor;
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::NotFound) {
-      throw;
-    }
-    return tensor;
-  }
-}
-
-/// A tensor that stands in several places has the first one's name in all of them. A cast may
-/// apply to only some, as to a weight that is also an optimizer's master.
-Value with_own_names(const Snapshot& snapshot, const Value& node, const std::string& name) {
-  if (const auto* tensor = node.get_if<TensorInfo>()) {
-    return info_at(snapshot, name, *tensor);
-  }
-  return with_children(node, name, [&](const Value& child, const std::string& its_name) {
-    return with_own_names(snapshot, child, its_name);
-  });
-}
-
-}  // namespace
 
 ExportView::ExportView(Snapshot snapshot, std::optional<DType> dtype)
     : stored_(std::move(snapshot)), dtype_(dtype) {
@@ -40,8 +13,8 @@ ExportView::ExportView(Snapshot snapshot, std::optional<DType> dtype)
     return;
   }
   (void)export_dtype_named(dtype_name(*dtype));
-  exempt_ = std::make_shared<const std::unordered_set<std::string>>(
-      exempt_from_cast(with_own_names(stored_, stored_.tree(), ""), *dtype));
+  exempt_ =
+      std::make_shared<const std::unordered_set<std::string>>(exempt_from_cast(stored_, *dtype));
 }
 
 TensorInfo ExportView::cast(TensorInfo tensor) const {
@@ -60,8 +33,7 @@ Value ExportView::cast(const Value& node) const {
 }
 
 Value ExportView::tree(const Selection& selection) const {
-  const Value tree = stored_.tree(selection);
-  return dtype_ ? cast(with_own_names(stored_, tree, selection.root)) : tree;
+  return dtype_ ? cast(stored_.tree(selection)) : stored_.tree(selection);
 }
 
 void ExportView::read(std::string_view name, const Slice& slice, std::span<std::byte> out) const {
