@@ -120,7 +120,7 @@ void fuzz_model_folder(ByteView input) {
   for (std::string name; std::getline(lines, name);) {
     files.push_back({name, name.size() << 21U});
   }
-  (void)formats::huggingface::layout_of("folder", files, "fp16", "");
+  (void)formats::huggingface::layout_of("folder", files, "fp16", std::nullopt);
 }
 
 Bytes seed_model_folder() {

@@ -266,16 +266,19 @@ def test_only_what_is_needed_comes_from_the_hub(store, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("below", ["", "sub/"])
-def test_the_weights_that_a_config_names_come_from_the_hub(store, tmp_path, below):
+@pytest.mark.parametrize(
+    ("below", "path", "key"), [("", "", "model"), ("sub/", "sub", "model"), ("sub/", "", "sub")]
+)
+def test_the_weights_that_a_config_names_come_from_the_hub(store, tmp_path, below, path, key):
     config = json.dumps({"transformers_weights": "model.ema.safetensors"})
     files = {"config.json": config, "model.safetensors": 1, "model.ema.safetensors": 2}
     make(tmp_path / "hub/owner/model" / below, files)
+    make(tmp_path / "hub/owner/model", {"model_index.json": "{}"} if below else {})
     with serving_hub(tmp_path / "hub") as hub:
-        done = import_from(hub, store, tmp_path / "cache", f"hf://owner/model/{below}")
+        done = import_from(hub, store, tmp_path / "cache", f"hf://owner/model/{path}")
     assert done.returncode == 0, done.stderr
-    assert hub.downloaded == {f"{below}config.json", f"{below}model.ema.safetensors"}
-    assert store.snapshot().tensor("model/w")[0] == 2
+    assert f"{below}model.safetensors" not in hub.downloaded
+    assert store.snapshot().tensor(f"{key}/w")[0] == 2
 
 
 @pytest.mark.long

@@ -35,7 +35,8 @@ Address parse_address(const std::string& url) {
 
 std::vector<std::string> files_of_folder(const Path& url, const std::string& folder,
                                          const std::vector<FolderEntry>& all,
-                                         const std::string& named, const ReadOptions& options) {
+                                         const std::optional<Path>& configs,
+                                         const ReadOptions& options) {
   std::vector<FolderEntry> files;
   for (const auto& [name, size] : all) {
     if (name.starts_with(folder) && ("/" + name).find("/.", folder.size()) == std::string::npos) {
@@ -45,7 +46,7 @@ std::vector<std::string> files_of_folder(const Path& url, const std::string& fol
   if (files.empty()) {
     refuse(ErrorCode::NotFound, url, "is no file or folder of that model");
   }
-  const Layout layout = layout_of(url, files, options.variant, named);
+  const Layout layout = layout_of(url, files, options.variant, configs);
   for (const auto& [name, reason] : layout.left_out) {
     options.on_skip(url / name, reason);
   }
@@ -61,6 +62,19 @@ std::vector<std::string> files_of_folder(const Path& url, const std::string& fol
   }
   for (const auto& each : layout.training_files) {
     names.push_back(folder + each.second.name);
+  }
+  return names;
+}
+
+/// Those of the folder itself, and of a pipeline's parts.
+std::vector<std::string> configs_in(const std::string& folder,
+                                    const std::vector<FolderEntry>& all) {
+  std::vector<std::string> names;
+  for (const auto& [name, size] : all) {
+    if (name.starts_with(folder) && Path(name).filename() == kConfig &&
+        size <= kLargestAttachment && std::ranges::count(name.substr(folder.size()), '/') <= 1) {
+      names.push_back(name);
+    }
   }
   return names;
 }
@@ -82,24 +96,20 @@ Path download_from_hub(const std::string& url, const Download& download,
            "needs a client for the hub, which the Python package's command has");
   }
   const std::string prefix = address.path.empty() ? "" : address.path + "/";
-  const std::string config = prefix + std::string(kConfig);
-  // A config may name the weights, so it comes before they are chosen.
-  bool has_config = false;
+  // A config may name the weights, so the configs come before those are chosen.
+  std::vector<std::string> configs;
   Path folder =
       download(address.repository, address.revision, [&](const std::vector<FolderEntry>& all) {
         if (std::ranges::find(all, address.path, &FolderEntry::name) != all.end()) {
           return files_with(address.path, all);
         }
-        has_config = std::ranges::any_of(all, [&](const FolderEntry& file) {
-          return file.name == config && file.size <= kLargestAttachment;
-        });
-        return has_config ? std::vector{config} : files_of_folder(url, prefix, all, "", options);
+        configs = configs_in(prefix, all);
+        return configs.empty() ? files_of_folder(url, prefix, all, std::nullopt, options) : configs;
       });
-  if (has_config) {
-    const std::string named = weights_named_in(folder / prefix);
+  if (!configs.empty()) {
     folder =
         download(address.repository, address.revision, [&](const std::vector<FolderEntry>& all) {
-          return files_of_folder(url, prefix, all, named, options);
+          return files_of_folder(url, prefix, all, folder / prefix, options);
         });
   }
   return address.path.empty() ? folder : folder / address.path;

@@ -69,11 +69,11 @@ struct Candidate {
 class LayoutFinder {
  public:
   LayoutFinder(const Path& folder, const std::vector<FolderEntry>& files,
-               const std::optional<std::string>& variant, const std::string& named)
+               const std::optional<std::string>& variant, const std::optional<Path>& configs)
       : folder_(folder),
         files_(files),
         variant_(in_lower_case(variant.value_or(""))),
-        named_(named) {
+        configs_(configs) {
     std::map<WeightsId, Candidate> by_id;
     for (const FolderEntry& file : files) {
       if (matches_any(kCheckpointFiles, file.name, FNM_PATHNAME)) {
@@ -121,6 +121,10 @@ class LayoutFinder {
     return std::ranges::find(files_, name, &FolderEntry::name) != files_.end();
   }
 
+  [[nodiscard]] std::string named_in(const Path& folder) const {
+    return configs_ ? weights_named_in(*configs_ / folder) : "";
+  }
+
   /// A model of Sentence Transformers lists its modules too, but mostly has its weights at the top.
   bool is_pipeline() {
     const bool has_own_weights = !candidates_[""].empty() && !candidates_[""][0].id.is_unusual;
@@ -131,7 +135,7 @@ class LayoutFinder {
   void add_parts_of_pipeline() {
     for (const auto& [folder, candidates] : candidates_) {
       if (!folder.empty() && !folder.has_parent_path() && !checkpoints_.contains(folder) &&
-          !candidates[0].id.is_unusual) {
+          (!candidates[0].id.is_unusual || !named_in(folder).empty())) {
         add_part(folder, folder.native());
       }
     }
@@ -174,11 +178,11 @@ class LayoutFinder {
       refuse(ErrorCode::NotFound, folder_, "holds no .safetensors file or pytorch_model.bin{}",
              largest_files());
     }
-    if (folder.empty() && !named_.empty()) {
-      const auto named = std::ranges::find(found, named_, &Candidate::file);
+    if (const std::string name = named_in(folder); !name.empty()) {
+      const auto named = std::ranges::find(found, (folder / name).native(), &Candidate::file);
       if (named == found.end()) {
-        refuse(ErrorCode::NotFound, folder_ / named_,
-               "is missing, and the config names it as the weights");
+        refuse(ErrorCode::NotFound, folder_ / folder / name,
+               "is not among its folder's weights, and the config names it as those");
       }
       return *named;
     }
@@ -276,7 +280,7 @@ class LayoutFinder {
   const Path& folder_;
   const std::vector<FolderEntry>& files_;
   std::string variant_;
-  const std::string& named_;
+  const std::optional<Path>& configs_;
   bool has_variant_ = false;
   std::map<Path, std::vector<Candidate>> candidates_;    ///< By folder, with the best first.
   std::map<std::string, std::string_view> checkpoints_;  ///< Sub-folders, and why each is left out.
@@ -288,8 +292,8 @@ class LayoutFinder {
 }  // namespace
 
 Layout layout_of(const Path& folder, const std::vector<FolderEntry>& files,
-                 const std::optional<std::string>& variant, const std::string& named) {
-  return LayoutFinder(folder, files, variant, named).find();
+                 const std::optional<std::string>& variant, const std::optional<Path>& configs) {
+  return LayoutFinder(folder, files, variant, configs).find();
 }
 
 bool is_named_as_weights(const Path& file) { return WeightsName::of(file).has_value(); }

@@ -1,7 +1,7 @@
 #pragma once
 
 // Decides from the names and sizes of a model folder's files which of them are its weights, which
-// are attached, and which are left out. It opens no file, so it also chooses what to download.
+// are attached, and which are left out. It opens only configs, so it also chooses what to download.
 
 #include <array>
 #include <map>
@@ -36,11 +36,12 @@ struct Layout {
   std::vector<std::pair<std::string, std::string_view>> left_out;  ///< Each name, and why.
 };
 
-/// `folder` is for messages, and `named` is the file of weights that a config names, if any. Throws
-/// NotFound if there are no weights, or none of the variant, and InvalidArgument, with the
-/// candidates, if it is not clear which are meant.
+/// `folder` is for messages. `configs` is the local folder that has the configs, which may name the
+/// weights. Throws NotFound if there are no weights, or none of the variant, and InvalidArgument,
+/// with the candidates, if it is not clear which are meant.
 [[nodiscard]] Layout layout_of(const Path& folder, const std::vector<FolderEntry>& files,
-                               const std::optional<std::string>& variant, const std::string& named);
+                               const std::optional<std::string>& variant,
+                               const std::optional<Path>& configs);
 
 /// Whether it is named as a file, a shard or an index of a model's weights.
 [[nodiscard]] bool is_named_as_weights(const Path& file);

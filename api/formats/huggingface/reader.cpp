@@ -94,8 +94,7 @@ Checkpoint read_weights(const Path& file_or_index, const ReadOptions& options) {
 }
 
 Checkpoint read_folder(const Path& folder, const ReadOptions& options) {
-  const Layout layout =
-      layout_of(folder, files_below(folder, options), options.variant, weights_named_in(folder));
+  const Layout layout = layout_of(folder, files_below(folder, options), options.variant, folder);
   Checkpoint checkpoint;
   Dict state;
   std::set<Path> read;  // An index may give its shards any names.

@@ -1,6 +1,5 @@
 #include "common/folder_listing.hpp"
 #include "converters.hpp"
-#include "huggingface/config.hpp"
 #include "huggingface/layout.hpp"
 #include "huggingface/reader.hpp"
 #include "safetensors/reader.hpp"
@@ -37,8 +36,7 @@ Checkpoint read(const Path& source, const ReadOptions& options) {
       files.push_back({file.filename(), 0});
     }
   }
-  const huggingface::Layout layout =
-      huggingface::layout_of(source, files, options.variant, huggingface::weights_named_in(source));
+  const huggingface::Layout layout = huggingface::layout_of(source, files, options.variant, source);
   return read_weights(source / layout.parts[0].file).checkpoint;
 }
 
