@@ -26,6 +26,14 @@ Path download(const Path& url, const ImportOptions& options, ReadOptions& readin
   return local;
 }
 
+/// A format that was asked for may be that of the folder, and not of its one checkpoint file.
+Path source_in(const Path& named, const std::optional<std::string>& format) {
+  const auto file = sole_file_in(named);
+  return file && (!format || converter_named(*format).recognises_source(*file) != Match::No)
+             ? *file
+             : named;
+}
+
 /// Nothing says that the sub-folders are the checkpoint's, and they may hold a whole data set.
 void attach_files_beside(const Path& source, Attachments& attachments, const ReadOptions& options) {
   const Path folder = source.parent_path();
@@ -95,7 +103,7 @@ Checkpoint read_source(const Path& given, const Path& store, const ImportOptions
     ReadOptions reading = read_options_for(store, options);
     const Path named = sole_checkpoint_in(without_last_slash(
         huggingface::is_on_hub(given) ? download(given, options, reading) : local_path(given)));
-    const Path source = sole_file_in(named).value_or(named);
+    const Path source = source_in(named, options.format);
     if (is_lfs_pointer(source)) {
       refuse_if_something_else(source);
     }

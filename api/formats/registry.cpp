@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <climits>
 #include <map>
+#include <regex>
 
 #include "common/folder_listing.hpp"
 #include "common/staging.hpp"
@@ -138,9 +139,10 @@ bool is_secondary(const Path& file) {
 }
 
 bool is_one_shard(const Path& file) {
+  static const std::regex kOnlyShard(R"(-0*1-of-0*1(?!\d))");
   const auto weights = huggingface::WeightsName::of(file);
-  const bool is_of_several = weights && weights->is_shard &&
-                             file.filename().native().find("-of-00001") == std::string::npos;
+  const bool is_of_several =
+      weights && weights->is_shard && !std::regex_search(file.filename().native(), kOnlyShard);
   return fs::is_regular_file(file) && (is_of_several || deepspeed::is_state_file(file));
 }
 
@@ -192,9 +194,17 @@ std::optional<Path> sole_file_in(const Path& folder) {
   if (!fs::is_directory(folder) || is_store(folder) || best_match_for(folder).match != Match::No) {
     return std::nullopt;
   }
+  // By any other name it may be a side file of a model in an unknown format.
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"model", "checkpoint", "ckpt", "weights", "state", "state_dict"});
   const std::vector<Path> inside = checkpoints_in(folder);
-  return inside.size() == 1 && fs::is_regular_file(inside[0]) ? std::optional(inside[0])
-                                                              : std::nullopt;
+  if (inside.size() != 1 || !fs::is_regular_file(inside[0]) ||
+      std::ranges::any_of(files_ending_in("", folder), is_unfinished)) {
+    return std::nullopt;
+  }
+  const std::string name = in_lower_case(inside[0].filename());
+  return std::ranges::count(kNames, name.substr(0, name.find('.'))) > 0 ? std::optional(inside[0])
+                                                                        : std::nullopt;
 }
 
 }  // namespace ckptdb::formats

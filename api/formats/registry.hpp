@@ -39,8 +39,8 @@ namespace ckptdb::formats {
 /// revision of a model in the hub's cache. Otherwise `source`.
 [[nodiscard]] Path sole_checkpoint_in(const Path& source);
 
-/// The only checkpoint in a folder that is none itself, if that is a file. Others may lie beside
-/// it.
+/// The only checkpoint in a folder that is none itself, if that is a file with a name such as
+/// "model.pt", and nothing there is still being written.
 [[nodiscard]] std::optional<Path> sole_file_in(const Path& folder);
 
 /// Converters use std::filesystem freely; its failures become the library's own here.

@@ -91,9 +91,16 @@ void report_unusable(const Path& folder, const std::vector<RunCheckpoint>& check
 
 /// A sub-folder beside the series, such as "ema", may have a series of its own.
 void leave_out_other_runs(std::vector<RunCheckpoint>& checkpoints, const ReadOptions& options) {
+  const bool has_series = std::ranges::count_if(checkpoints, [](const auto& each) {
+                            return each.step.has_value();
+                          }) > 1;
   std::erase_if(checkpoints, [&](const RunCheckpoint& each) {
     const bool is_a_run = !each.step && fs::is_directory(each.source) &&
                           !is_checkpoint(each.source) && checkpoints_in(each.source).size() > 1;
+    if (is_a_run && !has_series) {
+      refuse(ErrorCode::InvalidArgument, each.source,
+             "holds several checkpoints, and the folder above it no series; name it instead");
+    }
     if (is_a_run) {
       options.on_skip(each.source,
                       "it holds several checkpoints; import it by itself, with --branch");

@@ -13,28 +13,40 @@ namespace ckptdb::formats {
 namespace {
 
 /// What the word before a number says that it counts, with the best sign of a step first.
-/// Other is known to be no step, as a rank or a date is.
-enum class Counter : std::uint8_t { Steps, Checkpoints, Epochs, Unknown, Other };
+/// The last two are never steps. Models are told apart by a rank, a fold or the like.
+enum class Counter : std::uint8_t { Steps, Checkpoints, Epochs, Unknown, Dates, Models };
 constexpr std::array kKnownCounters{Counter::Steps, Counter::Checkpoints, Counter::Epochs};
 
 struct Number {
   Counter counter;
   std::int64_t value;
-
-  auto operator<=>(const Number&) const = default;
 };
 
 struct ParsedName {
   std::vector<Number> numbers;  ///< The whole ones. A fraction is a loss or the like.
-  std::string pattern;          ///< The name without its numbers and its mark.
-  bool is_marked = false;       ///< It ends in a word such as "best".
+  std::string pattern;          ///< The name without its numbers.
+  std::string model;            ///< What says whose weights these are, such as "ema" or a rank.
+  bool is_marked = false;       ///< It has a word such as "best".
 
   [[nodiscard]] std::optional<std::int64_t> count_of(Counter counter) const {
     const auto found = std::ranges::find(numbers, counter, &Number::counter);
     return found != numbers.end() ? std::optional(found->value) : std::nullopt;
   }
 
-  [[nodiscard]] std::string series() const { return numbers.empty() ? "" : pattern; }
+  /// The best sign of a step among its words, if there is any.
+  [[nodiscard]] std::optional<Counter> counter() const {
+    const auto* found = std::ranges::find_if(
+        kKnownCounters, [&](Counter each) { return count_of(each).has_value(); });
+    return found != kKnownCounters.end() ? std::optional(*found) : std::nullopt;
+  }
+
+  [[nodiscard]] std::string series() const {
+    // No pattern has a slash.
+    const auto known = counter();
+    return numbers.empty()
+               ? ""
+               : (known ? fmt::format("/{}", static_cast<int>(*known)) : pattern) + model;
+  }
 };
 
 Counter counter_named(const std::string& word) {
@@ -43,9 +55,8 @@ Counter counter_named(const std::string& word) {
        {"step", "steps", "globalstep", "iter", "iters", "iteration", "it", "update", "updates"}},
       {Counter::Checkpoints, {"checkpoint", "ckpt"}},
       {Counter::Epochs, {"epoch", "epochs", "ep"}},
-      {Counter::Other,
-       {"rank", "shard", "part", "consolidated", "tp", "pp", "mp", "fold", "seed", "trial",
-        "date"}}};
+      {Counter::Dates, {"date"}},
+      {Counter::Models, {"rank", "shard", "consolidated", "fold", "kfold", "seed", "trial"}}};
   const auto found =
       std::ranges::find_if(kWords, [&](const auto& each) { return each.second.contains(word); });
   return found != kWords.end() ? found->first : Counter::Unknown;
@@ -68,18 +79,25 @@ ParsedName parse_name(const std::string& name) {
       R"(([a-z]*)[=_. -]*(\d{1,3}(?:,\d{3})+|\d+)(?:\.(\d+))?([kmb](?![a-z]))?)");
   static const std::regex kDate(
       R"(((?:19|20)\d\d)-(\d\d)-(\d\d)(?:[_t -](\d\d)[-:](\d\d)(?:[-:](\d\d))?)?(?!\d))");
-  static const std::regex kOddFraction(R"(=-?(?:nan|inf|\d+(?:\.\d+)?e[-+]\d+)(?![a-z]))");
-  static const std::regex kMark(R"([_. -]+(?:best|last|latest|final)$)");
-  const std::string marked = std::regex_replace(
-      std::regex_replace(in_lower_case(name), kDate, " date$1$2$3$4$5$6"), kOddFraction, "=0.0");
-  const std::string text = std::regex_replace(marked, kMark, "");
-  ParsedName parsed{{}, std::regex_replace(text, kNumber, "$1#"), text != marked};
+  static const std::regex kShard(R"(-(\d+)-of-\d+)");
+  static const std::regex kModel(R"((?:^|[^a-z])(ema|swa|avg|teacher|optim|optimizer)(?![a-z]))");
+  static const std::regex kMark(R"((?:^|[^a-z])(?:best|last|latest|final)(?![a-z]))");
+  const std::string text = std::regex_replace(
+      std::regex_replace(in_lower_case(name), kDate, " date$1$2$3$4$5$6"), kShard, " shard$1");
+  std::smatch model;
+  ParsedName parsed{{},
+                    std::regex_replace(text, kNumber, "$1#"),
+                    std::regex_search(text, model, kModel) ? "/" + model.str(1) : "",
+                    std::regex_search(text, kMark)};
   for (std::sregex_iterator match(text.begin(), text.end(), kNumber), end; match != end; ++match) {
     const std::string word = match->str(1);
     const bool is_precision = word == "fp" || word == "bf";
     if (const auto value = whole_value(match->str(2), match->str(3), match->str(4));
         value && !is_precision) {
       parsed.numbers.push_back({counter_named(word), *value});
+      if (parsed.numbers.back().counter == Counter::Models) {
+        parsed.model += fmt::format("/{}{}", word, *value);
+      }
     }
   }
   return parsed;
@@ -123,7 +141,7 @@ bool take_the_number_that_varies(const Series& series) {
     const auto does_not_rise = [&](const auto& a, const auto& b) {
       return a.first[position] >= b.first[position];
     };
-    if (series[0].name.numbers[position].counter != Counter::Other &&
+    if (series[0].name.numbers[position].counter <= Counter::Unknown &&
         std::ranges::adjacent_find(in_order, does_not_rise) == in_order.end()) {
       for (const auto& [values, owners] : in_order) {
         for (RunCheckpoint* owner : owners) {
@@ -147,16 +165,20 @@ bool epochs_rise_with_steps(const Series& series) {
   return std::ranges::is_sorted(steps_and_epochs, {}, [](const auto& each) { return each.second; });
 }
 
-/// "step_2_best" takes the place of "step_2" only if there is none.
+/// "best_step_2" takes the place of "step_2" only if there is none.
 void remove_marked_copies(Series& series) {
-  std::set<std::vector<Number>> unmarked;
+  const auto counter = series[0].name.counter();
+  if (!counter) {
+    return;
+  }
+  std::set<std::optional<std::int64_t>> unmarked;
   for (const Member& member : series) {
     if (!member.name.is_marked) {
-      unmarked.insert(member.name.numbers);
+      unmarked.insert(member.name.count_of(*counter));
     }
   }
   std::erase_if(series, [&](const Member& member) {
-    return member.name.is_marked && unmarked.contains(member.name.numbers);
+    return member.name.is_marked && unmarked.contains(member.name.count_of(*counter));
   });
 }
 

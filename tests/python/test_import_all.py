@@ -169,11 +169,17 @@ def test_checkpoints_of_several_files(tmp_path):
             ["model_1.pt", "optimizer_1.pt"],
             "several series, such as 'model_1.pt', 'optimizer_1.pt'",
         ),
-        (["step_1.pt", "ema_step_1.pt"], "several series, such as 'ema_step_1.pt', 'step_1.pt'"),
-        (["step_1_rank0.pt", "step_1_rank1.pt"], "one step: 'step_1_rank0.pt', 'step_1_rank1.pt'"),
-        (["consolidated.00.pth", "consolidated.01.pth"], "no order of steps"),
-        (["world_size_2_rank_0.pt", "world_size_2_rank_1.pt"], "no order of steps"),
-        (["ckpt_1_fold0.pt", "ckpt_1_fold1.pt"], "no order of steps"),
+        (["step_1.pt", "ema_step_1.pt"], "several series, such as 'step_1.pt', 'ema_step_1.pt'"),
+        (["step_1_a.pt", "step_1_b.pt"], "one step: 'step_1_a.pt', 'step_1_b.pt'"),
+        (["step=2.ckpt", "step=2-v1.ckpt", "step=4.ckpt"], "one step"),
+        (["step_1_rank0.pt", "step_1_rank1.pt"], "several series"),
+        (["consolidated.00.pth", "consolidated.01.pth"], "several series"),
+        (["model-00001-of-00002.pt", "model-00002-of-00002.pt"], "several series"),
+        (["world_size_2_rank_0.pt", "world_size_2_rank_1.pt"], "several series"),
+        (["fold0_epoch=12.ckpt", "fold1_epoch=7.ckpt"], "several series"),
+        (["resnet50.pth", "saved/step_1.pt", "saved/step_2.pt"], "saved' holds several"),
+        (["step_1/optimizer.pt", "step_1/mean.txt.tmp"], "holds 'optimizer.pt'"),
+        (["step_1/model.pt", "step_1/optimizer.pt.tmp"], "holds 'model.pt'"),
         (["ckpt_2024-12-31_23-00.pt", "ckpt_2025-01-01_01-00.pt"], "no order of steps"),
         (["ckpt_2024-12-31_2300.pt", "ckpt_2025-01-01_0100.pt"], "no order of steps"),
         (["epoch_1.pt", "epoch_2.pt", "step_5.pt", "step_9.pt"], "several series"),
@@ -202,8 +208,11 @@ def test_names_that_give_no_one_history_are_refused(tmp_path, names, cause):
         ({"1": 1, "2": 2, "10": 10}, ["best_top5"]),
         ({"epoch_1": 1, "epoch_2": 2}, ["best_step_150"]),
         ({"llama_7b_3": 3, "llama_7b_20": 20}, []),
-        ({"step_1": 1, "step_3": 3}, ["ema_step_2", "step_4_ema"]),
+        ({"step_1": 1, "step_3": 3}, ["ema_step_2"]),
+        ({"step_1": 1, "step_3": 3}, ["step_4_ema"]),
         ({"iter_100": 100, "iter_200": 200}, ["best_mIoU_iter_200", "iter_200_best"]),
+        ({"step_1": 1, "best_step_2": 2, "step_3-v1": 3, "final_step_4": 4}, []),
+        ({"step0": 0, "step10-tokens4B": 10, "step20_a3f9c1": 20}, []),
         ({"model_5_rank0": 5, "model_10_rank0": 10}, []),
         ({"2024-12-31_23-00_500": 500, "2025-01-01_01-00_1000": 1000}, []),
         ({"step=1-loss=0.5": 1, "step=2-loss=nan": 2, "step=3-loss=1e-05": 3}, []),
@@ -229,6 +238,13 @@ def test_a_folder_with_one_file_of_weights_brings_its_other_files(tmp_path):
     assert dict(ckptdb.open(tmp_path / "store").snapshot().attachments) == {
         "config.yaml": b"step: 2"
     }
+
+
+def test_a_side_file_is_not_taken_for_its_folders_checkpoint(tmp_path):
+    write(tmp_path / "out/rng_state.pth", 1)
+    (tmp_path / "out/model.onnx").write_bytes(b"a model")
+    refusal = run_command("import", tmp_path / "out", tmp_path / "store", status=1)
+    assert "holds 'rng_state.pth'; name one" in refusal.stderr
 
 
 def test_unfinished_saves_and_other_runs_are_reported_and_left_out(run, tmp_path):
